@@ -8,7 +8,7 @@ from uuid import uuid4
 
 from msgspec.structs import replace
 
-from meta_ads_dagster.config import TOTALS_TABLE
+from meta_ads_dagster.config import TOTALS_TABLE, load_settings
 from meta_ads_dagster.lake import Days, Lake
 from meta_ads_dagster.ledger import (
     LEDGER_PATH,
@@ -20,17 +20,19 @@ from meta_ads_dagster.ledger import (
     append,
     load_ledger,
 )
-from meta_ads_dagster.planning import FIRST_DAY, SETTLING_DAYS
+from meta_ads_dagster.planning import FIRST_DAY, SETTLING_DAYS, with_merged_reads
 
 _BETWEEN_SYNCS = timedelta(hours=6)
 _SYNCS_A_WEEK, _WEEKS, _LOOKBACK = 28, 52, 7
+_NOT_COMPACTED = 8
 
 
 def age_ledger(workspace: Any, start: date) -> int:
     """Replace the ledger of one account's sync with a year's for all. Returns its events.
 
-    The year has a backfill from `start`, a refresh every six hours and a weekly audit. It was last
-    compacted a week ago. Every account gets the first one's state, time zone included.
+    The year has a backfill from `start`, a refresh every six hours and a weekly audit. Its last two
+    days are not compacted, which is as long as syncs ever leave them. Every account gets the first
+    one's state, time zone included.
     """
     lake = Lake(str(workspace.lake))
     real = load_ledger(lake)
@@ -39,8 +41,10 @@ def age_ledger(workspace: Any, start: date) -> int:
         list(_sync(real, start, number, first + number * _BETWEEN_SYNCS))
         for number in range(_WEEKS * _SYNCS_A_WEEK + 1)
     ]
-    older = [event for sync in reversed(syncs[:-_SYNCS_A_WEEK]) for event in sync]
-    commits = [list(Ledger(older).in_force()), *syncs[-_SYNCS_A_WEEK:]]
+    older = [event for sync in syncs[:-_NOT_COMPACTED] for event in sync]
+    whole = Ledger([*older, *(event for event in real if not event.account_id)])
+    merged = with_merged_reads(load_settings(), whole, older[-1].at)
+    commits = [[event for event in merged if event.account_id], *syncs[-_NOT_COMPACTED:]]
 
     shutil.rmtree(workspace.lake / LEDGER_PATH)
     append(lake, [event for event in real if not event.account_id])

@@ -1,6 +1,7 @@
 """The validated settings, whichever variables and files they came from."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Annotated, Any
 
 from pydantic import GetPydanticSchema
@@ -39,29 +40,33 @@ class Settings(Options):
     notices: tuple[str, ...] = ()
     """What to tell the user once per sync."""
 
-    @property
+    @cached_property
     def objects(self) -> tuple[TableConfig[ObjectTable], ...]:
         """The tables of ad objects."""
         return self._of_type(ObjectTable)
 
-    @property
+    @cached_property
     def totals(self) -> TableConfig[Totals]:
         """`account_totals`, which is always kept."""
         return self._of_type(Totals)[0]
 
-    @property
+    @cached_property
     def reports(self) -> tuple[TableConfig[Report], ...]:
         """The Insights reports, without the totals."""
         return self._of_type(Report)
 
-    @property
+    @cached_property
     def derived(self) -> tuple[TableConfig[DerivedTable], ...]:
         """The tables that are built from others."""
         return self._of_type(DerivedTable)
 
     def table(self, path: str) -> TableConfig[Table]:
         """The table in this folder of the lake. Raises `KeyError` if none is enabled there."""
-        return {config.path: config for config in self.tables}[path]
+        return self._by_path[path]
+
+    @cached_property
+    def _by_path(self) -> dict[str, TableConfig[Table]]:
+        return {config.path: config for config in self.tables}
 
     def upstream(self, config: TableConfig[Table]) -> tuple[str, ...]:
         """The tables that it depends on: a derived table's sources, or a report's totals."""

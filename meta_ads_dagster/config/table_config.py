@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date
+from functools import cached_property
 from typing import Generic, TypeGuard, TypeVar
 
 from meta_ads_dagster.catalog import OBJECTS, REPORTS, ObjectTable, Report, Table
@@ -34,7 +35,7 @@ class TableConfig(Generic[TableT_co]):
     inputs: Mapping[str, "TableConfig[Table]"] = field(default_factory=dict, hash=False)
     """A derived table's inputs that are enabled, by built-in name."""
 
-    @property
+    @cached_property
     def sources(self) -> tuple[str, ...]:
         """The paths of a derived table's inputs. The first gives the rows."""
         return tuple(source.path for source in self.inputs.values())

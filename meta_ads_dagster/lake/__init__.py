@@ -22,6 +22,7 @@ from meta_ads_dagster.lake.maintenance import (
 )
 from meta_ads_dagster.lake.memory import remembered, remembering_tables
 from meta_ads_dagster.lake.quoting import identifier, literal
+from meta_ads_dagster.lake.reading import stored_rows
 from meta_ads_dagster.lake.repair import damaged_files, remove_files, set_aside_damaged_log
 from meta_ads_dagster.lake.schema import (
     ACCOUNT,
@@ -32,7 +33,9 @@ from meta_ads_dagster.lake.schema import (
     struct_fields,
 )
 from meta_ads_dagster.lake.scope import Scope, Slice, sql_in
-from meta_ads_dagster.lake.tables import Lake, Snapshot, retry_conflicts
+from meta_ads_dagster.lake.scratch import scratch_folder
+from meta_ads_dagster.lake.snapshot import Snapshot
+from meta_ads_dagster.lake.tables import Lake, retry_conflicts
 from meta_ads_dagster.lake.user_tables import (
     FrameRefused,
     ReplaceAll,
@@ -41,6 +44,7 @@ from meta_ads_dagster.lake.user_tables import (
     WriteRule,
     write_user_table,
 )
+from meta_ads_dagster.lake.writing import write_files
 
 __all__ = [
     "ACCOUNT",
@@ -82,10 +86,13 @@ __all__ = [
     "repeated_key",
     "retry_conflicts",
     "rewrite",
+    "scratch_folder",
     "set_aside_damaged_log",
     "sql_in",
     "storage_errors",
+    "stored_rows",
     "struct_fields",
     "vacuum",
+    "write_files",
     "write_user_table",
 ]

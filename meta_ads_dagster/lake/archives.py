@@ -3,7 +3,8 @@
 from itertools import count
 
 from meta_ads_dagster.lake.errors import LakeError
-from meta_ads_dagster.lake.tables import Lake, Snapshot
+from meta_ads_dagster.lake.snapshot import Snapshot
+from meta_ads_dagster.lake.tables import Lake
 
 
 def next_archive_path(lake: Lake, path: str) -> str:

@@ -10,17 +10,13 @@ import polars as pl
 from meta_ads_dagster.catalog import REPORT_MONTH, Table
 from meta_ads_dagster.lake.archives import archive
 from meta_ads_dagster.lake.errors import LakeError, storage_errors
-from meta_ads_dagster.lake.files import (
-    DataFile,
-    accounts_in,
-    data_files,
-    exchange_files,
-    scan_files,
-    with_recent_blocks,
-)
+from meta_ads_dagster.lake.files import DataFile, with_recent_blocks
+from meta_ads_dagster.lake.reading import accounts_in, scan_files
 from meta_ads_dagster.lake.schema import conform, new_schema, partition_columns
 from meta_ads_dagster.lake.scope import Scope, Slice
-from meta_ads_dagster.lake.tables import KEEP_LOGS, Lake, Snapshot, retry_conflicts
+from meta_ads_dagster.lake.snapshot import KEEP_LOGS, Snapshot
+from meta_ads_dagster.lake.tables import Lake, retry_conflicts
+from meta_ads_dagster.lake.writing import exchange_files
 
 CLOCK_SKEW = timedelta(minutes=15)
 """A time that lies further ahead than this comes from a clock that was wrong."""
@@ -78,7 +74,7 @@ def rewrite(snapshot: Snapshot, table: Table, rows: pl.LazyFrame, identity: str 
     written.delta.alter.set_table_description(
         table.description, post_commithook_properties=KEEP_LOGS
     )
-    return Snapshot(written.path, written.delta)
+    return written.after_write()
 
 
 def repeated_key(rows: pl.LazyFrame, key: list[str]) -> tuple[object, ...] | None:
@@ -118,11 +114,11 @@ def _attempt(lake: Lake, batch: TableBatch) -> Commit:
     if not scope:
         return Commit(snapshot, scope)
     rows = conform(batch.rows.filter(scope.contains()), snapshot.schema)
-    old = _files_to_replace(lake, snapshot, scope)
-    kept = conform(scan_files(lake, snapshot, old).filter(~scope.contains()), snapshot.schema)
+    old = _files_to_replace(snapshot, scope)
+    kept = conform(scan_files(snapshot, old).filter(~scope.contains()), snapshot.schema)
     rows = pl.concat([kept, rows], parallel=False)
     parts = _split(rows, batch.split_at)
-    return Commit(exchange_files(lake, snapshot, old, parts, {_SCOPE: scope.to_json()}), scope)
+    return Commit(exchange_files(snapshot, old, parts, {_SCOPE: scope.to_json()}), scope)
 
 
 def _split(rows: pl.LazyFrame, months: Sequence[str]) -> list[pl.LazyFrame]:
@@ -133,7 +129,7 @@ def _split(rows: pl.LazyFrame, months: Sequence[str]) -> list[pl.LazyFrame]:
     return [*parts, rows]
 
 
-def _files_to_replace(lake: Lake, snapshot: Snapshot, scope: Scope) -> list[DataFile]:
+def _files_to_replace(snapshot: Snapshot, scope: Scope) -> list[DataFile]:
     """Those with rows in the scope, and those that its new days join instead of making a file."""
     wider = Scope(
         {
@@ -142,7 +138,7 @@ def _files_to_replace(lake: Lake, snapshot: Snapshot, scope: Scope) -> list[Data
         }
     )
     days, certain, possible = wider.days, [], []
-    for file in data_files(snapshot):
+    for file in snapshot.files:
         ends = (wider.slices.get(id_ or "") for id_ in (file.first_account, file.last_account))
         spared = (part.days and file.days - part.days for part in ends if part)
         # The statistics name two accounts that the file is sure to have.
@@ -150,7 +146,7 @@ def _files_to_replace(lake: Lake, snapshot: Snapshot, scope: Scope) -> list[Data
             certain.append(file)
         elif not days or file.days & days:
             possible.append(file)
-    return [*certain, *accounts_in(lake, snapshot, possible, wider.contains())]
+    return [*certain, *accounts_in(snapshot, possible, wider.contains())]
 
 
 def _not_read_later(snapshot: Snapshot, batch: TableBatch) -> Scope:
@@ -175,7 +171,7 @@ def _newest_commits(snapshot: Snapshot) -> Iterator[dict[str, Any]]:
     """Without a limit deltalake fetches the whole log, where one commit often suffices."""
     limit = 1
     while True:
-        commits = list(snapshot.delta.history(limit))
+        commits = snapshot.history(limit)
         yield from commits
         if len(commits) < limit:
             return

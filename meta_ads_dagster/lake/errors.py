@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from deltalake.exceptions import DeltaError
+from obstore.exceptions import BaseError as StoreError
 from polars.exceptions import PanicException, PolarsError
 
 _CHECK_FOLDER = "Check that the location is reachable and writable, and that its disk has room."
@@ -13,6 +14,8 @@ _CHECK_STORE = (
     "variables or in storage_options let you list, read and write it."
 )
 _CLEANING = (
+    # obstore repeats its message as a Rust value.
+    (r"\s*Debug source:.*", ""),
     # A store's refusal quotes the credentials, after a code that says enough.
     (r"(<\?xml[^>]*>\s*)?<Error>.*?<Code>(\w+)</Code>.*", r"\2"),
     # Azure's signatures travel in the query.
@@ -45,7 +48,7 @@ def storage_errors(action: str, uri: str) -> Iterator[None]:
     """Turn the storage libraries' errors into a `LakeError` that says what to check."""
     try:
         yield
-    except (DeltaError, PolarsError, PanicException, OSError) as error:
+    except (DeltaError, StoreError, PolarsError, PanicException, OSError) as error:
         cause = str(error)
         for pattern, replacement in _CLEANING:
             cause = re.sub(pattern, replacement, cause, flags=re.DOTALL)

@@ -7,28 +7,19 @@ from functools import partial
 import polars as pl
 from polars.exceptions import PolarsError
 
-from meta_ads_dagster.lake.files import (
-    FILE_ROWS,
-    accounts_in,
-    block_of,
-    data_files,
-    exchange_files,
-    scan_files,
-)
+from meta_ads_dagster.lake.files import FILE_ROWS, block_of
+from meta_ads_dagster.lake.reading import accounts_in, scan_files
 from meta_ads_dagster.lake.schema import ACCOUNT, ACCOUNT_AS_TEXT
 from meta_ads_dagster.lake.scope import sql_in
-from meta_ads_dagster.lake.tables import (
-    FOR_POLARS,
-    Lake,
-    Snapshot,
-    retry_conflicts,
-)
+from meta_ads_dagster.lake.snapshot import FOR_POLARS, Snapshot
+from meta_ads_dagster.lake.tables import retry_conflicts
+from meta_ads_dagster.lake.writing import exchange_files
 
 LONGEST_WRITE_HOURS = 6
 """A younger file that no commit names may belong to a write that is still under way."""
 
 
-def compact(lake: Lake, table: Snapshot, groups: Sequence[Collection[str]] = ()) -> int:
+def compact(table: Snapshot, groups: Sequence[Collection[str]] = ()) -> int:
     """Merges the small files that hold the same block of days, and returns how many there were.
 
     Args:
@@ -36,27 +27,27 @@ def compact(lake: Lake, table: Snapshot, groups: Sequence[Collection[str]] = ())
             each group's refresh would rewrite the others' rows.
     """
     numbers = {account: number for number, group in enumerate(groups) for account in group}
-    months = Counter(file.month for file in data_files(table))
+    months = Counter(file.month for file in table.files)
     return sum(
-        retry_conflicts(partial(_compact_month, lake, table, month, numbers))
+        retry_conflicts(partial(_compact_month, table, month, numbers))
         for month, files in months.items()
         if files > 1
     )
 
 
-def _compact_month(lake: Lake, table: Snapshot, month: str | None, groups: dict[str, int]) -> int:
+def _compact_month(table: Snapshot, month: str | None, groups: dict[str, int]) -> int:
     """A commit for each month bounds both the memory and what a conflict can waste."""
     table.delta.update_incremental()
-    table = Snapshot(table.path, table.delta)
-    small = [f for f in data_files(table) if f.month == month and (f.rows or 0) < FILE_ROWS / 2]
+    table = table.after_write()
+    small = [f for f in table.files if f.month == month and (f.rows or 0) < FILE_ROWS / 2]
     alike = defaultdict(list)
-    for file, accounts in accounts_in(lake, table, small).items():
+    for file, accounts in accounts_in(table, small).items():
         block = block_of(file.days.last) if month else None
         alike[block, frozenset(map(groups.get, accounts))].append(file)
     merged = [files for files in alike.values() if len(files) > 1]
     if old := [file for files in merged for file in files]:
-        rows = [scan_files(lake, table, files) for files in merged]
-        exchange_files(lake, table, old, rows, changes_rows=False)
+        rows = [scan_files(table, files) for files in merged]
+        exchange_files(table, old, rows, changes_rows=False)
     return len(old)
 
 

@@ -7,14 +7,16 @@ from pathlib import Path
 from polars.exceptions import ComputeError, PanicException
 
 from meta_ads_dagster.lake.errors import storage_errors
-from meta_ads_dagster.lake.files import DataFile, data_files, exchange_files
-from meta_ads_dagster.lake.tables import Lake, Snapshot
+from meta_ads_dagster.lake.files import DataFile
+from meta_ads_dagster.lake.snapshot import Snapshot
+from meta_ads_dagster.lake.tables import Lake
+from meta_ads_dagster.lake.writing import exchange_files
 
 
 def damaged_files(lake: Lake, snapshot: Snapshot) -> list[DataFile]:
     """The data files that are missing or do not decode. A store that does not answer raises."""
     with storage_errors("read", lake.uri(snapshot.path)):
-        files = data_files(snapshot)
+        files = snapshot.files
         folder = lake.uri(snapshot.path)
         return [file for file in files if not _is_readable(lake, f"{folder}/{file.path}")]
 
@@ -22,7 +24,7 @@ def damaged_files(lake: Lake, snapshot: Snapshot) -> list[DataFile]:
 def remove_files(lake: Lake, snapshot: Snapshot, files: Sequence[DataFile]) -> Snapshot:
     """Commits a version without these files. They stay in the folder until a vacuum."""
     with storage_errors("repair", lake.uri(snapshot.path)):
-        return exchange_files(lake, snapshot, files, [])
+        return exchange_files(snapshot, files, [])
 
 
 def set_aside_damaged_log(lake: Lake, path: str) -> bool:

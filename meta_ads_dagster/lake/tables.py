@@ -1,191 +1,36 @@
-"""Finding, creating and extending the lake's tables."""
+"""Finding and creating the lake's tables."""
 
-import hashlib
 import os
 import random
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import deltalake
 import polars as pl
-from arro3.core import RecordBatch, RecordBatchReader
-from arro3.core import Table as ArrowTable
 from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
 
 from meta_ads_dagster.catalog import Table
-from meta_ads_dagster.lake.errors import DefinitionChanged, LakeError, storage_errors
-from meta_ads_dagster.lake.memory import remembered
+from meta_ads_dagster.lake.errors import LakeError, storage_errors
+from meta_ads_dagster.lake.log_copy import LogCopy, s3_store
+from meta_ads_dagster.lake.memory import current_memory, remembered
 from meta_ads_dagster.lake.schema import (
     ACCOUNT,
     DAY,
-    DEFINITION,
-    IDENTITY,
-    can_join,
-    conform,
-    delta_fields,
-    extended,
     new_schema,
     partition_columns,
 )
-
-FOR_POLARS: dict[str, Any] = {"max_retries": 10}
-"""Polars reads with deltalake's storage options, but refuses this one as text."""
-
-KEEP_LOGS = deltalake.PostCommitHookProperties(cleanup_expired_logs=False)
-"""Only `maintain` deletes old log files, so a sync needs no right to delete."""
+from meta_ads_dagster.lake.snapshot import FOR_POLARS, Snapshot, sole_commit
 
 _COMMIT_ATTEMPTS = 40
 _COMMITS_PER_CHECKPOINT = 4
-"""Opening a table takes two requests for each commit since its checkpoint. The default is 100."""
-# deltalake queues some dozens of batches, and holds each month's open row group and file in memory.
-_BATCH_ROWS = 5_000
-_WRITER = deltalake.WriterProperties(compression="SNAPPY", max_row_group_size=200_000)
-_FILE_BYTES = 48 * 2**20
+"""Opening a table fetches each commit since its checkpoint. The default is 100."""
 _UNUSABLE_IN_URI = re.compile(r"[\[\]|]|%[0-9a-fA-F]{2}")
 """deltalake panics on the first kind, and looks in another folder for the second."""
 
-_VERSION = "meta_ads.version"
-_OPERATIONS_THAT_KEEP_ROWS = (
-    "ADD",
-    "CHANGE",
-    "CREATE TABLE",
-    "OPTIMIZE",
-    "SET",
-    "UPDATE ",
-    "VACUUM",
-)
-
 T = TypeVar("T")
-
-
-class Snapshot:
-    """One version of a Delta table."""
-
-    def __init__(self, path: str, delta: deltalake.DeltaTable) -> None:
-        self.path = path
-        self.delta = delta
-        self.version = delta.version()
-
-    @cached_property
-    def schema(self) -> pl.Schema:
-        return pl.Schema(self.delta.schema())
-
-    @cached_property
-    def _marks(self) -> dict[str, Any]:
-        return self.delta.schema().fields[0].metadata
-
-    @property
-    def identity(self) -> str:
-        """Differs once the table has been deleted, or replaced under another definition."""
-        return str(self._marks.get(IDENTITY, ""))
-
-    @property
-    def definition(self) -> str:
-        return str(self._marks.get(DEFINITION, "written by another program"))
-
-    @cached_property
-    def files_digest(self) -> str:
-        """Differs between any two versions that have different data files."""
-        paths = sorted(self.delta.get_add_actions().column("path").to_pylist())
-        return hashlib.sha256(" ".join(paths).encode()).hexdigest()[:16]
-
-    def was_tampered_with(self, since_version: int) -> bool:
-        """Whether a later commit is lost, or is another program's change of rows."""
-        if self.version <= since_version:
-            return False
-        commits = list(self.delta.history(self.version - since_version))
-        if not commits:
-            return False  # deltalake finds no history in a folder with # or ? in its name.
-        # The history skips an empty commit file, which then shows in the versions of our own
-        # commits. It may begin with commits that are newer than this snapshot.
-        newest = {each[_VERSION] + back for back, each in enumerate(commits) if _VERSION in each}
-        is_whole = len(commits) >= self.version - since_version and len(newest) <= 1
-        others = (each.get("operation", "") for each in commits if _VERSION not in each)
-        return (
-            not is_whole
-            or any(version < self.version for version in newest)
-            or not all(operation.startswith(_OPERATIONS_THAT_KEEP_ROWS) for operation in others)
-        )
-
-    def next_commit(self, metadata: dict[str, Any] | None = None) -> deltalake.CommitProperties:
-        """Marks a commit as ours. It fails if any other commit comes first."""
-        return sole_commit({_VERSION: self.delta.version() + 1, **(metadata or {})})
-
-    def rows(self, table: Table) -> pl.LazyFrame:
-        """The stored rows and columns, with nulls for the columns that `table` has gained."""
-        return conform(self.scan(), extended(self.schema, table.schema))
-
-    def scan(self) -> pl.LazyFrame:
-        return pl.scan_delta(self.delta, storage_options=FOR_POLARS)
-
-    def conflict(self, table: Table) -> DefinitionChanged | None:
-        """Why rows of this definition cannot join the stored ones, if they cannot."""
-        if self.definition != table.definition:
-            return DefinitionChanged(self.path, self.definition, table.definition)
-        for column in table.columns:
-            stored = self.schema.get(column.name, column.dtype)
-            if not can_join(stored, column.dtype):
-                return DefinitionChanged(
-                    self.path, f"{column.name} is {stored}", f"{column.name} is {column.dtype}"
-                )
-        return None
-
-    def has_columns_of(self, table: Table) -> bool:
-        return not self.conflict(table) and extended(self.schema, table.schema) == self.schema
-
-    def with_columns_of(self, table: Table) -> "Snapshot":
-        """Commits the columns that `table` has gained, if any, and returns the newest version."""
-        if conflict := self.conflict(table):
-            raise conflict
-        schema = extended(self.schema, table.schema)
-        added = [c for c in table.columns if schema[c.name] != self.schema.get(c.name)]
-        if not added:
-            return self
-        # A column that gains a struct field must keep its comment, or deltalake refuses it.
-        fields = [
-            deltalake.Field(new.name, new.type) if new.name in self.schema else new
-            for new in delta_fields(added)
-        ]
-        self.delta.alter.add_columns(
-            fields, commit_properties=self.next_commit(), post_commithook_properties=KEEP_LOGS
-        )
-        return Snapshot(self.path, self.delta)
-
-    def write(
-        self, rows: pl.LazyFrame, schema: deltalake.Schema | None = None, **options: Any
-    ) -> "Snapshot":
-        """Streams the rows to `write_deltalake`, and returns the version that it made.
-
-        This snapshot must not be used afterwards, so open a table anew to write to it.
-        """
-        schema = schema or self.delta.schema()
-        arrow = schema.to_arrow()
-        fields = [arrow.field(name) for name in arrow.names]
-
-        def batches() -> Iterator[RecordBatch]:
-            for frame in conform(rows, pl.Schema(schema)).collect_batches(chunk_size=_BATCH_ROWS):
-                for batch in ArrowTable.from_arrow(frame).to_batches():
-                    # Files that keep Polars' large lists cannot be read by deltalake once a
-                    # struct in the list has gained a field.
-                    columns = [batch.column(to.name).cast(to) for to in fields]
-                    yield RecordBatch.from_arrays(columns, schema=arrow)
-
-        reader = RecordBatchReader.from_batches(arrow, batches())
-        # With several writers, the queue of a busy one grows without bound while another is idle.
-        os.environ.setdefault("DELTARS_MAX_CONCURRENT_WRITERS", "1")
-        deltalake.write_deltalake(
-            self.delta,
-            reader,
-            target_file_size=_FILE_BYTES,
-            writer_properties=_WRITER,
-            post_commithook_properties=KEEP_LOGS,
-            **options,
-        )
-        return Snapshot(self.path, self.delta)
 
 
 @dataclass(frozen=True)
@@ -207,10 +52,26 @@ class Lake:
             )
         with storage_errors("open", self.uri(path)):
             try:
-                delta = deltalake.DeltaTable(self.uri(path), storage_options=self.storage_options)
+                if copy := self._log_copy(path):
+                    delta = deltalake.DeltaTable(copy.folder)
+                else:
+                    delta = deltalake.DeltaTable(self.uri(path), None, self.storage_options)
             except TableNotFoundError:
                 return None
-        return Snapshot(path, delta)
+        return Snapshot(self, path, delta, copy)
+
+    def _log_copy(self, path: str) -> LogCopy | None:
+        """A sync keeps a copy of each log on S3. This brings it up to date."""
+        if not (memory := current_memory()):
+            return None
+        client, copies = remembered(self.root, "client"), remembered(self.root, "logs")
+        if "s3" not in client:
+            client["s3"] = s3_store(self.root, self.storage_options)
+        if client["s3"] is None:
+            return None
+        while not (path in copies and copies[path].pull()):
+            copies[path] = LogCopy(client["s3"], path, memory.scratch)
+        return cast(LogCopy, copies[path])
 
     @property
     def opened(self) -> dict[str, Snapshot]:
@@ -271,12 +132,7 @@ class Lake:
             if snapshot := self.open(path):
                 return snapshot
             raise
-        return Snapshot(path, delta)
-
-
-def sole_commit(metadata: dict[str, Any] | None = None) -> deltalake.CommitProperties:
-    """A commit that fails if any other came first, so that its author looks at the table again."""
-    return deltalake.CommitProperties(custom_metadata=metadata, max_commit_retries=0)
+        return Snapshot(self, path, delta)
 
 
 def retry_conflicts(attempt: Callable[[], T]) -> T:

@@ -10,7 +10,8 @@ from arro3.core import Schema as ArrowSchema
 
 from meta_ads_dagster.lake.errors import LakeError, storage_errors
 from meta_ads_dagster.lake.quoting import identifier
-from meta_ads_dagster.lake.tables import Lake, retry_conflicts, sole_commit
+from meta_ads_dagster.lake.snapshot import sole_commit
+from meta_ads_dagster.lake.tables import Lake, retry_conflicts
 
 
 class FrameRefused(LakeError):

@@ -1,6 +1,7 @@
 """The ledger's Delta table: a row for each event, and a typed column for each of their fields."""
 
 from collections.abc import Callable, Iterable
+from datetime import UTC
 from functools import lru_cache
 from itertools import repeat
 from typing import Any
@@ -104,8 +105,10 @@ def from_frame(frame: pl.DataFrame) -> list[Event]:
 def _values(kind: type[Event], column: pl.Series) -> list[Any]:
     if column.dtype == TIMESTAMP:
         # A run's events share one time, and making zoned datetimes is the slow part of loading.
+        # Python also compares two times far quicker if they have the very same zone.
         times = column.unique()
-        by_epoch = dict(zip(times.to_physical().to_list(), times.to_list(), strict=True))
+        in_utc = (time and time.replace(tzinfo=UTC) for time in times.to_list())
+        by_epoch = dict(zip(times.to_physical().to_list(), in_utc, strict=True))
         return list(map(by_epoch.__getitem__, column.to_physical().to_list()))
     decode = _CODECS[column.name][1] if column.name in _CODECS else None
     if column.name == "cause":

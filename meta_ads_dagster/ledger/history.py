@@ -100,11 +100,15 @@ class History:
     @cached_property
     def failures(self) -> list[Failure]:
         """The failures that no later answer has ended, with the days that are still open."""
+        if Failure not in self._kinds:
+            return []
         # Before an account's time zone is known, a failure may name a day that it has not reached.
         reached = self.answers[0].today if self.answers else date.max
-        still_open = []
+        # An answer has ended a failure even if its rows have been lost since.
+        held_back = (mismatch for mismatch in self._of(Mismatch) if mismatch.is_held_back)
+        answers, still_open = [*self._of(Read), *held_back], []
         for failure in self._of(Failure):
-            later = self.answered_since(failure.at)
+            later = Days.union(answer.days for answer in answers if answer.at >= failure.at)
             if days := failure.days.until(reached) - later if later else failure.days:
                 still_open.append(replace(failure, days=days))
         return still_open
@@ -122,6 +126,11 @@ class History:
     def mismatches(self) -> list[Mismatch]:
         """Those of each day's last answer, whether it was published or held back."""
         return self._not_superseded(self._valid(Mismatch))
+
+    @property
+    def has_findings(self) -> bool:
+        """Whether a failure or a mismatch is still open."""
+        return bool(self.failures or self.mismatches)
 
     @cached_property
     def notices(self) -> list[Notice]:

@@ -8,7 +8,15 @@ import polars as pl
 
 from meta_ads_dagster.catalog import DerivedTable, Table
 from meta_ads_dagster.config import TableConfig
-from meta_ads_dagster.lake import Lake, LakeError, Snapshot, storage_errors
+from meta_ads_dagster.lake import (
+    NO_DAYS,
+    Days,
+    Lake,
+    LakeError,
+    Snapshot,
+    storage_errors,
+    stored_rows,
+)
 from meta_ads_dagster.ledger.events import Event, Invalidation, Purge, Write
 from meta_ads_dagster.ledger.ledger import Ledger
 from meta_ads_dagster.ledger.store import load_ledger
@@ -38,12 +46,12 @@ class LakeState:
         snapshot = self.snapshots.get(config.path)
         return snapshot.conflict(config.table) if snapshot else self.errors.get(config.path)
 
-    def rows(self, config: TableConfig[Table]) -> pl.LazyFrame:
-        """The stored rows, or none if they are not of the settings' definition."""
+    def rows(self, config: TableConfig[Table], days: Days = NO_DAYS) -> pl.LazyFrame:
+        """The `stored_rows`, or none if they are not of the settings' definition."""
         snapshot = self.snapshots.get(config.path)
         if snapshot is None or snapshot.conflict(config.table):
             return pl.LazyFrame(schema=config.table.schema)
-        return snapshot.rows(config.table)
+        return stored_rows(snapshot, config.table, days)
 
     def with_version(self, snapshot: Snapshot, events: Iterable[Event]) -> "LakeState":
         """The state after a commit to one table, and the events that were recorded for it."""

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import date, datetime
+from functools import cached_property
 from operator import attrgetter
 
 from meta_ads_dagster.ledger.events import (
@@ -36,6 +37,8 @@ class Ledger:
     def after(self, events: Iterable[Event]) -> "Ledger":
         """A ledger that also has these events."""
         later = Ledger(events)
+        if not later._events:
+            return self
         merged = {
             key: sorted([*new, *self._events.get(key, ())], key=lambda e: e.at, reverse=True)
             for key, new in later._events.items()
@@ -51,7 +54,10 @@ class Ledger:
         return [e for e in self._events.get((path, account), ()) if isinstance(e, kind)]
 
     def latest(self, kind: type[E], path: str = "", account: str = "") -> E | None:
-        return next((e for e in self._events.get((path, account), ()) if isinstance(e, kind)), None)
+        for event in self._events.get((path, account), ()):
+            if isinstance(event, kind):
+                return event
+        return None
 
     def history(self, path: str, account: str) -> History:
         if (path, account) not in self._histories:
@@ -60,10 +66,14 @@ class Ledger:
             self._histories[path, account] = History(self._events.get((path, account), ()), losses)
         return self._histories[path, account]
 
+    @cached_property
+    def _pairs_read(self) -> list[tuple[str, str]]:
+        return [key for key in self._events if key[0] and self.latest(Read, *key)]
+
     @property
     def accounts(self) -> list[str]:
         """The accounts that have ever been read."""
-        return sorted({key[1] for key in self._events if self.latest(Read, *key)})
+        return sorted({account for _, account in self._pairs_read})
 
     @property
     def accounts_tried(self) -> list[str]:
@@ -78,7 +88,7 @@ class Ledger:
     @property
     def paths_read(self) -> set[str]:
         """The tables that have ever been loaded, which leaves out archives."""
-        return {key[0] for key in self._events if self.latest(Read, *key)}
+        return {path for path, _ in self._pairs_read}
 
     def account_state(self, account: str) -> AccountState:
         state = self.latest(AccountState, account=account)

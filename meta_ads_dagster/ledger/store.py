@@ -1,7 +1,6 @@
 """Loading and saving the ledger.
 
-Events are appended, so runs never contend for the table. They are written after the rows that
-they describe, so a crash costs at most a repeated read.
+Events are appended, after the rows that they describe, so a crash costs at most a repeated read.
 """
 
 import shutil
@@ -24,6 +23,7 @@ from meta_ads_dagster.lake import (
     rewrite,
     set_aside_damaged_log,
     storage_errors,
+    write_files,
 )
 from meta_ads_dagster.ledger import format_1
 from meta_ads_dagster.ledger.events import Event, Invalidation, Purge, Restatement, Start, Write
@@ -76,37 +76,39 @@ def load_ledger_for_writing(lake: Lake) -> Ledger:
 
 def append(lake: Lake, events: Iterable[Event]) -> None:
     """Stores the events in one commit. The ledger must have been loaded for writing."""
-    rows = to_frame(events).lazy()
-
-    def attempt() -> None:
-        snapshot = (_newest(lake) or lake.open_or_create(LEDGER_PATH, LEDGER)).with_columns_of(
-            LEDGER
-        )
-        snapshot.write(rows, mode="append")
-
     with storage_errors("write", lake.uri(LEDGER_PATH)):
-        retry_conflicts(attempt)
+        snapshot = retry_conflicts(lambda: _newest_or_new(lake).with_columns_of(LEDGER))
+        files = write_files(snapshot, to_frame(events).lazy())
+        retry_conflicts(lambda: _newest_or_new(lake).commit_files(files))
 
 
-def compact_ledger(lake: Lake, *, only_if_scattered: bool = False) -> None:
-    """Rewrites the ledger as one file, without its obsolete events."""
+def compact_ledger(
+    lake: Lake,
+    condense: Callable[[Ledger, datetime], Iterable[Event]],
+    *,
+    only_if_scattered: bool = False,
+) -> None:
+    """Rewrites the ledger as one file.
 
-    def in_force(snapshot: Snapshot) -> list[Event]:
+    Args:
+        condense: Gives the events to keep in place of those up to a time.
+    """
+
+    def kept(snapshot: Snapshot) -> list[Event]:
         events = _without_future(_events(lake, snapshot))
         # A sync that is under way still reports from its events, obsolete or not.
         recently = datetime.now(UTC) - _KEPT_AS_THEY_ARE
-        older = (event for event in Ledger(events).in_force() if event.at <= recently)
-        return [*older, *(event for event in events if event.at > recently)]
+        return [*condense(Ledger(events), recently), *(e for e in events if e.at > recently)]
 
     snapshot = _newest(lake)
     least = _FILES_BEFORE_COMPACTION if only_if_scattered else 0
-    if snapshot and len(snapshot.delta.file_uris()) >= least:
-        _store_anew(lake, in_force)
+    if snapshot and len(snapshot.files) >= least:
+        _store_anew(lake, kept)
 
 
 def _store_anew(lake: Lake, kept: Callable[[Snapshot], list[Event]]) -> Ledger:
     def attempt() -> Ledger:
-        snapshot = _newest(lake) or lake.open_or_create(LEDGER_PATH, LEDGER)
+        snapshot = _newest_or_new(lake)
         rows = to_frame(events := kept(snapshot)).lazy()
         if snapshot.conflict(LEDGER):
             rewrite(snapshot, LEDGER, rows, snapshot.identity)
@@ -121,14 +123,17 @@ def _store_anew(lake: Lake, kept: Callable[[Snapshot], list[Event]]) -> Ledger:
 
 def _newest(lake: Lake) -> Snapshot | None:
     """Bringing an open table up to date takes a fraction of the requests that opening it does."""
+    snapshot = None
     if seen := lake.opened.pop(LEDGER_PATH, None):
-        with suppress(LakeError), storage_errors("open", lake.uri(LEDGER_PATH)):
-            seen.delta.update_incremental()
-            lake.opened[LEDGER_PATH] = newest = Snapshot(LEDGER_PATH, seen.delta)
-            return newest
-    if snapshot := lake.open(LEDGER_PATH):
+        with suppress(LakeError):
+            snapshot = seen.newest()
+    if snapshot := snapshot or lake.open(LEDGER_PATH):
         lake.opened[LEDGER_PATH] = snapshot
     return snapshot
+
+
+def _newest_or_new(lake: Lake) -> Snapshot:
+    return _newest(lake) or lake.open_or_create(LEDGER_PATH, LEDGER)
 
 
 def _events(lake: Lake, snapshot: Snapshot) -> list[Event]:
@@ -144,7 +149,7 @@ def _events(lake: Lake, snapshot: Snapshot) -> list[Event]:
         with storage_errors("read", uri):
             if snapshot.definition == format_1.DEFINITION:
                 return list(format_1.migrated_events(lake, snapshot.scan().collect()))
-            files = snapshot.delta.get_add_actions().column("path").to_pylist()
+            files = [file.path for file in snapshot.files]
             if unread := {f"{uri}/{file}": file for file in files if file not in by_file}:
                 options = {"schema": snapshot.schema, "missing_columns": "insert"}
                 rows = lake.scan_files(list(unread), include_file_paths=_FILE, **options).collect()

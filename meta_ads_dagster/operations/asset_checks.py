@@ -111,10 +111,10 @@ def check_keys(lake: LakeState, config: TableConfig[Table], days: Days) -> Check
         return CheckOutcome([str(error)])
     if config.path not in lake.snapshots:
         return CheckOutcome(["Nothing was checked, because the table does not exist yet."])
-    rows, by_day = lake.rows(config), config.table.is_partitioned
-    if by_day:
-        end = "date_stop" if config.table.grain is Grain.PERIOD else DAY
-        rows = rows.filter(pl.col(DAY) <= days.last, pl.col(end) >= days.first)
+    by_day, is_period = config.table.is_partitioned, config.table.grain is Grain.PERIOD
+    rows = lake.rows(config, NO_DAYS if is_period else days)
+    if is_period:
+        rows = rows.filter(pl.col(DAY) <= days.last, pl.col("date_stop") >= days.first)
     try:
         with storage_errors("read", lake.lake.uri(config.path)):
             key = repeated_key(rows, list(config.table.key))

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import NamedTuple
 
 from meta_ads_dagster.config import Settings
@@ -17,7 +18,7 @@ from meta_ads_dagster.ledger import (
     load_ledger_for_writing,
     write_event,
 )
-from meta_ads_dagster.planning import account_groups, known_accounts
+from meta_ads_dagster.planning import account_groups, known_accounts, with_merged_reads
 from meta_ads_dagster.sync import repair_table
 
 _FILES_KEPT_AFTER_A_LOSS = timedelta(days=30)
@@ -72,12 +73,12 @@ def maintain_lake(settings: Settings, lake: Lake) -> Iterator[Maintained]:
             if path == LEDGER_PATH:
                 if writes:
                     append(lake, writes)
-                compact_ledger(lake)
+                compact_ledger(lake, partial(with_merged_reads, settings))
             if snapshot := open_own(lake, path, paths):
                 yield (result := _maintain_table(lake, ledger, snapshot, groups))
                 if (known := ledger.latest(Write, path)) and not result.has_lost_rows:
                     # The log of the version that the ledger names may now be cleaned up.
-                    latest = Snapshot(path, snapshot.delta)
+                    latest = snapshot.after_write()
                     if latest.version != known.version and descends_from(latest, known):
                         writes.append(write_event(path, latest))
         except LakeError as error:
@@ -94,7 +95,7 @@ def _maintain_table(
             return Maintained(path, has_lost_rows=True)
     try:
         with storage_errors("maintain", lake.uri(path)):
-            return Maintained(path, compact(lake, snapshot, groups), vacuum(snapshot))
+            return Maintained(path, compact(snapshot, groups), vacuum(snapshot))
     except LakeError:
         if path == LEDGER_PATH or repair_table(state, path, now) is state:
             raise

@@ -7,7 +7,7 @@ from datetime import date, datetime, timedelta
 from meta_ads_dagster.catalog import DerivedTable, Table
 from meta_ads_dagster.config import Settings, TableConfig, is_config_of
 from meta_ads_dagster.lake import NO_DAYS, Days
-from meta_ads_dagster.ledger import Cause, Failure, History, Ledger, Mismatch
+from meta_ads_dagster.ledger import NEVER, Cause, Failure, History, Ledger, Mismatch
 from meta_ads_dagster.planning import Due, Mode, Planner, SyncRequest, needs_rebuild, unbuilt_days
 
 _LOST_AFTER = timedelta(days=1)
@@ -72,10 +72,9 @@ def _state(due: Due, config: TableConfig[Table]) -> TableState:
 
 
 def _is_lost(history: History, due: Due) -> bool:
-    last_read_at = history.last_read_at
     return any(
         failure.cause in (Cause.ACCESS, Cause.TOKEN)
         and failure.at < due.request.started_at - _LOST_AFTER
-        and (last_read_at is None or last_read_at < failure.at)
+        and (history.last_read_at or NEVER) < failure.at
         for failure in history.failures
     )

@@ -13,7 +13,7 @@ import dagster as dg
 
 from meta_ads_dagster.catalog import Table
 from meta_ads_dagster.config import Settings, TableConfig
-from meta_ads_dagster.lake import NO_DAYS, Days, LakeError, Snapshot, storage_errors
+from meta_ads_dagster.lake import NO_DAYS, Days, LakeError, Snapshot, storage_errors, stored_rows
 from meta_ads_dagster.ledger import Failure, Ledger, name_accounts
 from meta_ads_dagster.operations import DayFigures, TableState, figures_by_day, table_states
 from meta_ads_dagster.orchestration.project import Project
@@ -104,8 +104,10 @@ def mark_partitions(
         metadata = metadata | {"meta_ads/delta_version": str(snapshot.version)}
         try:
             with storage_errors("read", config.path):
-                metadata["dagster/row_count"] = snapshot.delta.count()
-                figures = figures_by_day(config.table, snapshot.rows(config.table), days)
+                metadata["dagster/row_count"] = snapshot.log.count()
+                figures = figures_by_day(
+                    config.table, stored_rows(snapshot, config.table, days), days
+                )
         except LakeError as error:
             context.log.warning(f"The partitions show no row counts. {error}")
     if progress.lost:

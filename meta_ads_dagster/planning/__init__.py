@@ -9,6 +9,7 @@ from meta_ads_dagster.planning.buckets import (
     days_of,
     oldest_day,
 )
+from meta_ads_dagster.planning.compaction import with_merged_reads
 from meta_ads_dagster.planning.derived import followed_sources, needs_rebuild, unbuilt_days
 from meta_ads_dagster.planning.due import Due, default_start, first_day, start_date_notices
 from meta_ads_dagster.planning.planner import PlannedRun, Planner
@@ -35,4 +36,5 @@ __all__ = [
     "oldest_day",
     "start_date_notices",
     "unbuilt_days",
+    "with_merged_reads",
 ]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import date, timedelta
+from functools import lru_cache
 
 from dateutil.relativedelta import relativedelta
 
@@ -20,6 +21,7 @@ SETTLING_DAYS = 28
 _ONE_DAY = timedelta(days=1)
 
 
+@lru_cache
 def oldest_day(today: date, months: int) -> date:
     """A day inside Meta's limit, as we cannot know in which time zone it counts the months."""
     return today + _ONE_DAY - relativedelta(months=months)
@@ -33,7 +35,7 @@ class Buckets:
         self._increment = report.time_increment
         self.today = today
         self.oldest = oldest_day(today, report.history_months)
-        if self._increment != "all_days":
+        if self._increment not in (1, "all_days"):
             # A start date that has moved into a stored bucket must not cut days off it.
             earlier = stored.since(self._cell(start).since).until(start)
             start = earlier.first if earlier else start
@@ -44,7 +46,9 @@ class Buckets:
         if start < self.oldest:
             # A bucket that Meta cannot answer whole is not asked for. The one bucket of `all_days`
             # would then never be read again, so it alone moves up.
-            whole = self._increment == "all_days" or self._cell(self.oldest).since == self.oldest
+            whole = (
+                self._increment in (1, "all_days") or self._cell(self.oldest).since == self.oldest
+            )
             self._start = self.oldest if whole else self._cell(self.oldest).until + _ONE_DAY
         self.days = Days.between(self._start, self._end)
         """Every day that can be asked for."""

@@ -1,12 +1,10 @@
 """Works out which days of a table still need loading, for one account."""
 
-from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from functools import cached_property
-from itertools import accumulate
-from operator import or_
+from itertools import takewhile
 
 from meta_ads_dagster.catalog import DerivedTable, ObjectTable, Report, Table, Totals
 from meta_ads_dagster.config import Settings, TableConfig, is_config_of
@@ -181,7 +179,7 @@ class Due:
         if is_totals:
             stale = answer.days if self.request.mode is Mode.AUDIT else lookback
         else:
-            stale = lookback | self._restated_since(answer.at) | self._settled_since(answer)
+            stale = lookback | self.restated_since(answer.at) | self._settled_since(answer)
         return answer.days - (stale if refreshes else stale - lookback)
 
     def _lacks_data(self, read: Read | Mismatch, fields: frozenset[str], history: History) -> bool:
@@ -226,16 +224,13 @@ class Due:
                 days -= failure.days
         return days
 
-    def _restated_since(self, moment: datetime) -> Days:
-        times, days_from = self._restatements
-        return days_from[bisect_right(times, moment)]
+    def restated_since(self, moment: datetime) -> Days:
+        later = takewhile(lambda each: each.at > moment, self._restatements)
+        return Days.union(each.days for each in later)
 
     @cached_property
-    def _restatements(self) -> tuple[list[datetime], list[Days]]:
-        """Their times, oldest first, and for each time the days restated then or later."""
-        newest_first = self.ledger.events(Restatement, account=self.account)
-        days = [NO_DAYS, *accumulate((each.days for each in newest_first), or_)]
-        return [each.at for each in reversed(newest_first)], days[::-1]
+    def _restatements(self) -> list[Restatement]:
+        return self.ledger.events(Restatement, account=self.account)
 
     def _settled_since(self, answer: Read | Mismatch) -> Days:
         """The days that Meta could still restate when read, and no longer at the last audit."""

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import polars as pl
 from msgspec.structs import replace
@@ -18,6 +19,7 @@ from meta_ads_dagster.lake import (
     delete_accounts,
     delete_old_versions,
     storage_errors,
+    stored_rows,
 )
 from meta_ads_dagster.ledger import (
     Event,
@@ -32,6 +34,7 @@ from meta_ads_dagster.ledger import (
     load_ledger,
     write_event,
 )
+from meta_ads_dagster.planning import with_merged_reads
 from meta_ads_dagster.sync.context import SyncContext
 from meta_ads_dagster.sync.conversion import archive_notice
 from meta_ads_dagster.sync.repair import repair_table
@@ -88,7 +91,8 @@ def publish_loads(
         recorded[saved:] = _save(context, recorded[saved:], commits)
 
     try:
-        compact_ledger(context.lake, only_if_scattered=True)
+        condense = partial(with_merged_reads, context.settings)
+        compact_ledger(context.lake, condense, only_if_scattered=True)
     except LakeError as error:
         log.warning("The ledger was not compacted. %s", error)
     return StepResult(commits, recorded, context.ledger.after(recorded))
@@ -103,7 +107,8 @@ def _changed(context: SyncContext, load: Load) -> Scope:
     ignoring = [] if config.sources else [READ_AT]
     try:
         with storage_errors("read", context.lake.uri(config.path)):
-            return changed_scope(load.rows, base.rows(config.table), load.scope, ignoring)
+            stored = stored_rows(base, config.table, load.scope.days)
+            return changed_scope(load.rows, stored, load.scope, ignoring)
     except LakeError:
         return load.scope  # The commit repairs a damaged file, or reports the error.
 

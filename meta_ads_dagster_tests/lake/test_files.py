@@ -8,7 +8,7 @@ import pytest
 import time_machine
 
 from meta_ads_dagster.lake import LakeError, compact
-from meta_ads_dagster.lake.files import block_of, data_files
+from meta_ads_dagster.lake.files import block_of
 from meta_ads_dagster_tests.lake.example import DAYS, PATH, full, stored, write
 
 
@@ -44,10 +44,10 @@ def test_a_month_has_four_blocks_until_its_last_day_has_settled():
 @time_machine.travel("2026-03-20T12:00Z")
 def test_a_new_day_joins_its_block_and_rewrites_no_other(lake):
     expected = rows("12", days(date(2026, 1, 1), 31) + days(date(2026, 3, 1), 14))
-    before = set(data_files(write(lake, expected)))
+    before = set(write(lake, expected).files)
     for minute, day in enumerate(days(date(2026, 3, 15), 4), 1):
         expected |= rows("1", [day], minute)
-        after = set(data_files(write(lake, rows("1", [day], minute), minute=minute)))
+        after = set(write(lake, rows("1", [day], minute), minute=minute).files)
     assert [file.first_day for file in before - after] == [date(2026, 3, 9)]
     assert contents(lake) == [("1", 17, 18), ("12", 1, 8), ("12", 1, 31), ("12", 9, 16)]
     assert stored(lake) == expected
@@ -58,11 +58,11 @@ def test_groups_of_accounts_keep_their_own_files(lake):
         for group in ("13", "2"):
             write(lake, rows(group, days(date(2026, 1, 7), 4)))
         write(lake, rows("2", [date(2026, 1, 10)], 1), minute=1)
-        assert compact(lake, lake.open(PATH), ["13", "2"]) == 0
+        assert compact(lake.open(PATH), ["13", "2"]) == 0
     assert contents(lake) == [("13", 7, 8), ("13", 9, 10), ("2", 7, 8), ("2", 9, 10)]
     before = stored(lake)
     with time_machine.travel("2026-04-01T12:00Z"):
-        assert compact(lake, lake.open(PATH), ["13", "2"]) == 4
+        assert compact(lake.open(PATH), ["13", "2"]) == 4
     assert contents(lake) == [("13", 7, 10), ("2", 7, 10)]
     assert stored(lake) == before
 

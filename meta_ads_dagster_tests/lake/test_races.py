@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from functools import partial
 from itertools import permutations
 from pathlib import Path
 from threading import Barrier
@@ -12,8 +13,10 @@ import pytest
 from deltalake.exceptions import CommitFailedError
 
 from meta_ads_dagster import ledger
+from meta_ads_dagster.config import load_settings
 from meta_ads_dagster.lake import Snapshot
 from meta_ads_dagster.ledger import LEDGER_PATH, Notice
+from meta_ads_dagster.planning import with_merged_reads
 from meta_ads_dagster_tests.lake.example import DAYS, PATH, REPORT, full, stored, write
 
 
@@ -34,8 +37,13 @@ def just_before_writing(monkeypatch):
 
     overtake("write")
     overtake("next_commit")
+    overtake("commit_files")
     yield rivals.append
     assert not rivals
+
+
+def compact_ledger(lake):
+    ledger.compact_ledger(lake, partial(with_merged_reads, load_settings({})))
 
 
 def side_by_side(count, work):
@@ -140,14 +148,14 @@ def notices(lake):
 def test_an_entry_appended_during_the_ledgers_compaction_stays(lake, just_before_writing):
     ledger.append(lake, [notice("a")])
     just_before_writing(lambda: ledger.append(lake, [notice("b")]))
-    ledger.compact_ledger(lake)
+    compact_ledger(lake)
     assert notices(lake) == ["a", "b"]
     assert len(lake.open(LEDGER_PATH).delta.file_uris()) == 1
 
 
 def test_the_ledgers_compaction_during_an_append_loses_nothing(lake, just_before_writing):
     ledger.append(lake, [notice("a")])
-    just_before_writing(lambda: ledger.compact_ledger(lake))
+    just_before_writing(lambda: compact_ledger(lake))
     ledger.append(lake, [notice("b")])
     assert notices(lake) == ["a", "b"]
 
@@ -157,7 +165,7 @@ def test_ledger_appends_and_compactions_side_by_side_keep_each_entry_once(lake):
         for number in range(5):
             ledger.append(lake, [notice(f"{writer}{number}")])
             if writer < 2:
-                ledger.compact_ledger(lake)
+                compact_ledger(lake)
 
     side_by_side(4, work)
     assert notices(lake) == [f"{writer}{number}" for writer in range(4) for number in range(5)]

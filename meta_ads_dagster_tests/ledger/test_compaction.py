@@ -1,13 +1,16 @@
 """Compacting the ledger changes nothing about what is due."""
 
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 
 from meta_ads_dagster import ledger
+from meta_ads_dagster.config import load_settings
 from meta_ads_dagster.demo import GraphError
 from meta_ads_dagster.lake import Days, Lake
 from meta_ads_dagster.ledger import Cause, Failure
+from meta_ads_dagster.planning import with_merged_reads
 
 REPORT = "basic_campaign_report"
 
@@ -22,7 +25,7 @@ def workspace(make_workspace):
 def _compact_later(workspace):
     """The last day's events are kept whether or not they are in force."""
     workspace.wait(days=2)
-    ledger.compact_ledger(Lake(str(workspace.lake)))
+    ledger.compact_ledger(Lake(str(workspace.lake)), partial(with_merged_reads, load_settings()))
 
 
 @pytest.mark.slow

@@ -18,7 +18,7 @@ from meta_ads_dagster.catalog import (
     Table,
 )
 from meta_ads_dagster.config import Settings, TableConfig, load_lake
-from meta_ads_dagster.lake import ACCOUNT, DAY
+from meta_ads_dagster.lake import ACCOUNT, DAY, stored_rows
 from meta_ads_dagster.ledger import load_ledger
 
 PERFORMANCE, ACTIONS = "ad_performance_daily", "ad_actions_daily"
@@ -39,7 +39,11 @@ class Stored:
     def rows(self, config: TableConfig[Table], account: str) -> pl.LazyFrame:
         """The account's rows, of which a table that is not loaded has none."""
         snapshot = self._open(config.path)
-        rows = snapshot.rows(config.table) if snapshot else config.table.schema.to_frame().lazy()
+        rows = (
+            stored_rows(snapshot, config.table)
+            if snapshot
+            else config.table.schema.to_frame().lazy()
+        )
         return rows.filter(pl.col(ACCOUNT) == account)
 
     def days(

@@ -24,6 +24,7 @@ from meta_ads_dagster.lake import (
     commit,
     conform,
     storage_errors,
+    stored_rows,
 )
 from meta_ads_dagster.ledger import (
     Cause,
@@ -179,7 +180,7 @@ def _batch(lake: Lake, change: Change, base_version: int) -> TableBatch:
         accounts = rows.select(pl.col(ACCOUNT).unique()).collect().to_series()
         scope, near = Scope(dict.fromkeys(accounts, Slice(now))), pl.lit(True)
     if snapshot := lake.open(path):
-        stored = snapshot.rows(table).filter(near, scope.contains())
+        stored = stored_rows(snapshot, table).filter(near, scope.contains())
         kept = stored.join(rows, on=table.key, how="anti")
         rows = pl.concat([kept, conform(rows, stored.collect_schema())])
     return TableBatch(path, table, rows, scope, base_version)

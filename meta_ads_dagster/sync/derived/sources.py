@@ -7,7 +7,7 @@ import polars as pl
 
 from meta_ads_dagster.catalog import IMPORTED_FROM, MEASURES, WINDOWS_READ, DerivedTable, Report
 from meta_ads_dagster.config import TableConfig
-from meta_ads_dagster.lake import ACCOUNT, DAY, Days, Scope, Slice
+from meta_ads_dagster.lake import ACCOUNT, DAY, Days, Scope, Slice, stored_rows
 from meta_ads_dagster.ledger import NEVER, LakeState, fields_read
 from meta_ads_dagster.sync.derived.rows import derived_inputs, derived_rows
 
@@ -21,7 +21,7 @@ def source_rows(state: LakeState, config: _Config, accounts: Collection[str]) ->
     stored = {}
     for source in config.inputs.values():
         if snapshot := state.snapshots.get(source.path):
-            rows = snapshot.scan().filter(pl.col(ACCOUNT).is_in(list(accounts)))
+            rows = stored_rows(snapshot).filter(pl.col(ACCOUNT).is_in(list(accounts)))
             if isinstance(source.table, Report):
                 rows = _marked_as_read(state, source.path, source.table, rows, accounts)
             stored[source.path] = rows

@@ -33,6 +33,8 @@ from meta_ads_dagster.sync.repair import read_every_column
 
 _Config = TableConfig[DerivedTable]
 _ROWS_PER_PASS = 1_000_000
+_ROWS_BUILT_ONCE = 100_000
+"""Up to this many stay in memory, so that comparing and writing them runs no join again."""
 
 
 class _Work(NamedTuple):
@@ -109,16 +111,21 @@ def _load_rates(context: SyncContext, config: _Config, work: _Work, stored: Stor
 def _build(context: SyncContext, config: _Config, work: _Work, stored: Stored) -> Load:
     work = _with_outdated_days(context, config, work, stored)
     rows = derived_rows(config, stored).filter(work.scope.contains())
-    counts = dict(rows.group_by(ACCOUNT_AS_TEXT).len().collect(engine="streaming").iter_rows())
-    events = [*_events(context, config, work, counts), *_notices(context, config, work, rows)]
-    is_large = config.table.is_partitioned and sum(counts.values()) > _ROWS_PER_PASS
-    return Load(config, rows, work.scope, events, list(_pass_starts(rows)) if is_large else ())
+    month = pl.col(REPORT_MONTH) if config.table.is_partitioned else pl.lit("")
+    counts = rows.group_by(ACCOUNT_AS_TEXT, month=month).len().collect(engine="streaming")
+    if counts["len"].sum() <= _ROWS_BUILT_ONCE:
+        rows = rows.collect(engine="streaming").lazy()
+    by_account, by_month = (
+        dict(counts.group_by(key).agg(pl.sum("len")).rows()) for key in (ACCOUNT, "month")
+    )
+    events = [*_events(context, config, work, by_account), *_notices(context, config, work, rows)]
+    return Load(config, rows, work.scope, events, list(_pass_starts(by_month)))
 
 
-def _pass_starts(rows: pl.LazyFrame) -> Iterator[str]:
+def _pass_starts(rows_by_month: Mapping[str, int]) -> Iterator[str]:
     """A query with joins holds its rows in memory, so a long history is written in passes."""
-    by_month, held = rows.group_by(REPORT_MONTH).len().sort(REPORT_MONTH), 0
-    for month, count in by_month.collect(engine="streaming").iter_rows():
+    held = 0
+    for month, count in sorted(rows_by_month.items()):
         if held and held + count > _ROWS_PER_PASS:
             yield month
             held = 0

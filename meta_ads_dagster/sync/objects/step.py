@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import polars as pl
 
@@ -36,7 +35,7 @@ from meta_ads_dagster.sync.objects.notices import notices_of, unread_fields
 from meta_ads_dagster.sync.objects.rows import BadCell, parse_objects
 from meta_ads_dagster.sync.publish import Load, Publish, StepResult, publish_loads
 from meta_ads_dagster.sync.repair import read_every_column
-from meta_ads_dagster.sync.spool import open_spool, scan_spooled
+from meta_ads_dagster.sync.spool import Spooled, open_spool, scan_spooled
 
 _Config = TableConfig[ObjectTable]
 _StoredIds = Mapping[str, Mapping[str, bool]]
@@ -50,7 +49,7 @@ class _Staged:
 
     path: str
     account: str
-    file: Path | None = None
+    page: Spooled | None = None
     rows: int = 0
     missing: int = 0
     """How many objects were listed until now, and are not in this listing."""
@@ -123,7 +122,7 @@ async def _stage(
     # An activity has no id of Meta's, so a listing names it by its time.
     times = (str(row.get("event_time")) for row in listed.listing.rows)
     unread = _unread_columns(table, listed, bad_cells, times if table.append_only else rows["id"])
-    file = account.spool.write(rows.with_columns(pl.Series(UNREAD, unread, pl.List(pl.String))))
+    page = account.spool.write(rows.with_columns(pl.Series(UNREAD, unread, pl.List(pl.String))))
     missing = {id_ for id_, is_listed in stored_ids.items() if is_listed}.difference(rows["id"])
     notices = dict(notices_of(listed.listing, bad_cells))
     if listed.only_new and table.node != THUMBNAILS.node:
@@ -135,12 +134,12 @@ async def _stage(
             f"Meta's listing left out {name_some(sorted(left_out))}, which it still has. Their "
             "stored rows stay until the next sync."
         )
-        return _Staged(path, account.id, file, rows.height, 0, True, notices)
+        return _Staged(path, account.id, page, rows.height, 0, True, notices)
     if listed.is_partial:
         count = len({*stored_ids, *rows["id"]})
         # Without a new row, the stored ones need not be written again.
-        return _Staged(path, account.id, file if rows.height else None, count, 0, True, notices)
-    return _Staged(path, account.id, file, rows.height, len(missing), False, notices)
+        return _Staged(path, account.id, page if rows.height else None, count, 0, True, notices)
+    return _Staged(path, account.id, page, rows.height, len(missing), False, notices)
 
 
 def _unread_columns(
@@ -186,11 +185,13 @@ def _load(context: SyncContext, config: _Config, read: list[_Staged], stored: _S
                 context.event(Mismatch, path, account, days, today=today, since=since, cause=cause)
             )
 
-    scope = Scope({staged.account: Slice(context.read_at) for staged in read if staged.file})
+    scope = Scope(
+        {staged.account: Slice(context.read_at) for staged in read if staged.page is not None}
+    )
     rows = context.state.rows(config).filter(scope.contains())
-    if files := [staged.file for staged in read if staged.file]:
+    if pages := [staged.page for staged in read if staged.page is not None]:
         snapshot = context.state.snapshots.get(path)
         new_columns = table.schema.keys() - (snapshot.schema if snapshot else table.schema).keys()
         reading = Reading(context.read_at, incomplete, known_columns, new_columns)
-        rows = merged(table, rows, scan_spooled(files, table.schema), reading)
+        rows = merged(table, rows, scan_spooled(pages, table.schema), reading)
     return Load(config, rows, scope, events)

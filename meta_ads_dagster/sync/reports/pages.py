@@ -15,6 +15,7 @@ from meta_ads_dagster.planning import REACH_MONTHS, days_of, oldest_day
 from meta_ads_dagster.sync.accounts import Account
 from meta_ads_dagster.sync.concurrency import together
 from meta_ads_dagster.sync.reports.rows import KEY, BadCell, parse_page, wire_schema
+from meta_ads_dagster.sync.spool import Spooled, scan_spooled
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Part:
     """Days that were read completely, or could not be."""
 
     days: Days
-    files: Sequence[Path] = ()
+    pages: Sequence[Spooled] = ()
     days_with_rows: Days = NO_DAYS
     bad_cells: Sequence[BadCell] = ()
     error: Exception | None = None
@@ -87,7 +88,7 @@ class _Pages:
     def __init__(self, account: Account, report: Report) -> None:
         self._account = account
         self._report = report
-        self._files: list[Path] = []
+        self._pages: list[Spooled] = []
         self._hashes = pl.Series(dtype=pl.UInt64)
         self._periods: set[Period] = set()
         self._bad_cells: list[BadCell] = []
@@ -100,11 +101,12 @@ class _Pages:
             self._bad_cells += _clashing_rows(self._report, rows)
         self._hashes.append(hashes)
         self._periods.update(map(Period._make, rows.select(DAY, "date_stop").unique().iter_rows()))
-        self._files.append(self._account.spool.write(rows))
+        self._pages.append(self._account.spool.write(rows))
 
     def discard(self) -> None:
-        for file in self._files:
-            file.unlink()
+        for page in self._pages:
+            if isinstance(page, Path):
+                page.unlink()
 
     def close(self, periods: Sequence[Period]) -> Part:
         """Keeps each row once, and only the rows of these periods."""
@@ -115,18 +117,18 @@ class _Pages:
             for since, until in self._periods - kept
             if since in days
         ]
-        files = self._files
+        pages = self._pages
         if kept != self._periods or self._hashes.n_unique() < self._hashes.len():
             # Cursors are row offsets, so a result that changes between pages can repeat a row.
             wanted = pl.LazyFrame(list(kept), {DAY: pl.Date, "date_stop": pl.Date}, orient="row")
-            rows = pl.scan_parquet(files, glob=False).join(
+            rows = scan_spooled(pages, self._report.schema).join(
                 wanted, on=[DAY, "date_stop"], how="semi", maintain_order="left"
             )
-            files = [self._account.spool.new_file()]
-            rows.unique(KEY, keep="last").sink_parquet(files[0], compression="lz4")
+            pages = [file := self._account.spool.new_file()]
+            rows.unique(KEY, keep="last").sink_parquet(file, compression="lz4")
             self.discard()
         bad_cells = [cell for cell in self._bad_cells if cell.day is None or cell.day in days]
-        return Part(days, files, Days.of(period.since for period in kept), bad_cells + strays)
+        return Part(days, pages, Days.of(period.since for period in kept), bad_cells + strays)
 
 
 def _finish(answer: Answer[_Pages]) -> Part:

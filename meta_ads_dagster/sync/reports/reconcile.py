@@ -8,10 +8,10 @@ import polars as pl
 
 from meta_ads_dagster.catalog import Grain, Report
 from meta_ads_dagster.config import Settings, TableConfig
-from meta_ads_dagster.lake import ACCOUNT, DAY, Days, storage_errors
+from meta_ads_dagster.lake import ACCOUNT, NO_DAYS, Days, storage_errors
 from meta_ads_dagster.ledger import LakeState
 from meta_ads_dagster.sync.reports.audit import ZERO, Evidence, Sums, reconciles
-from meta_ads_dagster.sync.reports.stored_totals import load_stored_totals
+from meta_ads_dagster.sync.reports.stored_totals import current_sums
 from meta_ads_dagster.sync.reports.sums import Summary, compared_measures, summarize, tolerance
 
 
@@ -38,12 +38,12 @@ def reconcile_stored(
     Returns:
         By account, the days that could be compared. Then the buckets among them that differ.
     """
-    rows = state.rows(config).filter(pl.col(ACCOUNT).is_in(list(accounts)))
-    if config.table.grain is Grain.DAY:
-        rows = rows.filter(pl.col(DAY).is_between(within.first, within.last))
+    # A longer bucket reaches beyond these days.
+    near = within if config.table.grain is Grain.DAY else NO_DAYS
+    rows = state.rows(config, near).filter(pl.col(ACCOUNT).is_in(list(accounts)))
     with storage_errors("read", state.lake.uri(config.path)):
         stored = summarize(config.table, rows)
-        totals = load_stored_totals(state, settings.totals, accounts)
+        totals = current_sums(state, settings.totals, near)
     compared, found = {}, list[Difference]()
     for account in accounts:
         own, of_totals = (state.ledger.history(c.path, account) for c in (config, settings.totals))
@@ -52,7 +52,7 @@ def reconcile_stored(
             days = days.since(min(stored.get(account, {}), default=date.max))
         buckets = [b for b in stored_buckets(stored.get(account, {}), days) if b[0] & within]
         compared[account] = Days.union(bucket for bucket, _ in buckets)
-        found += differences(config.table, account, buckets, totals[account].sums)
+        found += differences(config.table, account, buckets, totals[account])
     return compared, found
 
 

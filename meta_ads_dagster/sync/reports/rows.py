@@ -27,6 +27,7 @@ from meta_ads_dagster.sync.reports.shared_requests import SharedReport, json_col
 
 KEY = "insight_id"
 
+_DATES = (DAY, "date_stop")
 _LARGEST = 1e17
 """No real figure comes near it, and a larger one would not fit a column of money."""
 _EXACT = pl.Decimal(38, 20)
@@ -88,10 +89,13 @@ class _PageParser:
         self.casts = {
             name: report.schema[name]
             for name in report.fields
-            if report.schema[name] not in (pl.String, pl.List(pl.String))
+            if name not in _DATES and report.schema[name] not in (pl.String, pl.List(pl.String))
         }
         self.action_lists = report.action_lists
         self.entry_numbers = [key for key, dtype in report.action_entry if dtype == pl.Float64]
+        start, stop = (_date(pl.col(name)) for name in _DATES)
+        is_daily = report.grain is Grain.DAY
+        self.dates = [start.fill_null(stop), stop.fill_null(start)] if is_daily else [start, stop]
         self.texts = _text_columns(report)
         self.map_lists: list[str] = []
         if isinstance(report, SharedReport):
@@ -100,8 +104,7 @@ class _PageParser:
             self.map_lists = [name for name in lists if name in report.map_lists]
 
     def parse(self, raw: pl.DataFrame, account_id: str, read_at: datetime) -> ParsedPage:
-        # What the rows say of their account is replaced by the account they were read through.
-        raw, bad = self._rows_with_a_key(raw.with_columns(account_id=pl.lit(account_id)))
+        raw, bad = self._rows_with_a_key(raw, account_id)
         if MISSHAPEN in raw.columns:
             bad += self._misshapen_cells(raw)
         if raw.is_empty():
@@ -122,36 +125,37 @@ class _PageParser:
                 bad += cells
         bad += self._colliding_action_types(raw)
 
-        labelled = columns["breakdown_hash"]
-        digests = labelled.replace_strict({text: _digest(text) for text in labelled.unique()})
+        digests = pl.Series(
+            list(map(_digest, columns["breakdown_hash"].to_list())), dtype=pl.String
+        )
         columns |= {"breakdown_hash": digests, KEY: columns[KEY] + digests}
-        columns[READ_AT] = pl.repeat(read_at, raw.height, dtype=TIMESTAMP, eager=True)
-        return ParsedPage(pl.DataFrame({name: columns[name] for name in self.report.schema}), bad)
+        columns[READ_AT] = _moment(read_at).new_from_index(0, raw.height)
+        return ParsedPage(
+            pl.DataFrame([columns[name].alias(name) for name in self.report.schema]), bad
+        )
 
-    def _rows_with_a_key(self, raw: pl.DataFrame) -> tuple[pl.DataFrame, list[BadCell]]:
-        """Leaves out the rows whose entity or days cannot be told."""
-        entity = raw[self.report.entity_column]
-        start, stop = raw.select_seq(_PERIOD)
-        if self.report.grain is Grain.DAY and (start.has_nulls() or stop.has_nulls()):
-            start, stop = start.fill_null(stop), stop.fill_null(start)
+    def _rows_with_a_key(
+        self, sent: pl.DataFrame, account_id: str
+    ) -> tuple[pl.DataFrame, list[BadCell]]:
+        """Reads the dates, and leaves out the rows whose entity or days cannot be told."""
+        # What the rows say of their account is replaced by the account they were read through.
+        raw = sent.with_columns_seq(*self.dates, account_id=pl.lit(account_id))
+        entity, start, stop = raw[self.report.entity_column], raw[DAY], raw["date_stop"]
         is_period = start == stop if self.report.grain is Grain.DAY else start <= stop
-        is_period &= start >= Days.EARLIEST
-        bad = []
-        if entity.has_nulls() or is_period.has_nulls() or not is_period.all():
-            is_period = is_period.fill_null(False)
-            bad += self._bad_cells(raw, entity, entity.is_null())
-            bad += self._bad_cells(raw, raw[DAY], ~is_period)
-        # The key is made of these texts, so they must be written in one way.
-        raw = raw.with_columns(start.cast(pl.String), stop.cast(pl.String))
-        return raw.filter(is_period & entity.is_not_null()) if bad else raw, bad
+        is_sound = not (entity.has_nulls() or is_period.has_nulls()) and is_period.all()
+        if is_sound and cast(date, start.min() or date.max) >= Days.EARLIEST:
+            return raw, []
+        is_period = (is_period & (start >= Days.EARLIEST)).fill_null(False)
+        sent = sent.with_columns(entity)
+        bad = self._bad_cells(sent, entity, entity.is_null())
+        bad += self._bad_cells(sent, sent[DAY], ~is_period)
+        return raw.filter(is_period & entity.is_not_null()), bad
 
     def _misshapen_cells(self, raw: pl.DataFrame) -> list[BadCell]:
         """The values that had the wrong JSON type, and so arrive as null."""
         rows = raw.select(DAY, self.report.entity_column, MISSHAPEN).iter_rows()
         return [
-            BadCell(
-                date.fromisoformat(day), each["field"], entity, f"{printable(each['value']):.80}"
-            )
+            BadCell(day, each["field"], entity, f"{printable(each['value']):.80}")
             for day, entity, cells in rows
             for each in cells
         ]
@@ -190,9 +194,8 @@ class _PageParser:
         if not is_bad.any():
             return []
         rows = raw.filter(is_bad)
-        days = (
-            day if day and day >= Days.EARLIEST else None for day in _cast(rows[DAY], pl.Date())
-        )
+        dates = _cast(rows[DAY].cast(pl.String), pl.Date())
+        days = (day if day and day >= Days.EARLIEST else None for day in dates)
         found = zip(
             days, rows[self.report.entity_column], values.filter(is_bad).to_list(), strict=True
         )
@@ -200,6 +203,11 @@ class _PageParser:
 
 
 _parser = cache(_PageParser)
+
+
+@lru_cache(maxsize=8)
+def _moment(at: datetime) -> pl.Series:
+    return pl.Series([at], dtype=TIMESTAMP)
 
 
 def _entries(lists: pl.Series) -> pl.DataFrame:
@@ -218,9 +226,6 @@ def _cast(text: pl.Series, dtype: pl.DataType) -> pl.Series:
 
 def _date(text: pl.Expr) -> pl.Expr:
     return text.str.strip_chars().str.head(10).str.to_date("%Y-%m-%d", strict=False)
-
-
-_PERIOD = [_date(pl.col(name)) for name in (DAY, "date_stop")]
 
 
 def _is_sound(text: pl.Series, typed: pl.Series) -> bool:
@@ -266,7 +271,8 @@ def _text_columns(report: Report) -> list[pl.Expr]:
         *(pl.col(name) for name in report.metrics if report.schema[name] == pl.List(pl.String)),
         pl.concat_str(pl.lit(""), *labelled).alias("breakdown_hash"),
         _key_prefix(report),
-        pl.col("date_start").str.head(7).alias(REPORT_MONTH),
+        pl.col(_DATES),
+        pl.col(DAY).cast(pl.String).str.head(7).alias(REPORT_MONTH),
         pl.lit(False).alias(IS_RETAINED),
     ]
 

@@ -73,13 +73,14 @@ class StagedTable:
 
     @cached_property
     def stored(self) -> pl.LazyFrame:
-        return self.context.state.rows(self.config)
+        """The stored rows around the days that were read."""
+        return self.context.state.rows(self.config, self.scope.days)
 
     @cached_property
     def fresh(self) -> pl.LazyFrame:
         """The rows that Meta has just given."""
-        files = [file for each in self.fetched.values() for p in each.parts for file in p.files]
-        rows = project(self.config.table, scan_spooled(files, self.request.schema))
+        pages = [page for each in self.fetched.values() for p in each.parts for page in p.pages]
+        rows = project(self.config.table, scan_spooled(pages, self.request.schema))
         return rows.filter(self.scope.contains())
 
     @property

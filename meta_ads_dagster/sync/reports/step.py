@@ -7,7 +7,7 @@ import polars as pl
 
 from meta_ads_dagster.catalog import Grain, Report
 from meta_ads_dagster.config import TableConfig
-from meta_ads_dagster.lake import ACCOUNT, DAY, Days
+from meta_ads_dagster.lake import ACCOUNT, NO_DAYS, Days
 from meta_ads_dagster.ledger import Event
 from meta_ads_dagster.planning import Mode
 from meta_ads_dagster.sync.accounts import Account, each_account, visit_accounts
@@ -73,12 +73,11 @@ def sync_reports(context: SyncContext, connect: Connect, publish: Publish) -> St
 
 
 def _stored_sums(context: SyncContext, config: TableConfig[Report]) -> Summaries:
-    rows = context.state.rows(config)
+    covers_all_days = context.request.mode in (Mode.AUDIT, Mode.FULL_REFRESH)
+    is_cut = config.table.grain is Grain.DAY and not covers_all_days
+    rows = context.state.rows(config, context.days if is_cut else NO_DAYS)
     if context.accounts:
         rows = rows.filter(pl.col(ACCOUNT).is_in(list(context.accounts)))
-    covers_all_days = context.request.mode in (Mode.AUDIT, Mode.FULL_REFRESH)
-    if config.table.grain is Grain.DAY and not covers_all_days:
-        rows = rows.filter(pl.col(DAY).is_between(context.days.first, context.days.last))
     is_stored = config.path in context.state.snapshots
     return summarize(config.table, rows, with_columns=True) if is_stored else {}
 

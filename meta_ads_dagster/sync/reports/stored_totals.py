@@ -74,6 +74,19 @@ def load_stored_totals(
     return defaultdict(lambda: empty, stored)
 
 
+def current_sums(
+    state: LakeState, config: TableConfig[Totals], days: Days
+) -> Mapping[str, Mapping[date, Sums]]:
+    """By account and day, what the totals now say around these days, or on all without any."""
+    rows = config.table.current(state.rows(config, days))
+    sums: dict[str, dict[date, Sums]] = defaultdict(dict)
+    for account, day, *own in (
+        rows.select(ACCOUNT, DAY, *row_measures(config.table)).collect().rows()
+    ):
+        sums[account][day] = Sums(*own)
+    return sums
+
+
 def compare_readings(stored: pl.DataFrame, fresh: pl.DataFrame) -> tuple[Days, Days]:
     """Compares two readings of the same days, in the same schema.
 

@@ -89,7 +89,7 @@ async def fetch_totals(
 ) -> AccountTotals:
     """One answer, as it came."""
     parts = await read_periods(account, table.request, [Period(day, day) for day in days])
-    rows = scan_spooled([file for part in parts for file in part.files], table.request.schema)
+    rows = scan_spooled([page for part in parts for page in part.pages], table.request.schema)
     return AccountTotals(table, stored, conform(rows, stored.current.schema).collect(), parts)
 
 
@@ -116,7 +116,7 @@ async def _survey(account: Account, table: Totals, days: Days) -> None:
     """Asks once for all of history which days had delivery, so that no later run has to."""
     periods = [Period(day, day) for day in days.filled()]
     parts = await read_periods(account, table.request, periods, fields=_SURVEY_FIELDS)
-    rows = scan_spooled([file for part in parts for file in part.files], table.request.schema)
+    rows = scan_spooled([page for part in parts for page in part.pages], table.request.schema)
     active = rows.filter(pl.col("impressions") > 0).select(DAY).collect()[DAY]
     surveyed = Days.union(part.days for part in parts if not part.error)
     account.state = msgspec.structs.replace(
@@ -187,7 +187,7 @@ def totals_load(context: SyncContext, by_account: Mapping[str, AccountTotals]) -
     config = context.settings.totals
     read = {account: totals for account, totals in by_account.items() if totals.days}
     scope = Scope({account: Slice(context.read_at, t.days) for account, t in read.items()})
-    rows = context.state.rows(config).filter(scope.contains())
+    rows = context.state.rows(config, scope.days).filter(scope.contains())
     if read:
         fresh = pl.concat(
             totals.rows.with_columns(pl.col(DAY).is_in(list(totals.restated)).alias(_IS_RESTATED))
