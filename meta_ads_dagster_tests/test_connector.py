@@ -2,12 +2,16 @@
 
 import asyncio
 import os
+from datetime import UTC, datetime
 
 import polars as pl
 import pytest
 
 from meta_ads_dagster import MetaAds
 from meta_ads_dagster.config import SettingsError
+from meta_ads_dagster.ledger import load_ledger
+from meta_ads_dagster.operations import judge_sync
+from meta_ads_dagster.planning import Mode, Planner, SyncRequest
 
 
 @pytest.mark.slow
@@ -60,3 +64,17 @@ def test_arguments_that_cannot_work_raise_before_any_call(make_workspace, option
     with pytest.raises(SettingsError):
         MetaAds().sync(**options)
     assert workspace.meta.calls == []
+
+
+def test_a_today_that_was_never_read_does_not_count_as_matching(make_workspace):
+    workspace = make_workspace(ads=1, days=3, tables=["basic_campaign_report"])
+    meta = MetaAds()
+    assert meta.sync().verdict == "All 3 days match Meta."
+    workspace.wait(days=1)
+    planner = Planner(
+        meta.settings,
+        ledger := load_ledger(meta.lake),
+        SyncRequest(Mode.REFRESH, datetime.now(UTC)),
+    )
+    result = judge_sync(planner, ledger, [workspace.account], [], [], [], 0)
+    assert result.verdict == "All 3 days match Meta."

@@ -48,7 +48,13 @@ def _on_lake(accounts: int, days: int) -> Iterator[tuple[str, Cost]]:
             raise BenchmarkFailed(f"The lake has {found} where the export has {expected}.")
 
         yield run("`sql`", "sql", _QUERY)
-        yield run("`report`", "report", "--client", "acme", "--out", "week.html")
+        week = [
+            "--from",
+            str(_last_imported(world) - timedelta(6)),
+            "--to",
+            str(_last_imported(world)),
+        ]
+        yield run("`report`", "report", "--client", "acme", *week, "--out", "week.html")
         last_month = pl.col("date_start") >= _last_imported(world) - timedelta(30)
         imported.filter(last_month, account_id=ids[0]).select(
             pl.col("date_start").alias("Day"),

@@ -63,6 +63,12 @@ def open_own(lake: Lake, path: str, known: Collection[str]) -> Snapshot | None:
     return snapshot
 
 
+def remove_damaged_files(lake: Lake, path: str) -> bool:
+    """Returns whether the table had any. A damaged ledger is left for a sync to rebuild."""
+    state = LakeState(lake, Ledger(), {}, {})
+    return path != LEDGER_PATH and repair_table(state, path, datetime.now(UTC)) is not state
+
+
 def maintain_lake(settings: Settings, lake: Lake) -> Iterator[Maintained]:
     """Compacts and vacuums each table, and then the ledger. One's error does not stop the rest."""
     ledger = load_ledger_for_writing(lake)
@@ -89,7 +95,6 @@ def _maintain_table(
     lake: Lake, ledger: Ledger, snapshot: Snapshot, groups: Sequence[Sequence[str]]
 ) -> Maintained:
     path, now = snapshot.path, datetime.now(UTC)
-    state = LakeState(lake, ledger, {}, {})
     with storage_errors("maintain", lake.uri(path)):
         if _has_lost_rows(ledger, snapshot, now):
             return Maintained(path, has_lost_rows=True)
@@ -97,7 +102,7 @@ def _maintain_table(
         with storage_errors("maintain", lake.uri(path)):
             return Maintained(path, compact(snapshot, groups), vacuum(snapshot))
     except LakeError:
-        if path == LEDGER_PATH or repair_table(state, path, now) is state:
+        if not remove_damaged_files(lake, path):
             raise
         return Maintained(path, has_lost_rows=True)
 

@@ -15,15 +15,12 @@ from meta_ads_dagster.lake import (
 )
 from meta_ads_dagster.ledger import (
     LEDGER_PATH,
-    LakeState,
-    Ledger,
     Purge,
     account_digest,
     append,
     load_ledger_for_writing,
 )
-from meta_ads_dagster.operations.maintain import known_paths, open_own
-from meta_ads_dagster.sync import repair_table
+from meta_ads_dagster.operations.maintain import known_paths, open_own, remove_damaged_files
 
 
 class Purged(NamedTuple):
@@ -76,8 +73,7 @@ def _purge_table(
             spared = [lake.uri(f"{path}/{file}") for file in delete_old_versions(snapshot)]
     except LakeError:
         # A damaged file cannot be rewritten without the accounts' rows, so it goes whole.
-        state = LakeState(lake, Ledger(), {}, {})
-        if path == LEDGER_PATH or repair_table(state, path, datetime.now(UTC)) is state:
+        if not remove_damaged_files(lake, path):
             raise
         yield from _purge_table(lake, path, known, accounts)
     else:

@@ -63,8 +63,7 @@ class TableProgress:
                 left = asked - history.answered_since(started_at)
             done -= held_back | left
             failures += (failure for failure in state.failures if failure.days & scope.days)
-            days = (left & scope.days) - state.failed - held_back if rereads else NO_DAYS
-            if days and (config.sources or _failed(settings, ledger, state.account, started_at)):
+            if rereads and (days := (left & scope.days) - state.failed - held_back):
                 unread[state.account] = days
         lost = [state.account for state in states if state.is_lost and counted is not states]
         return cls(states, loaded, done, lost, failures, unread)
@@ -149,12 +148,6 @@ def describe_unread(config: TableConfig[Table], progress: TableProgress) -> list
         f"{config.path} was not read for {subject}, because an earlier run of this sync or "
         "backfill failed there. See that run, and then re-execute this one."
     ]
-
-
-def _failed(settings: Settings, ledger: Ledger, account: str, since: datetime) -> bool:
-    """If nothing failed, a run beside this one has committed a later read, and will record it."""
-    latest = (ledger.latest(Failure, config.path, account) for config in settings.tables)
-    return any(failure and failure.at >= since for failure in latest)
 
 
 def _not_green(

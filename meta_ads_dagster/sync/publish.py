@@ -155,13 +155,13 @@ def _events_after(context: SyncContext, load: Load, scope: Scope, commit: Commit
     if not known or (known.identity, known.version) != (written.identity, written.version):
         events.append(write_event(path, written, run_id))
 
-    # A run that read an account later has recorded, or will record, what its rows are.
-    overtaken = scope.slices.keys() - commit.scope.slices.keys()
+    # A run that began later may have committed an account first. Its rows are at least as new as
+    # this run's reads, and its events will supersede them. Its builds may rest on older sources.
+    overtaken = scope.slices.keys() - commit.scope.slices.keys() if load.config.sources else set()
     for event in load.events:
-        if isinstance(event, Read) and event.account_id not in overtaken:
-            events.append(replace(event, version=written.version))
-        elif not (event.account_id in overtaken or (overtaken and isinstance(event, Rebuild))):
-            events.append(event)
+        if not (event.account_id in overtaken or (overtaken and isinstance(event, Rebuild))):
+            is_read = isinstance(event, Read)
+            events.append(replace(event, version=written.version) if is_read else event)
     return events
 
 

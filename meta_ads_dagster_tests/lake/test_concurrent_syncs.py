@@ -5,6 +5,7 @@ import shutil
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from itertools import combinations, pairwise
 from multiprocessing import get_context
 
@@ -137,3 +138,18 @@ def test_versions_stay_sound_however_two_runs_interleave(make_workspace, turns_o
     assert objects.filter(id=campaign).sort("__START_AT")["name"][-1] == f"Name {read_in}"
     for rows in (totals.sort("__START_AT"), workspace.table(REPORT)):
         assert rows.filter(date_start=workspace.day(1))["spend"][-1] == read_in + 1
+
+
+def test_a_run_that_a_later_one_overtakes_still_records_its_days(make_workspace):
+    workspace = make_workspace(ads=1, days=3, now=None, tables=TABLES)
+    settings, lake = load_settings(), Lake(str(workspace.lake))
+    days = Days.between(workspace.day(2), workspace.day(0))
+    request = SyncRequest(Mode.REREAD, datetime.now(UTC))
+    context = SyncContext.open(settings, lake, request, [TOTALS, REPORT], days, [workspace.account])
+    list(run_in_stages(workspace))  # It commits later reads, and records none of them.
+
+    result = sync_reports(
+        context, lambda: GraphClient(load_connection(settings)), partial(commit, lake)
+    )
+    assert not result.commits[REPORT].scope
+    assert load_ledger(lake).history(REPORT, workspace.account).covered == days

@@ -1,12 +1,15 @@
 """The event log that `examples/dagster.yaml` turns on, against Dagster's own."""
 
+import runpy
 import shutil
+import sys
 from pathlib import Path
 from queue import Queue
 
 import dagster as dg
 import pytest
 
+from meta_ads_dagster.orchestration import event_log
 from meta_ads_dagster.orchestration.event_log import PooledSqliteEventLog
 
 EXAMPLE = Path(__file__).parents[2] / "examples/dagster.yaml"
@@ -44,3 +47,17 @@ def test_a_run_can_be_followed_while_its_file_is_open(home):
         reader.watch_event_logs(run.run_id, None, lambda event, _: seen.put(event.message))
         writer.report_engine_event("second", run)
         assert [seen.get(timeout=20), seen.get(timeout=20)] == ["first", "second"]
+
+
+def test_it_finds_dagsters_class_if_that_has_moved(monkeypatch):
+    monkeypatch.setitem(sys.modules, "dagster._core.storage.event_log", None)
+    loaded = runpy.run_path(event_log.__file__)
+    assert loaded["PooledSqliteEventLog"].__base__ is PooledSqliteEventLog.__base__
+
+
+def test_it_gives_way_to_dagsters_class_if_that_has_lost_a_method(home, monkeypatch):
+    shutil.copy(EXAMPLE, home)
+    monkeypatch.setattr(event_log, "_METHODS_NEEDED", ("one_that_is_gone",))
+    with dg.DagsterInstance.get() as instance:
+        assert dg.materialize([letters], instance=instance, partition_key="a").success
+        assert type(instance.event_log_storage) is PooledSqliteEventLog.__base__

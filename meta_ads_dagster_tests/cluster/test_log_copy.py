@@ -1,0 +1,112 @@
+"""A sync's copy of a log on S3, against deltalake working on the table itself."""
+
+import os
+from contextvars import Context
+from uuid import uuid4
+
+import boto3
+import deltalake
+import pytest
+from deltalake.exceptions import CommitFailedError
+
+from meta_ads_dagster.lake import Lake, remembering_tables, stored_rows
+from meta_ads_dagster_tests.cluster.s3 import BUCKET
+from meta_ads_dagster_tests.lake.example import DAYS, PATH, full, stored, write
+
+
+@pytest.fixture
+def lake(s3):
+    os.environ.update(s3.variables)
+    with remembering_tables():
+        yield Lake(f"s3://{BUCKET}/{uuid4().hex}")
+
+
+@pytest.fixture
+def objects(s3, lake):
+    bucket = boto3.resource("s3").Bucket(BUCKET)
+    folder = lake.uri(PATH).removeprefix(f"s3://{BUCKET}/")
+    return lambda prefix="": bucket.objects.filter(Prefix=f"{folder}/{prefix}")
+
+
+def elsewhere(work, *arguments, **options):
+    """In an empty context nothing is remembered, so deltalake goes to the store itself."""
+    return Context().run(work, *arguments, **options)
+
+
+def clicks(snapshot):
+    return set(stored_rows(snapshot).collect()["clicks"])
+
+
+def test_two_writers_take_turns_across_checkpoints(lake, objects):
+    expected = {}
+    for minute in range(14):
+        rows = {(str(minute % 3 + 1), DAYS[minute % 5], "a"): minute}
+        expected |= rows
+        if minute % 3:
+            write(lake, rows, minute=minute)
+        else:
+            elsewhere(write, lake, rows, minute=minute)
+        assert stored(lake) == expected
+    assert len([each for each in objects("_delta_log") if "checkpoint.parquet" in each.key]) == 3
+
+
+def test_a_commit_never_replaces_a_rivals(lake):
+    write(lake, full(1))
+    opened = lake.open(PATH)
+    elsewhere(write, lake, full(2), minute=1)
+    with pytest.raises(CommitFailedError):
+        opened.commit_files([])
+    assert clicks(lake.open(PATH)) == {2}
+    assert stored(lake) == full(2)
+
+
+def test_a_table_that_was_deleted_or_replaced_is_seen_as_it_is(lake, objects):
+    first = write(lake, full(1)).identity
+    lake.open(PATH)
+    objects().delete()
+    elsewhere(write, lake, full(2))
+    assert lake.open(PATH).identity != first
+    assert clicks(lake.open(PATH)) == {2}
+    objects().delete()
+    assert lake.open(PATH) is None
+
+
+@pytest.mark.parametrize("pointer", [b"", b"{", b'{"version": 2}', b'{"version": 900}'])
+def test_a_wrong_pointer_to_the_checkpoint_costs_nothing(lake, objects, pointer):
+    for minute in range(5):
+        elsewhere(write, lake, full(minute), minute=minute)
+    [stored_pointer] = objects("_delta_log/_last_checkpoint")
+    stored_pointer.put(Body=pointer)
+    assert clicks(lake.open(PATH)) == {4}
+
+
+def test_another_programs_change_shows_although_a_checkpoint_has_followed(lake):
+    known = elsewhere(write, lake, full(1)).version
+    table = deltalake.DeltaTable(lake.uri(PATH))
+    table.delete("account_id = '1'")
+    table.alter.set_table_description("Another.")
+    table.create_checkpoint()
+    opened = lake.open(PATH)
+    assert opened.was_tampered_with(known)
+    assert not opened.was_tampered_with(known + 1)
+
+
+def test_options_that_only_deltalake_knows_are_left_to_it(lake):
+    lake = Lake(lake.root, {"conditional_put": "etag"})
+    write(lake, full(1))
+    assert lake.open(PATH).log.table_uri.startswith("s3://")
+
+
+def test_a_refresh_fetches_no_file_of_a_table_twice(make_workspace, s3):
+    tables = ["campaigns", "basic_ad_report", "ad_performance_daily"]
+    root = f"s3://{BUCKET}/{uuid4().hex}"
+    workspace = make_workspace(ads=2, days=12, steady=True, now=None, tables=tables, lake=root)
+    os.environ.update(s3.variables)
+    workspace.sync()
+    workspace.world.move_today(workspace.account)
+    s3.take_requests()
+    workspace.sync()
+    requests = [each for each in s3.take_requests() if "/_ledger/" not in each["path"]]
+    fetched = [each["path"] for each in requests if each["method"] == "GET"]
+    assert any(each["method"] == "PUT" for each in requests)
+    assert len(fetched) == len(set(fetched)) > 0
