@@ -26,7 +26,7 @@ from meta_ads_dagster.cli.sql import sql
 from meta_ads_dagster.cli.status import status
 from meta_ads_dagster.cli.sync import sync
 
-BAD_SETTINGS = 2
+BAD_INPUT = 2
 FAILED = 1
 INTERRUPTED = 130
 
@@ -46,12 +46,12 @@ class _Commands(click.Group):
             from meta_ads_dagster.config import SettingsError
             from meta_ads_dagster.graph import MetaError
             from meta_ads_dagster.lake import LakeError
-            from meta_ads_dagster.operations import OperationError
+            from meta_ads_dagster.operations import BadExport, OperationError
 
             if not isinstance(error, SettingsError | MetaError | LakeError | OperationError):
                 raise
             click.echo(f"Error: {error}", err=True)
-            sys.exit(BAD_SETTINGS if isinstance(error, SettingsError) else FAILED)
+            sys.exit(BAD_INPUT if isinstance(error, SettingsError | BadExport) else FAILED)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
@@ -67,7 +67,7 @@ def main(context: click.Context) -> None:
     Exit status:
       0    done
       1    something failed, and the rest was done
-      2    bad settings or options, and nothing was done
+      2    bad settings, options or export, and nothing was done
       130  interrupted; what was committed stays
     """
     # Dagster stops in good order only on SIGINT, which a shell ignores for a background job.

@@ -29,15 +29,14 @@ def print_plan(plan: SyncPlan) -> None:
 
     tier = (estimate.tier or "limited").title()
     console.print(
-        f"Expect {'at least' if estimate.is_floor else 'about'} "
-        f"{count(sum(estimate.calls_by_run), 'API call')} and "
+        f"Expect about {count(sum(estimate.calls_by_run), 'API call')} and "
         f"{duration_with_wait(estimate.seconds, estimate.seconds_throttled)}, on the {tier} tier"
         f"{'' if estimate.tier else ' (assumed until a sync has seen it)'}."
     )
-    if estimate.is_floor:
+    if estimate.is_guess:
         console.print(
             "For a table that an account has never loaded, that assumes one call a request and "
-            "delivery on every day. An account with a shorter history takes fewer."
+            "delivery on every day. A large account takes more, and one with a short history fewer."
         )
     console.print("Days that turn out to be restated will add to this. Nothing was written.")
     for path, error in plan.table_errors.items():

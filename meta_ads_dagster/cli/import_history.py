@@ -31,8 +31,7 @@ def import_history(connector: str, folder: Path, **options: Any) -> None:
     CSV      plain or gzip; UTF-8 or UTF-16; commas, semicolons, tabs or
              bars; up to 50 title rows; decimal commas and local dates
     Limits   16 MB a cell, and 100 MB for a file that is one JSON array
-    Room     temporary space for twice the data as Parquet, and memory
-             that grows with the derived tables: 5.4 GiB at 10 million rows
+    Room     temporary space for twice the data as Parquet
 
     Every row is checked before anything is written. A rounded id, an ambiguous value such as 1,234,
     a row that is cut short or a day before 2010 stops the import, with the file and row.

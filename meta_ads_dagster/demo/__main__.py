@@ -5,7 +5,9 @@ import json
 import threading
 from contextlib import suppress
 
-from meta_ads_dagster.demo import CONTROL_PATH, PROFILES, StandIn, World
+from meta_ads_dagster.demo import CONTROL_PATH, PROFILES, StandIn, Token, World
+
+_SECOND_TOKEN = "EAAStandInSecondToken4uU5tT6sS7"
 
 
 def main() -> None:
@@ -17,6 +19,7 @@ def main() -> None:
     add("--days", type=int, default=45)
     add("--seed", type=int, default=0)
     add("--dormant", type=int, default=0, help="further accounts, without delivery")
+    add("--second-token", action="store_true", help="only it can read the last account")
     add("--steady", action="store_true", help="every ad delivers every day")
     add("--lenient", dest="strict_fields", action="store_false", help="accept any field name")
     add("--profile", choices=PROFILES, help="a set of limits, which other options override")
@@ -36,10 +39,14 @@ def main() -> None:
         parser.error(str(error))
     for _ in range(options.pop("dormant")):
         world.add_account(dormant=True)
+    if options.pop("second_token"):
+        *others, last = world.account_ids
+        options |= {"token_accounts": set(others), "more_tokens": {_SECOND_TOKEN: Token({last})}}
     with StandIn(world, **options) as meta, suppress(KeyboardInterrupt):
         details = {
             "url": meta.url,
             "token": meta.token,
+            **({"second_token": _SECOND_TOKEN} if "more_tokens" in options else {}),
             "app_id": meta.app_id,
             "app_secret": meta.app_secret,
             "account_ids": world.account_ids,

@@ -61,11 +61,13 @@ def commit(lake: Lake, batch: TableBatch) -> Commit:
         return retry_conflicts(lambda: _attempt(lake, batch))
 
 
-def rewrite(snapshot: Snapshot, table: Table, rows: pl.LazyFrame, identity: str | None) -> Snapshot:
+def rewrite(
+    snapshot: Snapshot, table: Table, *parts: pl.LazyFrame, identity: str | None
+) -> Snapshot:
     """Replaces all rows, the schema and the definition in one commit."""
     written = snapshot.write(
-        rows,
-        new_schema(table, identity),
+        *parts,
+        schema=new_schema(table, identity),
         mode="overwrite",
         schema_mode="overwrite",
         partition_by=partition_columns(table),
@@ -101,8 +103,8 @@ def _attempt(lake: Lake, batch: TableBatch) -> Commit:
     snapshot = lake.open_or_create(batch.path, batch.table)
     if batch.replaces_definition and snapshot.conflict(batch.table):
         kept_as = archive(lake, snapshot) if batch.archives_replaced else None
-        rows = batch.rows.filter(batch.scope.contains())
-        return Commit(rewrite(snapshot, batch.table, rows, identity=None), batch.scope, kept_as)
+        parts = _split(batch.rows.filter(batch.scope.contains()), batch.split_at)
+        return Commit(rewrite(snapshot, batch.table, *parts, identity=None), batch.scope, kept_as)
 
     if not snapshot.conflict(batch.table) and snapshot.was_tampered_with(batch.base_version):
         raise LakeError(

@@ -14,7 +14,8 @@ _CHECK_STORE = (
     "variables or in storage_options let you list, read and write it."
 )
 _CLEANING = (
-    # obstore repeats its message as a Rust value.
+    # obstore repeats its message as a Rust value, and only there names the system's error.
+    (r'\s*Debug source:.*\b(?:message|error): "([^"]*)".*', r": \1"),
     (r"\s*Debug source:.*", ""),
     # A store's refusal quotes the credentials, after a code that says enough.
     (r"(<\?xml[^>]*>\s*)?<Error>.*?<Code>(\w+)</Code>.*", r"\2"),

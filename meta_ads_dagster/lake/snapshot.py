@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from functools import cached_property
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import deltalake
@@ -198,9 +199,9 @@ class Snapshot:
         return self.after_write()
 
     def write(
-        self, rows: pl.LazyFrame, schema: deltalake.Schema | None = None, **options: Any
+        self, *parts: pl.LazyFrame, schema: deltalake.Schema | None = None, **options: Any
     ) -> "Snapshot":
-        """Streams the rows to `write_deltalake`, and returns the version that it made.
+        """Streams each part to `write_deltalake`, and returns the version that it made.
 
         This snapshot must not be used afterwards, so open a table anew to write to it.
         """
@@ -209,7 +210,11 @@ class Snapshot:
         fields = [arrow.field(name) for name in arrow.names]
 
         def batches() -> Iterator[RecordBatch]:
-            for frame in conform(rows, pl.Schema(schema)).collect_batches(chunk_size=_BATCH_ROWS):
+            streams = (
+                conform(rows, pl.Schema(schema)).collect_batches(chunk_size=_BATCH_ROWS)
+                for rows in parts
+            )
+            for frame in chain.from_iterable(streams):
                 for batch in ArrowTable.from_arrow(frame).to_batches():
                     # Files that keep Polars' large lists cannot be read by deltalake once a
                     # struct in the list has gained a field.

@@ -76,9 +76,10 @@ def load_ledger_for_writing(lake: Lake) -> Ledger:
 
 def append(lake: Lake, events: Iterable[Event]) -> None:
     """Stores the events in one commit. The ledger must have been loaded for writing."""
+    rows = to_frame(events)
     with storage_errors("write", lake.uri(LEDGER_PATH)):
         snapshot = retry_conflicts(lambda: _newest_or_new(lake).with_columns_of(LEDGER))
-        files = write_files(snapshot, to_frame(events).lazy())
+        files = write_files(snapshot, rows.lazy()) if rows.height else []
         retry_conflicts(lambda: _newest_or_new(lake).commit_files(files))
 
 
@@ -111,7 +112,7 @@ def _store_anew(lake: Lake, kept: Callable[[Snapshot], list[Event]]) -> Ledger:
         snapshot = _newest_or_new(lake)
         rows = to_frame(events := kept(snapshot)).lazy()
         if snapshot.conflict(LEDGER):
-            rewrite(snapshot, LEDGER, rows, snapshot.identity)
+            rewrite(snapshot, LEDGER, rows, identity=snapshot.identity)
         else:
             snapshot = snapshot.with_columns_of(LEDGER)
             snapshot.write(rows, mode="overwrite", commit_properties=snapshot.next_commit())

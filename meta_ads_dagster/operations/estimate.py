@@ -35,7 +35,7 @@ class Estimate:
     """The part of `seconds` that the slowest account waits for its quota."""
     tier: Tier | None
     """None if no sync has seen it yet. The time is then that of the default tier, Limited."""
-    is_floor: bool
+    is_guess: bool
     """Some tables have never been read for an account, and may take more calls."""
 
 
@@ -63,8 +63,8 @@ def estimate(planner: Planner, state: LakeState, runs: Sequence[PlannedRun]) -> 
         ),
         default=0.0,
     )
-    is_floor = any(cost.is_floor for cost in totals.values())
-    return Estimate(calls_by_run, seconds + throttled, throttled, tier, is_floor)
+    is_guess = any(cost.is_guess for cost in totals.values())
+    return Estimate(calls_by_run, seconds + throttled, throttled, tier, is_guess)
 
 
 def _active_days(planner: Planner, state: LakeState) -> dict[str, Days]:
@@ -102,7 +102,7 @@ class _Account:
                 self._is_described |= is_node
                 reads = due.history(config).reads
                 calls = listing_calls(config.table, reads[0].rows if reads else 0, due.request.mode)
-                cost += Cost(gets=calls, is_floor=not (reads or is_node))
+                cost += Cost(gets=calls, is_guess=not (reads or is_node))
         return cost
 
     def _reports(self, run: PlannedRun) -> Cost:

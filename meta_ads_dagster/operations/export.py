@@ -71,7 +71,7 @@ def export_client(settings: Settings, lake: Lake, client: str, to: str | Path) -
         with storage_errors("write", destination.uri(path)):
             stored = destination.open_or_create(path, table)
             # Old versions may hold an account that is no longer this client's.
-            delete_old_versions(rewrite(stored, table, rows, stored.identity))
+            delete_old_versions(rewrite(stored, table, rows, identity=stored.identity))
     loaded = ledger.accounts
     warnings = [
         *(f"Account {id_} has never been synced." for id_ in accounts if id_ not in loaded),

@@ -23,7 +23,7 @@ from meta_ads_dagster.sync.derived import (
     sync_derived,
 )
 from meta_ads_dagster.sync.objects import listing_calls, sync_objects, try_objects
-from meta_ads_dagster.sync.publish import Publish, StepResult
+from meta_ads_dagster.sync.publish import Publish, StepResult, undo_purged
 from meta_ads_dagster.sync.repair import repair_table
 from meta_ads_dagster.sync.reports import (
     Difference,
@@ -69,6 +69,7 @@ __all__ = [
     "sync_reports",
     "together",
     "try_objects",
+    "undo_purged",
     "unsplit_keys",
     "with_graph",
     "worth_asking",

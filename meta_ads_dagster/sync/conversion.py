@@ -63,7 +63,7 @@ def convert_form(state: LakeState, config: TableConfig[Table], run_id: str) -> L
                 append(lake, [archive_notice(path, archive(lake, snapshot), run_id)])
             rows = converted_rows(snapshot.scan(), table)
             converted = rewrite(
-                snapshot, _with_stored_columns(table, rows), rows, snapshot.identity
+                snapshot, _with_stored_columns(table, rows), rows, identity=snapshot.identity
             )
     except LakeError as error:
         return state.without(path, error)

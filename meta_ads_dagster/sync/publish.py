@@ -1,8 +1,9 @@
 """The last stages of every step: committing each table, and recording what became of it."""
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from functools import partial
 
 import polars as pl
@@ -12,6 +13,7 @@ from meta_ads_dagster.catalog import READ_AT, Table
 from meta_ads_dagster.config import TableConfig
 from meta_ads_dagster.lake import (
     Commit,
+    Lake,
     LakeError,
     Scope,
     TableBatch,
@@ -103,6 +105,8 @@ def _changed(context: SyncContext, load: Load) -> Scope:
     config, base = load.config, context.state.snapshots.get(load.config.path)
     if not (base and load.scope) or base.conflict(config.table) or context.request.mode.rereads:
         return load.scope
+    if load.split_at:
+        return load.scope  # Comparing so many rows would build them twice, and all at once.
     # A derived table's `_read_at` is its source's, which moves only when that row has changed.
     ignoring = [] if config.sources else [READ_AT]
     try:
@@ -166,22 +170,30 @@ def _events_after(context: SyncContext, load: Load, scope: Scope, commit: Commit
 
 
 def _save(context: SyncContext, events: list[Event], commits: Mapping[str, Commit]) -> list[Event]:
-    """Stores the events, and undoes the step's work for any account that was purged beside it.
+    """Stores the events, less those of any account that was purged beside the step."""
+    if events:
+        accounts = {event.account_id for event in events}
+        purged = undo_purged(context.lake, commits.values(), accounts, context.request.started_at)
+        append(context.lake, events := [e for e in events if e.account_id not in purged])
+    return events
 
-    A purge is recorded before it deletes, so either it has seen these commits or this sees it.
+
+def undo_purged(
+    lake: Lake, commits: Collection[Commit], accounts: set[str], since: datetime
+) -> set[str]:
+    """Deletes again what these commits wrote of accounts that have been purged since that time.
+
+    A purge is recorded before it deletes, so either it has seen the commits or this sees it.
+
+    Returns:
+        The purged ones among these accounts and those of the commits.
     """
-    if not events:
-        return events
-    lake, purges = context.lake, load_ledger(context.lake)
-    accounts = {event.account_id for event in events}.union(
-        *(commit.scope.slices for commit in commits.values())
-    )
-    purged = {a for a in accounts if purges.purged_since(a, context.request.started_at)}
-    for path, commit in commits.items():
-        if purged & commit.scope.slices.keys() and (snapshot := lake.open(path)):
-            with storage_errors("purge", lake.uri(path)):
+    ledger = load_ledger(lake)
+    accounts = accounts.union(*(commit.scope.slices for commit in commits))
+    purged = {account for account in accounts if ledger.purged_since(account, since)}
+    for commit in commits:
+        if purged & commit.scope.slices.keys() and (snapshot := lake.open(commit.snapshot.path)):
+            with storage_errors("purge", snapshot.uri):
                 delete_accounts(snapshot, purged)
                 delete_old_versions(snapshot)
-    events = [event for event in events if event.account_id not in purged]
-    append(lake, events)
-    return events
+    return purged

@@ -8,7 +8,7 @@ TABLES = ["ad_accounts", "ads", "basic_ad_report", "ad_insights"]
 
 
 def expected_calls(output):
-    return int(re.search(r"Expect (?:about|at least) (\d+) API call", output)[1])
+    return int(re.search(r"Expect about (\d+) API call", output)[1])
 
 
 def files(folder):

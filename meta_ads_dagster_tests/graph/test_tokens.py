@@ -1,7 +1,9 @@
 """Several tokens: which reads which account, and what a dead one costs."""
 
 import asyncio
+import gc
 import logging
+import warnings
 from collections import defaultdict
 
 import pytest
@@ -156,3 +158,17 @@ def test_a_users_own_call_gets_the_accounts_token(agency):
     path = f"act_{agency.ids[3]}"
 
     assert agency.run(lambda graph: graph.get(path))["id"] == path
+
+
+def test_a_call_that_outlives_its_client_leaves_no_connection_open(agency):
+    async def session():
+        agency.meta.latency = 0.2
+        async with GraphClient(Connection(agency.meta.token, api_url=agency.meta.url)) as graph:
+            call = asyncio.create_task(graph.get(f"act_{agency.ids[0]}"))
+            await asyncio.sleep(0.1)
+        await call
+
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        asyncio.run(session())
+        gc.collect()
+    assert caught == []

@@ -9,6 +9,7 @@ from deltalake import DeltaTable
 
 from meta_ads_dagster import MetaAds
 from meta_ads_dagster.operations import BadExport
+from meta_ads_dagster.operations.importing import run
 
 TABLES = ["basic_ad_report", "ads", "ad_sets", "campaigns", "ad_performance_daily"]
 OLDEST = date(2024, 2, 18)
@@ -169,5 +170,22 @@ def test_a_fault_in_the_last_month_leaves_the_lake_untouched(make_workspace):
     rows = "date,account_id,ad_id,spend\n2020-01-01,1,7,1\n2020-02-01,1,7,1\n2020-02-01,1,7,2"
     with pytest.raises(BadExport):
         MetaAds().import_history("fivetran", write(workspace.folder / "export", basic_ad=rows))
-    workspace.run("import", "airbyte", workspace.folder / "export", status=1)
+    workspace.run("import", "airbyte", workspace.folder / "export", status=2)
     assert not workspace.lake.exists()
+
+
+def test_an_account_that_is_purged_during_an_import_does_not_come_back(make_workspace, monkeypatch):
+    workspace = make_workspace(ads=1, days=2, tables=TABLES)
+    workspace.sync()
+    folder, meta = write(workspace.folder / "export", **history(workspace.account)), MetaAds()
+    real, purges = run.commit, [lambda: meta.purge(FORMER)]
+
+    def after_a_purge(*arguments):
+        while purges:
+            purges.pop()()
+        return real(*arguments)
+
+    monkeypatch.setattr(run, "commit", after_a_purge)
+    meta.import_history("fivetran", folder)
+    for path in ("basic_ad_report", "ads", "ad_performance_daily"):
+        assert set(workspace.table(path)["account_id"]) == {workspace.account}

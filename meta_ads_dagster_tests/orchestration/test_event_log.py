@@ -1,8 +1,6 @@
 """The event log that `examples/dagster.yaml` turns on, against Dagster's own."""
 
-import runpy
 import shutil
-import sys
 from pathlib import Path
 from queue import Queue
 
@@ -49,9 +47,10 @@ def test_a_run_can_be_followed_while_its_file_is_open(home):
         assert [seen.get(timeout=20), seen.get(timeout=20)] == ["first", "second"]
 
 
-def test_it_finds_dagsters_class_if_that_has_moved(monkeypatch):
-    monkeypatch.setitem(sys.modules, "dagster._core.storage.event_log", None)
-    loaded = runpy.run_path(event_log.__file__)
+def test_it_finds_dagsters_class_if_that_has_moved():
+    source = Path(event_log.__file__).read_text()
+    assert "from dagster._core." in source
+    exec(source.replace("from dagster._core.", "from dagster._gone."), loaded := {})
     assert loaded["PooledSqliteEventLog"].__base__ is PooledSqliteEventLog.__base__
 
 

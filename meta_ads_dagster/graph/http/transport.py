@@ -58,6 +58,7 @@ class Transport:
         direct = connection.is_loopback or urllib.request.proxy_bypass(connection.host)
         self._proxy = None if direct else urllib.request.getproxies().get("https")
         self._idle: list[httpx.AsyncHTTPTransport] = []
+        self._is_closed = False
         self._patience = _PATIENCE_AT_FIRST
         self._unreachable_since: float | None = None
         self._resting_until = 0.0
@@ -100,6 +101,8 @@ class Transport:
             raise
         finally:
             self._idle.append(connection)
+            if self._is_closed:
+                await self.close()
         self._unreachable_since, self._patience = None, _PATIENCE_ONCE_REACHED
         if self._recording:
             self._recording.add(method, f"/{self.connection.api_version}/{path}", form, response)
@@ -110,7 +113,8 @@ class Transport:
         return response
 
     async def close(self) -> None:
-        """Closes every connection."""
+        """Closes every connection. A call that is still under way closes its own at its end."""
+        self._is_closed = True
         while self._idle:
             await self._idle.pop().aclose()
         _WIRE_LOG.removeFilter(self._redact)

@@ -25,15 +25,15 @@ class Cost:
     """One account's calls, if none fails.
 
     Attributes:
-        is_floor: some rows could not be foreseen, so their request counts as a single call.
+        is_guess: some rows could not be foreseen, so their request counts as a single call.
     """
 
     gets: int = 0
     jobs: int = 0
-    is_floor: bool = False
+    is_guess: bool = False
 
     def __add__(self, other: "Cost") -> "Cost":
-        return Cost(self.gets + other.gets, self.jobs + other.jobs, self.is_floor or other.is_floor)
+        return Cost(self.gets + other.gets, self.jobs + other.jobs, self.is_guess or other.is_guess)
 
     @property
     def calls(self) -> int:
@@ -56,7 +56,7 @@ def insights_cost(
     """What `read_insights` would spend on these periods."""
     rows_per_period = memory.rows_per_period.get(query.grain)
     page = memory.recall(page_key(query.grain), now) or LARGEST_PAGE
-    cost = Cost(is_floor=rows_per_period is None and query.level != "account")
+    cost = Cost(is_guess=rows_per_period is None and query.level != "account")
     for window in first_windows(query, periods, rows_per_period):
         rows = (rows_per_period or 0) * len(window)
         cost += Cost(gets=max(math.ceil(rows / page), 1))

@@ -53,8 +53,8 @@ class Comparison:
     @property
     def explanations(self) -> dict[DifferenceCause, str]:
         """Each cause that occurs, in words and with what to do."""
-        causes = set(self.differences["cause"])
-        return {cause: explain(cause) for cause in DifferenceCause if cause in causes}
+        first = dict(self.differences.group_by("cause").agg(pl.min("since")).rows())
+        return {cause: explain(cause, first[cause]) for cause in DifferenceCause if cause in first}
 
 
 def compare_export(settings: Settings, path: Path, accounts: Sequence[str] = ()) -> Comparison:

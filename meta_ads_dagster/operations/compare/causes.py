@@ -42,7 +42,7 @@ _EXPLANATIONS = {
     DifferenceCause.MISMATCH: "The lake's rows do not match Meta's own totals on these days. See "
     "`meta-ads status`.",
     DifferenceCause.LAKE_IS_OLDER: "The export is newer than the lake's read of these days, and "
-    "Meta may have restated them since. Run `meta-ads sync` with `--from` and the first of them.",
+    "Meta may have restated them since. Run `meta-ads sync --from {first_day}`.",
     DifferenceCause.UNEXPLAINED: "The lake read these days after the export was saved, and has no "
     "record of a change. Export them again, with no filter.",
 }
@@ -57,9 +57,9 @@ _FACTS = {
 }
 
 
-def explain(cause: DifferenceCause) -> str:
-    """The cause in words, and what to do."""
-    return _EXPLANATIONS[cause]
+def explain(cause: DifferenceCause, first_day: date) -> str:
+    """The cause in words, and what to do about the days from this one on."""
+    return _EXPLANATIONS[cause].format(first_day=first_day)
 
 
 def with_causes(figures: Figures, differing: pl.DataFrame) -> pl.DataFrame:

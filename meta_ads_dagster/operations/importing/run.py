@@ -43,7 +43,7 @@ from meta_ads_dagster.operations.importing.result import ImportResult, TableRead
 from meta_ads_dagster.operations.importing.staging import Export, stage
 from meta_ads_dagster.operations.wording import count
 from meta_ads_dagster.planning import Mode, SyncRequest
-from meta_ads_dagster.sync import SyncContext, sync_derived
+from meta_ads_dagster.sync import SyncContext, sync_derived, undo_purged
 
 
 def import_history(
@@ -64,7 +64,7 @@ def import_history(
         hint = suggest(name, CONNECTORS, otherwise=f"Choose {' or '.join(CONNECTORS)}.")
         raise SettingsError(f"Exports of {connector!r} cannot be imported. {hint}")
     settings.refuse_excluded(accounts or ())
-    configs = _destinations(settings)
+    configs, began = _destinations(settings), datetime.now(UTC)
 
     def is_chosen(account: str) -> bool:
         return account in accounts if accounts else account not in settings.excluded_accounts
@@ -76,7 +76,7 @@ def import_history(
         with storage_errors("read", lake.root):
             plan = ImportPlanner(export, state, configs, is_chosen, now, Path(scratch)).plan()
         notes = [*_missing_parts(export), *_missing_accounts(accounts or (), plan.days)]
-        errors = _apply(settings, lake, plan.changes) if plan.changes and not dry_run else []
+        errors = _apply(settings, lake, plan.changes, began) if plan.changes and not dry_run else []
 
     objects = Counter[str]()
     for change in plan.changes:
@@ -131,7 +131,7 @@ def _missing_accounts(accounts: Collection[str], days: pl.DataFrame) -> Iterator
         yield f"The export has no rows of account {account}."
 
 
-def _apply(settings: Settings, lake: Lake, changes: Sequence[Change]) -> list[str]:
+def _apply(settings: Settings, lake: Lake, changes: Sequence[Change], began: datetime) -> list[str]:
     """Commits the changes, and returns the errors of the derived tables."""
     paths = {change.config.path for change in changes}
     derived: list[str] = []
@@ -153,9 +153,10 @@ def _apply(settings: Settings, lake: Lake, changes: Sequence[Change]) -> list[st
         append(lake, outdated())
     for change in changes:
         path = change.config.path
-        written = commit(lake, _batch(lake, change, versions.get(path, -1))).snapshot
-        versions[path] = written.version
-        append(lake, [write_event(path, written), *outdated()])
+        done = commit(lake, _batch(lake, change, versions.get(path, -1)))
+        versions[path] = done.snapshot.version
+        append(lake, [write_event(path, done.snapshot), *outdated()])
+        undo_purged(lake, [done], set(), began)
 
     # One at a time, since one may be built from another.
     steps = (sync_derived(context([path]), partial(commit, lake)) for path in derived)

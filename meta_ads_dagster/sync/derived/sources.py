@@ -63,6 +63,12 @@ def empty_column_warnings(table: DerivedTable, parts: Iterable[pl.LazyFrame]) ->
     return {name: warning for name, warning in table.never_empty.items() if not counts[name].item()}
 
 
+def _empty(dtype: pl.DataType) -> pl.Expr:
+    if isinstance(dtype, pl.Map):
+        return _empty(pl.List(pl.Struct({"key": dtype.key, "value": dtype.value}))).cast(dtype)
+    return pl.lit([], dtype)
+
+
 def _marked_as_read(
     state: LakeState, path: str, report: Report, rows: pl.LazyFrame, accounts: Collection[str]
 ) -> pl.LazyFrame:
@@ -81,8 +87,8 @@ def _marked_as_read(
     columns = []
     for name, dtype in rows.collect_schema().items():
         if name in MEASURES and dtype.is_nested():
-            empty = pl.Series([{} if isinstance(dtype, pl.Map) else []], dtype=dtype)
-            filled = pl.col(name).fill_null(pl.lit(empty).first())
+            # With a series as the literal, a later filter by day would not reach the scan.
+            filled = pl.col(name).fill_null(_empty(dtype))
             columns.append(pl.when(was_read(name)).then(filled).otherwise(name))
     windows = [
         pl.when(was_read(window)).then(pl.lit(window))

@@ -159,7 +159,9 @@ def test_a_day_before_the_start_date_is_not_loaded(lake):
 def test_a_newer_export_and_an_ad_that_the_lake_lacks(lake):
     rows = lake.export("ad_id").select("Reporting starts", "Reporting ends", "Ad ID", "Impressions")
     more = rows.head(1).with_columns(Impressions=pl.lit("1"))
-    assert causes(lake.compare(pl.concat([rows, more]))) == {("impressions", "lake_is_older")}
+    comparison = lake.compare(pl.concat([rows, more]))
+    assert causes(comparison) == {("impressions", "lake_is_older")}
+    assert f"--from {more[0, 0]}`" in comparison.explanations["lake_is_older"]
     new = more.with_columns(pl.lit("123").alias("Ad ID"))
     assert causes(lake.compare(pl.concat([rows, new]))) == {("impressions", "unknown_entity")}
 
