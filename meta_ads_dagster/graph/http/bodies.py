@@ -80,6 +80,6 @@ def _next_cursor(paging: Any) -> str | None:
 
 def mend_emoji(body: bytes) -> bytes:
     """JSON with the replacement character for each half of an emoji."""
-    if not _MAYBE_HALF_EMOJI.search(body):
+    if not (b"\\" in body and _MAYBE_HALF_EMOJI.search(body)):
         return body
     return _ESCAPE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], body)
