@@ -8,6 +8,7 @@ from uuid import uuid4
 
 from msgspec.structs import replace
 
+from meta_ads_dagster.catalog import SETTLING_DAYS
 from meta_ads_dagster.config import TOTALS_TABLE, load_settings
 from meta_ads_dagster.lake import Days, Lake
 from meta_ads_dagster.ledger import (
@@ -20,15 +21,15 @@ from meta_ads_dagster.ledger import (
     append,
     load_ledger,
 )
-from meta_ads_dagster.planning import FIRST_DAY, SETTLING_DAYS, with_merged_reads
+from meta_ads_dagster.planning import FIRST_DAY, with_merged_reads
 
 _BETWEEN_SYNCS = timedelta(hours=6)
 _SYNCS_A_WEEK, _WEEKS, _LOOKBACK = 28, 52, 7
 _NOT_COMPACTED = 8
 
 
-def age_ledger(workspace: Any, start: date) -> int:
-    """Replace the ledger of one account's sync with a year's for all. Returns its events.
+def age_ledger(workspace: Any, start: date) -> None:
+    """Replace the ledger of one account's sync with a year's for all.
 
     The year has a backfill from `start`, a refresh every six hours and a weekly audit. Its last two
     days are not compacted, which is as long as syncs ever leave them. Every account gets the first
@@ -51,7 +52,6 @@ def age_ledger(workspace: Any, start: date) -> int:
     accounts = workspace.meta.world.account_ids
     for events in commits:
         append(lake, [replace(event, account_id=id_) for id_ in accounts for event in events])
-    return sum(map(len, commits)) * len(accounts)
 
 
 def _sync(real: Ledger, start: date, number: int, at: datetime) -> Iterator[Event]:

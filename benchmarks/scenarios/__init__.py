@@ -1,6 +1,6 @@
 """The scenarios. Each yields rows of the table, and has its method as its docstring."""
 
-from benchmarks.scenarios import calls, commands, history, history_import, ledger, refreshes, rows
+from benchmarks.scenarios import calls, commands, history, ledger, refreshes, rows
 
 SCENARIOS = {
     scenario.__name__: scenario
@@ -15,7 +15,6 @@ SCENARIOS = {
         calls.realistic,
         calls.calls,
         commands.commands,
-        history_import.import_history,
     )
 }
-IN_THE_TABLE = [name for name in SCENARIOS if name not in ("commands", "import_history")]
+IN_THE_TABLE = [name for name in SCENARIOS if name != "commands"]

@@ -18,9 +18,9 @@ from benchmarks.results import BenchmarkFailed, Row
 def history(releases: Sequence[Release]) -> Iterator[Row]:
     """A first sync of 37 months for one account of 4 ads, on a SQLite instance.
 
-    Assets that do nothing then record the same partitions in as many runs, on an instance with
-    Dagster's defaults. Both costs grow with the number of tables, so three reports and the totals
-    stand for all.
+    Assets that do nothing then record the partitions of this version in as many runs, on a SQLite
+    instance with Dagster's defaults. Each release's CPU is divided by that one figure. Both costs
+    grow with the number of tables, so three reports and the totals stand for all.
     """
     cpu, homes = {}, []
     with stand_in(ads=4, days=1120) as meta:

@@ -13,8 +13,9 @@ from benchmarks.results import BenchmarkFailed, Row, share_of_first_release
 def ledger(releases: Sequence[Release]) -> Iterator[Row]:
     """The repair sensor's tick and `status`, for 200 accounts, all default tables and 37 months.
 
-    The ledger is made up: a backfill, a year of refreshes and weekly audits, and the last week not
-    compacted. Nothing is due. The tables themselves hold only a few days of one account.
+    The ledger is made up: a backfill, and a year of refreshes and weekly audits. Its newest syncs
+    are not compacted, as many as each release leaves at worst: 28 in the first release, and 8 in
+    this version. Nothing is due. The tables themselves hold only a few days of one account.
     """
     ticks, statuses = {}, {}
     with stand_in(accounts=200, ads=2, days=3) as meta:

@@ -21,10 +21,10 @@ from meta_ads_dagster.catalog.objects import LEVEL_TABLES, OBJECTS, THUMBNAILS
 from meta_ads_dagster.catalog.report import (
     LEVEL_NOUNS,
     LEVELS,
+    SETTLING_DAYS,
     ActionColumns,
     Level,
     Report,
-    TimeIncrement,
 )
 from meta_ads_dagster.catalog.report_options import configure_report, custom_report
 from meta_ads_dagster.catalog.reports import REPORTS
@@ -65,6 +65,7 @@ __all__ = [
     "READ_AT",
     "REPORTS",
     "REPORT_MONTH",
+    "SETTLING_DAYS",
     "START_AT",
     "THUMBNAILS",
     "TIMESTAMP",
@@ -81,7 +82,6 @@ __all__ = [
     "ObjectTable",
     "Report",
     "Table",
-    "TimeIncrement",
     "Totals",
     "account_totals",
     "configure_object",

@@ -24,6 +24,8 @@ ActionColumns = Literal["struct", "json", "map"]
 
 LEVELS: tuple[Level, ...] = ("account", "campaign", "adset", "ad")
 
+SETTLING_DAYS = 28
+"""Meta may restate a day for this long."""
 LEVEL_NOUNS = {"account": "account", "campaign": "campaign", "adset": "ad set", "ad": "ad"}
 _RESPONSE_KEYS = {"objective_results": "results"}
 

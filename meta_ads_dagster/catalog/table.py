@@ -92,7 +92,9 @@ class Table:
 ACCOUNT_ID_COLUMN = Column(
     "account_id", pl.String(), "The ad account that the row was read through, without `act_`."
 )
-READ_AT_COLUMN = Column(READ_AT, TIMESTAMP, "When the row was last read from Meta.")
+READ_AT_COLUMN = Column(
+    READ_AT, TIMESTAMP, "When the row last changed at Meta, or was read again by hand."
+)
 IMPORTED_FROM_COLUMN = Column(
     IMPORTED_FROM, pl.String(), "The connector that the row was imported from; null for Meta's."
 )

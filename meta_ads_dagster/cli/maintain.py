@@ -9,7 +9,8 @@ import click
 def maintain() -> None:
     """Merge small files, and delete those unused for a week.
 
-    It needs no token, changes no row, and is safe beside a running sync.
+    It needs no token, and is safe beside a running sync. It changes no row, except that it takes
+    a damaged file out of its table, so that the next sync reads those days again.
     """
     from meta_ads_dagster.connector import MetaAds
 

@@ -32,9 +32,8 @@ def purge(accounts: tuple[str, ...], client: tuple[str, ...], yes: bool) -> None
     settings, lake, ledger = meta.settings, meta.lake, load_ledger_for_writing(meta.lake)
     for id_ in ids:
         name = ledger.account_state(id_).name
-        loaded = (
-            "has been loaded" if id_ in ledger.accounts else "was never synced, but may be imported"
-        )
+        never = "was never synced, but the lake may hold imported rows of it"
+        loaded = "has been loaded" if id_ in ledger.accounts else never
         click.echo(f"Account {id_} {f'({name!r}) ' if name else ''}{loaded}.")
         if id_ in known_accounts(settings, ledger, ids):
             click.echo(

@@ -26,7 +26,7 @@ def sync(dry_run: bool, verbose: bool, **options: Any) -> None:
 
     A dry run writes nothing, and calls Meta only to list accounts under `accounts: all`. It
     estimates from what earlier syncs learned, at a second a call plus the waits for quota. It
-    cannot foresee retries or restatements, and says "at least" for a table that was never loaded.
+    cannot foresee retries or restatements.
     """
     from meta_ads_dagster.cli.dry_run import print_plan
     from meta_ads_dagster.connector import MetaAds

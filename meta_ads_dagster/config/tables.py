@@ -4,16 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from meta_ads_dagster.catalog import ObjectTable, Report, Table, account_totals
+from meta_ads_dagster.catalog import SETTLING_DAYS, ObjectTable, Report, Table, account_totals
 from meta_ads_dagster.config.choices import Choice, build_table, lookback_of
 from meta_ads_dagster.config.derived import derived_configs
 from meta_ads_dagster.config.errors import Mistakes
 from meta_ads_dagster.config.fivetran import fivetran_configs
 from meta_ads_dagster.config.model import Config
 from meta_ads_dagster.config.table_config import DEFAULT_LOOKBACK_DAYS, TOTALS_TABLE, TableConfig
-
-# Meta may restate a day for this long.
-_TOTALS_LOOKBACK_DAYS = 28
 
 
 def table_configs(
@@ -101,7 +98,7 @@ def with_totals_and_derived(
     reports = [each for each in chosen if isinstance(each.table, Report)]
     windows = (w for each in chosen if isinstance(each.table, Report) for w in each.table.windows)
     totals = TableConfig(
-        account_totals(windows), TOTALS_TABLE, None, config.start_date, _TOTALS_LOOKBACK_DAYS
+        account_totals(windows), TOTALS_TABLE, None, config.start_date, SETTLING_DAYS
     )
     derived = derived_configs(config, [*objects, totals, *reports])
     return (*objects, totals, *reports, *derived, *fivetran_configs(config, chosen))

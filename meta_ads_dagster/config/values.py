@@ -36,7 +36,7 @@ def _account_id(word: str) -> str:
     if found := re.fullmatch(r"(?:act_)?([0-9]{1,20})", word, re.IGNORECASE):
         return found[1]
     if word.lower() == "all":
-        raise SettingsError("'all' cannot be used here. It stands alone, for the whole lake.")
+        raise SettingsError("'all' cannot be used here, or beside ids. List the account ids.")
     raise SettingsError(
         f"{word!r} is not an ad account id. "
         "Copy all its digits from Ads Manager, as in 1234567890 or act_1234567890."

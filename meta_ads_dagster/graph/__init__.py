@@ -32,13 +32,12 @@ from meta_ads_dagster.graph.insights import (
     Cost,
     InsightsQuery,
     Omission,
-    PageSink,
     Period,
     insights_cost,
     probe_insights,
     read_insights,
 )
-from meta_ads_dagster.graph.oauth import App, Grant
+from meta_ads_dagster.graph.oauth import App
 from meta_ads_dagster.graph.objects import Listing, Picture, Skipped
 from meta_ads_dagster.graph.token_client import TokenClient, TokenInfo
 
@@ -53,14 +52,12 @@ __all__ = [
     "Clock",
     "Connection",
     "Cost",
-    "Grant",
     "GraphClient",
     "InsightsQuery",
     "Listing",
     "MetaError",
     "Omission",
     "OutOfTime",
-    "PageSink",
     "Period",
     "Picture",
     "ReadFailed",

@@ -32,7 +32,7 @@ from meta_ads_dagster.lake.schema import (
     extended,
     struct_fields,
 )
-from meta_ads_dagster.lake.scope import Scope, Slice, sql_in
+from meta_ads_dagster.lake.scope import Scope, Slice
 from meta_ads_dagster.lake.scratch import scratch_folder
 from meta_ads_dagster.lake.snapshot import Snapshot
 from meta_ads_dagster.lake.tables import Lake, retry_conflicts
@@ -44,7 +44,7 @@ from meta_ads_dagster.lake.user_tables import (
     WriteRule,
     write_user_table,
 )
-from meta_ads_dagster.lake.writing import write_files
+from meta_ads_dagster.lake.writing import exchange_files, write_files
 
 __all__ = [
     "ACCOUNT",
@@ -75,6 +75,7 @@ __all__ = [
     "damaged_files",
     "delete_accounts",
     "delete_old_versions",
+    "exchange_files",
     "extended",
     "identifier",
     "literal",
@@ -88,7 +89,6 @@ __all__ = [
     "rewrite",
     "scratch_folder",
     "set_aside_damaged_log",
-    "sql_in",
     "storage_errors",
     "stored_rows",
     "struct_fields",

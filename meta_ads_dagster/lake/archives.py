@@ -14,9 +14,10 @@ def next_archive_path(lake: Lake, path: str) -> str:
     return next(each for each in folders if not (found := lake.open(each)) or not found.version)
 
 
-def archive(lake: Lake, snapshot: Snapshot) -> str:
+def archive(snapshot: Snapshot) -> str:
     """Copies the table's rows to a new folder beside it, and returns that folder."""
-    path, metadata = next_archive_path(lake, snapshot.path), snapshot.delta.metadata()
+    lake, metadata = snapshot.lake, snapshot.delta.metadata()
+    path = next_archive_path(lake, snapshot.path)
     description = f"{snapshot.path} as it was before its definition changed."
     copy = lake.create(path, snapshot.delta.schema(), metadata.partition_columns, description)
     if copy.schema != snapshot.schema:

@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from meta_ads_dagster.catalog import REPORT_MONTH, Table
+from meta_ads_dagster.catalog import REPORT_MONTH, DerivedTable, Table
 from meta_ads_dagster.lake.archives import archive
 from meta_ads_dagster.lake.errors import LakeError, storage_errors
 from meta_ads_dagster.lake.files import DataFile, with_recent_blocks
@@ -37,8 +37,6 @@ class TableBatch:
     """The table's version before the rows were read; -1 if there was no table."""
     replaces_definition: bool = False
     """Whether the batch takes the place of a stored table that has another definition."""
-    archives_replaced: bool = True
-    """Only a table that can be built again from the lake may be replaced without a copy."""
     split_at: Sequence[str] = ()
     """Months, in order, at which to start a further pass over the rows, to save memory."""
 
@@ -102,7 +100,8 @@ def _require_unique_keys(batch: TableBatch) -> None:
 def _attempt(lake: Lake, batch: TableBatch) -> Commit:
     snapshot = lake.open_or_create(batch.path, batch.table)
     if batch.replaces_definition and snapshot.conflict(batch.table):
-        kept_as = archive(lake, snapshot) if batch.archives_replaced else None
+        # A derived table can be built again from the lake, so it needs no copy.
+        kept_as = None if isinstance(batch.table, DerivedTable) else archive(snapshot)
         parts = _split(batch.rows.filter(batch.scope.contains()), batch.split_at)
         return Commit(rewrite(snapshot, batch.table, *parts, identity=None), batch.scope, kept_as)
 

@@ -2,18 +2,18 @@
 
 from datetime import UTC, date, datetime, timedelta
 from typing import NamedTuple
+from urllib.parse import unquote
 
 import deltalake
 import polars as pl
 from dateutil.relativedelta import relativedelta
 
-from meta_ads_dagster.catalog import REPORT_MONTH
+from meta_ads_dagster.catalog import REPORT_MONTH, SETTLING_DAYS
 from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.lake.schema import ACCOUNT, DAY
 
 FILE_ROWS = 1_000_000
-BLOCK_DAYS = 8
-_STILL_MOVING = timedelta(days=28)
+_BLOCK_DAYS = 8
 
 
 class DataFile(NamedTuple):
@@ -21,6 +21,7 @@ class DataFile(NamedTuple):
 
     path: str
     month: str | None
+    size: int = 0
     rows: int | None = None
     first_day: date | None = None
     last_day: date | None = None
@@ -39,10 +40,10 @@ class DataFile(NamedTuple):
 def data_files(log: deltalake.DeltaTable) -> list[DataFile]:
     actions = pl.DataFrame(log.get_add_actions(flatten=True))
     ends = [f"{end}.{name}" for name in (DAY, ACCOUNT) for end in ("min", "max")]
-    names = ["path", f"partition.{REPORT_MONTH}", "num_records", *ends]
+    names = ["path", f"partition.{REPORT_MONTH}", "size_bytes", "num_records", *ends]
     columns = (pl.col(name) if name in actions else pl.lit(None).alias(name) for name in names)
     rows = actions.select(columns).with_columns(pl.col(ends[2:]).cast(pl.String))
-    return [DataFile(*row) for row in rows.iter_rows()]
+    return [DataFile(unquote(path), *rest) for path, *rest in rows.iter_rows()]
 
 
 def block_of(day: date) -> Days:
@@ -52,17 +53,22 @@ def block_of(day: date) -> Days:
     only the newest. An older month is one block.
     """
     first, last = day.replace(day=1), day + relativedelta(day=31)
-    if day >= blocks_begin():
-        first += timedelta(days=(day.day - 1) // BLOCK_DAYS * BLOCK_DAYS)
-        last = min(last, first + timedelta(days=BLOCK_DAYS - 1))
+    if day >= _blocks_begin():
+        first += timedelta(days=(day.day - 1) // _BLOCK_DAYS * _BLOCK_DAYS)
+        last = min(last, first + timedelta(days=_BLOCK_DAYS - 1))
     return Days.between(first, last)
+
+
+def block_number() -> pl.Expr:
+    """Among the rows of one month, it is equal for those of one `block_of`."""
+    return pl.when(pl.col(DAY) >= _blocks_begin()).then((pl.col(DAY).dt.day() - 1) // _BLOCK_DAYS)
 
 
 def with_recent_blocks(days: Days) -> Days:
     """The days, and the rest of their blocks in the months that Meta may still restate."""
-    return Days.union([days, *map(block_of, days.since(blocks_begin()))])
+    return Days.union([days, *map(block_of, days.since(_blocks_begin()))])
 
 
-def blocks_begin() -> date:
+def _blocks_begin() -> date:
     """The first day of the oldest month that Meta may still restate."""
-    return (datetime.now(UTC) - _STILL_MOVING).date().replace(day=1)
+    return (datetime.now(UTC) - timedelta(days=SETTLING_DAYS)).date().replace(day=1)

@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 _POINTER = "_last_checkpoint"
 _LOG_FILE = re.compile(r"\d{20}\.(json|checkpoint\.[\w.-]+)")
 _DOWNLOADS_AT_ONCE = 8
+_OTHER_WAYS_TO_COMMIT = {"AWS_S3_LOCKING_PROVIDER", "AWS_S3_ALLOW_UNSAFE_RENAME"}
 _SHARED_OPTIONS = {
     "access_key_id",
     "allow_http",
@@ -41,6 +42,8 @@ def s3_store(root: str, storage_options: Mapping[str, str]) -> S3Store | None:
     options: Any = {key.lower().removeprefix("aws_"): v for key, v in storage_options.items()}
     has_region = "region" in options or "AWS_REGION" in os.environ
     if not (root.startswith("s3://") and has_region and options.keys() <= _SHARED_OPTIONS):
+        return None
+    if not _OTHER_WAYS_TO_COMMIT.isdisjoint(os.environ):
         return None
     client: Any = {"allow_http": options.pop("allow_http")} if "allow_http" in options else None
     retries: Any = {"max_retries": int(options.pop("max_retries", 10))}
@@ -82,6 +85,8 @@ class LogCopy:
         """Stores the commit that the block makes in the copy. Raises `CommitFailedError`."""
         try:
             yield
+            if not self._is_of_stored_table():
+                raise CommitFailedError("The table was deleted.")
             self._put(f"{version:020}.json", mode="create")
         except BaseException as error:
             self._is_ahead = True  # It may have a commit that the table lacks.
@@ -92,8 +97,15 @@ class LogCopy:
             try:
                 self._put(checkpoint)
                 self._store.put(f"{self._prefix}/{_POINTER}", self._log / _POINTER)
-            except BaseError:
+            except (BaseError, OSError):
                 logger.warning("No checkpoint was stored in %s. The commit was.", self._prefix)
+
+    def _is_of_stored_table(self) -> bool:
+        """A commit to a table that has been deleted would begin a log that nothing can open."""
+        newest = max(self._tags)
+        with suppress(FileNotFoundError):
+            return self._store.head(f"{self._prefix}/{newest}")["e_tag"] == self._tags[newest]
+        return False
 
     def _last_checkpoint(self) -> int:
         """The pointer is only a hint. Without it the whole log is listed."""

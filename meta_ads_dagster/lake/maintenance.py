@@ -4,15 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from functools import partial
 
-import polars as pl
 from polars.exceptions import PolarsError
 
 from meta_ads_dagster.lake.files import FILE_ROWS, block_of
 from meta_ads_dagster.lake.reading import accounts_in, scan_files
 from meta_ads_dagster.lake.schema import ACCOUNT, ACCOUNT_AS_TEXT
 from meta_ads_dagster.lake.scope import sql_in
-from meta_ads_dagster.lake.snapshot import FOR_POLARS, Snapshot
-from meta_ads_dagster.lake.tables import retry_conflicts
+from meta_ads_dagster.lake.snapshot import Snapshot
+from meta_ads_dagster.lake.tables import Lake, retry_conflicts
 from meta_ads_dagster.lake.writing import exchange_files
 
 LONGEST_WRITE_HOURS = 6
@@ -80,11 +79,10 @@ def delete_old_versions(table: Snapshot) -> list[str]:
     return sorted(set(vacuum_now(0, dry_run=True, full=True)) - set(vacuum_now(0, dry_run=True)))
 
 
-def may_hold(uri: str, storage_options: dict[str, str], accounts: Collection[str]) -> bool:
+def may_hold(lake: Lake, uri: str, accounts: Collection[str]) -> bool:
     """Whether a Parquet file has rows of these accounts, or cannot be shown to have none."""
     try:
-        options = storage_options | FOR_POLARS
-        rows = pl.scan_parquet(uri, glob=False, storage_options=options, credential_provider=None)
-        return bool(rows.select(ACCOUNT_AS_TEXT.is_in(list(accounts)).any()).collect().item())
+        found = lake.scan_files([uri]).select(ACCOUNT_AS_TEXT.is_in(list(accounts)).any())
+        return bool(found.collect().item())
     except (PolarsError, OSError):
         return True

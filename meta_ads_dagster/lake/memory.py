@@ -1,4 +1,4 @@
-"""What one sync remembers of the tables that it has opened, so that it fetches nothing twice."""
+"""What one sync remembers of the tables that it has opened: their logs and their small files."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager

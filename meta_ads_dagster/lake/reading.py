@@ -1,7 +1,6 @@
 """Reading a table's rows, or those of some of its files."""
 
 from collections.abc import Sequence
-from urllib.parse import unquote
 
 import polars as pl
 from polars.exceptions import PanicException, PolarsError
@@ -15,6 +14,8 @@ from meta_ads_dagster.lake.snapshot import Snapshot
 
 FILE = "_file"
 _FEW_ROWS = 50_000
+_FEW_BYTES = 8 * 2**20
+"""Rows with pictures are large, however few they are."""
 _MOST_BYTES_HELD = 96 * 2**20
 # Older files lack struct fields, and those that another engine has compacted may have other units.
 _CASTS = pl.ScanCastOptions(
@@ -53,7 +54,7 @@ def scan_files(snapshot: Snapshot, files: Sequence[DataFile]) -> pl.LazyFrame:
 def _held(snapshot: Snapshot, files: Sequence[DataFile]) -> pl.LazyFrame | None:
     """The files' rows from the sync's memory, if they are few. A data file never changes."""
     is_few = sum(_FEW_ROWS + 1 if f.rows is None else f.rows for f in files) <= _FEW_ROWS
-    if not (is_few and current_memory()):
+    if not (is_few and sum(file.size for file in files) <= _FEW_BYTES and current_memory()):
         return None
     schema = pl.Schema({**snapshot.schema, FILE: pl.String()})
     frames: dict[str, pl.DataFrame] = remembered(snapshot.lake.root, "rows")
@@ -96,12 +97,12 @@ def accounts_in(
     """The accounts of each file that has such rows."""
     rows = scan_files(snapshot, files).filter(pl.lit(True), *where)
     found = rows.group_by(FILE).agg(ACCOUNT_AS_TEXT.unique())
-    by_name = {file_name(unquote(file.path)): file for file in files}
+    by_name = {file_name(file.path): file for file in files}
     return {by_name[file_name(uri)]: accounts for uri, accounts in found.collect().iter_rows()}
 
 
 def _uri(snapshot: Snapshot, path: str) -> str:
-    return f"{snapshot.uri}/{unquote(path)}"
+    return f"{snapshot.uri}/{path}"
 
 
 def file_name(path: str) -> str:

@@ -13,17 +13,16 @@ from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.lake.writing import exchange_files
 
 
-def damaged_files(lake: Lake, snapshot: Snapshot) -> list[DataFile]:
+def damaged_files(snapshot: Snapshot) -> list[DataFile]:
     """The data files that are missing or do not decode. A store that does not answer raises."""
-    with storage_errors("read", lake.uri(snapshot.path)):
-        files = snapshot.files
-        folder = lake.uri(snapshot.path)
-        return [file for file in files if not _is_readable(lake, f"{folder}/{file.path}")]
+    with storage_errors("read", snapshot.uri):
+        lake, folder = snapshot.lake, snapshot.uri
+        return [file for file in snapshot.files if not _is_readable(lake, f"{folder}/{file.path}")]
 
 
-def remove_files(lake: Lake, snapshot: Snapshot, files: Sequence[DataFile]) -> Snapshot:
+def remove_files(snapshot: Snapshot, files: Sequence[DataFile]) -> Snapshot:
     """Commits a version without these files. They stay in the folder until a vacuum."""
-    with storage_errors("repair", lake.uri(snapshot.path)):
+    with storage_errors("repair", snapshot.uri):
         return exchange_files(snapshot, files, [])
 
 

@@ -62,7 +62,7 @@ class Snapshot:
         self.lake = lake
         self.path = path
         self.log = log
-        """It answers what the log holds. It may be that of a copy, which has no data files."""
+        """Use it only to read the log. On S3 it is a local copy, which has no data files."""
         self.version = log.version()
         self._copy = copy
 

@@ -27,8 +27,9 @@ from meta_ads_dagster.lake.snapshot import FOR_POLARS, Snapshot, sole_commit
 _COMMIT_ATTEMPTS = 40
 _COMMITS_PER_CHECKPOINT = 4
 """Opening a table fetches each commit since its checkpoint. The default is 100."""
-_UNUSABLE_IN_URI = re.compile(r"[\[\]|]|%[0-9a-fA-F]{2}")
-"""deltalake panics on the first kind, and looks in another folder for the second."""
+_UNUSABLE_IN_URI = re.compile(r"([\[\]|]|%[0-9a-fA-F]{2})|^s3://[!-~]*([^!-~])")
+"""deltalake panics on brackets, and looks in another folder for an escape. On S3, Polars escapes
+a space or a non-ASCII letter twice."""
 
 T = TypeVar("T")
 
@@ -48,7 +49,7 @@ class Lake:
         if unusable := _UNUSABLE_IN_URI.search(self.uri(path)):
             raise LakeError(
                 f"deltalake cannot keep a table at {self.uri(path)}, because of the "
-                f"{unusable[0]} in it. Set META_ADS_LAKE to another place."
+                f"{unusable[1] or repr(unusable[2])} in it. Set META_ADS_LAKE to another place."
             )
         with storage_errors("open", self.uri(path)):
             try:

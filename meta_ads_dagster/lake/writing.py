@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from datetime import date
 from time import time_ns
 from typing import Any
-from urllib.parse import unquote
 from uuid import uuid4
 
 import polars as pl
@@ -23,7 +22,7 @@ from polars.io.partition import FileProviderArgs, SinkedPath
 
 from meta_ads_dagster.catalog import REPORT_MONTH
 from meta_ads_dagster.lake.errors import LakeError
-from meta_ads_dagster.lake.files import BLOCK_DAYS, FILE_ROWS, DataFile, blocks_begin
+from meta_ads_dagster.lake.files import FILE_ROWS, DataFile, block_number
 from meta_ads_dagster.lake.reading import FILE, file_name, scan_files
 from meta_ads_dagster.lake.schema import ACCOUNT, DAY, conform
 from meta_ads_dagster.lake.snapshot import FOR_POLARS, Snapshot
@@ -50,7 +49,7 @@ def exchange_files(
             "write to such a table. Drop that feature with the same program."
         )
     removed = [
-        RemoveAction(unquote(file.path), changes_rows, _now(), None, _partition(snapshot, file))
+        RemoveAction(file.path, changes_rows, _now(), None, _partition(snapshot, file))
         for file in old
     ]
     added = [add for each in rows for add in write_files(snapshot, each, changes_rows=changes_rows)]
@@ -73,9 +72,7 @@ def write_files(
     keys, rows = None, conform(rows, snapshot.schema)
     stored_columns = list(snapshot.schema)
     if snapshot.log.metadata().partition_columns:
-        is_recent = pl.col(DAY) >= blocks_begin()
-        block = pl.when(is_recent).then((pl.col(DAY).dt.day() - 1) // BLOCK_DAYS)
-        keys, rows = [REPORT_MONTH, "_block"], rows.with_columns(_block=block)
+        keys, rows = [REPORT_MONTH, "_block"], rows.with_columns(_block=block_number())
         stored_columns.remove(REPORT_MONTH)
     rows.sink_parquet(
         pl.PartitionBy(
@@ -94,22 +91,22 @@ def write_files(
         storage_options=snapshot.lake.storage_options | FOR_POLARS,
         credential_provider=None,
     )
-    sizes = {
-        files[file_name(each.path)]._replace(rows=each.num_rows): each.num_bytes
+    written = [
+        files[file_name(each.path)]._replace(size=each.num_bytes, rows=each.num_rows)
         for each in sunk
         if each.num_rows
-    }
-    stats = _statistics(snapshot, list(sizes))
+    ]
+    stats = _statistics(snapshot, written)
     return [
         AddAction(
-            f.path, size, _partition(snapshot, f), _now(), changes_rows, stats[file_name(f.path)]
+            f.path, f.size, _partition(snapshot, f), _now(), changes_rows, stats[file_name(f.path)]
         )
-        for f, size in sizes.items()
+        for f in written
     ]
 
 
 def _statistics(snapshot: Snapshot, files: Sequence[DataFile]) -> dict[str, str]:
-    """By file name. They copy values into the log, where a purge does not reach any others."""
+    """By file name. Only two columns have them, since a purge does not reach values in the log."""
     columns = pl.col(name for name in (ACCOUNT, DAY) if name in snapshot.schema)
     found = (
         scan_files(snapshot, files)

@@ -34,7 +34,6 @@ from meta_ads_dagster.ledger.messages import (
     token_variables,
 )
 from meta_ads_dagster.ledger.store import (
-    LedgerDamaged,
     append,
     compact_ledger,
     load_ledger,
@@ -54,7 +53,6 @@ __all__ = [
     "Invalidation",
     "LakeState",
     "Ledger",
-    "LedgerDamaged",
     "Mismatch",
     "MismatchCause",
     "Notice",

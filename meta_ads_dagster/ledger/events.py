@@ -8,11 +8,10 @@ from functools import cache
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import msgspec
-import polars as pl
 
 from meta_ads_dagster.catalog import MEASURES, Report, Table
 from meta_ads_dagster.graph import AccountMemory
-from meta_ads_dagster.lake import NO_DAYS, Days, struct_fields
+from meta_ads_dagster.lake import NO_DAYS, Days
 
 NEVER = datetime.min.replace(tzinfo=UTC)
 _EARLIEST_ZONE_HOURS = 14
@@ -190,8 +189,3 @@ def fields_read(table: Table) -> frozenset[str]:
     keeps_windows = table.action_lists and table.action_columns != "map"
     keys = table.action_entry.to_schema() if keeps_windows else ()
     return frozenset((*(name for name in table.schema if name in MEASURES), *keys))
-
-
-def fields_stored(schema: pl.Schema) -> frozenset[str]:
-    """A stored table's columns, and the keys of its action lists."""
-    return frozenset(schema).union(*map(struct_fields, schema.values()))

@@ -10,7 +10,7 @@ import polars as pl
 
 from meta_ads_dagster.catalog import WINDOWS
 from meta_ads_dagster.graph import AccountMemory
-from meta_ads_dagster.lake import Days, Lake, Snapshot
+from meta_ads_dagster.lake import Days, Lake, Snapshot, struct_fields
 from meta_ads_dagster.ledger import events as ev
 
 DEFINITION = "ledger, format 1"
@@ -41,7 +41,8 @@ def _fields(snapshot: Snapshot) -> frozenset[str]:
     # The schema of JSON text does not show which windows it holds.
     keys = (*WINDOWS, "action_type", "value") if "=json" in snapshot.definition else ()
     breakdowns = snapshot.definition.replace("=", " ").replace(",", " ").split() if keys else ()
-    return ev.fields_stored(snapshot.schema).union(keys, breakdowns)
+    nested = map(struct_fields, snapshot.schema.values())
+    return frozenset(snapshot.schema).union(*nested, keys, breakdowns)
 
 
 def _event(row: dict[str, Any], fields: frozenset[str], version: int) -> ev.Event | None:

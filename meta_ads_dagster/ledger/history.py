@@ -1,5 +1,6 @@
 """What the ledger's events add up to for one table and one account."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from datetime import date, datetime, timedelta
 from functools import cached_property
@@ -32,6 +33,22 @@ def latest_per_day(newest_first: Iterable[E]) -> list[E]:
     ]
 
 
+def _with_last_commits(newest_first: list[Read]) -> list[Read]:
+    """Gives each read the version of any earlier read of its days that was committed after it.
+
+    A read that finds nothing changed makes no commit, so it cannot keep a slower run's rows out.
+    """
+    reads, lowest = list(newest_first), sys.maxsize
+    for number, earlier in enumerate(newest_first):
+        if earlier.version <= lowest:
+            lowest = earlier.version
+            continue
+        for index, later in enumerate(reads[:number]):
+            if later.version < earlier.version and later.days & earlier.days:
+                reads[index] = replace(later, version=earlier.version)
+    return reads
+
+
 class History:
     """The events that still hold. Every list has the newest first."""
 
@@ -43,7 +60,7 @@ class History:
     @cached_property
     def reads(self) -> list[Read]:
         """The reads that the table's rows now come from."""
-        return latest_per_day(self._valid(Read))
+        return latest_per_day(_with_last_commits(self._valid(Read)))
 
     @cached_property
     def answers(self) -> list[Read | Mismatch]:
@@ -128,7 +145,7 @@ class History:
         return self._not_superseded(self._valid(Mismatch))
 
     @property
-    def has_findings(self) -> bool:
+    def has_problems(self) -> bool:
         """Whether a failure or a mismatch is still open."""
         return bool(self.failures or self.mismatches)
 
@@ -151,7 +168,7 @@ class History:
 
     def in_force(self) -> Iterable[Event]:
         """The events that compaction must keep for this history to stay the same."""
-        yield from latest_per_day(self._of(Read))
+        yield from latest_per_day([*self.reads, *self._of(Read)])
         yield from (*self.mismatches, *self.notices)
         # The first failure dates a loss of access, and the last few set the backoff. The last of
         # each day keeps that day due.

@@ -18,6 +18,7 @@ from meta_ads_dagster.lake import (
     LakeError,
     Snapshot,
     damaged_files,
+    exchange_files,
     remembered,
     retry_conflicts,
     rewrite,
@@ -49,7 +50,7 @@ class LedgerDamaged(LakeError):
 def load_ledger(lake: Lake) -> Ledger:
     """The stored ledger. It writes nothing."""
     snapshot = _newest(lake)
-    return Ledger(_without_future(_events(lake, snapshot)) if snapshot else ())
+    return Ledger(_without_future(_events(snapshot)) if snapshot else ())
 
 
 def load_ledger_for_writing(lake: Lake) -> Ledger:
@@ -65,12 +66,12 @@ def load_ledger_for_writing(lake: Lake) -> Ledger:
     if snapshot is None:
         return Ledger()
     try:
-        events = _events(lake, snapshot)
+        events = _events(snapshot)
     except LedgerDamaged:
         # The events that are left could vouch for reads that a lost one had made void.
         return _store_anew(lake, lambda _: [])
     if snapshot.conflict(LEDGER) or _without_future(events) is not events:
-        return _store_anew(lake, lambda newest: _without_future(_events(lake, newest)))
+        return _store_anew(lake, lambda newest: _without_future(_events(newest)))
     return Ledger(events)
 
 
@@ -89,14 +90,14 @@ def compact_ledger(
     *,
     only_if_scattered: bool = False,
 ) -> None:
-    """Rewrites the ledger as one file.
+    """Rewrites the ledger without the events that no longer count.
 
     Args:
         condense: Gives the events to keep in place of those up to a time.
     """
 
     def kept(snapshot: Snapshot) -> list[Event]:
-        events = _without_future(_events(lake, snapshot))
+        events = _without_future(_events(snapshot))
         # A sync that is under way still reports from its events, obsolete or not.
         recently = datetime.now(UTC) - _KEPT_AS_THEY_ARE
         return [*condense(Ledger(events), recently), *(e for e in events if e.at > recently)]
@@ -115,7 +116,7 @@ def _store_anew(lake: Lake, kept: Callable[[Snapshot], list[Event]]) -> Ledger:
             rewrite(snapshot, LEDGER, rows, identity=snapshot.identity)
         else:
             snapshot = snapshot.with_columns_of(LEDGER)
-            snapshot.write(rows, mode="overwrite", commit_properties=snapshot.next_commit())
+            exchange_files(snapshot, snapshot.files, [rows])
         return Ledger(events)
 
     with storage_errors("write", lake.uri(LEDGER_PATH)):
@@ -123,7 +124,7 @@ def _store_anew(lake: Lake, kept: Callable[[Snapshot], list[Event]]) -> Ledger:
 
 
 def _newest(lake: Lake) -> Snapshot | None:
-    """Bringing an open table up to date takes a fraction of the requests that opening it does."""
+    """A sync brings its open ledger up to date, which costs less than opening it again."""
     snapshot = None
     if seen := lake.opened.pop(LEDGER_PATH, None):
         with suppress(LakeError):
@@ -137,9 +138,9 @@ def _newest_or_new(lake: Lake) -> Snapshot:
     return _newest(lake) or lake.open_or_create(LEDGER_PATH, LEDGER)
 
 
-def _events(lake: Lake, snapshot: Snapshot) -> list[Event]:
+def _events(snapshot: Snapshot) -> list[Event]:
     """A data file never changes, so a sync reads each only once."""
-    uri = lake.uri(LEDGER_PATH)
+    lake, uri = snapshot.lake, snapshot.uri
     if snapshot.definition not in (LEDGER.definition, format_1.DEFINITION):
         raise LakeError(
             f"{uri} is not a ledger that this release can read ({snapshot.definition}). "
@@ -157,7 +158,7 @@ def _events(lake: Lake, snapshot: Snapshot) -> list[Event]:
                 found = {Path(str(key[0])).name: own for key, own in rows.group_by(_FILE)}
                 by_file |= {file: _decoded(uri, found.get(file)) for file in unread.values()}
     except LakeError:
-        if damaged_files(lake, snapshot):
+        if damaged_files(snapshot):
             raise LedgerDamaged(uri) from None
         raise
     return [event for file in files for event in by_file[file]]

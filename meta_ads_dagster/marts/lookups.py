@@ -8,7 +8,7 @@ import polars as pl
 
 from meta_ads_dagster.catalog import LEVEL_TABLES, READ_AT, Inputs
 
-CHANGES = "object_changes"
+OBJECT_CHANGES = "object_changes"
 CHANGE_COLUMNS = ("account_id", "object_id", "attribute", "changed_at", "seen_at")
 ACCOUNT_COLUMNS = ("account_id", "name", "timezone_name")
 
@@ -52,7 +52,7 @@ def in_local_time(rows: pl.LazyFrame, inputs: Inputs, *names: str) -> pl.LazyFra
 
 def changes_of(inputs: Inputs) -> pl.LazyFrame:
     """The recorded changes, oldest first, each with the account's `day` on which it happened."""
-    changes = inputs[CHANGES].sort("changed_at", "seen_at").with_row_index("order")
+    changes = inputs[OBJECT_CHANGES].sort("changed_at", "seen_at").with_row_index("order")
     return in_local_time(changes, inputs, "changed_at").with_columns(
         day=pl.col("changed_at").dt.date()
     )

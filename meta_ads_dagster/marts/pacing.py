@@ -181,7 +181,7 @@ PACING = DerivedTable(
         "ad_accounts": (*lookups.ACCOUNT_COLUMNS, "currency", "currency_divisor"),
         "campaigns": (*_OBJECT, "start_time", "stop_time", "created_time", "updated_time"),
         "ad_sets": (*_OBJECT, "campaign_id", *_TIMES),
-        lookups.CHANGES: (*lookups.CHANGE_COLUMNS, "old_value", "old_amount"),
+        lookups.OBJECT_CHANGES: (*lookups.CHANGE_COLUMNS, "old_value", "old_amount"),
     },
     build=_build,
     # One day's spend moves the running sums of all the days after it.

@@ -96,7 +96,7 @@ _NEEDS = {
     "ad_sets": (*_OBJECT, "optimization_goal", "promoted_object"),
     "ads": (*_OBJECT, "creative_id"),
     "custom_conversions": _OBJECT,
-    lookups.CHANGES: (*lookups.CHANGE_COLUMNS, "old_value"),
+    lookups.OBJECT_CHANGES: (*lookups.CHANGE_COLUMNS, "old_value"),
 }
 
 

@@ -10,16 +10,14 @@ from meta_ads_dagster.operations.asset_checks import (
     check_totals,
     reconciled_report,
 )
-from meta_ads_dagster.operations.check import CheckReport, CheckResult, Grade, check_setup
+from meta_ads_dagster.operations.check import CheckReport, Grade, check_setup
 from meta_ads_dagster.operations.compare import (
     Comparison,
-    DifferenceCause,
     UnknownAccount,
     compare_export,
 )
 from meta_ads_dagster.operations.day_figures import DayFigures, figures_by_day
 from meta_ads_dagster.operations.errors import BadExport, OperationError
-from meta_ads_dagster.operations.estimate import Estimate
 from meta_ads_dagster.operations.export import Export, ExportError, export_client
 from meta_ads_dagster.operations.importing import (
     ImportOutcome,
@@ -32,7 +30,7 @@ from meta_ads_dagster.operations.prepare import prepare_sync, select_mode
 from meta_ads_dagster.operations.purge import Purged, purge_accounts
 from meta_ads_dagster.operations.query import QueryError, run_query, scan_table, stream_query
 from meta_ads_dagster.operations.registration import Registration, register_tables
-from meta_ads_dagster.operations.report import ReportError, WrittenReport, write_report
+from meta_ads_dagster.operations.report import WrittenReport, write_report
 from meta_ads_dagster.operations.selection import (
     not_refreshed_notes,
     select_account_ids,
@@ -48,7 +46,7 @@ from meta_ads_dagster.operations.status import (
 from meta_ads_dagster.operations.sync_result import SyncResult, judge_sync
 from meta_ads_dagster.operations.table_state import TableState, table_states
 from meta_ads_dagster.operations.wording import count, describe_run, duration_with_wait
-from meta_ads_dagster.operations.workbook import MOST_SHEET_ROWS, WorkbookError, write_workbook
+from meta_ads_dagster.operations.workbook import MOST_SHEET_ROWS, write_workbook
 
 __all__ = [
     "MOST_SHEET_ROWS",
@@ -56,11 +54,8 @@ __all__ = [
     "BadExport",
     "CheckOutcome",
     "CheckReport",
-    "CheckResult",
     "Comparison",
     "DayFigures",
-    "DifferenceCause",
-    "Estimate",
     "Export",
     "ExportError",
     "Grade",
@@ -71,14 +66,12 @@ __all__ = [
     "Purged",
     "QueryError",
     "Registration",
-    "ReportError",
     "Status",
     "SyncPlan",
     "SyncResult",
     "TableState",
     "TableStatus",
     "UnknownAccount",
-    "WorkbookError",
     "WrittenReport",
     "account_status",
     "check_complete",

@@ -129,11 +129,8 @@ async def _check_meta(
     try:
         await trial.run()
     except MetaError as error:
-        return [
-            CheckResult(
-                Grade.FAILED, "token" if isinstance(error, TokenRejected) else "Meta", f"{error}"
-            )
-        ]
+        subject = "token" if isinstance(error, TokenRejected) else "Meta"
+        trial.results.append(CheckResult(Grade.FAILED, subject, str(error)))
     return trial.results
 
 

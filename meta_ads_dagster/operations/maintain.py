@@ -33,13 +33,13 @@ class Maintained(NamedTuple):
     files_deleted: int = 0
     error: LakeError | None = None
     has_lost_rows: bool = False
-    """The table was left alone, since its old files may hold the only copy of those rows."""
+    """Its old files were kept, since they may hold the only copy of those rows."""
 
     def __str__(self) -> str:
         if self.has_lost_rows:
             return (
-                f"{self.path}: left alone, because it has lost rows that its old files may still "
-                "hold. Run `meta-ads sync` to read them again."
+                f"{self.path}: not maintained, because it has lost rows or had a damaged file. "
+                "Its old files are kept. Run `meta-ads sync` to read those rows again."
             )
         done = f"{self.files_merged:,} files merged, {self.files_deleted:,} deleted"
         return f"{self.path}: {self.error or done}"

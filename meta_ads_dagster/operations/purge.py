@@ -40,11 +40,7 @@ def purge_accounts(settings: Settings, lake: Lake, accounts: Collection[str]) ->
     same reason its error is raised, whereas a table's does not stop the rest.
     """
     paths = sorted({*known_paths(settings, load_ledger_for_writing(lake)), *_found_paths(lake)})
-    if lake.open(LEDGER_PATH):
-        # This tells the syncs that are under way to drop what they have read of the accounts.
-        now = datetime.now(UTC)
-        append(lake, [Purge(at=now, account_digest=account_digest(id_)) for id_ in accounts])
-    yield from _purge_table(lake, LEDGER_PATH, paths, accounts)
+    events = sum(each.rows for each in _purge_ledger(lake, paths, accounts))
 
     # Derived tables go last, so that a build beside the purge finds nothing to write back.
     derived = {config.path for config in settings.derived}
@@ -53,6 +49,20 @@ def purge_accounts(settings: Settings, lake: Lake, accounts: Collection[str]) ->
             yield from _purge_table(lake, path, paths, accounts)
         except LakeError as error:
             yield Purged(path, error=error)
+
+    # A sync that began meanwhile has recorded days whose rows the purge may have deleted since.
+    for again in _purge_ledger(lake, paths, accounts):
+        yield again._replace(rows=events + again.rows)
+
+
+def _purge_ledger(
+    lake: Lake, known: Collection[str], accounts: Collection[str]
+) -> Iterator[Purged]:
+    if lake.open(LEDGER_PATH):
+        # This tells the syncs that are under way to drop what they have read of the accounts.
+        now = datetime.now(UTC)
+        append(lake, [Purge(at=now, account_digest=account_digest(id_)) for id_ in accounts])
+    yield from _purge_table(lake, LEDGER_PATH, known, accounts)
 
 
 def _found_paths(lake: Lake) -> list[str]:
@@ -77,4 +87,4 @@ def _purge_table(
             raise
         yield from _purge_table(lake, path, known, accounts)
     else:
-        yield Purged(path, rows, sum(may_hold(u, lake.storage_options, accounts) for u in spared))
+        yield Purged(path, rows, sum(may_hold(lake, uri, accounts) for uri in spared))

@@ -45,6 +45,8 @@ def select_tables(settings: Settings, names: Names) -> frozenset[str] | None:
         else:
             hint = suggest(name, known, otherwise="See docs/tables.md.")
             raise SettingsError(f"There is no table {name!r}. {hint}")
+    if not paths and _is_blank(names):
+        raise SettingsError("--tables is empty. Name a table, or leave it out for all tables.")
     return frozenset(paths) or None
 
 
@@ -98,7 +100,7 @@ def select_days(
     """
     if (days_ago(since), days_ago(until)) == (0, 1):
         raise SettingsError("--from today comes after --to.")
-    earliest, latest = (now - timedelta(hours=12)).date(), (now + timedelta(days=1)).date()
+    earliest, latest = (now - timedelta(hours=12)).date(), (now + timedelta(hours=14)).date()
     first, last = select_day(since, earliest), select_day(until or "today", latest)
     if days_ago(since) is not None:
         first = max(first, start)
@@ -109,6 +111,12 @@ def select_days(
         raise SettingsError(f"--to {last} comes before the start date, {start}. {hint}")
     note = f"--from {first} is before the start date, so it becomes {start}. {hint}"
     return Days.between(first, min(last, latest)), [note] if first < start else []
+
+
+def _is_blank(names: Names) -> bool:
+    """Whether text without a name was given, as by a shell variable that is not set."""
+    is_given = isinstance(names, str) or bool(names)
+    return is_given and not re.search(r"[^\s,;]", _joined(names))
 
 
 def _joined(names: Names) -> str:

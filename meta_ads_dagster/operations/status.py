@@ -35,7 +35,7 @@ from meta_ads_dagster.planning import (
 
 @dataclass(frozen=True)
 class TableStatus:
-    """One table of one account. A derived table also has the findings of its source."""
+    """One table of one account. A derived table also has the problems of its source."""
 
     path: str
     has_days: bool
@@ -179,12 +179,15 @@ def _table_status(due: Due, config: TableConfig[Table]) -> TableStatus:
         )
     if not config.table.has_days:
         return table
-    wanted, covered = due.wanted(config).until(due.yesterday), history.covered - history.provisional
+    wanted, covered = due.wanted(config), history.covered - history.provisional
     return replace(
         table,
+        # No sync reads a day that is no longer wanted, so nothing could end its problems.
+        failures=[failure for failure in table.failures if failure.days & wanted],
+        mismatches=[mismatch for mismatch in table.mismatches if mismatch.days & wanted],
         loaded=covered - history.withheld,
         withheld=history.withheld,
-        missing=wanted - covered,
+        missing=wanted.until(due.yesterday) - covered,
     )
 
 

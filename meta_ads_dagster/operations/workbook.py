@@ -26,10 +26,6 @@ _FORMATS: dict[object, str] = {
 }
 
 
-class WorkbookError(OperationError):
-    """The rows do not fit in a workbook."""
-
-
 def write_workbook(
     sheets: Mapping[str, pl.DataFrame],
     target: Path | IO[bytes],
@@ -73,13 +69,13 @@ def _exact(column: pl.Series) -> pl.Series:
 
 def _require_room(name: str, frame: pl.DataFrame) -> None:
     if frame.height > MOST_SHEET_ROWS or frame.width > _MOST_COLUMNS:
-        raise WorkbookError(
+        raise OperationError(
             f"The sheet {name} is too large: Excel holds {MOST_SHEET_ROWS:,} rows of "
             f"{_MOST_COLUMNS:,} columns. Select less, or write CSV."
         )
     for column in frame:
         if column.dtype == pl.String and (column.str.len_chars() > _MOST_CHARACTERS).any():
-            raise WorkbookError(
+            raise OperationError(
                 f"The column {column.name} has a text of more than the {_MOST_CHARACTERS:,} "
                 "characters that Excel holds. Leave the column out, or write CSV."
             )

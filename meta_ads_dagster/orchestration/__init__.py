@@ -6,7 +6,7 @@ turn green) and `checks`. `assets` wires these into assets, and `automation/` re
 
 from meta_ads_dagster.orchestration.build import build_definitions
 from meta_ads_dagster.orchestration.component import MetaAdsComponent
-from meta_ads_dagster.orchestration.in_process import Outcome, sync_in_process
+from meta_ads_dagster.orchestration.in_process import sync_in_process
 from meta_ads_dagster.orchestration.io_manager import DeltaIOManager
 from meta_ads_dagster.orchestration.resource import MetaAdsResource
 
@@ -14,7 +14,6 @@ __all__ = [
     "DeltaIOManager",
     "MetaAdsComponent",
     "MetaAdsResource",
-    "Outcome",
     "build_definitions",
     "sync_in_process",
 ]

@@ -98,6 +98,8 @@ class MetaAdsResource(dg.ConfigurableResource[Any]):
         if not (token or token_names(named)):
             source = secrets.describe(self.access_token)
             hint = f"Put one with the ads_read permission in {source}."
+            if secrets.env_file_names_another_api(self.api_url):
+                hint = f"Those in .env are for another API than {self.api_url}. Restart Dagster."
             raise TokenRejected("No access token is set", hint=hint)
         app_secret = self.app_secret and secrets.resolve(self.app_secret, self.api_url)
         try:

@@ -37,8 +37,13 @@ def resolve(reference: str, api_url: str) -> str | None:
     if not reference.startswith(_VARIABLE):
         return _given.get(reference)
     name = reference.removeprefix(_VARIABLE)
-    has_moved = variables_from_file().get(API_URL, api_url).rstrip("/") != api_url.rstrip("/")
-    return (has_moved and os.environ.get(name, "").strip()) or read_variable(name)
+    if env_file_names_another_api(api_url):
+        return os.environ.get(name, "").strip() or None
+    return read_variable(name)
+
+
+def env_file_names_another_api(api_url: str) -> bool:
+    return variables_from_file().get(API_URL, api_url).rstrip("/") != api_url.rstrip("/")
 
 
 def describe(reference: str) -> str:

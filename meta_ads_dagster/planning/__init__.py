@@ -4,7 +4,6 @@ from meta_ads_dagster.planning.accounts import NO_ACCOUNTS, account_groups, know
 from meta_ads_dagster.planning.buckets import (
     FIRST_DAY,
     REACH_MONTHS,
-    SETTLING_DAYS,
     Buckets,
     days_of,
     oldest_day,
@@ -19,7 +18,6 @@ __all__ = [
     "FIRST_DAY",
     "NO_ACCOUNTS",
     "REACH_MONTHS",
-    "SETTLING_DAYS",
     "Buckets",
     "Due",
     "Mode",

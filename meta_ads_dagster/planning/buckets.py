@@ -15,8 +15,6 @@ FIRST_DAY = date(2023, 11, 1)
 
 DEFAULT_HISTORY = relativedelta(months=36)
 REACH_MONTHS = 13
-SETTLING_DAYS = 28
-"""Meta may restate a day for this long."""
 
 _ONE_DAY = timedelta(days=1)
 

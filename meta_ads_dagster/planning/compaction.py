@@ -2,6 +2,7 @@
 
 Each daily refresh leaves one read in force for good: the last of the day that left the lookback.
 Merged, the ledger keeps about ten reads for each table and account, however old the lake is.
+The reads of a table with withheld days are not merged. Each audit reads those days again.
 """
 
 from collections.abc import Iterator, Sequence
@@ -9,10 +10,10 @@ from datetime import date, datetime, timedelta
 
 from msgspec.structs import replace
 
+from meta_ads_dagster.catalog import SETTLING_DAYS
 from meta_ads_dagster.config import Settings
 from meta_ads_dagster.lake import NO_DAYS, Days
-from meta_ads_dagster.ledger import Event, History, Ledger, Read, Rebuild
-from meta_ads_dagster.planning.buckets import SETTLING_DAYS
+from meta_ads_dagster.ledger import Audit, Event, History, Ledger, Read, Rebuild
 from meta_ads_dagster.planning.derived import followed_sources, unbuilt_days
 from meta_ads_dagster.planning.due import Due
 from meta_ads_dagster.planning.request import Mode, SyncRequest
@@ -47,6 +48,8 @@ def _merged_reads(due: Due) -> Iterator[Read]:
         reads = [read for read in history.reads[1:] if read.at <= due.request.started_at]
         if not (reads and config.table.has_days) or history.withheld:
             continue
+        if config is settings.totals and not due.ledger.latest(Audit, account=due.account):
+            continue  # The time of the oldest read says when the first audit is due.
         fields, sources = reads[0].fields, len(config.sources)
         reads = [r for r in reads if r.fields == fields and len(r.source_versions) == sources]
         if config.sources:
@@ -57,7 +60,7 @@ def _merged_reads(due: Due) -> Iterator[Read]:
             reads = list(_at_rest(due, config.lookback_days, reads))
         dependents = (each for each in settings.derived if config.path in followed_sources(each))
         unbuilt = Days.union(unbuilt_days(due.ledger, each, due.account) for each in dependents)
-        if read := _merge(reads, without=unbuilt | _troubled(history)):
+        if read := _merge(reads, without=unbuilt | _days_with_problems(history)):
             merged_days[config.path] = read.days
             yield read
 
@@ -76,10 +79,10 @@ def _at_rest(due: Due, lookback_days: int, reads: Sequence[Read]) -> Iterator[Re
         yield replace(read, days=days)
 
 
-def _troubled(history: History) -> Days:
-    """A later time on a read would end the findings of its days."""
-    findings = (*history.failures, *history.mismatches, *history.notices)
-    return history.provisional | Days.union(finding.days for finding in findings)
+def _days_with_problems(history: History) -> Days:
+    """A later time on a read would make the problems of its days look solved."""
+    problems = (*history.failures, *history.mismatches, *history.notices)
+    return history.provisional | Days.union(problem.days for problem in problems)
 
 
 def _merge(reads: Sequence[Read], without: Days) -> Read | None:

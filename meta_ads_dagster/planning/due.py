@@ -6,7 +6,7 @@ from datetime import date, datetime, timedelta
 from functools import cached_property
 from itertools import takewhile
 
-from meta_ads_dagster.catalog import DerivedTable, ObjectTable, Report, Table, Totals
+from meta_ads_dagster.catalog import SETTLING_DAYS, DerivedTable, ObjectTable, Report, Table, Totals
 from meta_ads_dagster.config import Settings, TableConfig, is_config_of
 from meta_ads_dagster.lake import NO_DAYS, Days
 from meta_ads_dagster.ledger import (
@@ -22,7 +22,6 @@ from meta_ads_dagster.ledger import (
 from meta_ads_dagster.planning.buckets import (
     DEFAULT_HISTORY,
     FIRST_DAY,
-    SETTLING_DAYS,
     Buckets,
     oldest_day,
 )

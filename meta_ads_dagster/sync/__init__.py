@@ -23,7 +23,7 @@ from meta_ads_dagster.sync.derived import (
     sync_derived,
 )
 from meta_ads_dagster.sync.objects import listing_calls, sync_objects, try_objects
-from meta_ads_dagster.sync.publish import Publish, StepResult, undo_purged
+from meta_ads_dagster.sync.publish import StepResult, undo_purged
 from meta_ads_dagster.sync.repair import repair_table
 from meta_ads_dagster.sync.reports import (
     Difference,
@@ -38,13 +38,15 @@ from meta_ads_dagster.sync.reports import (
     unsplit_keys,
     worth_asking,
 )
+from meta_ads_dagster.sync.reports.audit import DELIVERY_TOLERANCE, MONEY_ROUNDING
 
 __all__ = [
+    "DELIVERY_TOLERANCE",
     "DESCRIPTION_FIELDS",
     "DESCRIPTION_LIFETIME",
+    "MONEY_ROUNDING",
     "Connect",
     "Difference",
-    "Publish",
     "RequestGroup",
     "StepResult",
     "SyncContext",

@@ -60,7 +60,7 @@ def convert_form(state: LakeState, config: TableConfig[Table], run_id: str) -> L
         with storage_errors("convert", lake.uri(path)):
             snapshot = lake.open_or_create(path, table)
             if needs_archive(snapshot, table):
-                append(lake, [archive_notice(path, archive(lake, snapshot), run_id)])
+                append(lake, [archive_notice(path, archive(snapshot), run_id)])
             rows = converted_rows(snapshot.scan(), table)
             converted = rewrite(
                 snapshot, _with_stored_columns(table, rows), rows, identity=snapshot.identity

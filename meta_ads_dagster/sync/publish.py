@@ -82,11 +82,11 @@ def publish_loads(
     try:
         for load in loads:
             try:
-                scope = _changed(context, load)
-                commits[load.config.path] = commit = _commit(context, load, scope, publish)
+                scope, commit = _commit_changes(context, load, publish)
             except LakeError as error:
                 recorded += _failures(context, load, error)
             else:
+                commits[load.config.path] = commit
                 context.lake.opened[load.config.path] = commit.snapshot
                 recorded += _events_after(context, load, scope, commit)
     finally:
@@ -98,6 +98,22 @@ def publish_loads(
     except LakeError as error:
         log.warning("The ledger was not compacted. %s", error)
     return StepResult(commits, recorded, context.ledger.after(recorded))
+
+
+def _commit_changes(context: SyncContext, load: Load, publish: Publish) -> tuple[Scope, Commit]:
+    """Commits the part of the load that has changed, or all of it if the table has lost rows."""
+    path, changed = load.config.path, _changed(context, load)
+    try:
+        commit = _commit(context, load, changed, publish)
+    except LakeError:
+        # A commit rewrites whole files, and so may meet damage that no read has met.
+        if repair_table(context.state, path, context.just_before, context.run_id) is context.state:
+            raise
+    else:
+        base = context.state.snapshots.get(path)
+        if changed == load.scope or (base and base.identity == commit.snapshot.identity):
+            return changed, commit
+    return load.scope, _commit(context, load, load.scope, publish)
 
 
 def _changed(context: SyncContext, load: Load) -> Scope:
@@ -129,16 +145,9 @@ def _commit(context: SyncContext, load: Load, scope: Scope, publish: Publish) ->
         scope,
         base_version=base.version if base else -1,
         replaces_definition=bool(base and base.conflict(table)),
-        archives_replaced=not load.config.sources,
         split_at=load.split_at,
     )
-    try:
-        return publish(batch)
-    except LakeError:
-        # A commit rewrites whole files, and so may meet damage that no read has met.
-        if repair_table(context.state, path, context.just_before, context.run_id) is context.state:
-            raise
-        return publish(batch)
+    return publish(batch)
 
 
 def _failures(context: SyncContext, load: Load, error: LakeError) -> list[Event]:

@@ -16,7 +16,7 @@ def read_every_column(rows: pl.LazyFrame) -> None:
 def repair_table(state: LakeState, path: str, at: datetime, run_id: str = "") -> LakeState:
     """The state after the repair, or the same state if no file is damaged."""
     snapshot = state.lake.open(path)
-    if not (snapshot and snapshot.identity and (files := damaged_files(state.lake, snapshot))):
+    if not (snapshot and snapshot.identity and (files := damaged_files(snapshot))):
         return state
     loss = Invalidation(
         at=at,
@@ -28,6 +28,6 @@ def repair_table(state: LakeState, path: str, at: datetime, run_id: str = "") ->
     )
     # The ledger comes first, so that a crash cannot leave it claiming rows that are gone.
     append(state.lake, [loss])
-    repaired = remove_files(state.lake, snapshot, files)
+    repaired = remove_files(snapshot, files)
     append(state.lake, [write := write_event(path, repaired, run_id)])
     return state.with_version(repaired, [loss, write])

@@ -5,6 +5,7 @@ import deltalake
 import polars as pl
 import pytest
 
+from meta_ads_dagster import MetaAds
 from meta_ads_dagster.operations import purge
 
 REPORT = "basic_ad_report"
@@ -77,6 +78,22 @@ def test_an_interrupted_purge_claims_nothing_and_can_be_finished(make_workspace,
     assert workspace.account in workspace.table(REPORT)["account_id"]
     workspace.run("purge", "--accounts", workspace.account, "--yes")
     assert files_holding(workspace, workspace.account) == []
+
+
+@pytest.mark.slow
+def test_a_sync_that_begins_during_a_purge_claims_no_deleted_rows(make_workspace):
+    workspace = make_workspace(ads=1, days=12, steady=True, tables=[REPORT])
+    workspace.sync()
+    meta = MetaAds()
+    purging = purge.purge_accounts(meta.settings, meta.lake, [workspace.account])
+    assert next(purging).path == "account_totals"
+    workspace.sync()
+    list(purging)
+    assert workspace.table(REPORT).is_empty()
+
+    workspace.run("status", "--strict", status=1)
+    workspace.sync()
+    workspace.assert_true()
 
 
 def test_a_damaged_table_stops_no_other(make_workspace):

@@ -109,3 +109,20 @@ def test_two_hundred_accounts_and_three_years_fit_on_a_page(make_workspace):
     assert "account 1199; ad_insights: No such field." in output
     assert "125.00 EUR" in output
     assert len(output.splitlines()) < 60
+
+
+def test_a_failure_before_the_start_date_needs_no_attention(make_workspace):
+    workspace = make_workspace(ads=1, days=12, steady=True, tables=["basic_ad_report"])
+    workspace.sync()
+    failure = Failure(
+        at=NOW + timedelta(minutes=5),
+        table_path="basic_ad_report",
+        account_id=workspace.account,
+        days=Days.of([workspace.day(11)]),
+        cause=Cause.REFUSED,
+        message="Refused.",
+    )
+    append(Lake(str(workspace.lake)), [failure])
+    workspace.run("status", "--strict", status=1)
+    workspace.configure(start_date=workspace.day(10))
+    workspace.run("status", "--strict")

@@ -21,6 +21,7 @@ def test_it_ends_with_rows_calls_and_time(make_workspace):
     ("variables", "options", "said"),
     [
         ({"META_ADS_ACCESS_TOKEN": ""}, [], "META_ADS_ACCESS_TOKEN"),
+        ({}, ["--full-refresh", "--tables", ""], "--tables is empty"),
         ({"META_ADS_ACCOUNT_IDS": "act_12x"}, [], "'act_12x' is not an ad account id"),
         ({"META_ADS_API_URL": "http://example.invalid"}, [], "https"),
         ({}, ["--accounts", "12x"], "'12x' is not an ad account id"),

@@ -60,6 +60,15 @@ def test_a_commit_never_replaces_a_rivals(lake):
     assert stored(lake) == full(2)
 
 
+def test_a_commit_to_a_deleted_table_leaves_no_log_behind(lake, objects):
+    write(lake, full(1))
+    opened = lake.open(PATH)
+    objects().delete()
+    with pytest.raises(CommitFailedError):
+        opened.commit_files([])
+    assert list(objects()) == []
+
+
 def test_a_table_that_was_deleted_or_replaced_is_seen_as_it_is(lake, objects):
     first = write(lake, full(1)).identity
     lake.open(PATH)

@@ -75,3 +75,18 @@ def test_it_serves_from_a_process_of_its_own():
             assert http.get(details["control_url"]).json()["calls"] == 0
         finally:
             server.terminate()
+
+
+def test_only_the_second_token_reads_the_last_account():
+    command = [sys.executable, "-m", "meta_ads_dagster.demo", "--accounts", "2", "--second-token"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as server, httpx.Client() as http:
+        try:
+            details = json.loads(server.stdout.readline())
+            answers = [
+                http.get(f"{details['url']}/v27.0/act_{id_}", params={"access_token": details[key]})
+                for key in ("token", "second_token")
+                for id_ in details["account_ids"]
+            ]
+            assert [answer.is_success for answer in answers] == [True, False, False, True]
+        finally:
+            server.terminate()

@@ -5,7 +5,7 @@ import traceback
 import pytest
 from deltalake.exceptions import DeltaError
 
-from meta_ads_dagster.lake import LakeError, storage_errors
+from meta_ads_dagster.lake import Lake, LakeError, storage_errors
 
 
 @pytest.mark.parametrize(
@@ -32,3 +32,10 @@ def test_the_cause_is_told_without_credentials(kind, said, told):
         raise kind(said)
     assert str(caught.value).startswith(f"Could not open s3://lake/ads: {told}. Nothing stored")
     assert "hunter2" not in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize(("folder", "named"), [("my ads", "' '"), ("données", "'é'")])
+def test_a_folder_on_s3_that_could_be_written_but_not_read_is_refused(folder, named):
+    options = {"endpoint_url": "http://127.0.0.1:1", "access_key_id": "a", "secret_access_key": "b"}
+    with pytest.raises(LakeError, match=f"because of the {named} in it"):
+        Lake(f"s3://lake/{folder}", options).open("ads")

@@ -57,6 +57,13 @@ def test_the_env_file_wins_only_over_dagsters_own_copy_of_it(tmp_path, is_dev, e
     assert resource.connection().access_token == expected
 
 
+def test_a_token_for_another_api_is_never_sent_to_the_first(tmp_path):
+    resource = build_definitions(ADS).resources["meta_ads_api"]
+    (tmp_path / ".env").write_text("META_ADS_ACCESS_TOKEN=new\nMETA_ADS_API_URL=http://127.0.0.1:1")
+    with pytest.raises(TokenRejected, match="another API"):
+        resource.connection()
+
+
 def test_a_missing_token_names_its_variable():
     with pytest.raises(TokenRejected, match="AGENCY_TOKEN"):
         MetaAdsResource(access_token=dg.EnvVar("AGENCY_TOKEN")).get_client()

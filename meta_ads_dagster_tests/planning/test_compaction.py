@@ -109,9 +109,12 @@ def compacted(settings, ledger, now):
 def findings(settings, ledger, now):
     planners = [Planner(settings, ledger, SyncRequest(mode, now)) for mode in Mode]
     status = account_status(planners[0].due("1"), settings.tables)
-    return [planner.runs(["1"]) for planner in planners], [
-        (t.loaded, t.missing, t.last_read_at, t.failures, t.mismatches) for t in status.tables
-    ]
+    is_overdue = planners[0].due("1").audit_is_overdue
+    return (
+        is_overdue,
+        [planner.runs(["1"]) for planner in planners],
+        [(t.loaded, t.missing, t.last_read_at, t.failures, t.mismatches) for t in status.tables],
+    )
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -151,3 +154,34 @@ def test_a_derived_table_that_was_off_during_a_compaction_is_built_anew():
     derived = settings.table(DERIVED)
     assert not needs_rebuild(compacted(settings, ledger, now), derived)
     assert needs_rebuild(compacted(settings_with(REPORT), ledger, now), derived)
+
+
+def test_a_slow_runs_commit_is_built_although_a_later_run_found_nothing_changed():
+    settings, days = settings_with(REPORT, DERIVED), Days.of([BEGIN.date()])
+    derived = settings.table(DERIVED)
+    own = {"account_id": "1", "days": days, "today": BEGIN.date()}
+    ledger = Ledger(
+        [
+            *first_events(settings),
+            Read(at=BEGIN, table_path=REPORT, version=5, **own),
+            Read(at=BEGIN + TICK, table_path=REPORT, version=4, **own),
+            Read(
+                at=BEGIN + TICK,
+                table_path=DERIVED,
+                source_versions=(4,) * len(derived.sources),
+                **own,
+            ),
+        ]
+    )
+    for each in (ledger, compacted(settings, ledger, BEGIN + timedelta(3))):
+        assert unbuilt_days(each, derived, "1") == days
+
+
+def test_merging_does_not_put_off_the_first_audit():
+    settings, now = settings_with(REPORT, DERIVED), BEGIN
+    ledger = Ledger(first_events(settings))
+    for version in range(8):
+        events = sync(settings, ledger, now, Mode.REFRESH, version, NoTrouble())
+        now += timedelta(1)
+        ledger = compacted(settings, ledger.after(events), now)
+    assert Planner(settings, ledger, SyncRequest(Mode.REFRESH, now)).due("1").audit_is_overdue

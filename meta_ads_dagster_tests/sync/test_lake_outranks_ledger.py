@@ -61,7 +61,7 @@ def test_one_plain_sync_refills_lost_rows_and_maintain_deletes_nothing_meanwhile
 
     assert_all_true(workspace)
     workspace.run("status", "--strict")
-    assert "left alone" not in workspace.run("maintain")
+    assert "not maintained" not in workspace.run("maintain")
 
 
 @pytest.mark.slow

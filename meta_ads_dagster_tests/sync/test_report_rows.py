@@ -189,7 +189,7 @@ def test_a_value_with_one_meaning_is_read(column, sent, expected):
     [
         *(
             {"date_start": day, "date_stop": day}
-            for day in ["2026-02-30", "26-05-01", "May 1", ...]
+            for day in ["2026-02-30", "26-05-01", "May 1", "0000-01-01", "+10000-1-1", ...]
         ),
         {"date_stop": "2026-05-02"},
         {"ad_id": ...},

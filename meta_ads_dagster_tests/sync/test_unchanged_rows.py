@@ -1,10 +1,13 @@
 """A refresh writes, rebuilds and marks only what has changed."""
 
+import shutil
+
 import deltalake
 import polars as pl
 import pytest
 
-from meta_ads_dagster.lake import Lake
+from meta_ads_dagster.lake import Lake, commit, remembered
+from meta_ads_dagster.orchestration import io_manager
 
 REPORT, TOTALS, DAILY = "basic_ad_report", "account_totals", "ad_performance_daily"
 
@@ -52,3 +55,30 @@ def test_a_sync_in_which_nothing_changed_opens_each_table_once(make_workspace, m
     )
     workspace.sync()
     assert sorted(opened) == ["_ledger", TOTALS, DAILY, REPORT, "campaigns"]
+
+
+def damage(folder):
+    for file in folder.glob("report_month=*/*.parquet"):
+        file.write_text("damaged")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lose_rows", [damage, shutil.rmtree])
+def test_unchanged_days_are_written_if_they_are_lost_just_before_the_commit(
+    make_workspace, monkeypatch, lose_rows
+):
+    workspace = make_workspace(ads=2, days=6, steady=True, tables=[REPORT])
+    workspace.sync()
+    workspace.world.move_today(workspace.account)
+    losses = [lose_rows]
+
+    def lose_rows_first(lake, batch):
+        if losses and batch.path == REPORT:
+            losses.pop()(workspace.lake / REPORT)
+            remembered(lake.root, "rows").clear()
+        return commit(lake, batch)
+
+    monkeypatch.setattr(io_manager, "commit", lose_rows_first)
+    workspace.sync()
+    assert not losses
+    workspace.assert_true()

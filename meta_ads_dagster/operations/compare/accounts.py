@@ -8,7 +8,7 @@ import polars as pl
 from meta_ads_dagster.catalog import LEVEL_NOUNS
 from meta_ads_dagster.ledger import name_some
 from meta_ads_dagster.operations.compare.entities import share_known
-from meta_ads_dagster.operations.compare.export import Export
+from meta_ads_dagster.operations.compare.export import AdsManagerExport
 from meta_ads_dagster.operations.compare.figures import Figures
 from meta_ads_dagster.operations.compare.stored import Stored
 from meta_ads_dagster.operations.errors import OperationError
@@ -23,7 +23,10 @@ class UnknownAccount(OperationError):
 
 
 def figures_by_account(
-    export: Export, stored: Stored, chosen: Sequence[str], agrees: Callable[[Figures], bool]
+    export: AdsManagerExport,
+    stored: Stored,
+    chosen: Sequence[str],
+    agrees: Callable[[Figures], bool],
 ) -> Iterator[Figures]:
     """An export from Ads Reporting can span accounts, which it then names in a column."""
     accounts = stored.ledger.accounts
@@ -64,7 +67,7 @@ def _named(column: pl.Series, stored: Stored, accounts: list[str]) -> list[str]:
     return [id_ for id_, name in names.items() if name == (column[0] or "").casefold()]
 
 
-def _in_currency(export: Export, stored: Stored, accounts: list[str]) -> list[str]:
+def _in_currency(export: AdsManagerExport, stored: Stored, accounts: list[str]) -> list[str]:
     listed = export.rows.get_column("currency", default=pl.Series()).drop_nulls().unique()
     if len(listed) > 1:
         raise UnknownAccount("The export has several currencies. Add its Account ID column.")
@@ -81,7 +84,7 @@ def _in_currency(export: Export, stored: Stored, accounts: list[str]) -> list[st
 
 
 def _best(
-    export: Export, stored: Stored, accounts: list[str], agrees: Callable[[Figures], bool]
+    export: AdsManagerExport, stored: Stored, accounts: list[str], agrees: Callable[[Figures], bool]
 ) -> Figures:
     """The account that has most of the export's entities, or among equals the one that agrees."""
     candidates = [Figures(export, stored, account) for account in accounts]

@@ -6,7 +6,7 @@ from datetime import date
 import polars as pl
 
 from meta_ads_dagster.catalog import LEVEL_NOUNS, LEVELS, Level
-from meta_ads_dagster.operations.compare.export import Export
+from meta_ads_dagster.operations.compare.export import AdsManagerExport
 from meta_ads_dagster.operations.compare.stored import Stored
 
 # Saved in a Western code page, a name has a question mark for each emoji.
@@ -46,7 +46,7 @@ class Matching:
 
 
 def match_levels(
-    export: Export, stored: Stored, account: str, since: date, until: date
+    export: AdsManagerExport, stored: Stored, account: str, since: date, until: date
 ) -> list[Matching]:
     """The export's own level comes last. With its ids, the levels above it are not needed."""
     columns = export.rows.columns
@@ -56,7 +56,7 @@ def match_levels(
     return [_matching(export, each, stored.names(account, each, since, until)) for each in levels]
 
 
-def share_known(export: Export, matchings: list[Matching]) -> float:
+def share_known(export: AdsManagerExport, matchings: list[Matching]) -> float:
     """The share of the export's entities that the account has."""
     if not matchings:
         return 1
@@ -65,7 +65,7 @@ def share_known(export: Export, matchings: list[Matching]) -> float:
     return len(set(keys).intersection(own.objects["key"])) / len(keys)
 
 
-def _matching(export: Export, level: Level, names: pl.DataFrame) -> Matching:
+def _matching(export: AdsManagerExport, level: Level, names: pl.DataFrame) -> Matching:
     if f"{level}_id" in export.rows.columns:
         objects = names.unique("id", keep="first").with_columns(key="id")
         return Matching(level, True, objects)

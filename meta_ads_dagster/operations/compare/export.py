@@ -28,7 +28,7 @@ _TOTAL = r"(?i)^(grand |sub)?(total|totals|totale|sum|summe|gesamt|gesamtergebni
 
 
 @dataclass(frozen=True)
-class Export:
+class AdsManagerExport:
     path: Path
     saved_at: datetime
     rows: pl.DataFrame
@@ -50,7 +50,7 @@ class Export:
         return [name for name in BREAKDOWNS if name in self.rows.columns]
 
 
-def read_export(path: Path) -> Export:
+def read_export(path: Path) -> AdsManagerExport:
     """Raises `BadExport` for a file that has no meaning, or two."""
     sheet = read_sheet(path)
     trimmed = pl.all().str.strip_chars()
@@ -83,7 +83,9 @@ def read_export(path: Path) -> Export:
 
     saved_at = datetime.fromtimestamp(path.stat().st_mtime, UTC)
     step = _spend_step(rows)
-    return Export(path, saved_at, rows, summary, level, sheet.currency, step, tuple(notes))
+    return AdsManagerExport(
+        path, saved_at, rows, summary, level, sheet.currency, step, tuple(notes)
+    )
 
 
 def _columns_of(rows: pl.DataFrame, level: Level) -> set[str]:

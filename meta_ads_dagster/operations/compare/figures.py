@@ -10,7 +10,7 @@ from meta_ads_dagster.catalog import IS_RETAINED, LEVEL_NOUNS, MONEY, REPORTS, T
 from meta_ads_dagster.config import TableConfig
 from meta_ads_dagster.lake import DAY
 from meta_ads_dagster.operations.compare.entities import Matching, match_levels
-from meta_ads_dagster.operations.compare.export import Export
+from meta_ads_dagster.operations.compare.export import AdsManagerExport
 from meta_ads_dagster.operations.compare.headers import label_of
 from meta_ads_dagster.operations.compare.stored import ACTIONS, PERFORMANCE, Stored
 from meta_ads_dagster.operations.errors import OperationError
@@ -28,7 +28,7 @@ _WINDOW = "count_"
 class Figures:
     """One account's part of an export, and the lake's answer to it."""
 
-    export: Export
+    export: AdsManagerExport
     stored: Stored
     account: str
     notes: list[str] = field(default_factory=list)

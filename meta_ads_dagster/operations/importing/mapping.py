@@ -8,7 +8,7 @@ import polars as pl
 from meta_ads_dagster.catalog import MEASURES, READ_AT
 from meta_ads_dagster.operations.cells import ACTION, FIGURES, WINDOWS
 from meta_ads_dagster.operations.importing.connectors import ACTION_LISTS, AD_DAY, SourceTable
-from meta_ads_dagster.operations.importing.staging import Export
+from meta_ads_dagster.operations.importing.staging import ConnectorExport
 
 _AD_AND_DAY = ["ad_id", "date_start"]
 _ENTRY = [*_AD_AND_DAY, "action_type"]
@@ -54,7 +54,7 @@ def conflicts(report: pl.LazyFrame) -> pl.LazyFrame:
     )
 
 
-def ad_days(export: Export, month: str) -> pl.LazyFrame:
+def ad_days(export: ConnectorExport, month: str) -> pl.LazyFrame:
     """A month's newest row for each ad and day, with the metrics and lists that the export has.
 
     A list is empty if the ad had no such action.
@@ -78,7 +78,7 @@ def ad_days(export: Export, month: str) -> pl.LazyFrame:
     return rows
 
 
-def unmatched_entries(export: Export, source: SourceTable) -> int:
+def unmatched_entries(export: ConnectorExport, source: SourceTable) -> int:
     """How many rows of an action table belong to an ad and day that the report lacks."""
     table = export[source]
     unmatched = (
@@ -118,7 +118,7 @@ def _lists(entries: pl.LazyFrame, name: str, figures: Collection[str]) -> pl.Laz
     )
 
 
-def current_objects(export: Export, table: str) -> pl.LazyFrame:
+def current_objects(export: ConnectorExport, table: str) -> pl.LazyFrame:
     """The newest version of each object. Both connectors keep a row for every version."""
     source = export.connector.objects[table]
     order = [name for name in ("updated_time", READ_AT) if name in source.kinds]
@@ -190,7 +190,7 @@ def _differing(rows: pl.LazyFrame, stored: pl.LazyFrame, key: Sequence[str]) -> 
     )
 
 
-def all_objects(export: Export, table: str, reported: pl.LazyFrame) -> pl.LazyFrame:
+def all_objects(export: ConnectorExport, table: str, reported: pl.LazyFrame) -> pl.LazyFrame:
     """The objects in the export's own table, and those that only the `reported` rows name."""
     named = _reported_objects(reported, table).drop("date_start")
     listed = filled(current_objects(export, table), named.drop(READ_AT), ["id"])

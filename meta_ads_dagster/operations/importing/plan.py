@@ -27,7 +27,7 @@ from meta_ads_dagster.operations.errors import BadExport
 from meta_ads_dagster.operations.importing import mapping
 from meta_ads_dagster.operations.importing.connectors import REPORT
 from meta_ads_dagster.operations.importing.result import ImportOutcome
-from meta_ads_dagster.operations.importing.staging import Export
+from meta_ads_dagster.operations.importing.staging import ConnectorExport
 from meta_ads_dagster.planning import oldest_day
 from meta_ads_dagster.sync import converted_rows, unsplit_keys
 
@@ -61,7 +61,7 @@ def marked(config: TableConfig[Table]) -> TableConfig[Table]:
 class ImportPlanner:
     """Compares an export with the lake. It writes only to `scratch`."""
 
-    export: Export
+    export: ConnectorExport
     state: LakeState
     configs: Sequence[TableConfig[Table]]
     """Each `basic_ad_report`, `ads`, `ad_sets` and `campaigns` of the settings."""

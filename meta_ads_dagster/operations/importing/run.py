@@ -40,7 +40,7 @@ from meta_ads_dagster.operations.importing.connectors import CONNECTORS, REPORT
 from meta_ads_dagster.operations.importing.mapping import REPORTED_OBJECTS, unmatched_entries
 from meta_ads_dagster.operations.importing.plan import Change, ImportPlanner
 from meta_ads_dagster.operations.importing.result import ImportResult, TableRead
-from meta_ads_dagster.operations.importing.staging import Export, stage
+from meta_ads_dagster.operations.importing.staging import ConnectorExport, stage
 from meta_ads_dagster.operations.wording import count
 from meta_ads_dagster.planning import Mode, SyncRequest
 from meta_ads_dagster.sync import SyncContext, sync_derived, undo_purged
@@ -103,7 +103,7 @@ def _opened(lake: Lake, configs: Sequence[TableConfig[Table]]) -> LakeState:
     return state
 
 
-def _missing_parts(export: Export) -> Iterator[str]:
+def _missing_parts(export: ConnectorExport) -> Iterator[str]:
     """What the export lacks is null, which the user may want to fix first."""
     connector = export.connector
     for name in ("actions", "action_values"):

@@ -43,7 +43,7 @@ class StagedTable:
 
 
 @dataclass(frozen=True)
-class Export:
+class ConnectorExport:
     """A connector's tables, by their own names."""
 
     connector: Connector
@@ -57,7 +57,7 @@ class Export:
         return self[self.connector.report]
 
 
-def stage(connector: Connector, folder: Path, scratch: Path) -> Export:
+def stage(connector: Connector, folder: Path, scratch: Path) -> ConnectorExport:
     """Read the export in `folder` into files under `scratch`. Raises `BadExport`."""
     found = find_tables(folder, [table.name for table in connector.tables])
     if not found.get(name := connector.report.name):
@@ -75,7 +75,7 @@ def stage(connector: Connector, folder: Path, scratch: Path) -> Export:
                 file = scratch / f"{table.source.name}-{month}-{number}.parquet"
                 part.write_parquet(file, compression="lz4", statistics=False)
                 table.months[month].append(file)
-    export = Export(connector, tables)
+    export = ConnectorExport(connector, tables)
     if not export.report.rows:
         raise BadExport(export.report.paths[0], "the table has no rows. Export it again.")
     return export

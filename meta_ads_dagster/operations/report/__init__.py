@@ -9,14 +9,15 @@ import polars as pl
 
 from meta_ads_dagster.config import Names, Settings, SettingsError
 from meta_ads_dagster.lake import storage_errors
+from meta_ads_dagster.operations.errors import OperationError
 from meta_ads_dagster.operations.report.figures import report_figures
 from meta_ads_dagster.operations.report.period import choose_period
 from meta_ads_dagster.operations.report.reconciliation import MATCHES
 from meta_ads_dagster.operations.report.sheets import write_sheets
-from meta_ads_dagster.operations.report.sources import ReportError, ReportLake
+from meta_ads_dagster.operations.report.sources import ReportLake
 from meta_ads_dagster.operations.selection import select_day
 
-__all__ = ["ReportError", "WrittenReport", "write_report"]
+__all__ = ["WrittenReport", "write_report"]
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ def write_report(
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
     except OSError as error:
-        raise ReportError(
+        raise OperationError(
             f"The report could not be written to {path}: {error.strerror}. Close the file if it "
             "is open, or choose another place."
         ) from None

@@ -8,6 +8,7 @@ import polars as pl
 
 from meta_ads_dagster.catalog import MONEY
 from meta_ads_dagster.lake import Days
+from meta_ads_dagster.sync import DELIVERY_TOLERANCE, MONEY_ROUNDING
 
 MATCHES = "matches Meta"
 DIFFERS = "differs from Meta"
@@ -82,4 +83,4 @@ def _status(account: AccountDays, day: date) -> str:
 def _differ(ours: pl.Expr, metas: pl.Expr) -> pl.Expr:
     """Meta rounds each ad's spend, so the sum may be a little off its own total."""
     ours, metas = ours.cast(pl.Float64), metas.cast(pl.Float64)
-    return (ours - metas).abs() > pl.max_horizontal(0.05, 0.001 * metas)
+    return (ours - metas).abs() > MONEY_ROUNDING + DELIVERY_TOLERANCE * metas

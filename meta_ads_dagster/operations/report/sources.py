@@ -28,10 +28,6 @@ _TABLES = (
 )
 
 
-class ReportError(OperationError):
-    """The report cannot be made, or cannot be saved."""
-
-
 class ReportLake:
     """One version of each table that a report reads."""
 
@@ -39,7 +35,7 @@ class ReportLake:
         self._configs = [config for config in settings.tables if config.table.name in _TABLES]
         self._performance = [c for c in settings.derived if c.table.name == _PERFORMANCE]
         if not self._performance:
-            raise ReportError(
+            raise OperationError(
                 f"A report is made from {_PERFORMANCE}, which is not enabled. Add it and "
                 "basic_ad_report to extra_tables, and run `meta-ads sync`."
             )
@@ -52,7 +48,9 @@ class ReportLake:
         ids = chosen or known_accounts(settings, ledger) or ledger.accounts
         self._accounts = {id_: ledger.account_state(id_) for id_ in ids}
         if not self._accounts or not self._is_built():
-            raise ReportError(f"{_PERFORMANCE} is not up to date yet. Run `meta-ads sync` first.")
+            raise OperationError(
+                f"{_PERFORMANCE} is not up to date yet. Run `meta-ads sync` first."
+            )
         (owner, *others) = {settings.client_of(id_) for id_ in ids}
         if owner and not others and (client or len(ids) > 1):
             self.title = owner
@@ -72,7 +70,7 @@ class ReportLake:
         checks = check_days(list(map(self._days, self._accounts)), both.days, performance, totals)
         in_period = checks.filter(period.contains())
         if (in_period["status"] == NOT_LOADED).all() and in_period["spend"].is_null().all():
-            raise ReportError(
+            raise OperationError(
                 f"The lake has nothing for {period}. Run `meta-ads sync`, or choose other days."
             )
         creatives = self._rows("creative_directory").filter(variant_number=1)
@@ -131,7 +129,9 @@ class ReportLake:
             id=account,
             name=state.name or account,
             currency=state.currency or None,
-            loaded=(history.covered & ledger.history(config.path, account).covered) - unconfirmed,
+            loaded=(history.covered & ledger.history(config.path, account).covered)
+            - unconfirmed
+            - unbuilt,
             complete=history.finished,
-            mismatched=Days.union(restated) | history.unreconciled | unbuilt,
+            mismatched=Days.union(restated) | history.unreconciled,
         )

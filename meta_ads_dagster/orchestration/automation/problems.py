@@ -75,7 +75,7 @@ def open_findings(
     failures, mismatches = list[Failure](), list[Mismatch]()
     accounts = known_accounts(settings, ledger, ledger.accounts_tried)
     for config in settings.tables:
-        troubled = [a for a in accounts if ledger.history(config.path, a).has_findings]
+        troubled = [a for a in accounts if ledger.history(config.path, a).has_problems]
         for state in table_states(settings, ledger, config, troubled, now):
             failures += (each for each in state.failures if each.table_path == config.path)
             mismatches += (each for each in state.mismatches if each.table_path == config.path)

@@ -29,7 +29,10 @@ SPEND, IMPRESSIONS, ACTIONS, PURCHASES, VALUE = range(len(ZERO))
 DELIVERY = (SPEND, IMPRESSIONS)
 CONVERSIONS = (ACTIONS, PURCHASES, VALUE)
 
-_ROUNDING = Sums(spend=0.0101, actions=0.5, purchases=0.5, value=0.0101)
+MONEY_ROUNDING = 0.0101
+DELIVERY_TOLERANCE = 0.0001
+"""The share by which spend and impressions may differ from the totals."""
+_ROUNDING = Sums(spend=MONEY_ROUNDING, actions=0.5, purchases=0.5, value=MONEY_ROUNDING)
 _CONVERSION_TOLERANCE = 0.01
 """Meta models some conversions, and rounds them at each level."""
 _COUNTED_ONCE = 1.05
@@ -55,8 +58,7 @@ class Evidence(NamedTuple):
     totals_when_stored: Sums | None = None
     compared: tuple[int, ...] = (*DELIVERY, *CONVERSIONS)
     """The measures that the report carries in full, and that should add up to the totals."""
-    tolerance: float = 0.0001
-    """The share by which spend and impressions may differ from the totals."""
+    tolerance: float = DELIVERY_TOLERANCE
     still_moving: Sums | None = None
     """If the bucket holds today: how far two reads a moment apart may differ."""
     lost_a_column: bool = False

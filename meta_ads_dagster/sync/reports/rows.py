@@ -225,7 +225,9 @@ def _cast(text: pl.Series, dtype: pl.DataType) -> pl.Series:
 
 
 def _date(text: pl.Expr) -> pl.Expr:
-    return text.str.strip_chars().str.head(10).str.to_date("%Y-%m-%d", strict=False)
+    day = text.str.strip_chars().str.head(10).str.to_date("%Y-%m-%d", strict=False)
+    # Polars also reads the years 0 and 10000, which Python cannot hold.
+    return pl.when(day.is_between(date.min, date.max)).then(day)
 
 
 def _is_sound(text: pl.Series, typed: pl.Series) -> bool:

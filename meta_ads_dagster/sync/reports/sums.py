@@ -11,13 +11,20 @@ import polars as pl
 from meta_ads_dagster.catalog import IS_RETAINED, READ_AT, Report
 from meta_ads_dagster.lake import ACCOUNT, DAY
 from meta_ads_dagster.sync.conversion import action_entries
-from meta_ads_dagster.sync.reports.audit import ACTIONS, DELIVERY, PURCHASES, VALUE, Sums
+from meta_ads_dagster.sync.reports.audit import (
+    ACTIONS,
+    DELIVERY,
+    DELIVERY_TOLERANCE,
+    PURCHASES,
+    VALUE,
+    Sums,
+)
 
 BASIC_COLUMNS = {"reach", "frequency", "clicks"}
 """Every row with delivery has them."""
 
 _ENTRY = pl.Struct({"action_type": pl.String, "value": pl.Float64})
-_TOLERANCE = 0.0001
+
 _BREAKDOWN_TOLERANCE = 0.001
 """Meta calls the figures under a breakdown estimates."""
 
@@ -118,7 +125,7 @@ def compared_measures(report: Report, omitted: Collection[str] = ()) -> tuple[in
 
 
 def tolerance(report: Report) -> float:
-    return _BREAKDOWN_TOLERANCE if report.breakdowns else _TOLERANCE
+    return _BREAKDOWN_TOLERANCE if report.breakdowns else DELIVERY_TOLERANCE
 
 
 @lru_cache(maxsize=1024)
