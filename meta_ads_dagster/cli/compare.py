@@ -38,7 +38,7 @@ def compare(export: Path, accounts: tuple[str, ...], client: tuple[str, ...], ou
     \b
     not_loaded      the lake has not loaded the day
     deleted         the export leaves out a deleted or archived ad
-    filtered        the export has no row for an entity that is not deleted
+    filtered        the export lacks, on every day, an entity that is not deleted
     unknown_entity  it was created or renamed after the last sync
     restated        Meta changed the day between the two readings
     attribution     only Results differ; a window that fits is named

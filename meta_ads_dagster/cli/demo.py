@@ -85,6 +85,7 @@ def demo(
         Path("meta_ads.yaml").write_text(
             f"accounts: {json.dumps(world.account_ids)}\n"
             f"start_date: {world.first_day}\n"
+            "lake: lake\n"
             # Dagster's timeline shows schedules and their runs, but not the runs of a command.
             'automation: {refresh_cron: "*/10 * * * *"}\n'
             "thumbnails: true\n"

@@ -24,9 +24,10 @@ def report(out: Path, **options: Any) -> None:
     under a tenth of the average is not ranked. The workbook has every campaign, creative and
     budget.
 
-    It never adds different currencies, different kinds of result, or reach. With
-    `reporting_currency`, the converted figures of all accounts come first. It names any day that is
-    missing, unfinished or differs from Meta, and does not compare incomplete periods.
+    It never adds different currencies, different kinds of result, or reach. If the accounts
+    have several currencies and `reporting_currency` is set, their converted sum comes first. It
+    names any day that is missing, unfinished or differs from Meta, and does not compare incomplete
+    periods.
     """
     from meta_ads_dagster.connector import MetaAds
 

@@ -175,7 +175,7 @@ def _table_status(due: Due, config: TableConfig[Table]) -> TableStatus:
             mismatches=source.mismatches,
             loaded=source.loaded & built,
             withheld=source.withheld,
-            missing=source.missing | (source.loaded - built),
+            missing=source.missing | (source.loaded - built).until(due.yesterday),
         )
     if not config.table.has_days:
         return table

@@ -21,6 +21,7 @@ from meta_ads_dagster.ledger import (
     Restatement,
     describe,
     name_accounts,
+    name_some,
 )
 from meta_ads_dagster.operations.wording import count
 from meta_ads_dagster.planning import Planner
@@ -45,6 +46,8 @@ class SyncResult:
     errors: Sequence[str]
     """What stopped a run, beyond the failures among the events."""
     seconds: float
+    unloaded_tables: Sequence[str] = ()
+    """The tables that lack the `unloaded` days, if other reports have them."""
 
     @property
     def ok(self) -> bool:
@@ -129,7 +132,8 @@ class SyncResult:
             verb = "differs" if len(differing) == 1 else "differ"
             yield f"{len(differing):,} {verb} from Meta's totals."
         if self.unloaded:
-            yield f"{len(self.unloaded):,} could not be synced."
+            where = f" in {name_some(self.unloaded_tables)}" if self.unloaded_tables else ""
+            yield f"{len(self.unloaded):,} could not be synced{where}."
         if total and not self.ok and not self.unloaded:
             yield "Some tables could not be loaded."
 
@@ -147,14 +151,16 @@ def judge_sync(
     settings, request = after.settings, after.request
     configs = [c for c in (settings.totals, *settings.reports) if c.path in after.chosen]
     days = unloaded = mismatched = held_back = Days()
-    unconfirmed = []
+    unconfirmed, lacking = [], set[str]()
     for due in map(after.due, accounts):
         for config in configs:
             history, wanted = due.history(config), request.among(due.wanted(config), due.today)
             if request.days is not None:
                 wanted &= request.days
             unread = wanted - history.answered_since(NEVER)
-            unloaded |= unread.until(due.yesterday) | (wanted & history.failed)
+            if lacks := unread.until(due.yesterday) | (wanted & history.failed):
+                unloaded |= lacks
+                lacking.add(config.path)
             # A today that was never read is not late yet, but neither does it match.
             days |= (wanted - unread) | unloaded
             mismatched |= wanted & history.unreconciled
@@ -167,7 +173,9 @@ def judge_sync(
             f"Meta reported no delivery at all for {name_accounts(unconfirmed)}. The next "
             "sync asks again before those days count as loaded."
         )
-    return SyncResult(days, unloaded, mismatched, held_back, events, notes, errors, seconds)
+    has_whole_report = any(c.path not in lacking for c in configs if c is not settings.totals)
+    some = sorted(lacking) if has_whole_report else []
+    return SyncResult(days, unloaded, mismatched, held_back, events, notes, errors, seconds, some)
 
 
 def _news(before: Ledger, events: Sequence[Event]) -> Iterator[Notice | Invalidation]:

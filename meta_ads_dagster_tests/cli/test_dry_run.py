@@ -25,7 +25,7 @@ def test_it_shows_what_is_due_and_the_calls_that_the_sync_then_makes(make_worksp
     assert [call.path for call in workspace.meta.calls] == ["/me/adaccounts"]
     assert not workspace.lake.exists()
     assert f"Run 2: {workspace.world.first_day} to " in first
-    assert "at least" in first
+    assert "has never loaded" in first
     assert "Limited tier (assumed" in first
     workspace.configure(accounts=workspace.world.account_ids)
     workspace.sync()

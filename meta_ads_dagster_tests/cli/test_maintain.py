@@ -60,7 +60,7 @@ def test_compaction_that_a_sync_overtakes_loses_nothing(make_workspace, monkeypa
     updates = iter([lambda: None])
     update = table.delta.update_incremental
     monkeypatch.setattr(table.delta, "update_incremental", lambda: next(updates, update)())
-    compact(Lake(str(workspace.lake)), table)
+    compact(table)
     assert len(files(workspace, REPORT)) == 2
     workspace.assert_true()
 

@@ -126,3 +126,12 @@ def test_a_failure_before_the_start_date_needs_no_attention(make_workspace):
     workspace.run("status", "--strict", status=1)
     workspace.configure(start_date=workspace.day(10))
     workspace.run("status", "--strict")
+
+
+@pytest.mark.slow
+def test_a_sync_of_one_object_table_leaves_nothing_to_attend_to(make_workspace):
+    tables = ["campaigns", "basic_ad_report", "ad_performance_daily"]
+    workspace = make_workspace(ads=1, days=3, steady=True, tables=tables)
+    workspace.sync()
+    workspace.sync("--full-refresh", "--tables", "campaigns")
+    workspace.run("status", "--strict")

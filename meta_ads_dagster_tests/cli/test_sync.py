@@ -68,3 +68,9 @@ def test_its_runs_are_on_the_users_instance(make_workspace):
         "campaigns": {"2027-03-16", "2027-03-17"},
         "basic_ad_report": {"2027-03-16", "2027-03-17"},
     }
+
+
+def test_the_verdict_names_a_report_that_failed_alone(make_workspace):
+    workspace = make_workspace(ads=1, days=3, steady=True, tables=["basic_ad_report"])
+    workspace.configure(custom_reports={"refused": {"breakdowns": ["country", "age"]}})
+    assert "3 could not be synced in refused." in workspace.sync(status=1)

@@ -189,3 +189,15 @@ def test_an_account_that_is_purged_during_an_import_does_not_come_back(make_work
     meta.import_history("fivetran", folder)
     for path in ("basic_ad_report", "ads", "ad_performance_daily"):
         assert set(workspace.table(path)["account_id"]) == {workspace.account}
+
+
+def test_spend_on_a_day_that_was_synced_without_delivery_is_a_difference(make_workspace):
+    workspace = make_workspace(ads=1, days=3, steady=True, tables=["basic_ad_report"])
+    workspace.configure(start_date=workspace.day(9))
+    workspace.sync()
+    rows = f"""date,account_id,ad_id,impressions,spend
+        {workspace.day(8)},{workspace.account},71,100,1.00
+        {workspace.day(10)},{workspace.account},71,100,2.00"""
+    result = MetaAds().import_history("fivetran", write(workspace.folder / "export", basic_ad=rows))
+    assert result.differences["date_start", "spend_difference"].rows() == [(workspace.day(8), 1)]
+    assert result.first_unsynced_day == workspace.day(10)

@@ -21,7 +21,7 @@ from meta_ads_dagster.catalog import (
     Table,
 )
 from meta_ads_dagster.config import TableConfig
-from meta_ads_dagster.lake import ACCOUNT, DAY, conform
+from meta_ads_dagster.lake import ACCOUNT, DAY, Scope, Slice, conform
 from meta_ads_dagster.ledger import LakeState
 from meta_ads_dagster.operations.errors import BadExport
 from meta_ads_dagster.operations.importing import mapping
@@ -174,10 +174,14 @@ class ImportPlanner:
         )
         chosen = [id_ for id_ in accounts if self.is_chosen(id_) and config.is_for(id_)]
         first_days = pl.col(ACCOUNT).replace_strict({id_: self._first_day(id_) for id_ in accounts})
+        is_at_meta = pl.col(DAY) >= first_days
+        # A day without delivery has been read, and has no rows.
+        histories = {id_: self.state.ledger.history(config.path, id_) for id_ in accounts}
+        read = Scope({id_: Slice(self.now, each.covered) for id_, each in histories.items()})
         rules = {
             ImportOutcome.LEFT_OUT: ~pl.col(ACCOUNT).is_in(chosen),
-            ImportOutcome.FROM_META: pl.col("is_metas"),
-            ImportOutcome.NOT_SYNCED: pl.col(DAY) >= first_days,
+            ImportOutcome.FROM_META: pl.col("is_metas") | (is_at_meta & read.contains()),
+            ImportOutcome.NOT_SYNCED: is_at_meta,
             ImportOutcome.FROM_OTHER_CONNECTOR: pl.col("is_anothers"),
             ImportOutcome.IMPORTED: pl.lit(True),
         }

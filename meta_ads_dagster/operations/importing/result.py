@@ -18,7 +18,7 @@ class ImportOutcome(StrEnum):
     UNCHANGED = "unchanged"
     """An earlier import brought these same rows."""
     FROM_META = "from_meta"
-    """The lake has Meta's rows, which stay."""
+    """The lake has Meta's answer, which stays."""
     FROM_OTHER_CONNECTOR = "from_other_connector"
     """The lake has another connector's rows, which stay."""
     NOT_SYNCED = "not_synced"
