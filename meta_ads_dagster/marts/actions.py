@@ -31,6 +31,7 @@ from meta_ads_dagster.marts.ad_days import (
     window_figure,
     with_action_maps,
 )
+from meta_ads_dagster.marts.lookups import look_up
 
 _TRAILING = (READ_AT, REPORT_MONTH)
 _SUMMING = "may be summed within one action type, never across types."
@@ -103,7 +104,7 @@ def _build(windows: Sequence[str], inputs: Inputs) -> pl.LazyFrame:
 
 def _with_names(rows: pl.LazyFrame, inputs: Inputs) -> pl.LazyFrame:
     names = inputs["custom_conversions"].select("account_id", "name", custom_conversion_id="id")
-    return rows.join(names, on=["account_id", "custom_conversion_id"], how="left").with_columns(
+    return look_up(rows, names, ["account_id", "custom_conversion_id"]).with_columns(
         action_name=pl.coalesce("name", _ACTION_TYPE.str.strip_prefix(CUSTOM_EVENT))
     )
 

@@ -17,6 +17,7 @@ from meta_ads_dagster.marts.ad_days import (
     fitted,
     window_figure,
 )
+from meta_ads_dagster.marts.lookups import look_up
 
 # The widest type comes first. Those after it list the same events again, or a part of them.
 CONVERSIONS = {
@@ -132,4 +133,4 @@ def with_custom_conversions(rows: pl.LazyFrame, custom_conversions: pl.LazyFrame
         .agg(pl.struct("key", "value").alias(_BY_NAME))
         .with_columns(pl.col(_BY_NAME).cast(pl.Map(pl.String, pl.List(pl.String))))
     )
-    return rows.join(by_name, on="account_id", how="left")
+    return look_up(rows, by_name, "account_id")

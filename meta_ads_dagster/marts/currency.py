@@ -7,6 +7,7 @@ import polars as pl
 
 from meta_ads_dagster.catalog import MONEY, REPORT_MONTH, Column, DerivedTable, Grain, Inputs
 from meta_ads_dagster.marts.ad_days import REPORT, report_columns
+from meta_ads_dagster.marts.lookups import look_up
 
 RATES_TABLE = "exchange_rates"
 PUBLISHED_RATES = "published_rates"
@@ -151,7 +152,7 @@ def _with_rates(
     if dated_by := "date_start" if table.has_days else table.dated_by:
         day = pl.col(dated_by).cast(pl.Date)
         rates = rates.rename({"date_start": "_day"})
-        rows = rows.with_columns(_day=day).join(rates, on=["account_id", "_day"], how="left")
+        rows = look_up(rows.with_columns(_day=day), rates, ["account_id", "_day"])
     else:
         day = pl.col("exchange_rate_date")
         latest = rates.filter(pl.col("date_start") == pl.col("date_start").max().over("account_id"))

@@ -15,6 +15,11 @@ ACCOUNT_COLUMNS = ("account_id", "name", "timezone_name")
 _time_zones = cache(available_timezones)
 
 
+def look_up(rows: pl.LazyFrame, small: pl.LazyFrame, on: str | list[str]) -> pl.LazyFrame:
+    """A left join that streams the rows. Left to choose, Polars would first hold them in memory."""
+    return rows.join(small, on=on, how="left", build_side="force_right")
+
+
 def with_names(rows: pl.LazyFrame, inputs: Inputs) -> pl.LazyFrame:
     """A report's rows, with today's name for their account, campaign, ad set and ad.
 
@@ -29,13 +34,13 @@ def with_names(rows: pl.LazyFrame, inputs: Inputs) -> pl.LazyFrame:
         latest = pl.col(name).sort_by(READ_AT, name).drop_nulls().last()
         known = reported.group_by(key).agg(latest).join(listed, on=key, how="left")
         known = known.select(*key, pl.coalesce("listed", name).alias(name))
-        rows = rows.join(known, on=key, how="left")
+        rows = look_up(rows, known, key)
     return with_account_name(rows, inputs)
 
 
 def with_account_name(rows: pl.LazyFrame, inputs: Inputs) -> pl.LazyFrame:
     accounts = inputs["ad_accounts"].select("account_id", account_name="name")
-    return rows.join(accounts, on="account_id", how="left")
+    return look_up(rows, accounts, "account_id")
 
 
 def in_local_time(rows: pl.LazyFrame, inputs: Inputs, *names: str) -> pl.LazyFrame:
@@ -77,7 +82,7 @@ def as_of_day(
     )
     day, until = pl.col("date_start"), pl.col("until")
     return (
-        rows.join(spans, on=key, how="left")
+        look_up(rows, spans, key)
         .filter((day >= pl.col("since")).fill_null(True), (day < until).fill_null(True))
         .with_columns(pl.when(until.is_null()).then(attribute).otherwise("then").alias(attribute))
         .drop("since", "until", "then")

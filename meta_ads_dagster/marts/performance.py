@@ -166,8 +166,8 @@ def _with_lookups(inputs: Inputs) -> pl.LazyFrame:
     creatives = inputs["ads"].select("account_id", "creative_id", ad_id="id")
     return (
         lookups.with_names(inputs[REPORT.name], inputs)
-        .join(goals, on=["account_id", "adset_id"], how="left")
-        .join(creatives, on=["account_id", "ad_id"], how="left")
+        .pipe(lookups.look_up, goals, ["account_id", "adset_id"])
+        .pipe(lookups.look_up, creatives, ["account_id", "ad_id"])
         .pipe(
             lookups.as_of_day,
             lookups.changes_of(inputs),
