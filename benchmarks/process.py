@@ -23,7 +23,7 @@ class Sandbox:
     def __init__(self, name: str, meta: StandIn) -> None:
         self.name, self.meta = name, meta
         self.folder = Path(tempfile.mkdtemp())
-        self.output = self.folder / "stdout"
+        self.output, self.errors = self.folder / "stdout", self.folder / "stderr"
         """What the last command printed."""
         self.variables = {name: os.environ[name] for name in _INHERITED if name in os.environ} | {
             "META_ADS_API_URL": meta.url,
@@ -35,8 +35,8 @@ class Sandbox:
     def measure(self, work: str, command: Sequence[str | Path]) -> Cost:
         """Runs the command to its end. Each request inside a batch counts as a call."""
         self.meta.calls.clear()
-        spent, errors = self.folder / "cost", self.folder / "stderr"
-        with self.output.open("w") as stdout, errors.open("w") as stderr:
+        spent = self.folder / "cost"
+        with self.output.open("w") as stdout, self.errors.open("w") as stderr:
             status = subprocess.call(
                 [sys.executable, "-S", PROGRAMS / "meter.py", spent, *command],
                 cwd=self.folder,
@@ -45,7 +45,7 @@ class Sandbox:
                 stderr=stderr,
             )
         if status:
-            tails = (file.read_text()[-2000:] for file in (self.output, errors))
+            tails = (file.read_text()[-2000:] for file in (self.output, self.errors))
             raise BenchmarkFailed("\n".join([f"{self.name}, {work}: status {status}.", *tails]))
         cost = Cost(**json.loads(spent.read_text()), calls=len(self.meta.calls))
         print(f"  {self.name}, {work}: {cost}", flush=True)

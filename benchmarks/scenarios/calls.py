@@ -45,8 +45,8 @@ def _two_syncs(release: Release) -> tuple[int, int]:
         origin -= 3600 / (_SPEED - 1)
         try:
             workspace.run_program(work, "sync_quickly.py", origin, _SPEED)
-        except BenchmarkFailed as error:
-            if "Traceback" in str(error):
+        except BenchmarkFailed:
+            if "Traceback" in workspace.errors.read_text():
                 raise
             print(f"  {release.name}, {work}: stopped after {len(meta.calls)} calls", flush=True)
             return len(meta.calls), False

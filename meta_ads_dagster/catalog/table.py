@@ -93,7 +93,10 @@ ACCOUNT_ID_COLUMN = Column(
     "account_id", pl.String(), "The ad account that the row was read through, without `act_`."
 )
 READ_AT_COLUMN = Column(
-    READ_AT, TIMESTAMP, "When the row last changed at Meta, or was read again by hand."
+    READ_AT,
+    TIMESTAMP,
+    "When the row was read from Meta. A refresh that finds the account's day, or its objects, "
+    "unchanged leaves it as it is.",
 )
 IMPORTED_FROM_COLUMN = Column(
     IMPORTED_FROM, pl.String(), "The connector that the row was imported from; null for Meta's."

@@ -118,6 +118,12 @@ class Invalidation(Event, frozen=True, kw_only=True):
     """
 
     message: str = ""
+    spared_read_at: datetime | None = None
+    """When the step that found the loss began. That step writes its own rows afterwards."""
+
+    def voids(self, event: Event) -> bool:
+        """Whether the event describes the table as it was before the loss."""
+        return event.at < self.at and event.at != self.spared_read_at
 
 
 class Write(Event, frozen=True, kw_only=True):

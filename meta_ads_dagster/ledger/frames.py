@@ -41,6 +41,7 @@ LEDGER = Table(
         Column("cause", _TEXT, "A short name for the reason of a failure, mismatch or notice."),
         Column("message", _TEXT, "The reason in words, and what to do."),
         Column("since", TIMESTAMP, "When a mismatch was first seen."),
+        Column("spared_read_at", TIMESTAMP, "The time of the reads that an invalidation spares."),
         Column("spend", MONEY, "The spend that is missing, or that was restated."),
         Column("impressions", _INTEGER, "The impressions that are missing."),
         Column("conversion_value", MONEY, "The value of the conversions that are missing."),

@@ -160,7 +160,7 @@ class History:
         losses = []
         for loss in self._invalidations:
             lost = (
-                Days.union(read.days for read in self._of(Read) if read.at < loss.at) - self.covered
+                Days.union(read.days for read in self._of(Read) if loss.voids(read)) - self.covered
             )
             if days := lost & loss.days if loss.days else lost:
                 losses.append(replace(loss, days=days))
@@ -185,7 +185,7 @@ class History:
         for loss in self._invalidations:
             kept = []
             for event in events:
-                if event.at >= loss.at:
+                if not loss.voids(event):
                     kept.append(event)
                 elif loss.days and (days := event.days - loss.days):
                     kept.append(replace(event, days=days))

@@ -66,7 +66,7 @@ def open_own(lake: Lake, path: str, known: Collection[str]) -> Snapshot | None:
 def remove_damaged_files(lake: Lake, path: str) -> bool:
     """Returns whether the table had any. A damaged ledger is left for a sync to rebuild."""
     state = LakeState(lake, Ledger(), {}, {})
-    return path != LEDGER_PATH and repair_table(state, path, datetime.now(UTC)) is not state
+    return path != LEDGER_PATH and repair_table(state, path) is not state
 
 
 def maintain_lake(settings: Settings, lake: Lake) -> Iterator[Maintained]:

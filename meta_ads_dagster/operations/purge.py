@@ -22,6 +22,11 @@ from meta_ads_dagster.ledger import (
 )
 from meta_ads_dagster.operations.maintain import known_paths, open_own, remove_damaged_files
 
+_LOADED_AGAIN = (
+    "A sync loaded the accounts during the purge, so some tables may hold them again. Take the "
+    "accounts out of the settings."
+)
+
 
 class Purged(NamedTuple):
     """What became of one table."""
@@ -52,7 +57,8 @@ def purge_accounts(settings: Settings, lake: Lake, accounts: Collection[str]) ->
 
     # A sync that began meanwhile has recorded days whose rows the purge may have deleted since.
     for again in _purge_ledger(lake, paths, accounts):
-        yield again._replace(rows=events + again.rows)
+        overlap = LakeError(_LOADED_AGAIN) if again.rows else None
+        yield again._replace(rows=events + again.rows, error=overlap)
 
 
 def _purge_ledger(

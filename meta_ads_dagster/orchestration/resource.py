@@ -99,7 +99,10 @@ class MetaAdsResource(dg.ConfigurableResource[Any]):
             source = secrets.describe(self.access_token)
             hint = f"Put one with the ads_read permission in {source}."
             if secrets.env_file_names_another_api(self.api_url):
-                hint = f"Those in .env are for another API than {self.api_url}. Restart Dagster."
+                hint = (
+                    f"Those in .env are for another API than {self.api_url}. Make api_url and "
+                    "META_ADS_API_URL agree, and restart Dagster."
+                )
             raise TokenRejected("No access token is set", hint=hint)
         app_secret = self.app_secret and secrets.resolve(self.app_secret, self.api_url)
         try:

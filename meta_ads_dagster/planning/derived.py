@@ -25,7 +25,7 @@ def needs_rebuild(ledger: Ledger, config: TableConfig[DerivedTable]) -> bool:
     losses = (ledger.latest(Invalidation, path) for path in (config.path, *config.sources))
     if rebuild is None or rebuild.options != config.table.options:
         return True
-    return any(loss and loss.at > rebuild.at for loss in losses)
+    return any(loss and loss.voids(rebuild) for loss in losses)
 
 
 def unbuilt_days(ledger: Ledger, config: TableConfig[DerivedTable], account: str) -> Days:

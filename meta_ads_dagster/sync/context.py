@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import Any, Self, TypeVar
 
 import msgspec
@@ -31,6 +31,7 @@ from meta_ads_dagster.ledger import (
     Cause,
     Event,
     Failure,
+    Invalidation,
     LakeState,
     Ledger,
     Start,
@@ -119,11 +120,6 @@ class SyncContext:
     def ledger(self) -> Ledger:
         return self.state.ledger
 
-    @property
-    def just_before(self) -> datetime:
-        """The time of an invalidation that this step's own reads must outlive."""
-        return self.read_at - timedelta(microseconds=1)
-
     def after(self, events: Iterable[Event]) -> Self:
         """The context whose ledger also has these events."""
         return replace(self, state=replace(self.state, ledger=self.ledger.after(events)))
@@ -140,6 +136,13 @@ class SyncContext:
             account_id=account,
             days=days,
             **fields,
+        )
+
+    def invalidation(self, path: str, **fields: Any) -> Invalidation:
+        """Voids what other steps have read until now, even those that began after this one."""
+        now = datetime.now(UTC)
+        return Invalidation(
+            at=now, run_id=self.run_id, table_path=path, spared_read_at=self.read_at, **fields
         )
 
     def failure(
@@ -183,7 +186,7 @@ class SyncContext:
                         results[path] = read(context, config)
                 except LakeError:
                     for damaged in (path, *config.sources):
-                        state = repair_table(context.state, damaged, self.just_before, self.run_id)
+                        state = repair_table(context.state, damaged, self.read_at, self.run_id)
                         context = replace(context, state=state)
                     with storage_errors("read", uri):
                         results[path] = read(context, config)

@@ -25,7 +25,6 @@ from meta_ads_dagster.lake import (
 )
 from meta_ads_dagster.ledger import (
     Event,
-    Invalidation,
     Ledger,
     Read,
     Rebuild,
@@ -107,7 +106,7 @@ def _commit_changes(context: SyncContext, load: Load, publish: Publish) -> tuple
         commit = _commit(context, load, changed, publish)
     except LakeError:
         # A commit rewrites whole files, and so may meet damage that no read has met.
-        if repair_table(context.state, path, context.just_before, context.run_id) is context.state:
+        if repair_table(context.state, path, context.read_at, context.run_id) is context.state:
             raise
     else:
         base = context.state.snapshots.get(path)
@@ -162,7 +161,7 @@ def _events_after(context: SyncContext, load: Load, scope: Scope, commit: Commit
     base, known = context.state.snapshots.get(path), context.ledger.latest(Write, path)
     events: list[Event] = []
     if base and base.identity != written.identity:
-        events.append(Invalidation(at=context.just_before, run_id=run_id, table_path=path))
+        events.append(context.invalidation(path))
     if commit.archive:
         events.append(archive_notice(path, commit.archive, run_id))
     if not known or (known.identity, known.version) != (written.identity, written.version):

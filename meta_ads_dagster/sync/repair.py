@@ -1,6 +1,6 @@
 """Taking a table's damaged files out, so that their days are read again."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 
 import polars as pl
 
@@ -13,13 +13,20 @@ def read_every_column(rows: pl.LazyFrame) -> None:
     rows.select(pl.all().is_not_null().any()).collect(engine="streaming")
 
 
-def repair_table(state: LakeState, path: str, at: datetime, run_id: str = "") -> LakeState:
-    """The state after the repair, or the same state if no file is damaged."""
+def repair_table(
+    state: LakeState, path: str, read_at: datetime | None = None, run_id: str = ""
+) -> LakeState:
+    """The state after the repair, or the same state if no file is damaged.
+
+    Args:
+        read_at: When the step began that repairs the table, and has yet to commit to it.
+    """
     snapshot = state.lake.open(path)
     if not (snapshot and snapshot.identity and (files := damaged_files(snapshot))):
         return state
     loss = Invalidation(
-        at=at,
+        at=datetime.now(UTC),
+        spared_read_at=read_at,
         run_id=run_id,
         table_path=path,
         days=Days.union(file.days for file in files),

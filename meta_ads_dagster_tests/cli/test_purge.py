@@ -88,7 +88,7 @@ def test_a_sync_that_begins_during_a_purge_claims_no_deleted_rows(make_workspace
     purging = purge.purge_accounts(meta.settings, meta.lake, [workspace.account])
     assert next(purging).path == "account_totals"
     workspace.sync()
-    list(purging)
+    assert "during the purge" in str(list(purging)[-1].error)
     assert workspace.table(REPORT).is_empty()
 
     workspace.run("status", "--strict", status=1)

@@ -8,7 +8,7 @@ from meta_ads_dagster.catalog import Report
 from meta_ads_dagster.config import TableConfig
 from meta_ads_dagster.graph import AccessDenied, ReadFailed, Throttled
 from meta_ads_dagster.lake import NO_DAYS, Days
-from meta_ads_dagster.ledger import Audit, Event, Invalidation, Notice
+from meta_ads_dagster.ledger import Audit, Event, Notice
 from meta_ads_dagster.planning import Due, Mode
 from meta_ads_dagster.sync.accounts import Account
 from meta_ads_dagster.sync.concurrency import together
@@ -164,13 +164,8 @@ def _changed_rows(
     buckets = list(stored_buckets(stored.get(due.account, {}), days))
     found = differences(config.table, due.account, buckets, totals.by_day)
     if changed := Days.union(difference.days for difference in found):
-        yield Invalidation(
-            at=context.just_before,
-            run_id=context.run_id,
-            table_path=config.path,
-            account_id=due.account,
-            days=changed,
-            message=_CHANGED_ROWS,
+        yield context.invalidation(
+            config.path, account_id=due.account, days=changed, message=_CHANGED_ROWS
         )
 
 
