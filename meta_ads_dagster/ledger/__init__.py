@@ -22,7 +22,13 @@ from meta_ads_dagster.ledger.events import (
 )
 from meta_ads_dagster.ledger.frames import LEDGER_PATH
 from meta_ads_dagster.ledger.history import History, backoff_after, latest_per_day
-from meta_ads_dagster.ledger.lake_state import LakeState, descends_from, open_lake, write_event
+from meta_ads_dagster.ledger.lake_state import (
+    LakeState,
+    descends_from,
+    losses_since,
+    open_lake,
+    write_event,
+)
 from meta_ads_dagster.ledger.ledger import Ledger
 from meta_ads_dagster.ledger.messages import (
     Finding,
@@ -73,6 +79,7 @@ __all__ = [
     "latest_per_day",
     "load_ledger",
     "load_ledger_for_writing",
+    "losses_since",
     "name_accounts",
     "name_days",
     "name_some",

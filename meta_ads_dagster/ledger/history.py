@@ -33,22 +33,6 @@ def latest_per_day(newest_first: Iterable[E]) -> list[E]:
     ]
 
 
-def _with_last_commits(newest_first: list[Read]) -> list[Read]:
-    """Gives each read the version of any earlier read of its days that was committed after it.
-
-    A read that finds nothing changed makes no commit, so it cannot keep a slower run's rows out.
-    """
-    reads, lowest = list(newest_first), sys.maxsize
-    for number, earlier in enumerate(newest_first):
-        if earlier.version <= lowest:
-            lowest = earlier.version
-            continue
-        for index, later in enumerate(reads[:number]):
-            if later.version < earlier.version and later.days & earlier.days:
-                reads[index] = replace(later, version=earlier.version)
-    return reads
-
-
 class History:
     """The events that still hold. Every list has the newest first."""
 
@@ -60,7 +44,7 @@ class History:
     @cached_property
     def reads(self) -> list[Read]:
         """The reads that the table's rows now come from."""
-        return latest_per_day(_with_last_commits(self._valid(Read)))
+        return latest_per_day(self._with_late_commits(self._valid(Read)))
 
     @cached_property
     def answers(self) -> list[Read | Mismatch]:
@@ -191,6 +175,30 @@ class History:
                     kept.append(replace(event, days=days))
             events = kept
         return events
+
+    def _with_late_commits(self, newest_first: list[Read]) -> list[Read]:
+        """Corrects each read for any earlier read of its days that was committed after it.
+
+        A read that finds nothing changed makes no commit, so it cannot keep a slower run's rows
+        out. It takes on that run's versions, and does not end that run's problems.
+        """
+        reads, lowest = list(newest_first), sys.maxsize
+        for number, slow in enumerate(newest_first):
+            if slow.version <= lowest:
+                lowest = slow.version
+                continue
+            for index, later in enumerate(reads[:number]):
+                if later.version < slow.version and later.days & slow.days:
+                    problems = (*self._of(Notice), *self._of(Mismatch))
+                    unsolved = slow.days & Days.union(p.days for p in problems if p.at == slow.at)
+                    sources = tuple(map(min, later.source_versions, slow.source_versions))
+                    reads[index] = replace(
+                        later,
+                        days=later.days - unsolved,
+                        version=slow.version,
+                        source_versions=sources,
+                    )
+        return reads
 
     def _not_superseded(self, events: list[E]) -> list[E]:
         later: dict[datetime, Days] = {}

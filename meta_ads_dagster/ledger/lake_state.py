@@ -111,12 +111,18 @@ def _open_unless_remembered(lake: Lake, path: str, known: Write | None) -> Snaps
 def _corrections(
     config: TableConfig[Table], snapshot: Snapshot | None, known: Write | None
 ) -> Iterator[Event]:
-    path, now = config.path, datetime.now(UTC)
     if snapshot and isinstance(config.table, DerivedTable) and snapshot.conflict(config.table):
-        yield Invalidation(at=now, table_path=path)
-    elif known is None or not known.identity:
+        yield Invalidation(at=datetime.now(UTC), table_path=config.path)
+    else:
+        yield from losses_since(known, snapshot)
+
+
+def losses_since(known: Write | None, snapshot: Snapshot | None) -> Iterator[Event]:
+    """The events to record if the table was deleted or changed since the ledger's last `Write`."""
+    if known is None or not known.identity:
         return
-    elif snapshot is None or snapshot.identity != known.identity:
+    path, now = known.table_path, datetime.now(UTC)
+    if snapshot is None or snapshot.identity != known.identity:
         yield Invalidation(at=now, table_path=path)
         yield write_event(path, snapshot)
     elif not descends_from(snapshot, known):

@@ -15,10 +15,13 @@ from meta_ads_dagster.lake import (
 )
 from meta_ads_dagster.ledger import (
     LEDGER_PATH,
+    Ledger,
     Purge,
+    Write,
     account_digest,
     append,
     load_ledger_for_writing,
+    losses_since,
 )
 from meta_ads_dagster.operations.maintain import known_paths, open_own, remove_damaged_files
 
@@ -44,13 +47,15 @@ def purge_accounts(settings: Settings, lake: Lake, accounts: Collection[str]) ->
     The ledger goes first, so that a crash cannot leave days that are claimed but missing. For the
     same reason its error is raised, whereas a table's does not stop the rest.
     """
-    paths = sorted({*known_paths(settings, load_ledger_for_writing(lake)), *_found_paths(lake)})
+    ledger = load_ledger_for_writing(lake)
+    paths = sorted({*known_paths(settings, ledger), *_found_paths(lake)})
     events = sum(each.rows for each in _purge_ledger(lake, paths, accounts))
 
     # Derived tables go last, so that a build beside the purge finds nothing to write back.
     derived = {config.path for config in settings.derived}
     for path in sorted(paths, key=derived.__contains__):
         try:
+            _record_losses(lake, ledger, path)
             yield from _purge_table(lake, path, paths, accounts)
         except LakeError as error:
             yield Purged(path, error=error)
@@ -59,6 +64,14 @@ def purge_accounts(settings: Settings, lake: Lake, accounts: Collection[str]) ->
     for again in _purge_ledger(lake, paths, accounts):
         overlap = LakeError(_LOADED_AGAIN) if again.rows else None
         yield again._replace(rows=events + again.rows, error=overlap)
+
+
+def _record_losses(lake: Lake, ledger: Ledger, path: str) -> None:
+    """The purge's own commits would hide that the table was restored or changed before."""
+    with storage_errors("read", lake.uri(path)):
+        losses = list(losses_since(ledger.latest(Write, path), lake.open(path)))
+    if losses:
+        append(lake, losses)
 
 
 def _purge_ledger(

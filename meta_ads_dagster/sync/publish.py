@@ -1,7 +1,7 @@
 """The last stages of every step: committing each table, and recording what became of it."""
 
 import logging
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
@@ -81,13 +81,13 @@ def publish_loads(
     try:
         for load in loads:
             try:
-                scope, commit = _commit_changes(context, load, publish)
+                commit, own = _commit_changes(context, load, publish)
             except LakeError as error:
                 recorded += _failures(context, load, error)
             else:
                 commits[load.config.path] = commit
                 context.lake.opened[load.config.path] = commit.snapshot
-                recorded += _events_after(context, load, scope, commit)
+                recorded += own
     finally:
         recorded[saved:] = _save(context, recorded[saved:], commits)
 
@@ -99,7 +99,9 @@ def publish_loads(
     return StepResult(commits, recorded, context.ledger.after(recorded))
 
 
-def _commit_changes(context: SyncContext, load: Load, publish: Publish) -> tuple[Scope, Commit]:
+def _commit_changes(
+    context: SyncContext, load: Load, publish: Publish
+) -> tuple[Commit, list[Event]]:
     """Commits the part of the load that has changed, or all of it if the table has lost rows."""
     path, changed = load.config.path, _changed(context, load)
     try:
@@ -111,8 +113,14 @@ def _commit_changes(context: SyncContext, load: Load, publish: Publish) -> tuple
     else:
         base = context.state.snapshots.get(path)
         if changed == load.scope or (base and base.identity == commit.snapshot.identity):
-            return changed, commit
-    return load.scope, _commit(context, load, load.scope, publish)
+            # A run that began later may have committed an account first. Its rows are at least as
+            # new as this run's reads. Its builds may rest on older sources.
+            overtaken = changed.slices.keys() - commit.scope.slices.keys()
+            return commit, _events(context, load, commit, overtaken if load.config.sources else ())
+    commit = _commit(context, load, load.scope, publish)
+    # The days that this commit has left to a later run may be among the lost ones.
+    overtaken = {a for a, part in load.scope.slices.items() if commit.scope.slices.get(a) != part}
+    return commit, _events(context, load, commit, overtaken)
 
 
 def _changed(context: SyncContext, load: Load) -> Scope:
@@ -122,6 +130,8 @@ def _changed(context: SyncContext, load: Load) -> Scope:
         return load.scope
     if load.split_at:
         return load.scope  # Comparing so many rows would build them twice, and all at once.
+    if _has_other_fields(context, load):
+        return load.scope  # A null now means something else, so what is derived must be rebuilt.
     # A derived table's `_read_at` is its source's, which moves only when that row has changed.
     ignoring = [] if config.sources else [READ_AT]
     try:
@@ -130,6 +140,16 @@ def _changed(context: SyncContext, load: Load) -> Scope:
             return changed_scope(load.rows, stored, load.scope, ignoring)
     except LakeError:
         return load.scope  # The commit repairs a damaged file, or reports the error.
+
+
+def _has_other_fields(context: SyncContext, load: Load) -> bool:
+    """Whether the last read of some of these days asked for other fields or windows."""
+    return any(
+        earlier.fields != read.fields and earlier.days & read.days
+        for read in load.events
+        if isinstance(read, Read)
+        for earlier in context.ledger.history(read.table_path, read.account_id).reads
+    )
 
 
 def _commit(context: SyncContext, load: Load, scope: Scope, publish: Publish) -> Commit:
@@ -156,20 +176,16 @@ def _failures(context: SyncContext, load: Load, error: LakeError) -> list[Event]
     return [e for pair in days for e in context.failure(load.config.path, *pair, error)]
 
 
-def _events_after(context: SyncContext, load: Load, scope: Scope, commit: Commit) -> list[Event]:
+def _events(
+    context: SyncContext, load: Load, commit: Commit, overtaken: Collection[str]
+) -> list[Event]:
+    """What to record of a commit. Nothing is recorded of the `overtaken` accounts."""
     path, written, run_id = load.config.path, commit.snapshot, context.run_id
-    base, known = context.state.snapshots.get(path), context.ledger.latest(Write, path)
-    events: list[Event] = []
-    if base and base.identity != written.identity:
-        events.append(context.invalidation(path))
+    known, events = context.ledger.latest(Write, path), list[Event]()
     if commit.archive:
         events.append(archive_notice(path, commit.archive, run_id))
     if not known or (known.identity, known.version) != (written.identity, written.version):
         events.append(write_event(path, written, run_id))
-
-    # A run that began later may have committed an account first. Its rows are at least as new as
-    # this run's reads, and its events will supersede them. Its builds may rest on older sources.
-    overtaken = scope.slices.keys() - commit.scope.slices.keys() if load.config.sources else set()
     for event in load.events:
         if not (event.account_id in overtaken or (overtaken and isinstance(event, Rebuild))):
             is_read = isinstance(event, Read)
@@ -180,23 +196,37 @@ def _events_after(context: SyncContext, load: Load, scope: Scope, commit: Commit
 def _save(context: SyncContext, events: list[Event], commits: Mapping[str, Commit]) -> list[Event]:
     """Stores the events, less those of any account that was purged beside the step."""
     if events:
+        ledger, since = load_ledger(context.lake), context.request.started_at
+        events = [*_replaced_tables(context, ledger, commits), *events]
         accounts = {event.account_id for event in events}
-        purged = undo_purged(context.lake, commits.values(), accounts, context.request.started_at)
+        purged = undo_purged(context.lake, ledger, commits.values(), accounts, since)
         append(context.lake, events := [e for e in events if e.account_id not in purged])
     return events
 
 
+def _replaced_tables(
+    context: SyncContext, newest: Ledger, commits: Mapping[str, Commit]
+) -> Iterator[Event]:
+    """An invalidation for each commit that went to another table than the one known before."""
+    for path, commit in commits.items():
+        known = (context.state.snapshots.get(path), newest.latest(Write, path))
+        if {each.identity for each in known if each} - {"", commit.snapshot.identity}:
+            yield context.invalidation(path)
+
+
 def undo_purged(
-    lake: Lake, commits: Collection[Commit], accounts: set[str], since: datetime
+    lake: Lake, ledger: Ledger, commits: Collection[Commit], accounts: set[str], since: datetime
 ) -> set[str]:
     """Deletes again what these commits wrote of accounts that have been purged since that time.
 
     A purge is recorded before it deletes, so either it has seen the commits or this sees it.
 
+    Args:
+        ledger: Loaded after the commits.
+
     Returns:
         The purged ones among these accounts and those of the commits.
     """
-    ledger = load_ledger(lake)
     accounts = accounts.union(*(commit.scope.slices for commit in commits))
     purged = {account for account in accounts if ledger.purged_since(account, since)}
     for commit in commits:

@@ -127,3 +127,19 @@ def test_a_damaged_data_file_goes_whole_and_its_days_are_read_again(make_workspa
 def test_only_account_ids_are_taken(make_workspace, accounts):
     workspace = make_workspace(tables=[REPORT])
     assert "Purged" not in workspace.run("purge", "--accounts", accounts, "--yes", status=2)
+
+
+@pytest.mark.slow
+def test_it_does_not_hide_that_a_table_was_restored_from_a_backup(make_workspace):
+    workspace = make_workspace(accounts=2, ads=1, days=14, steady=True, tables=[REPORT])
+    kept, former = workspace.world.account_ids
+    workspace.sync("--from", workspace.day(8))
+    shutil.copytree(workspace.lake / REPORT, workspace.folder / "backup")
+    workspace.sync()
+    shutil.rmtree(workspace.lake / REPORT)
+    shutil.copytree(workspace.folder / "backup", workspace.lake / REPORT)
+
+    workspace.configure(accounts=[kept])
+    workspace.run("purge", "--accounts", former, "--yes")
+    workspace.sync()
+    workspace.assert_true(accounts=[kept])

@@ -153,31 +153,3 @@ def test_a_run_that_a_later_one_overtakes_still_records_its_days(make_workspace)
     )
     assert not result.commits[REPORT].scope
     assert load_ledger(lake).history(REPORT, workspace.account).covered == days
-
-
-def damage_files(folder):
-    for file in folder.glob("report_month=*/*.parquet"):
-        file.write_text("damaged")
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("lose_rows", [damage_files, shutil.rmtree])
-def test_a_loss_that_a_slow_run_finds_voids_the_reads_of_a_later_one(make_workspace, lose_rows):
-    workspace = make_workspace(accounts=2, ads=1, days=3, steady=True, tables=[REPORT])
-    slow, quick = workspace.world.account_ids
-    workspace.sync("--accounts", slow)
-    settings, lake = load_settings(), Lake(str(workspace.lake))
-    days = Days.between(workspace.day(2), workspace.day(0))
-    request = SyncRequest(Mode.REREAD, datetime.now(UTC))
-    context = SyncContext.open(settings, lake, request, [TOTALS, REPORT], days, [slow])
-
-    def commit_after_the_loss(batch):
-        if batch.path == TOTALS:
-            workspace.sync("--accounts", quick)
-            lose_rows(workspace.lake / REPORT)
-        return commit(lake, batch)
-
-    sync_reports(context, lambda: GraphClient(load_connection(settings)), commit_after_the_loss)
-    ledger = load_ledger(lake)
-    assert ledger.history(REPORT, slow).covered == days
-    assert not ledger.history(REPORT, quick).covered

@@ -1,9 +1,12 @@
 """No change of settings loses a stored row or value."""
 
+import shutil
+
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
-from meta_ads_dagster_tests.bad_answers import ALWAYS, EMPTY, is_report
+from meta_ads_dagster_tests.bad_answers import ALWAYS, EMPTY, each_row, is_insights, is_report
 
 REPORT, TOTALS, DAILY = "basic_ad_report", "account_totals", "ad_performance_daily"
 
@@ -108,3 +111,41 @@ def test_a_column_of_objects_that_is_taken_out_keeps_its_values(make_workspace):
     workspace.sync()
     assert workspace.table("campaigns").sort("id")["objective"].equals(before)
     assert not before.has_nulls()
+
+
+WIDER = {REPORT: {"action_attribution_windows": ["28d_click"]}, DAILY: None}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", ["struct", "json"])
+def test_a_removed_window_keeps_its_figures_in_every_list(make_workspace, form):
+    workspace = make_workspace(ads=1, days=5, steady=True, tables=WIDER, action_columns=form)
+    workspace.sync()
+    before = workspace.table(REPORT).drop("_read_at").sort("insight_id")
+    workspace.configure(tables=[REPORT])
+    workspace.sync()
+    after = workspace.table(REPORT).drop("_read_at").sort("insight_id")
+    assert str(after.rows()).count("28d_click") == str(before.rows()).count("28d_click") > 0
+    if form == "struct":
+        assert_frame_equal(after, before)
+
+
+@pytest.mark.slow
+def test_a_new_window_reaches_the_analyst_table_on_days_without_actions(make_workspace):
+    workspace = make_workspace(ads=1, days=70, steady=True, tables=[REPORT, DAILY])
+    first_with_actions = str(workspace.day(20))
+
+    def drop_lists(row):
+        if row["date_start"] < first_with_actions:
+            for name in [name for name, value in row.items() if isinstance(value, list)]:
+                del row[name]
+
+    workspace.meta.fail_next(each_row(drop_lists), ALWAYS, is_insights)
+    workspace.sync()
+    workspace.configure(tables=WIDER)
+    workspace.sync()
+
+    followed = workspace.table(DAILY)
+    shutil.rmtree(workspace.lake / DAILY)
+    workspace.sync()
+    assert_frame_equal(followed, workspace.table(DAILY), check_row_order=False)

@@ -33,6 +33,7 @@ from meta_ads_dagster.ledger import (
     LakeState,
     Notice,
     append,
+    load_ledger,
     open_lake,
     write_event,
 )
@@ -156,7 +157,7 @@ def _apply(settings: Settings, lake: Lake, changes: Sequence[Change], began: dat
         done = commit(lake, _batch(lake, change, versions.get(path, -1)))
         versions[path] = done.snapshot.version
         append(lake, [write_event(path, done.snapshot), *outdated()])
-        undo_purged(lake, [done], set(), began)
+        undo_purged(lake, load_ledger(lake), [done], set(), began)
 
     # One at a time, since one may be built from another.
     steps = (sync_derived(context([path]), partial(commit, lake)) for path in derived)

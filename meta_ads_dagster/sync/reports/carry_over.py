@@ -150,13 +150,15 @@ def _with_stored_windows(
     report, schema = table.config.table, stored.collect_schema()
     asked = report.action_entry.to_schema()
     labels = [KEY, *(key for key, dtype in asked.items() if dtype == pl.String)]
+    # The entries come from the fresh rows. Taken from `rows`, each list would double the query.
     for name in report.action_lists:
         if report.action_columns == "json":
-            rows = _with_stored_json_keys(rows, stored, name, labels[1:], set(WINDOWS) - set(asked))
+            windows = set(WINDOWS) - set(asked)
+            rows = _with_stored_json_keys(rows, table.fresh, stored, name, labels[1:], windows)
             continue
         keys = struct_fields(schema[name])
         if taken_out := [key for key in keys if key not in asked]:
-            new, old = (_entries(each, name).unnest(name) for each in (rows, stored))
+            new, old = (_entries(each, name).unnest(name) for each in (table.fresh, stored))
             old = old.select(*labels, *taken_out).unique(labels)
             entries = new.join(old, on=labels, how="left", nulls_equal=True, maintain_order="left")
             rows = _with_list(rows, entries, pl.struct(*keys).alias(name))
@@ -164,7 +166,12 @@ def _with_stored_windows(
 
 
 def _with_stored_json_keys(
-    rows: pl.LazyFrame, stored: pl.LazyFrame, name: str, labels: list[str], keys: set[str]
+    rows: pl.LazyFrame,
+    fresh: pl.LazyFrame,
+    stored: pl.LazyFrame,
+    name: str,
+    labels: list[str],
+    keys: set[str],
 ) -> pl.LazyFrame:
     """Copies these members of each stored JSON entry to the end of the fresh one."""
     text, members = pl.col(name), rf',"(?:{"|".join(sorted(keys))})":"[^"]*"'
@@ -173,7 +180,7 @@ def _with_stored_json_keys(
         return rows
     identity = [text.str.json_path_match(f"$.{label}").alias(label) for label in labels]
     old = old.select(KEY, *identity, kept=text.str.extract_all(members).list.join(""))
-    entries = _entries(rows, name).with_columns(identity)
+    entries = _entries(fresh, name).with_columns(identity)
     on = [KEY, *labels]
     entries = entries.join(
         old.unique(on), on=on, how="left", nulls_equal=True, maintain_order="left"
