@@ -32,7 +32,7 @@ def age_ledger(workspace: Any, start: date) -> None:
     """Replace the ledger of one account's sync with a year's for all.
 
     The year has a backfill from `start`, a refresh every six hours and a weekly audit. Its last two
-    days are not compacted, which is as long as syncs ever leave them. Every account gets the first
+    days are not compacted, which is as long as syncs ever leave them. Every account gets the synced
     one's state, time zone included.
     """
     lake = Lake(str(workspace.lake))

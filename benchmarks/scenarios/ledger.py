@@ -22,7 +22,8 @@ def ledger(releases: Sequence[Release]) -> Iterator[Row]:
         accounts = meta.world.account_ids
         start = meta.world.today(accounts[0]) - timedelta(1120)
         for release in releases:
-            workspace = Workspace(release, meta, accounts=accounts[:1])
+            # This one is in Tokyo. Summer time would move a made-up audit to another day.
+            workspace = Workspace(release, meta, accounts=[accounts[1]])
             workspace.sync("making the tables")
             workspace.configure(accounts=accounts, start_date=start)
             workspace.run_program("making the ledger", "age_ledger.py", start, *accounts)
