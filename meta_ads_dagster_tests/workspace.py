@@ -21,6 +21,11 @@ def days_between(since, until):
     return {since + timedelta(offset) for offset in range((until - since).days + 1)}
 
 
+def damage_data_files(report_folder):
+    for file in report_folder.glob("report_month=*/*.parquet"):
+        file.write_text("damaged")
+
+
 class Workspace:
     def __init__(self, folder, world, meta, clock, config):
         self.folder, self.world, self.meta, self._clock = folder, world, meta, clock

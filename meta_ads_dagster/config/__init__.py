@@ -14,7 +14,7 @@ from meta_ads_dagster.config.table_config import (
     is_config_of,
 )
 from meta_ads_dagster.config.tokens import has_token, load_connection, named_tokens, token_names
-from meta_ads_dagster.config.values import parse_account_ids, parse_day, parse_lake
+from meta_ads_dagster.config.values import ZONE_EXTREMES, parse_account_ids, parse_day, parse_lake
 from meta_ads_dagster.config.variables import (
     ACCESS_TOKEN,
     ALERT_WEBHOOK_URL,
@@ -51,6 +51,7 @@ __all__ = [
     "SMTP_PASSWORD",
     "TOTALS_TABLE",
     "VARIABLES",
+    "ZONE_EXTREMES",
     "Alerts",
     "Automation",
     "Names",

@@ -12,6 +12,9 @@ from dateutil import parser as date_parser
 from meta_ads_dagster.config.errors import SettingsError, suggest
 from meta_ads_dagster.config.table_config import WITHOUT_OPTIONS
 
+ZONE_EXTREMES = (timedelta(hours=-12), timedelta(hours=14))
+"""The offsets from UTC of the last and the first place to begin a day."""
+
 _LAKE_SCHEMES = ("s3", "abfss", "gs")
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:[T ].+)?|(\d{4})(\d\d)(\d\d)")
 _CRON_ALIASES = {
@@ -71,7 +74,7 @@ def _readings(text: str) -> set[date]:
 def parse_start_date(text: str) -> date:
     """Return a first day to load, which must have begun somewhere on Earth."""
     day = parse_day(text)
-    if day > (datetime.now(UTC) + timedelta(hours=14)).date():
+    if day > (datetime.now(UTC) + ZONE_EXTREMES[1]).date():
         raise SettingsError(f"{day} is in the future. Give the first day to load.")
     return day
 

@@ -6,6 +6,8 @@ from datetime import date, datetime
 from functools import cached_property
 from operator import attrgetter
 
+from meta_ads_dagster.config import TOTALS_TABLE
+from meta_ads_dagster.lake import Days
 from meta_ads_dagster.ledger.events import (
     NEVER,
     AccountState,
@@ -65,6 +67,14 @@ class Ledger:
             losses.sort(key=lambda loss: loss.at, reverse=True)
             self._histories[path, account] = History(self._events.get((path, account), ()), losses)
         return self._histories[path, account]
+
+    def confirmed_days(self, path: str, account: str) -> Days:
+        """A report's covered days, less those that only one empty answer for the totals covers.
+
+        The report was never asked for those days, and they may have had spend.
+        """
+        unconfirmed = self.history(TOTALS_TABLE, account).provisional
+        return self.history(path, account).covered - unconfirmed
 
     @cached_property
     def _pairs_read(self) -> list[tuple[str, str]]:

@@ -6,6 +6,7 @@ from datetime import date, datetime, timedelta
 from meta_ads_dagster.catalog import OBJECTS, REPORTS
 from meta_ads_dagster.config import (
     ANALYST_TABLES,
+    ZONE_EXTREMES,
     Names,
     Settings,
     SettingsError,
@@ -45,7 +46,8 @@ def select_tables(settings: Settings, names: Names) -> frozenset[str] | None:
         else:
             hint = suggest(name, known, otherwise="See docs/tables.md.")
             raise SettingsError(f"There is no table {name!r}. {hint}")
-    if not paths and _is_blank(names):
+    # Text without a name comes from a shell variable that is not set, and must not mean all.
+    if not paths and (names or isinstance(names, str)):
         raise SettingsError("--tables is empty. Name a table, or leave it out for all tables.")
     return frozenset(paths) or None
 
@@ -100,7 +102,7 @@ def select_days(
     """
     if (days_ago(since), days_ago(until)) == (0, 1):
         raise SettingsError("--from today comes after --to.")
-    earliest, latest = (now - timedelta(hours=12)).date(), (now + timedelta(hours=14)).date()
+    earliest, latest = ((now + offset).date() for offset in ZONE_EXTREMES)
     first, last = select_day(since, earliest), select_day(until or "today", latest)
     if days_ago(since) is not None:
         first = max(first, start)
@@ -111,12 +113,6 @@ def select_days(
         raise SettingsError(f"--to {last} comes before the start date, {start}. {hint}")
     note = f"--from {first} is before the start date, so it becomes {start}. {hint}"
     return Days.between(first, min(last, latest)), [note] if first < start else []
-
-
-def _is_blank(names: Names) -> bool:
-    """Whether text without a name was given, as by a shell variable that is not set."""
-    is_given = isinstance(names, str) or bool(names)
-    return is_given and not re.search(r"[^\s,;]", _joined(names))
 
 
 def _joined(names: Names) -> str:

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime
 from typing import Literal, Self
 
 import dagster as dg
 from pydantic import Field
 
-from meta_ads_dagster.config import Settings, SettingsError, parse_account_ids
+from meta_ads_dagster.config import ZONE_EXTREMES, Settings, SettingsError, parse_account_ids
 from meta_ads_dagster.lake import NO_DAYS, Days
 from meta_ads_dagster.ledger import NEVER, Ledger
 from meta_ads_dagster.planning import Mode, SyncRequest, first_day, known_accounts
@@ -24,7 +24,6 @@ UNWATCHED_TAG = "meta_ads/unwatched"
 _BACKFILL_TAG = "dagster/backfill"
 _PARENT_TAG = "dagster/parent_run_id"
 _MOST_DAYS_AGO = 1200
-_ZONE_EXTREMES = (timedelta(hours=-12), timedelta(hours=14))
 
 
 class SyncConfig(dg.Config):
@@ -110,7 +109,7 @@ class RunScope:
         states = [ledger.account_state(id_) for id_ in self.own_accounts(settings, ledger)]
         todays = [state.date_at(datetime.now(UTC)) for state in states]
         if not states or any(state.described_at == NEVER for state in states):
-            todays += ((started_at + offset).date() for offset in _ZONE_EXTREMES)
+            todays += ((started_at + offset).date() for offset in ZONE_EXTREMES)
         return (self.days | Days.of(todays)).filled()
 
 
@@ -138,7 +137,7 @@ def _days(text: str) -> Days:
         days = Days.between(*(date.fromisoformat(end.strip()) for end in (first, last or first)))
     except ValueError:
         days = NO_DAYS
-    if not days or days.last > (datetime.now(UTC) + _ZONE_EXTREMES[1]).date():
+    if not days or days.last > (datetime.now(UTC) + ZONE_EXTREMES[1]).date():
         raise SettingsError(
             f"days in the run config is {text!r}. Write the first and the last day as in "
             "2026-12-01/2026-12-31, up to today, or remove the key to read the run's partitions."

@@ -12,6 +12,7 @@ from meta_ads_dagster.ledger import load_ledger
 from meta_ads_dagster.planning import Mode, SyncRequest
 from meta_ads_dagster.sync import SyncContext, sync_derived, sync_reports
 from meta_ads_dagster_tests import bad_answers as bad
+from meta_ads_dagster_tests.workspace import damage_data_files
 
 REPORT, TOTALS, DAILY = "basic_ad_report", "account_totals", "ad_performance_daily"
 
@@ -25,15 +26,15 @@ def open_step(workspace, mode, paths, days):
 
 
 def slow_reports(context, meanwhile):
-    todo = [meanwhile]
+    pending = [meanwhile]
 
     def publish(batch):
-        if todo and batch.path == REPORT:
-            todo.pop()()
+        if pending and batch.path == REPORT:
+            pending.pop()()
         return commit(context.lake, batch)
 
     result = sync_reports(context, lambda: GraphClient(load_connection(context.settings)), publish)
-    assert not todo, result.events
+    assert not pending, result.events
     return result
 
 
@@ -42,12 +43,7 @@ def absent_but_claimed(workspace, account):
     return load_ledger(Lake(str(workspace.lake))).history(REPORT, account).covered - held
 
 
-def damage(folder):
-    for file in folder.glob("report_month=*/*.parquet"):
-        file.write_text("damaged")
-
-
-@pytest.mark.parametrize("lose_rows", [damage, shutil.rmtree])
+@pytest.mark.parametrize("lose_rows", [damage_data_files, shutil.rmtree])
 def test_a_loss_that_a_slow_run_finds_voids_the_reads_of_a_later_one(make_workspace, lose_rows):
     workspace = make_workspace(accounts=2, ads=1, days=3, steady=True, tables=[REPORT])
     slow, quick = workspace.world.account_ids
@@ -74,7 +70,7 @@ def test_overtaken_days_that_a_repair_takes_out_are_not_claimed(make_workspace):
 
     def meanwhile():
         workspace.sync("--from", workspace.day(11), "--to", workspace.day(11))
-        damage(workspace.lake / REPORT)
+        damage_data_files(workspace.lake / REPORT)
 
     slow_reports(context, meanwhile)
     workspace.sync()

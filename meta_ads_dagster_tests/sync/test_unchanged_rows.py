@@ -8,6 +8,7 @@ import pytest
 
 from meta_ads_dagster.lake import Lake, commit, remembered
 from meta_ads_dagster.orchestration import io_manager
+from meta_ads_dagster_tests.workspace import damage_data_files
 
 REPORT, TOTALS, DAILY = "basic_ad_report", "account_totals", "ad_performance_daily"
 
@@ -57,13 +58,7 @@ def test_a_sync_in_which_nothing_changed_opens_each_table_once(make_workspace, m
     assert sorted(opened) == ["_ledger", TOTALS, DAILY, REPORT, "campaigns"]
 
 
-def damage(folder):
-    for file in folder.glob("report_month=*/*.parquet"):
-        file.write_text("damaged")
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("lose_rows", [damage, shutil.rmtree])
+@pytest.mark.parametrize("lose_rows", [damage_data_files, shutil.rmtree])
 def test_unchanged_days_are_written_if_they_are_lost_just_before_the_commit(
     make_workspace, monkeypatch, lose_rows
 ):

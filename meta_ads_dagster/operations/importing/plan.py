@@ -20,8 +20,8 @@ from meta_ads_dagster.catalog import (
     Grain,
     Table,
 )
-from meta_ads_dagster.config import TOTALS_TABLE, TableConfig
-from meta_ads_dagster.lake import ACCOUNT, DAY, Days, Scope, Slice, conform
+from meta_ads_dagster.config import TableConfig
+from meta_ads_dagster.lake import ACCOUNT, DAY, Scope, Slice, conform
 from meta_ads_dagster.ledger import LakeState
 from meta_ads_dagster.operations.errors import BadExport
 from meta_ads_dagster.operations.importing import mapping
@@ -175,7 +175,9 @@ class ImportPlanner:
         chosen = [id_ for id_ in accounts if self.is_chosen(id_) and config.is_for(id_)]
         first_days = pl.col(ACCOUNT).replace_strict({id_: self._first_day(id_) for id_ in accounts})
         is_at_meta = pl.col(DAY) >= first_days
-        read = Scope({id_: Slice(self.now, self._days_read(config, id_)) for id_ in accounts})
+        # A day without delivery has been read, and has no rows.
+        days_read = self.state.ledger.confirmed_days
+        read = Scope({id_: Slice(self.now, days_read(config.path, id_)) for id_ in accounts})
         rules = {
             ImportOutcome.LEFT_OUT: ~pl.col(ACCOUNT).is_in(chosen),
             ImportOutcome.FROM_META: pl.col("is_metas") | (is_at_meta & read.contains()),
@@ -198,12 +200,6 @@ class ImportPlanner:
             .drop("is_metas", "is_anothers")
             .collect()
         )
-
-    def _days_read(self, config: TableConfig[Table], account: str) -> Days:
-        """They include the days without delivery, once a second answer has confirmed that."""
-        ledger = self.state.ledger
-        unconfirmed = ledger.history(TOTALS_TABLE, account).provisional
-        return ledger.history(config.path, account).covered - unconfirmed
 
     def _first_day(self, account: str) -> date:
         """The oldest day that a sync would ask Meta for."""

@@ -7,7 +7,6 @@ import polars as pl
 
 from meta_ads_dagster.config import (
     INPUT_TABLES,
-    TOTALS_TABLE,
     Names,
     Settings,
     load_lake,
@@ -122,16 +121,12 @@ class ReportLake:
             for read in history.reads
             if restatement.at > read.at
         )
-        unbuilt = unbuilt_days(ledger, config, account)
-        # Days that are empty by one answer alone were never asked for, and may have had spend.
-        unconfirmed = ledger.history(TOTALS_TABLE, account).provisional
+        built = ledger.history(config.path, account).covered - unbuilt_days(ledger, config, account)
         return AccountDays(
             id=account,
             name=state.name or account,
             currency=state.currency or None,
-            loaded=(history.covered & ledger.history(config.path, account).covered)
-            - unconfirmed
-            - unbuilt,
+            loaded=ledger.confirmed_days(config.sources[0], account) & built,
             complete=history.finished,
             mismatched=Days.union(restated) | history.unreconciled,
         )
