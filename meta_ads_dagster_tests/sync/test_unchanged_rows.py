@@ -58,6 +58,7 @@ def test_a_sync_in_which_nothing_changed_opens_each_table_once(make_workspace, m
     assert sorted(opened) == ["_ledger", TOTALS, DAILY, REPORT, "campaigns"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lose_rows", [damage_data_files, shutil.rmtree])
 def test_unchanged_days_are_written_if_they_are_lost_just_before_the_commit(
     make_workspace, monkeypatch, lose_rows
