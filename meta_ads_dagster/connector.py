@@ -9,14 +9,27 @@ from typing import Any
 
 import polars as pl
 
-from meta_ads_dagster import operations
 from meta_ads_dagster.config import Names, SettingsError, load_connection, load_lake, load_settings
 from meta_ads_dagster.lake import remembering_tables
 from meta_ads_dagster.ledger import load_ledger, load_ledger_for_writing
+from meta_ads_dagster.operations.check import CheckReport, check_setup
+from meta_ads_dagster.operations.maintain import Maintained, maintain_lake
+from meta_ads_dagster.operations.plan import SyncPlan, plan_sync
+from meta_ads_dagster.operations.prepare import prepare_sync, select_mode
+from meta_ads_dagster.operations.purge import Purged, purge_accounts
+from meta_ads_dagster.operations.selection import select_account_ids, select_tables
+from meta_ads_dagster.operations.status import Status, lake_status
+from meta_ads_dagster.operations.sync_result import SyncResult, judge_sync
 from meta_ads_dagster.planning import (
     PlannedRun,
     Planner,
 )
+from meta_ads_dagster.tools.compare import Comparison, compare_export
+from meta_ads_dagster.tools.export import Export, export_client
+from meta_ads_dagster.tools.importing import ImportResult, import_history
+from meta_ads_dagster.tools.query import run_query, scan_table
+from meta_ads_dagster.tools.registration import Registration, register_tables
+from meta_ads_dagster.tools.report import WrittenReport, write_report
 
 
 class MetaAds:
@@ -47,7 +60,7 @@ class MetaAds:
         full_refresh: bool = False,
         audit: bool = False,
         on_run: Callable[[PlannedRun, int], None] = lambda run, more: None,
-    ) -> operations.SyncResult:
+    ) -> SyncResult:
         """Loads what is due. A failed account or table shows in the result, and raises nothing.
 
         Args:
@@ -64,11 +77,11 @@ class MetaAds:
         from meta_ads_dagster.orchestration import sync_in_process
 
         began = time.monotonic()
-        mode = operations.select_mode(since, until, full_refresh, audit)
+        mode = select_mode(since, until, full_refresh, audit)
         load_connection(self.settings)
         before = load_ledger_for_writing(self.lake)
         ids = self.account_ids(accounts, client)
-        request, ids, notes, errors = operations.prepare_sync(
+        request, ids, notes, errors = prepare_sync(
             self.settings, self.lake, before, mode, tables, ids, since, until
         )
         with warnings.catch_warnings():
@@ -76,7 +89,7 @@ class MetaAds:
             warnings.filterwarnings("ignore", "coroutine .*shutdown_asyncgens", RuntimeWarning)
             outcome = sync_in_process(self.settings, self.lake, request, ids, on_run=on_run)
         after = load_ledger(self.lake)
-        return operations.judge_sync(
+        return judge_sync(
             Planner(self.settings, after, request),
             before,
             ids,
@@ -96,38 +109,38 @@ class MetaAds:
         until: date | str | None = None,
         full_refresh: bool = False,
         audit: bool = False,
-    ) -> operations.SyncPlan:
+    ) -> SyncPlan:
         """What `sync` would load with these arguments, and what that would cost."""
-        mode = operations.select_mode(since, until, full_refresh, audit)
+        mode = select_mode(since, until, full_refresh, audit)
         ledger, ids = load_ledger(self.lake), self.account_ids(accounts, client)
-        request, ids, notes, errors = operations.prepare_sync(
+        request, ids, notes, errors = prepare_sync(
             self.settings, self.lake, ledger, mode, tables, ids, since, until
         )
-        return operations.plan_sync(self.settings, self.lake, request, ids, notes + errors)
+        return plan_sync(self.settings, self.lake, request, ids, notes + errors)
 
     def status(
         self, *, tables: Names = None, accounts: Names = None, client: Names = None
-    ) -> operations.Status:
+    ) -> Status:
         """What is loaded, how fresh it is, and what needs attention. It needs no token."""
-        paths = operations.select_tables(self.settings, tables)
+        paths = select_tables(self.settings, tables)
         ids = self.account_ids(accounts, client)
-        return operations.lake_status(self.settings, self.lake, datetime.now(UTC), ids, paths)
+        return lake_status(self.settings, self.lake, datetime.now(UTC), ids, paths)
 
-    def check(self, *, record: str | Path | None = None) -> operations.CheckReport:
+    def check(self, *, record: str | Path | None = None) -> CheckReport:
         """Tests the lake, each token, each account and each report. It loads nothing.
 
         Args:
             record: Also save the exchanges with Meta in this file, made anonymous.
         """
-        return operations.check_setup(self.settings, self.lake, Path(record) if record else None)
+        return check_setup(self.settings, self.lake, Path(record) if record else None)
 
     def scan(self, table: str) -> pl.LazyFrame:
         """A table's stored rows."""
-        return operations.scan_table(self.settings, table)
+        return scan_table(self.settings, table)
 
     def sql(self, query: str) -> pl.DataFrame:
         """The answer to one reading statement in DuckDB's SQL, over the lake's tables."""
-        return operations.run_query(self.settings, query)
+        return run_query(self.settings, query)
 
     def report(
         self,
@@ -137,11 +150,9 @@ class MetaAds:
         client: Names = None,
         since: date | str | None = None,
         until: date | str | None = None,
-    ) -> operations.WrittenReport:
+    ) -> WrittenReport:
         """Writes a client's report as `.html` or `.xlsx`, by default for the last whole week."""
-        return operations.write_report(
-            self.settings, Path(out).expanduser(), accounts, client, since, until
-        )
+        return write_report(self.settings, Path(out).expanduser(), accounts, client, since, until)
 
     def import_history(
         self,
@@ -151,7 +162,7 @@ class MetaAds:
         accounts: Names = None,
         client: Names = None,
         dry_run: bool = False,
-    ) -> operations.ImportResult:
+    ) -> ImportResult:
         """Brings in another connector's days that Meta can no longer answer. It needs no token.
 
         Args:
@@ -162,13 +173,13 @@ class MetaAds:
             dry_run: Write nothing, and return what the import would do.
         """
         ids, path = self.account_ids(accounts, client), Path(folder).expanduser()
-        return operations.import_history(
+        return import_history(
             self.settings, self.lake, connector, path, accounts=ids, dry_run=dry_run
         )
 
     def compare(
         self, export: str | Path, *, accounts: Names = None, client: Names = None
-    ) -> operations.Comparison:
+    ) -> Comparison:
         """Compares a CSV or XLSX export from Ads Manager with the lake. It needs no token.
 
         Args:
@@ -176,26 +187,26 @@ class MetaAds:
             client: Or among this client's accounts.
         """
         ids = self.account_ids(accounts, client)
-        return operations.compare_export(self.settings, Path(export).expanduser(), ids)
+        return compare_export(self.settings, Path(export).expanduser(), ids)
 
-    def catalog(self, dialect: str = "unity", **options: Any) -> operations.Registration:
+    def catalog(self, dialect: str = "unity", **options: Any) -> Registration:
         """What registers the tables in another engine. It takes `meta-ads catalog`'s options."""
-        return operations.register_tables(self.settings, dialect, **options)
+        return register_tables(self.settings, dialect, **options)
 
-    def maintain(self) -> list[operations.Maintained]:
+    def maintain(self) -> list[Maintained]:
         """Merges small files, and deletes those unused for a week."""
-        return list(operations.maintain_lake(self.settings, self.lake))
+        return list(maintain_lake(self.settings, self.lake))
 
-    def purge(self, accounts: Names = None, *, client: Names = None) -> list[operations.Purged]:
+    def purge(self, accounts: Names = None, *, client: Names = None) -> list[Purged]:
         """Removes these ad accounts from the lake for good, with every table's earlier versions."""
         if not (ids := self.account_ids(accounts, client)):
             raise SettingsError("Name the ad account to purge.")
-        return list(operations.purge_accounts(self.settings, self.lake, ids))
+        return list(purge_accounts(self.settings, self.lake, ids))
 
-    def export(self, client: str, to: str | Path) -> operations.Export:
+    def export(self, client: str, to: str | Path) -> Export:
         """Writes a client's rows of every table as Delta tables of their own, to hand over."""
-        return operations.export_client(self.settings, self.lake, client, to)
+        return export_client(self.settings, self.lake, client, to)
 
     def account_ids(self, accounts: Names = None, client: Names = None) -> list[str]:
         """The ids of these accounts, given by id or by name, and of this client's accounts."""
-        return operations.select_account_ids(self.settings, self.lake, accounts, client)
+        return select_account_ids(self.settings, self.lake, accounts, client)

@@ -10,7 +10,7 @@ import pytest
 from meta_ads_dagster import MetaAds
 from meta_ads_dagster.config import SettingsError
 from meta_ads_dagster.ledger import load_ledger
-from meta_ads_dagster.operations import judge_sync
+from meta_ads_dagster.operations.sync_result import judge_sync
 from meta_ads_dagster.planning import Mode, Planner, SyncRequest
 
 

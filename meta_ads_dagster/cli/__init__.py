@@ -46,7 +46,7 @@ class _Commands(click.Group):
             from meta_ads_dagster.config import SettingsError
             from meta_ads_dagster.graph import MetaError
             from meta_ads_dagster.lake import LakeError
-            from meta_ads_dagster.operations import BadExport, OperationError
+            from meta_ads_dagster.operations.errors import BadExport, OperationError
 
             if not isinstance(error, SettingsError | MetaError | LakeError | OperationError):
                 raise

@@ -33,7 +33,8 @@ def check(record: Path | None) -> None:
     from meta_ads_dagster.cli.progress import Progress
     from meta_ads_dagster.cli.terminal import plain_console, print_labelled, printable
     from meta_ads_dagster.connector import MetaAds
-    from meta_ads_dagster.operations import Grade, count
+    from meta_ads_dagster.operations.check import Grade
+    from meta_ads_dagster.operations.wording import count
 
     meta = MetaAds()
     print_labelled("Note", "cyan", meta.settings.notices)

@@ -11,7 +11,7 @@ from meta_ads_dagster.cli.options import account_options
 if TYPE_CHECKING:
     import polars as pl
 
-    from meta_ads_dagster.operations import Comparison
+    from meta_ads_dagster.tools.compare import Comparison
 
 _MOST_PER_CAUSE = 40
 
@@ -60,7 +60,7 @@ def compare(export: Path, accounts: tuple[str, ...], client: tuple[str, ...], ou
     from meta_ads_dagster.config import SettingsError
     from meta_ads_dagster.connector import MetaAds
     from meta_ads_dagster.lake import LakeError
-    from meta_ads_dagster.operations import OperationError
+    from meta_ads_dagster.operations.errors import OperationError
 
     try:
         comparison = MetaAds().compare(export, accounts=accounts, client=client)

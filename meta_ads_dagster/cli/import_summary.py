@@ -6,7 +6,8 @@ import polars as pl
 
 from meta_ads_dagster.catalog import OBJECTS
 from meta_ads_dagster.cli.terminal import plain_console, print_labelled, printable
-from meta_ads_dagster.operations import ImportOutcome, ImportResult, count
+from meta_ads_dagster.operations.wording import count
+from meta_ads_dagster.tools.importing import ImportOutcome, ImportResult
 
 _DIFFERENCES_SHOWN = 5
 _LABELS = {

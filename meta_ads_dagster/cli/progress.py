@@ -9,7 +9,7 @@ import rich.progress
 from rich.progress import SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from meta_ads_dagster.cli.terminal import plain_console, printable
-from meta_ads_dagster.operations import describe_run
+from meta_ads_dagster.operations.wording import describe_run
 from meta_ads_dagster.planning import PlannedRun
 
 _STDERR = 2

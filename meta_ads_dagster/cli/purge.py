@@ -23,7 +23,7 @@ def purge(accounts: tuple[str, ...], client: tuple[str, ...], yes: bool) -> None
     from meta_ads_dagster.connector import MetaAds
     from meta_ads_dagster.lake import LONGEST_WRITE_HOURS
     from meta_ads_dagster.ledger import load_ledger_for_writing
-    from meta_ads_dagster.operations import count
+    from meta_ads_dagster.operations.wording import count
     from meta_ads_dagster.planning import known_accounts
 
     meta = MetaAds()

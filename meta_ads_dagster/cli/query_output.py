@@ -8,7 +8,7 @@ import polars as pl
 import polars.selectors as cs
 from tabulate import tabulate
 
-from meta_ads_dagster.operations import MOST_SHEET_ROWS, write_workbook
+from meta_ads_dagster.tools.workbook import MOST_SHEET_ROWS, write_workbook
 
 Batches = Iterable[pl.DataFrame]
 

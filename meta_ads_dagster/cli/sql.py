@@ -38,7 +38,7 @@ def sql(query: str, output: str) -> None:
     """
     from meta_ads_dagster.cli.query_output import WRITERS
     from meta_ads_dagster.config import load_settings
-    from meta_ads_dagster.operations import stream_query
+    from meta_ads_dagster.tools.query import stream_query
 
     if output == "xlsx" and sys.stdout.isatty():
         raise click.UsageError("A workbook cannot be shown here. Add `> result.xlsx`.")

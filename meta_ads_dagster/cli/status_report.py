@@ -7,7 +7,8 @@ from datetime import datetime
 from meta_ads_dagster.cli.terminal import plain_console, printable
 from meta_ads_dagster.lake import Days
 from meta_ads_dagster.ledger import Cause, describe, name_days, name_some
-from meta_ads_dagster.operations import AccountStatus, Status, TableStatus, count
+from meta_ads_dagster.operations.status import AccountStatus, Status, TableStatus
+from meta_ads_dagster.operations.wording import count
 
 _MOST_LINES = 12
 _MOST_GROUPS = 8

@@ -8,14 +8,14 @@ import dagster as dg
 from meta_ads_dagster.catalog import Table
 from meta_ads_dagster.config import Settings, TableConfig
 from meta_ads_dagster.ledger import LakeState, Ledger, name_accounts
-from meta_ads_dagster.operations import (
+from meta_ads_dagster.operations.asset_checks import (
     CheckOutcome,
     check_complete,
     check_keys,
     check_totals,
     reconciled_report,
-    table_states,
 )
+from meta_ads_dagster.operations.table_state import table_states
 from meta_ads_dagster.orchestration.project import Project
 from meta_ads_dagster.orchestration.run_scope import RunScope
 from meta_ads_dagster.sync import Difference

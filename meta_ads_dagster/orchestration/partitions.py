@@ -15,7 +15,8 @@ from meta_ads_dagster.catalog import Table
 from meta_ads_dagster.config import Settings, TableConfig
 from meta_ads_dagster.lake import NO_DAYS, Days, LakeError, Snapshot, storage_errors, stored_rows
 from meta_ads_dagster.ledger import Failure, Ledger, name_accounts
-from meta_ads_dagster.operations import DayFigures, TableState, figures_by_day, table_states
+from meta_ads_dagster.operations.day_figures import DayFigures, figures_by_day
+from meta_ads_dagster.operations.table_state import TableState, table_states
 from meta_ads_dagster.orchestration.project import Project
 from meta_ads_dagster.orchestration.run_scope import RunScope
 

@@ -9,13 +9,13 @@ import pytest
 
 from meta_ads_dagster.config import INPUT_TABLES, SettingsError, load_settings
 from meta_ads_dagster.lake import NO_DAYS, Days
-from meta_ads_dagster.operations.report import reconciliation
-from meta_ads_dagster.operations.report.figures import Sources, report_figures
-from meta_ads_dagster.operations.report.measures import SUMMED
-from meta_ads_dagster.operations.report.page import featured_creatives, render_page
-from meta_ads_dagster.operations.report.period import Period, choose_period
-from meta_ads_dagster.operations.report.reconciliation import AccountDays, check_days
-from meta_ads_dagster.operations.report.sheets import write_sheets
+from meta_ads_dagster.tools.report import reconciliation
+from meta_ads_dagster.tools.report.figures import Sources, report_figures
+from meta_ads_dagster.tools.report.measures import SUMMED
+from meta_ads_dagster.tools.report.page import featured_creatives, render_page
+from meta_ads_dagster.tools.report.period import Period, choose_period
+from meta_ads_dagster.tools.report.reconciliation import AccountDays, check_days
+from meta_ads_dagster.tools.report.sheets import write_sheets
 from meta_ads_dagster_tests.marts.frames import march
 
 PERIOD = Period(march(3), march(4))

@@ -22,7 +22,7 @@ from meta_ads_dagster.ledger import (
     Write,
     fields_read,
 )
-from meta_ads_dagster.operations import account_status
+from meta_ads_dagster.operations.status import account_status
 from meta_ads_dagster.planning import (
     Mode,
     Planner,

@@ -3,7 +3,7 @@
 import dagster as dg
 
 from meta_ads_dagster.lake import LakeError
-from meta_ads_dagster.operations import maintain_lake
+from meta_ads_dagster.operations.maintain import maintain_lake
 from meta_ads_dagster.orchestration.automation.runs import pending_runs
 from meta_ads_dagster.orchestration.project import Project
 

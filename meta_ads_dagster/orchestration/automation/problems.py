@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 from meta_ads_dagster.config import ACCESS_TOKEN, Settings
 from meta_ads_dagster.ledger import Cause, Failure, Ledger, Mismatch, describe, token_variables
-from meta_ads_dagster.operations import table_states
+from meta_ads_dagster.operations.table_state import table_states
 from meta_ads_dagster.planning import known_accounts
 
 _MOST_LINES = 10

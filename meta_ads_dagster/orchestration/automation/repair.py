@@ -18,7 +18,7 @@ from meta_ads_dagster.ledger import (
     name_accounts,
     open_lake,
 )
-from meta_ads_dagster.operations import not_refreshed_notes
+from meta_ads_dagster.operations.selection import not_refreshed_notes
 from meta_ads_dagster.orchestration.automation.meta_calls import check_tokens, list_accounts
 from meta_ads_dagster.orchestration.automation.problems import TITLES, open_findings
 from meta_ads_dagster.orchestration.automation.runs import (

@@ -1,0 +1,197 @@
+"""From a connector's rows to this product's columns. Each function only builds a query."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from datetime import timedelta
+
+import polars as pl
+
+from meta_ads_dagster.catalog import MEASURES, READ_AT
+from meta_ads_dagster.tools.cells import ACTION, FIGURES, WINDOWS
+from meta_ads_dagster.tools.importing.connectors import ACTION_LISTS, AD_DAY, SourceTable
+from meta_ads_dagster.tools.importing.staging import ConnectorExport
+
+_AD_AND_DAY = ["ad_id", "date_start"]
+_ENTRY = [*_AD_AND_DAY, "action_type"]
+_ALWAYS_KEPT = {READ_AT, "spend", "impressions", "account_currency", "adset_id", "campaign_id"} | {
+    f"{level}_name" for level in ("ad", "adset", "campaign")
+}
+_ONE_LOAD = timedelta(minutes=10)
+"""Fivetran stamps the entries of one list with slightly different times."""
+_NO_ACTIONS = pl.lit([], pl.List(ACTION))
+
+
+def newest(rows: pl.LazyFrame, key: Sequence[str], *order: str) -> pl.LazyFrame:
+    """One row for each key: the last by `order`, and among equals the last in the files."""
+    return rows.sort(*order, maintain_order=True).unique(key, keep="last")
+
+
+def _may_repeat(key: Sequence[str]) -> pl.Expr:
+    """Few rows share their key, and finding those by hash spares sorting all the others."""
+    return pl.struct(key).hash().is_duplicated()
+
+
+def _resolved(
+    rows: pl.LazyFrame, key: Sequence[str], resolve: Callable[[pl.LazyFrame], pl.LazyFrame]
+) -> pl.LazyFrame:
+    """The rows, with those that share a key passed through `resolve`."""
+    rows = rows.with_columns(_repeats=_may_repeat(key)).cache()
+    single, repeated = (rows.filter(_repeats=each).drop("_repeats") for each in (False, True))
+    return pl.concat([single, resolve(repeated)])
+
+
+def conflicts(report: pl.LazyFrame) -> pl.LazyFrame:
+    """The ads and days that have different figures in rows that are equally new."""
+    loaded = pl.col(READ_AT)
+    return (
+        report.select(*AD_DAY, READ_AT, "spend", "impressions")
+        .filter(_may_repeat(AD_DAY))
+        .filter(loaded.eq_missing(loaded.max().over(AD_DAY)))
+        .unique()
+        .group_by(AD_DAY)
+        .len()
+        .filter(pl.col("len") > 1)
+        .select(AD_DAY)
+    )
+
+
+def ad_days(export: ConnectorExport, month: str) -> pl.LazyFrame:
+    """A month's newest row for each ad and day, with the metrics and lists that the export has.
+
+    A list is empty if the ad had no such action.
+    """
+    report = export.report
+    rows = report.scan(month).select(sorted(report.columns | _ALWAYS_KEPT))
+    rows = _resolved(rows, AD_DAY, lambda repeated: newest(repeated, AD_DAY, READ_AT))
+    for name in ACTION_LISTS:
+        source = export.connector.action_tables.get(name)
+        if source and (table := export[source]).rows:
+            entries = _resolved(table.scan(month), _ENTRY, _last_loaded)
+            lists = _lists(entries, name, table.columns)
+            rows = rows.join(lists, on=_AD_AND_DAY, how="left")
+        elif name in report.columns:
+            listed = rows.select(*_AD_AND_DAY, name).explode(name, empty_as_null=False)
+            lists = _lists(listed.unnest(name), name, FIGURES)
+            rows = rows.drop(name).join(lists, on=_AD_AND_DAY, how="left")
+        else:
+            continue
+        rows = rows.with_columns(pl.col(name).fill_null(_NO_ACTIONS))
+    return rows
+
+
+def unmatched_entries(export: ConnectorExport, source: SourceTable) -> int:
+    """How many rows of an action table belong to an ad and day that the report lacks."""
+    table = export[source]
+    unmatched = (
+        table.scan(month).join(export.report.scan(month), on=_AD_AND_DAY, how="anti")
+        for month in table.months
+    )
+    return sum(rows.select(pl.len()).collect().item() for rows in unmatched)
+
+
+def _last_loaded(entries: pl.LazyFrame) -> pl.LazyFrame:
+    """Exports that overlap repeat entries, and a restated list may have a type in another place."""
+    loaded = pl.col(READ_AT)
+    is_stale = loaded < loaded.max().over(_ENTRY) - _ONE_LOAD
+    return newest(entries, [*_ENTRY, "index"], READ_AT).filter(is_stale.ne_missing(True))
+
+
+def _lists(entries: pl.LazyFrame, name: str, figures: Collection[str]) -> pl.LazyFrame:
+    """One entry for each action type. Airbyte splits a type by its target and destination."""
+
+    def merged(figure: str) -> pl.Expr:
+        parts = pl.col(figure)
+        if not MEASURES[name].summable:
+            # The costs or ratios of a type's parts do not add up to the type's own.
+            return pl.when(pl.len() == 1).then(parts.sum()).alias(figure)
+        # Meta leaves zeros out, so only a window that the export lacks is unknown.
+        is_known = pl.lit(figure in figures or figure not in WINDOWS)
+        return pl.when(is_known).then(parts.sum().round(6)).alias(figure)
+
+    return (
+        entries.filter(pl.col("action_type").is_not_null())
+        .group_by(_ENTRY)
+        .agg(map(merged, FIGURES))
+        .sort("action_type")
+        .select(*_AD_AND_DAY, pl.struct("action_type", *FIGURES).alias(name))
+        .group_by(_AD_AND_DAY)
+        .agg(name)
+    )
+
+
+def current_objects(export: ConnectorExport, table: str) -> pl.LazyFrame:
+    """The newest version of each object. Both connectors keep a row for every version."""
+    source = export.connector.objects[table]
+    order = [name for name in ("updated_time", READ_AT) if name in source.kinds]
+    return newest(export[source].scan(), ["id"], *order)
+
+
+def filled(rows: pl.LazyFrame, others: pl.LazyFrame, key: Sequence[str]) -> pl.LazyFrame:
+    """The rows, with each null replaced by what the row of the same key in `others` has."""
+    names = [name for name in others.collect_schema() if name not in key]
+    return (
+        rows.join(others, on=key, how="left", suffix=" other")
+        .with_columns(pl.coalesce(name, f"{name} other") for name in names)
+        .drop(f"{name} other" for name in names)
+    )
+
+
+REPORTED_OBJECTS: Mapping[str, Mapping[str, str]] = {
+    "ads": {"id": "ad_id", "name": "ad_name", "adset_id": "adset_id", "campaign_id": "campaign_id"},
+    "ad_sets": {"id": "adset_id", "name": "adset_name", "campaign_id": "campaign_id"},
+    "campaigns": {"id": "campaign_id", "name": "campaign_name"},
+}
+"""What report rows say about the objects that they belong to."""
+
+
+def last_days(rows: pl.LazyFrame) -> pl.LazyFrame:
+    """Each ad's row of its last day, with what it says about the ad and its parents."""
+    names = {name for columns in REPORTED_OBJECTS.values() for name in columns.values()}
+    day = pl.col("date_start")
+    return rows.select("account_id", day, READ_AT, *sorted(names)).filter(
+        day == day.max().over("ad_id")
+    )
+
+
+def _reported_objects(rows: pl.LazyFrame, table: str) -> pl.LazyFrame:
+    named = rows.select("account_id", "date_start", READ_AT, **REPORTED_OBJECTS[table])
+    return newest(named.drop_nulls("id"), ["id"], "date_start", READ_AT, "name")
+
+
+def with_parents(rows: pl.LazyFrame, ads: pl.LazyFrame, currencies: pl.LazyFrame) -> pl.LazyFrame:
+    """Fivetran's report has no ad set, campaign or currency. None of the three ever changes."""
+    parents = ads.select("adset_id", "campaign_id", ad_id="id")
+    return filled(filled(rows, parents, ["ad_id"]), currencies, ["account_id"])
+
+
+def changed_rows(stored: pl.LazyFrame, new: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
+    """The rows that `new` adds to the `stored` ones or changes. It may have fewer columns.
+
+    The row that the connector loaded later counts, and the other fills its nulls. So neither an
+    older export nor one with fewer tables makes a row worse.
+    """
+    if (earlier := stored.select(new.columns).collect()).is_empty():
+        return new
+    added = new.join(earlier, on=key, how="anti")
+    # Most rows of a second import are the same, and only the others need all of their columns.
+    offered = _differing(new.lazy(), earlier.lazy(), key).collect().lazy()
+    before = stored.join(offered, on=key, how="semi").collect().lazy()
+    both = pl.concat([before, offered], how="diagonal").sort(READ_AT, maintain_order=True)
+    merged = filled(both.unique(key, keep="last"), both.unique(key, keep="first"), key)
+    updated = _differing(merged, before, key).collect()
+    return pl.concat([added, updated], how="diagonal") if updated.height else added
+
+
+def _differing(rows: pl.LazyFrame, stored: pl.LazyFrame, key: Sequence[str]) -> pl.LazyFrame:
+    """The rows that have a stored row of their key with other values."""
+    names = rows.collect_schema().names()
+    differs = (pl.col(n).ne_missing(pl.col(f"{n} stored")) for n in names if n not in key)
+    return (
+        rows.join(stored, on=key, suffix=" stored").filter(pl.any_horizontal(differs)).select(names)
+    )
+
+
+def all_objects(export: ConnectorExport, table: str, reported: pl.LazyFrame) -> pl.LazyFrame:
+    """The objects in the export's own table, and those that only the `reported` rows name."""
+    named = _reported_objects(reported, table).drop("date_start")
+    listed = filled(current_objects(export, table), named.drop(READ_AT), ["id"])
+    return pl.concat([listed, named.join(listed, on="id", how="anti")], how="diagonal")

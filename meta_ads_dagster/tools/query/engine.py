@@ -1,0 +1,124 @@
+"""Runs a query on DuckDB, in memory, with a view of each table that the query names."""
+
+import re
+from collections.abc import Generator
+from itertools import pairwise
+from tempfile import TemporaryDirectory
+
+import duckdb
+import polars as pl
+from arro3.core import RecordBatchReader
+from arro3.core import Table as ArrowTable
+
+from meta_ads_dagster.config import Settings, load_lake
+from meta_ads_dagster.lake import LakeError, identifier
+from meta_ads_dagster.tools.query.names import QueryError, loaded_tables, open_table
+from meta_ads_dagster.tools.query.views import LakeViews
+
+_CONFIG = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+    # It would keep in memory all that a query reads from the lake.
+    "enable_external_file_cache": False,
+}
+_READING = re.compile(r"(\( )*(select|with|from|values|describe|summarize|show|pivot|unpivot)\b")
+# DuckDB takes `WITH x AS (COPY ...) SELECT ...` for a SELECT.
+_WRITING = re.compile(r"\b(as|materialized) (\( )+(copy|insert|update|delete|merge) ")
+_LISTING = re.compile(r"\b(show (all|tables)|information_schema|duckdb_(views|columns))\b")
+_UNKNOWN_TABLE = re.compile(r'Table with name "?(.+?)"? does not exist')
+# Polars cannot hold these types, or would show their bytes.
+_SHOWN_AS_TEXT = re.compile(r"\b(INTERVAL|BIGNUM|BIT|VARIANT|UNION|TIME WITH TIME ZONE)\b")
+
+
+def execute(settings: Settings, query: str) -> Generator[pl.DataFrame, None, None]:
+    """The result in batches, of which there is at least one."""
+    with (
+        TemporaryDirectory(prefix="meta-ads-sql-") as spill,
+        duckdb.connect(config={**_CONFIG, "temp_directory": spill}) as connection,
+    ):
+        connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+        views = LakeViews(connection, load_lake(settings))
+        try:
+            _require_reading(connection, query)
+            relation = _for_polars(_bind(connection, views, settings, query))
+            batches = RecordBatchReader.from_arrow(relation)
+            empty = pl.DataFrame(ArrowTable.from_batches([], schema=batches.schema))
+            yield from map(pl.DataFrame, batches)
+            # It names the columns of a result without rows. Put first, it would precede an error.
+            yield empty
+        except (QueryError, LakeError):
+            raise
+        # Once rows are flowing, an error comes through Arrow as a plain Exception.
+        except Exception as error:
+            raise views.storage_error or QueryError(_one_line(error)) from None
+
+
+def _require_reading(connection: duckdb.DuckDBPyConnection, query: str) -> None:
+    words = _words(query)
+    if not _READING.match(words) or _WRITING.search(words):
+        raise QueryError(
+            "A query only reads. Begin it with SELECT, WITH, FROM, VALUES, PIVOT, DESCRIBE, "
+            "SUMMARIZE or SHOW. SHOW TABLES lists the tables."
+        )
+    statements = connection.extract_statements(query)
+    # A PIVOT is a MULTI, since DuckDB first looks up its columns.
+    if [statement.type.name for statement in statements] not in (["SELECT"], ["MULTI"]):
+        raise QueryError("A query only reads, and is a single statement.")
+
+
+def _words(query: str) -> str:
+    """The query's tokens in lower case, one space apart, without comments and texts."""
+    text = query.encode()
+    tokens = pairwise([*duckdb.tokenize(query), (len(text), None)])
+    skipped = (duckdb.token_type.comment, duckdb.token_type.string_const)
+    kept = (text[start:end].strip() for (start, kind), (end, _) in tokens if kind not in skipped)
+    return b" ".join(kept).decode().lower()
+
+
+def _bind(
+    connection: duckdb.DuckDBPyConnection, views: LakeViews, settings: Settings, query: str
+) -> duckdb.DuckDBPyRelation:
+    """DuckDB names each table that it misses, so only those are opened."""
+    opened, words = set(), _words(query)
+    while True:
+        try:
+            relation = connection.sql(query)
+            break
+        except (duckdb.CatalogException, duckdb.BinderException) as error:
+            missing = _UNKNOWN_TABLE.search(str(error))
+            if not missing or missing[1] in opened:
+                raise
+        opened.add(name := missing[1])
+        # `main` is DuckDB's default schema, which its message leaves out.
+        if f" main . {name.lower()} " in f"{words} ":
+            name = f"main.{name}"
+        views.create(name, open_table(settings, name))
+    if _LISTING.search(words):
+        for name, table in loaded_tables(settings).items():
+            views.create_empty(name, table)
+    return relation
+
+
+def _for_polars(relation: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
+    """Polars has no two columns of one name, which `SELECT *` can give."""
+    columns: dict[str, str] = {}
+    for position, (name, kind) in enumerate(zip(relation.columns, relation.types, strict=True), 1):
+        while name in columns:
+            name += "_"
+        if str(kind) == "HUGEINT":
+            # The sum of integers, which would otherwise arrive as a decimal.
+            columns[name] = f"#{position}::BIGINT"
+        elif _SHOWN_AS_TEXT.search(str(kind)):
+            columns[name] = f"#{position}::VARCHAR"
+        else:
+            columns[name] = f"#{position}"
+    return relation.select(", ".join(f"{value} AS {identifier(n)}" for n, value in columns.items()))
+
+
+def _one_line(error: Exception) -> str:
+    """Drops the excerpt of the query, and the advice to install an extension."""
+    text = re.split(r"\n\s*(?:LINE \d+:|Please try installing)", str(error))[0]
+    if "extension" in text:
+        text = f"{text.strip().rstrip('.')}. Queries load no extension: use local CSV files."
+    return " ".join(text.removeprefix("C Data interface error: ").split())

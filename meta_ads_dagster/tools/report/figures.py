@@ -1,0 +1,248 @@
+"""Works out a report's figures from the analyst tables. It does no I/O.
+
+Every table of figures has a `currency` column, and nothing is summed across currencies.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import polars as pl
+
+from meta_ads_dagster.tools.report.measures import (
+    MEASURES,
+    SUMMED,
+    change,
+    ratio,
+    ratios,
+    result_name,
+    total,
+    with_summable_results,
+)
+from meta_ads_dagster.tools.report.period import Period
+from meta_ads_dagster.tools.report.reconciliation import IN_PROGRESS, NOT_LOADED
+
+MIXED = "mixed"
+_RESULT = ("result_indicator", "result_name")
+_AMOUNTS = ("spend", "purchase_value")
+_RANKED_FROM = 0.1
+"""A creative is ranked once it has spent this share of the average among its rivals."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sources:
+    """The rows that a report is made from, for its accounts and both of its periods."""
+
+    performance: pl.LazyFrame
+    """From `ad_performance_daily`."""
+    checks: pl.DataFrame
+    """Each account's days, from `check_days`."""
+    pacing: pl.LazyFrame
+    """From `budget_pacing_daily`."""
+    creatives: pl.LazyFrame
+    """One row per `account_id` and `creative_id`, with `format`, `headline` and `text`."""
+    custom_conversions: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Figures:
+    """All that a report shows, whichever format it is written in."""
+
+    period: Period
+    headline: pl.DataFrame
+    combined: pl.DataFrame
+    """The headline of all accounts in the reporting currency, if they have several currencies."""
+    results: pl.DataFrame
+    days: pl.DataFrame
+    daily_results: pl.DataFrame
+    campaigns: pl.DataFrame
+    creatives: pl.DataFrame
+    budgets: pl.DataFrame
+    checks: pl.DataFrame
+
+
+def report_figures(sources: Sources, period: Period) -> Figures:
+    """The period is compared with the one before only for currencies with both fully loaded."""
+    # A report can be stored without its currency column, and its accounts must still stay apart.
+    known = dict(sources.checks.select("account_id", "currency").rows())
+    account = pl.col("account_id")
+    of_account = account.replace_strict(known, default=None, return_dtype=pl.String)
+    currency = pl.coalesce("account_currency", of_account, "the currency of " + account)
+    rows = (
+        with_summable_results(sources.performance.filter(period.with_previous.contains()))
+        .with_columns(result_name(dict(sources.custom_conversions)), currency=currency)
+        .collect()
+    )
+    checks = sources.checks
+    incomplete = checks.filter(pl.col("status").is_in([NOT_LOADED, IN_PROGRESS]))
+    now = rows.filter(period.contains())
+    before = rows.filter(period.previous.contains()).join(incomplete, on="currency", how="anti")
+    # A campaign that has stopped explains a fall, so it stays in view with zeros.
+    stopped = before.join(now, on=["account_id", "campaign_id"], how="anti")
+    figures = pl.selectors.by_name(
+        *SUMMED, "results", *(f"{name}_reporting" for name in _AMOUNTS), require_all=False
+    )
+    with_stopped = pl.concat([now, stopped.with_columns(figures * 0)], how="vertical_relaxed")
+    return Figures(
+        period=period,
+        headline=_headline(with_stopped, before),
+        combined=_combined(with_stopped, before if incomplete.is_empty() else before.clear()),
+        results=_results(with_stopped, before),
+        days=_days(rows, checks),
+        daily_results=_daily_results(rows),
+        campaigns=_campaigns(with_stopped, before),
+        creatives=_creatives(now, sources.creatives.collect()),
+        budgets=_budgets(sources.pacing.filter(period.contains()).collect()),
+        checks=checks,
+    )
+
+
+def _sums(rows: pl.DataFrame, by: list[str], *more: pl.Expr) -> pl.DataFrame:
+    return rows.group_by(by).agg(*more, *map(total, SUMMED)).with_columns(**ratios())
+
+
+def _compared(now: pl.DataFrame, before: pl.DataFrame, by: list[str], *names: str) -> pl.DataFrame:
+    previous = before.select(*by, pl.col(names).name.prefix("previous_"))
+    return now.join(previous, on=by, how="left").with_columns(map(change, names))
+
+
+def _by_spend(rows: pl.DataFrame, *ties: str) -> pl.DataFrame:
+    return rows.sort(pl.col("currency"), -pl.col("spend"), *ties, nulls_last=True)
+
+
+def _headline(now: pl.DataFrame, before: pl.DataFrame) -> pl.DataFrame:
+    by = ["currency"]
+    compared = _compared(_sums(now, by), _sums(before, by), by, *MEASURES)
+    columns = (each for m in MEASURES for each in (m, f"previous_{m}", f"{m}_change"))
+    return compared.select(*by, *columns).sort(by)
+
+
+def _combined(now: pl.DataFrame, before: pl.DataFrame) -> pl.DataFrame:
+    if "reporting_currency" not in now.columns or now["currency"].n_unique() < 2:
+        return _headline(now.clear(), before.clear())
+    converted = {name: pl.col(f"{name}_reporting") for name in _AMOUNTS}
+    # A row without a rate stays in the one group, whose sums it makes unknown.
+    converted["currency"] = pl.lit(now["reporting_currency"].drop_nulls().first(), pl.String)
+    return _headline(now.with_columns(**converted), before.with_columns(**converted))
+
+
+def _results(now: pl.DataFrame, before: pl.DataFrame) -> pl.DataFrame:
+    by = ["currency", *_RESULT]
+
+    def summed(rows: pl.DataFrame) -> pl.DataFrame:
+        sums = rows.drop_nulls(_RESULT).group_by(by).agg(total("spend"), total("results"))
+        return sums.with_columns(cost_per_result=ratio("spend", "results"))
+
+    compared = _compared(summed(now), summed(before), by, "results", "cost_per_result")
+    return _by_spend(compared, *_RESULT)
+
+
+def _days(rows: pl.DataFrame, checks: pl.DataFrame) -> pl.DataFrame:
+    """A loaded day without rows is zero. A day that is not loaded has no row."""
+    by, names = (
+        ["currency", "date_start"],
+        ("spend", "impressions", "link_clicks", "purchase_value"),
+    )
+    loaded = checks.group_by(by).agg(is_loaded=(pl.col("status") != NOT_LOADED).all())
+    sums = rows.group_by(by).agg(*map(total, names), has_rows=True)
+    days = loaded.join(sums, on=by, how="left").filter(pl.col("is_loaded") | pl.col("has_rows"))
+    figures = (pl.when("has_rows").then(name).otherwise(0) for name in names)
+    return days.select(*by, *figures).sort(by)
+
+
+def _daily_results(rows: pl.DataFrame) -> pl.DataFrame:
+    by = ["currency", "date_start", *_RESULT]
+    return rows.drop_nulls(_RESULT).group_by(by).agg(total("results")).sort(by)
+
+
+def _campaigns(now: pl.DataFrame, before: pl.DataFrame) -> pl.DataFrame:
+    by = ["currency", "account_id", "campaign_id"]
+    is_single = pl.col("result_indicator").n_unique() == 1
+
+    def single(value: pl.Expr, otherwise: str | None = None) -> pl.Expr:
+        return pl.when(is_single).then(value).otherwise(pl.lit(otherwise))
+
+    sums = _sums(
+        now,
+        by,
+        _latest("account_name"),
+        _latest("campaign_name"),
+        single(pl.col("result_indicator").first(), MIXED),
+        single(pl.col("result_name").first(), "Several kinds"),
+        single(total("results")),
+    ).with_columns(cost_per_result=ratio("spend", "results"))
+    compared = _compared(sums, _sums(before, by), by, "spend")
+    return _by_spend(compared, "campaign_id").select(
+        *("currency", "account_id", "account_name", "campaign_id", "campaign_name"),
+        *("spend", "previous_spend", "spend_change", *_RESULT, "results", "cost_per_result"),
+        *(name for name in MEASURES if name != "spend"),
+    )
+
+
+def _creatives(now: pl.DataFrame, directory: pl.DataFrame) -> pl.DataFrame:
+    """Creatives are ranked by cost per result, among those that count the same result.
+
+    Those with no result come last, the largest spender at the very end.
+    """
+    rivals = ["currency", *_RESULT]
+    spend, is_video = pl.col("spend").cast(pl.Float64), pl.col("video_plays") > 0
+    is_ranked = (
+        (spend > 0)
+        & (spend >= _RANKED_FROM * spend.mean().over(rivals))
+        & (pl.col("results").sum().over(rivals) > 0)
+        & pl.col("results").is_not_null()
+    )
+    # An ad stands for its creative when that is unknown.
+    rows = now.with_columns(unknown=pl.when(pl.col("creative_id").is_null()).then("ad_id"))
+    return (
+        _sums(
+            rows,
+            [*rivals, "account_id", "creative_id", "unknown"],
+            _latest("ad_name"),
+            _latest("campaign_name"),
+            pl.col("ad_id").n_unique().alias("ads"),
+            total("results"),
+        )
+        .with_columns(
+            cost_per_result=ratio("spend", "results"),
+            hook_rate=pl.when(is_video).then(ratio("video_views", "impressions")),
+            hold_rate=pl.when(is_video).then(ratio("thruplays", "video_views")),
+            is_ranked=is_ranked,
+        )
+        .join(directory, on=["account_id", "creative_id"], how="left")
+        .sort(*rivals, "cost_per_result", "spend", "creative_id", "unknown", nulls_last=True)
+        .select(
+            *rivals,
+            pl.when("is_ranked").then(pl.col("is_ranked").cum_sum().over(rivals)).alias("rank"),
+            *("account_id", "creative_id", "ad_name", "ads", "campaign_name"),
+            *("format", "headline", "text", "spend", "results", "cost_per_result"),
+            *("impressions", "link_ctr", "hook_rate", "hold_rate"),
+        )
+    )
+
+
+def _budgets(pacing: pl.DataFrame) -> pl.DataFrame:
+    """A daily budget is summed over the period. A lifetime budget is as of the period's end."""
+    by = ["currency", "account_id", "holder_type", "holder_id", "budget_type"]
+    lifetime = (
+        "lifetime_budget",
+        "lifetime_spend",
+        "lifetime_share_spent",
+        "lifetime_share_elapsed",
+    )
+    budgets = (
+        pacing.with_columns(currency="account_currency")
+        .group_by(by)
+        .agg(
+            *map(_latest, ("holder_name", "campaign_name")),
+            total("spend"),
+            total("daily_budget").alias("period_budget"),
+            *map(_latest, lifetime),
+            pl.col("is_budget_certain").all(),
+        )
+        .with_columns(period_share_spent=ratio("spend", "period_budget"))
+    )
+    return _by_spend(budgets, "holder_id", "budget_type")
+
+
+def _latest(name: str) -> pl.Expr:
+    return pl.col(name).sort_by("date_start", name).last()

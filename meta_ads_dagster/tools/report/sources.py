@@ -1,0 +1,132 @@
+"""Reads what a report needs from the lake, for the report's own accounts only."""
+
+from collections.abc import Sequence
+from datetime import date, datetime
+
+import polars as pl
+
+from meta_ads_dagster.config import (
+    INPUT_TABLES,
+    Names,
+    Settings,
+    load_lake,
+    select_accounts,
+)
+from meta_ads_dagster.lake import ACCOUNT, Days
+from meta_ads_dagster.ledger import Restatement, open_lake
+from meta_ads_dagster.operations.errors import OperationError
+from meta_ads_dagster.planning import known_accounts, unbuilt_days
+from meta_ads_dagster.tools.report.figures import Sources
+from meta_ads_dagster.tools.report.period import Period
+from meta_ads_dagster.tools.report.reconciliation import NOT_LOADED, AccountDays, check_days
+
+_PERFORMANCE = "ad_performance_daily"
+_TABLES = (
+    *(_PERFORMANCE, "basic_ad_report", "budget_pacing_daily", "account_totals"),
+    *("creative_directory", "creative_thumbnails", "custom_conversions", "ad_accounts"),
+)
+
+
+class ReportLake:
+    """One version of each table that a report reads."""
+
+    def __init__(self, settings: Settings, accounts: Names, client: Names) -> None:
+        self._configs = [config for config in settings.tables if config.table.name in _TABLES]
+        self._performance = [c for c in settings.derived if c.table.name == _PERFORMANCE]
+        if not self._performance:
+            raise OperationError(
+                f"A report is made from {_PERFORMANCE}, which is not enabled. Add it and "
+                "basic_ad_report to extra_tables, and run `meta-ads sync`."
+            )
+        self._state = open_lake(load_lake(settings), self._configs)
+        for error in self._state.errors.values():
+            raise error
+        ledger = self._state.ledger
+        names = {id_: ledger.account_state(id_).name for id_ in ledger.accounts}
+        chosen = select_accounts(settings, names, accounts, client)
+        ids = chosen or known_accounts(settings, ledger) or ledger.accounts
+        self._accounts = {id_: ledger.account_state(id_) for id_ in ids}
+        if not self._accounts or not self._is_built():
+            raise OperationError(
+                f"{_PERFORMANCE} is not up to date yet. Run `meta-ads sync` first."
+            )
+        (owner, *others) = {settings.client_of(id_) for id_ in ids}
+        if owner and not others and (client or len(ids) > 1):
+            self.title = owner
+        elif len(ids) == 1:
+            self.title = self._accounts[ids[0]].name or f"Account {ids[0]}"
+        else:
+            self.title = f"{len(ids)} ad accounts"
+
+    def today(self, now: datetime) -> date:
+        """The earliest of the accounts' dates, so that the days before it are over for all."""
+        return min(state.date_at(now) for state in self._accounts.values())
+
+    def sources(self, period: Period) -> Sources:
+        both = period.with_previous
+        performance = self._rows(_PERFORMANCE).filter(both.contains()).collect().lazy()
+        totals = self._rows("account_totals").filter(both.contains())
+        checks = check_days(list(map(self._days, self._accounts)), both.days, performance, totals)
+        in_period = checks.filter(period.contains())
+        if (in_period["status"] == NOT_LOADED).all() and in_period["spend"].is_null().all():
+            raise OperationError(
+                f"The lake has nothing for {period}. Run `meta-ads sync`, or choose other days."
+            )
+        creatives = self._rows("creative_directory").filter(variant_number=1)
+        names = self._rows("custom_conversions").select("id", "name").drop_nulls().collect()
+        return Sources(
+            performance=performance,
+            checks=checks,
+            pacing=self._rows("budget_pacing_daily"),
+            creatives=creatives.select(
+                ACCOUNT, "creative_id", "format", "headline", text="primary_text"
+            ),
+            custom_conversions=dict(names.rows()),
+        )
+
+    def pictures(self, creative_ids: Sequence[str | None]) -> dict[str, tuple[str, bytes]]:
+        """Each stored picture's content type and bytes, by creative id."""
+        stored = self._rows("creative_thumbnails").drop_nulls("image")
+        rows = stored.filter(pl.col("id").is_in(list(filter(None, creative_ids))))
+        found = rows.select("id", "content_type", "image").collect()
+        return {id_: (kind, image) for id_, kind, image in found.iter_rows()}
+
+    def decimals(self) -> dict[str, int]:
+        """Zero for each currency that Meta counts in whole units."""
+        whole = self._rows("ad_accounts").filter(currency_divisor=1).collect()
+        return dict.fromkeys(whole["currency"], 0)
+
+    def _is_built(self) -> bool:
+        stored = [c for c in self._performance if c.path in self._state.snapshots]
+        return bool(stored) and not any(map(self._state.error, stored))
+
+    def _rows(self, name: str) -> pl.LazyFrame:
+        """The current rows. An account that several destinations hold is read from the first."""
+        parts = [pl.LazyFrame(schema=INPUT_TABLES[name].schema)]
+        left = set(self._accounts)
+        for config in self._configs:
+            if config.table.name == name and (own := set(filter(config.is_for, left))):
+                rows = self._state.rows(config).filter(pl.col(ACCOUNT).is_in(sorted(own)))
+                parts.append(config.table.current(rows))
+                left -= own
+        return pl.concat(parts, how="diagonal_relaxed")
+
+    def _days(self, account: str) -> AccountDays:
+        ledger, state = self._state.ledger, self._accounts[account]
+        config = next((c for c in self._performance if c.is_for(account)), self._performance[0])
+        history = ledger.history(config.sources[0], account)
+        restated = (
+            read.days & restatement.days
+            for restatement in ledger.events(Restatement, account=account)
+            for read in history.reads
+            if restatement.at > read.at
+        )
+        built = ledger.history(config.path, account).covered - unbuilt_days(ledger, config, account)
+        return AccountDays(
+            id=account,
+            name=state.name or account,
+            currency=state.currency or None,
+            loaded=ledger.confirmed_days(config.sources[0], account) & built,
+            complete=history.finished,
+            mismatched=Days.union(restated) | history.unreconciled,
+        )
