@@ -9,12 +9,16 @@ from zoneinfo import ZoneInfo
 
 from meta_ads_dagster.demo.cache import FrameCache
 from meta_ads_dagster.demo.delivery import Delivery, Flight
-from meta_ads_dagster.demo.vocabulary import EDGE_OF_LEVEL, NODE_TYPES, OPT_IN_FEATURES
+from meta_ads_dagster.demo.vocabulary import EDGE_OF_LEVEL, LEVELS, NODE_TYPES, OPT_IN_FEATURES
 
 Node = dict[str, Any]
 T = TypeVar("T")
 
 TIME_FORMAT = "%Y-%m-%dT%H:%M:%S%z"
+# These follow delivery, and leave `updated_time` alone.
+MOVING_FIELDS = frozenset({"amount_spent", "budget_remaining"})
+_BUDGETS = {"daily_budget", "lifetime_budget"}
+_DOLLARS_SPENT_BEFORE = 48_000
 _MEMO_SIZE = 64
 
 
@@ -24,6 +28,7 @@ class Account:
 
     id: str
     zone: ZoneInfo
+    first_day: date
     minor_units_per_dollar: int
     minor_units_per_unit: int
     clock: Callable[[], float]
@@ -66,6 +71,31 @@ class Account:
             return self.node
         ad = self.objects["ads"][ad_id]
         return self.objects[EDGE_OF_LEVEL[level]][ad.get(f"{level}_id", ad_id)]
+
+    def with_moving_fields(self, edge: str, node: Node) -> Node:
+        """The object with the `MOVING_FIELDS` that it has. One that was edited stays as set."""
+        moving: Node = {}
+        if edge == "account":
+            before = _DOLLARS_SPENT_BEFORE * self.minor_units_per_dollar
+            moving["amount_spent"] = str(before + self._spent(self.first_day)[node["id"]])
+        elif edge == "adsets" or (edge == "campaigns" and _BUDGETS & node.keys()):
+            daily, lifetime = (int(node.get(f"{kind}_budget", 0)) for kind in ("daily", "lifetime"))
+            spent = self._spent(self.first_day if lifetime else self.today())[node["id"]]
+            moving["budget_remaining"] = str(max(0, (lifetime or daily) - spent))
+        return moving | node
+
+    def _spent(self, since: date) -> Counter[str]:
+        """The minor units spent from a day until now, by the id of each object at any level."""
+        days = range(since.toordinal(), self.today().toordinal() + 1)
+
+        def add_up() -> Counter[str]:
+            micros: Counter[str] = Counter()
+            for ad, spend in self.delivery().spend(days).items():
+                for level in LEVELS:
+                    micros[self.owner(self.flights[ad].ad_id, level)["id"]] += spend
+            return Counter({k: n * self.minor_units_per_unit // 10**6 for k, n in micros.items()})
+
+        return self.remember(("spent", days), add_up)
 
     def changed(self) -> None:
         """Forget what was worked out from the former state."""

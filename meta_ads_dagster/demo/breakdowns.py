@@ -107,11 +107,11 @@ def can_combine(breakdowns: Collection[str], action_breakdowns: Collection[str])
 
 
 @cache
-def cells(breakdowns: tuple[str, ...]) -> pl.DataFrame:
+def cells(breakdowns: tuple[str, ...], shortfall: float = 0) -> pl.DataFrame:
     """For each variant, the cells' values as JSON, and the part of the whole that each takes."""
     family = next((names for names in _FAMILIES if set(breakdowns) <= set(names)), breakdowns)
     members = _FAMILIES.get(family, [(1, *["unknown"] * len(family))]) if breakdowns else [(1,)]
-    covered = WHOLE * 4 // 5 if _PARTIAL.intersection(breakdowns) else WHOLE
+    covered = round(WHOLE * (0.8 if _PARTIAL.intersection(breakdowns) else 1) * (1 - shortfall))
     rows = []
     for variant in range(VARIANTS):
         weights = [cell[0] * (3 + variant * n % 4) for n, cell in enumerate(members)]

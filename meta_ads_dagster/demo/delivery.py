@@ -95,10 +95,12 @@ _MEASURING = [
 
 MEASURES = tuple(name for step in _MEASURING for name in step)
 PURCHASES = ("buys_1d", "buys_7d", "buys_view", "app_buys")
+PURCHASE_VALUES = tuple(f"{count}_value" for count in PURCHASES)
 OFF_META = frozenset(
-    {"landings", "carts", "leads", "contacts", "installs", *PURCHASES}
-    | {f"{count}_value" for count in PURCHASES}
+    {"landings", "carts", "leads", "contacts", "installs", *PURCHASES, *PURCHASE_VALUES}
 )
+# Clicks, and what Meta attributes to a click and not to a view.
+FROM_CLICKS = (OFF_META | {"links", "other_clicks"}) - {"contacts", "buys_view", "buys_view_value"}
 
 
 class Delivery:
@@ -127,9 +129,16 @@ class Delivery:
 
     def ad_days(self, ads: range, days: range) -> pl.DataFrame:
         """The measures by `ad` (its place among the flights) and `day`."""
-        return self._cache.get((self, ads, days), lambda: self._compute(ads, days))
+        return self._cache.get(
+            (self, ads, days), lambda: self._plan(ads, days).collect(engine="in-memory")
+        )
 
-    def _compute(self, ads: range, days: range) -> pl.DataFrame:
+    def spend(self, days: range) -> dict[int, int]:
+        """What each ad spent in these days, by its place among the flights."""
+        rows = self._plan(range(self._flights.height), days)
+        return dict(rows.group_by("ad").agg(pl.col("spend").sum()).collect().iter_rows())
+
+    def _plan(self, ads: range, days: range) -> pl.LazyFrame:
         flights = self._flights[ads.start : ads.stop].lazy()
         calendar = pl.LazyFrame({"day": days}, schema={"day": pl.Int64})
         frame = flights.join(calendar, how="cross").filter(
@@ -145,8 +154,4 @@ class Delivery:
             frame = pl.concat([frame, corrections]).group_by("ad", "day").sum()
         # The phase decides which cell of a breakdown gets an odd click or purchase.
         phase = (pl.col("ad") * 389 + pl.col("day") * 617) % WHOLE
-        return (
-            frame.join(flights.select("ad", "variant"), on="ad")
-            .with_columns(phase=phase)
-            .collect(engine="in-memory")
-        )
+        return frame.join(flights.select("ad", "variant"), on="ad").with_columns(phase=phase)

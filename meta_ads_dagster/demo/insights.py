@@ -48,9 +48,9 @@ class Insights:
         conditions = filters(call, level, "action_type", "impressions")
 
         since, today = min(periods)[0], account.today()
-        withheld: set[str] = set()
+        withheld = set(self._settings.retired_fields)
         if breakdowns and since < _months_before(today, 13):
-            withheld = {name for name in fields if "unique_" in name}
+            withheld |= {name for name in fields if "unique_" in name}
             if _REACH_FIELDS & set(fields) and not self._may_look_back(call, account, "reach"):
                 withheld |= _REACH_FIELDS
         explicit = windows and "default" not in windows
@@ -74,7 +74,15 @@ class Insights:
             goals_without_results=frozenset(self._settings.goals_without_results),
         )
         periods = tuple(period for period in periods if period[0] >= first)
-        query = Query(level, periods, metrics, breakdowns, max(floors, default=0))
+        shortfalls = [self._settings.breakdown_shortfall.get(name, 0) for name in breakdowns]
+        query = Query(
+            level,
+            periods,
+            metrics,
+            breakdowns,
+            min_impressions=max(floors, default=0),
+            shortfall=max(shortfalls, default=0),
+        )
         hidden = self._hidden_statuses(level, node_level, conditions)
         return account.remember(
             (query, today, node["id"], tuple(conditions), hidden),

@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from meta_ads_dagster.demo.account import Account, Node
+from meta_ads_dagster.demo.account import MOVING_FIELDS, Account, Node
 from meta_ads_dagster.demo.errors import GraphError, invalid
 from meta_ads_dagster.demo.filtering import Filter, filters
 from meta_ads_dagster.demo.pictures import PICTURES_PATH
@@ -135,6 +135,8 @@ def _select(
         raise GraphError(100, 2446289)
     if node.get("id") in settings.unreadable_creatives and "object_story_spec" in fields:
         raise GraphError(100, 2446211)
+    if MOVING_FIELDS.intersection(fields):
+        node = account.with_moving_fields(edge, node)
     shown: Node = {}
     for field in (*fields, "id"):
         head, _, inner = field.partition("{")

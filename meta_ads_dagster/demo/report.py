@@ -45,6 +45,7 @@ class Query:
     metrics: Metrics
     breakdowns: tuple[str, ...] = ()
     min_impressions: int = 0
+    shortfall: float = 0  # The share of delivery that no value of the breakdowns gets.
 
 
 class Report:
@@ -156,7 +157,7 @@ class Report:
         rows = self._delivery.ad_days(ads, range(days[0], days[-1] + 1)).lazy()
         names = sorted({*measures, *_SIGNS_OF_LIFE})
         if query.breakdowns:
-            rows = rows.join(cells(query.breakdowns).lazy(), on="variant")
+            rows = rows.join(cells(query.breakdowns, query.shortfall).lazy(), on="variant")
             rows = rows.with_columns(_share(name, query.breakdowns) for name in names)
         rows = rows.with_columns(owner=pl.lit(self._owners).gather("ad")).drop_nulls("owner")
         keys = ["dates", "owner", *query.breakdowns]

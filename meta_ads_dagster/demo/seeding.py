@@ -84,7 +84,7 @@ class Seeder:
     ) -> None:
         name, zone, currency, rate, divisor = _MARKETS[number % len(_MARKETS)]
         account_id = str(_FIRST_ACCOUNT_ID + number)
-        self.account = Account(account_id, ZoneInfo(zone), rate, divisor, clock, cache)
+        self.account = Account(account_id, ZoneInfo(zone), first_day, rate, divisor, clock, cache)
         self._number, self._first_day = number, first_day
         self._random = random.Random(f"{seed}/{number}")
         self._created = self._noon(first_day - timedelta(2))
@@ -98,7 +98,6 @@ class Seeder:
             timezone_name=zone,
             timezone_offset_hours_utc=(self._created.utcoffset() or timedelta())
             / timedelta(hours=1),
-            amount_spent=str(48_000 * rate),
             balance="0",
             spend_cap="0",
             created_time=self._created.strftime(TIME_FORMAT),
@@ -138,7 +137,7 @@ class Seeder:
         goal, objective, optimization, theme = _CAMPAIGNS[group % len(_CAMPAIGNS)]
         campaign_id, adset_id = self._id(1, group), self._id(2, adset)
         budget = 20 * self._random.randint(4, 12) * self.account.minor_units_per_dollar
-        budgets = {"daily_budget": str(budget), "budget_remaining": str(budget // 2)}
+        budgets = {"daily_budget": str(budget)}
         if number % _ADS_PER_CAMPAIGN == 0:
             unset = datetime.fromtimestamp(-1, self.account.zone)
             self._add_managed(
@@ -176,7 +175,7 @@ class Seeder:
                     "custom_audiences": [{"id": _SHARED_AUDIENCE, "name": "Buyers \\ 180 days"}],
                 },
                 start_time=self._noon(start).strftime(TIME_FORMAT),
-                **({"budget_remaining": "0"} if goal == "sales" else budgets | bid),
+                **({} if goal == "sales" else budgets | bid),
             )
         video = number % 2 == 0
         ad = self._add_managed(

@@ -73,6 +73,9 @@ class Settings:
     incomplete_creatives: set[str] = field(default_factory=set)  # Anything but their id fails.
     # By object id and day, the fields that fail Insights at that object's level.
     broken_insights: dict[tuple[str, date], set[str]] = field(default_factory=dict)
+    retired_fields: set[str] = field(default_factory=set)  # No Insights row has them. No error.
+    # By breakdown, the share of delivery (to a thousandth) that reports with it always leave out.
+    breakdown_shortfall: dict[str, float] = field(default_factory=dict)
     today_moves: bool = False  # Before every Insights query.
 
     # Where the evidence on Meta is unclear or mixed, these choose between its answers.

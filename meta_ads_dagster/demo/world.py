@@ -13,7 +13,7 @@ import polars as pl
 
 from meta_ads_dagster.demo.account import TIME_FORMAT, Account, Node
 from meta_ads_dagster.demo.cache import FrameCache
-from meta_ads_dagster.demo.delivery import MEASURES, PURCHASES
+from meta_ads_dagster.demo.delivery import FROM_CLICKS, MEASURES, PURCHASE_VALUES, PURCHASES
 from meta_ads_dagster.demo.metrics import Metrics
 from meta_ads_dagster.demo.report import Query, Report, buckets
 from meta_ads_dagster.demo.seeding import Seeder, first_accounts_date, log_activity
@@ -138,12 +138,13 @@ class World:
 
     def true_objects(self, account_id: str, edge: str) -> list[Node]:
         """An edge's objects of every status, with unsigned media URLs; or `account`, itself."""
-        return deepcopy(self.account(account_id).listed(edge))
+        account = self.account(account_id)
+        return deepcopy([account.with_moving_fields(edge, node) for node in account.listed(edge)])
 
     def true_purchases(self, account_id: str) -> dict[tuple[str, date], tuple[int, Decimal]]:
         """The number and value of purchases, web and app together, by ad id and day."""
         return {
-            key: (count, Decimal(sum(events[f"{name}_value"] for name in PURCHASES)) / 10**6)
+            key: (count, Decimal(sum(events[name] for name in PURCHASE_VALUES)) / 10**6)
             for key, events in self.true_events(account_id).items()
             if (count := sum(events[name] for name in PURCHASES))
         }
@@ -180,6 +181,34 @@ class World:
         """Attribute one more web purchase to an ad's day."""
         self._correct(account_id, ad_id, day, {"buys_7d": 1, "buys_7d_value": _micros(value)})
 
+    def move_purchase(
+        self, account_id: str, ad_id: str, day: date, to_ad_id: str, to_day: date
+    ) -> None:
+        """Attribute all purchases of an ad's day to another ad or day, which needs no spend."""
+        before = self._measures(account_id, ad_id, day)
+        moved = {name: before[name] for name in (*PURCHASES, *PURCHASE_VALUES)}
+        self._correct(account_id, to_ad_id, to_day, moved)
+        self._correct(account_id, ad_id, day, {name: -amount for name, amount in moved.items()})
+
+    def set_purchase_value(self, account_id: str, ad_id: str, day: date, value: Money) -> None:
+        """Set what the purchases of an ad's day are worth together. Their number stays."""
+        before = self._measures(account_id, ad_id, day)
+        count, left = sum(before[name] for name in PURCHASES), _micros(value)
+        if not count:
+            raise ValueError(f"Ad {ad_id} has no purchase on {day}. Add one first.")
+        change = {}
+        for name in filter(before.get, PURCHASES):
+            part = left * before[name] // count
+            change[f"{name}_value"] = part - before[f"{name}_value"]
+            count, left = count - before[name], left - part
+        self._correct(account_id, ad_id, day, change)
+
+    def drop_invalid_clicks(self, account_id: str, ad_id: str, day: date, spend: Money) -> None:
+        """Take away the clicks of an ad's day and the actions that followed, and set its spend."""
+        before = self._measures(account_id, ad_id, day)
+        self._correct(account_id, ad_id, day, {name: -before[name] for name in FROM_CLICKS})
+        self.restate_spend(account_id, ad_id, day, spend)
+
     def restate_spend(self, account_id: str, ad_id: str, day: date, spend: Money) -> None:
         """Set the spend of an ad's day."""
         before = self._measures(account_id, ad_id, day)["spend"]
@@ -189,6 +218,11 @@ class World:
         """Take an ad's day out of every report and total."""
         before = self._measures(account_id, ad_id, day)
         self._correct(account_id, ad_id, day, {name: -before[name] for name in MEASURES})
+
+    def withdraw_day(self, account_id: str, day: date) -> None:
+        """Take the day of every ad out of every report and total."""
+        for ad_id in self.ad_ids(account_id):
+            self.withdraw(account_id, ad_id, day)
 
     def move_today(self, account_id: str) -> None:
         """Let the account's first ad deliver a little more today."""

@@ -1,6 +1,8 @@
 """Insights over HTTP: the true answer, less what Meta hides or refuses."""
 
+from collections import Counter
 from datetime import date
+from decimal import Decimal
 
 import pytest
 
@@ -30,6 +32,32 @@ def test_pages_and_jobs_give_the_true_answer(api, world, account, act, monkeypat
     assert len(api.get(f"{act}/insights", **query)["data"]) == 25
     assert api.rows(f"{act}/insights", limit=333, **query) == expected
     assert api.job_rows(f"{act}/insights", **query) == expected
+
+
+def test_a_retired_field_is_left_out_of_every_row_without_an_error(api, meta, act):
+    query = DAILY | {"level": "ad", "fields": "ad_id,spend,clicks,actions"}
+    whole = api.rows(f"{act}/insights", limit=5000, **query)
+    meta.retired_fields = {"clicks", "actions"}
+    expected = [{k: v for k, v in row.items() if k not in meta.retired_fields} for row in whole]
+    assert api.rows(f"{act}/insights", limit=5000, **query) == expected != whole
+    assert api.job_rows(f"{act}/insights", **query) == expected
+    meta.retired_fields.clear()
+    assert api.job_rows(f"{act}/insights", **query) == whole
+
+
+def test_a_breakdown_can_fall_short_on_every_day(api, meta, act):
+    def spend_by_day(breakdowns):
+        days = Counter()
+        for row in api.job_rows(f"{act}/insights", breakdowns=breakdowns, **DAILY):
+            days[row["date_start"]] += Decimal(row["spend"])
+        return days
+
+    whole = spend_by_day([])
+    for share in ("0.03", "0.1", "0"):
+        meta.breakdown_shortfall["age"] = float(share)
+        short = {day: spend * (1 - Decimal(share)) for day, spend in whole.items()}
+        assert spend_by_day(["age"]) == spend_by_day(["age", "gender"]) == short
+        assert spend_by_day(["gender"]) == spend_by_day([]) == whole
 
 
 def test_defaults(api, act):

@@ -1,5 +1,7 @@
 """Objects over HTTP."""
 
+from decimal import Decimal
+
 import pytest
 
 from meta_ads_dagster.demo import SIGNED_FIELDS, GraphError
@@ -59,6 +61,46 @@ def test_incremental_reads_follow_updated_time(api, world, account, act, clock):
         assert ids(api.rows(f"{act}/ads", filtering=later)) == expected
         assert ids(api.rows(f"{act}/ads", updated_since=moment)) == expected
     assert len(api.rows(f"{act}/campaigns", updated_since=int(clock.now))) == 3
+
+
+@pytest.mark.parametrize(("number", "minor_units", "before"), [(0, 100, 48_000), (1, 1, 7_200_000)])
+def test_amount_spent_follows_delivery(api, world, clock, number, minor_units, before):
+    account = world.account_ids[number]
+    seen = set()
+    for _ in range(2):
+        shown = api.get(f"act_{account}", fields="amount_spent")["amount_spent"]
+        delivered = sum(Decimal(row["spend"]) for row in world.true_insights(account))
+        assert int(shown) == (before + delivered) * minor_units
+        seen.add(shown)
+        clock.now += 86_400
+    assert len(seen) == 2
+
+
+def test_budget_remaining_follows_delivery_and_updated_time_does_not(api, world, account, clock):
+    ad = world.ad_ids(account)[4]
+    adset = world.account(account).owner(ad, "adset")["id"]
+    campaign = world.account(account).owner(world.ad_ids(account)[0], "campaign")["id"]
+
+    def spent(level, key, since=None):
+        rows = world.true_frame(account, level=level, since=since).filter(**{f"{level}_id": key})
+        return rows["spend"].sum() * 100
+
+    def left(key):
+        node = api.get(key, fields="budget_remaining,updated_time")
+        assert node["updated_time"] == "2026-06-15T05:00:00-0700"
+        return int(node["budget_remaining"])
+
+    world.edit(account, campaign, daily_budget="100000")
+    world.edit(account, adset, daily_budget="0", lifetime_budget="9000000")
+    clock.now += 86_400
+    today = world.today(account)
+    before = left(campaign)
+    assert before == 100_000 - spent("campaign", campaign, today) < 100_000
+    world.move_today(account)
+    assert left(campaign) == before - 100
+    assert left(adset) == 9_000_000 - spent("adset", adset)
+    world.restate_spend(account, ad, today, 100_000)
+    assert left(adset) == 0
 
 
 def test_refusals(api, meta, world, account, act):

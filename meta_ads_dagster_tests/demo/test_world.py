@@ -164,6 +164,85 @@ def test_corrections_reach_the_ad_and_the_totals(world, account, monkeypatch):
     assert truth(world, account, since=day, until=day) == rows[1:]
 
 
+def row_of(world, account, ad, day, *fields):
+    rows = world.true_insights(account, since=day, until=day, fields=["ad_id", *fields])
+    return next((row for row in rows if row["ad_id"] == ad), None)
+
+
+def by_type(row, field):
+    return {entry["action_type"]: entry.get("value") for entry in row.get(field, [])}
+
+
+def test_the_only_purchase_of_a_paused_day_moves_to_an_ad_without_spend(world, account, clock):
+    ad, deleted = world.ad_ids(account)[0], world.ad_ids(account)[3]
+    world.pause(account, world.account(account).owner(ad, "campaign")["id"])
+    clock.now += 3 * 86_400
+    paused, before = date(2026, 6, 17), date(2026, 6, 16)
+    world.add_purchase(account, ad, paused, 500)
+    assert world.true_frame(account, since=paused, until=paused).filter(ad_id=ad).height == 1
+
+    world.move_purchase(account, ad, paused, deleted, before)
+
+    assert world.true_frame(account, since=paused, until=paused).filter(ad_id=ad).is_empty()
+    row = row_of(world, account, deleted, before, *ADDITIVE, "purchase_roas")
+    assert (row["spend"], row["impressions"]) == ("0", "0")
+    assert by_type(row, "actions")["purchase"] == "1"
+    assert by_type(row, "action_values")["purchase"] == "500"
+    assert "purchase_roas" not in row
+
+
+def test_moved_purchases_join_those_that_are_there(world, account):
+    before = world.true_purchases(account)
+    source, target = sorted(before, key=before.get)[-2:]
+    world.move_purchase(account, *source, *source)
+    assert world.true_purchases(account) == before
+    world.move_purchase(account, *source, *target)
+    count, value = before.pop(source)
+    before[target] = before[target][0] + count, before[target][1] + value
+    assert world.true_purchases(account) == before
+
+
+@pytest.mark.parametrize("value", ["0", "100.01"])
+def test_a_purchases_value_is_corrected_and_its_count_stays(world, account, value):
+    before = world.true_purchases(account)
+    ad, day = max(before, key=before.get)
+    world.set_purchase_value(account, ad, day, value)
+    assert world.true_purchases(account) == before | {
+        (ad, day): (before[ad, day][0], Decimal(value))
+    }
+    row = row_of(world, account, ad, day, "action_values")
+    assert by_type(row, "action_values").get("omni_purchase", "0") == value
+    by_age = truth(world, account, since=day, until=day, breakdowns=["age"])
+    assert sums(by_age) == sums(truth(world, account, since=day, until=day, level="account"))
+    world.withdraw(account, ad, day)
+    with pytest.raises(ValueError, match="no purchase"):
+        world.set_purchase_value(account, ad, day, value)
+
+
+def test_invalid_clicks_take_their_actions_along(world, account):
+    ad, day = world.ad_ids(account)[0], date(2026, 5, 20)
+    world.add_purchase(account, ad, day, 500)
+    before = row_of(world, account, ad, day, *ADDITIVE)
+    world.drop_invalid_clicks(account, ad, day, 1)
+    row = row_of(world, account, ad, day, *ADDITIVE, "cpc")
+    assert (row["spend"], row["clicks"], row["impressions"]) == ("1", "0", before["impressions"])
+    assert "cpc" not in row
+    assert by_type(row, "actions")["video_view"] == by_type(before, "actions")["video_view"]
+    rows = [row for row in truth(world, account, since=day, until=day) if row["ad_id"] == ad]
+    after_a_click = {kind for _, _, kind, window in sums(rows) if window == "7d_click"}
+    assert after_a_click == {"post_reaction", "post_engagement", "page_engagement"}
+
+
+def test_a_withdrawn_day_is_in_no_report_or_total(world, account):
+    day = date(2026, 5, 20)
+    world.forget(account, world.ad_ids(account)[1])
+    before = truth(world, account, level="account")
+    world.withdraw_day(account, day)
+    after = truth(world, account, level="account")
+    assert after == [row for row in before if row["date_start"] != str(day)] != before
+    assert world.true_frame(account, since=day, until=day, breakdowns=["age"]).is_empty()
+
+
 def test_a_forgotten_ad_leaves_its_spend_in_the_totals(world, account):
     ad, totals = world.ad_ids(account)[0], truth(world, account, level="account")
     world.forget(account, ad)
