@@ -149,6 +149,9 @@ class Graph:
             may_read = {"ads_read", "ads_management"}.intersection(self._settings.scopes)
             if not (may_read and self._auth.can_read(call, account)):
                 raise GraphError(200)
+            is_insights = call.kind in ("insights", "start_job", "poll", "results")
+            if is_insights and account.id in self._settings.insights_denied.get(call.token, ()):
+                raise GraphError(200)
             self.quota.charge(call, account)
 
     def _record(self, call: Call, response: Response) -> None:

@@ -34,6 +34,8 @@ class Settings:
     echo_token: bool = False  # In `paging.next` and error messages, even if it came in a header.
     token_accounts: set[str] | None = None  # Those that `token` can read, if not all.
     more_tokens: dict[str, Token] = field(default_factory=dict)
+    # By token, the accounts whose Insights it is denied (code 200), but not their objects.
+    insights_denied: dict[str, set[str]] = field(default_factory=dict)
     oldest_version: int = 23
     upgrades_old_versions: bool = False  # Answer them from the oldest, with a warning.
 

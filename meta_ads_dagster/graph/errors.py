@@ -27,7 +27,12 @@ def printable(text: str) -> str:
 
 
 class MetaError(Exception):
-    """A failed exchange with Meta. Its text says what failed, why, and what to do."""
+    """A failed exchange with Meta. Its text says what failed, why, and what to do.
+
+    Attributes:
+        variables: for `TokenRejected` and `TokenLost`, the access-token variables of the dead
+            tokens that it is about. An account whose last token is known has only that one.
+    """
 
     hint = ""
 
@@ -38,11 +43,13 @@ class MetaError(Exception):
         hint: str | None = None,
         code: int | None = None,
         subcode: int | None = None,
+        variables: tuple[str, ...] = (),
     ):
         self.problem = printable(problem)
         super().__init__(self.problem)
         self.code = code
         self.subcode = subcode
+        self.variables = variables
         if hint is not None:
             self.hint = hint
 

@@ -1,6 +1,7 @@
 """What Meta says about one token: its accounts, scopes and expiry."""
 
 import asyncio
+import re
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
@@ -26,11 +27,21 @@ class TokenClient:
 
     def __init__(self, token: Token, channel: Channel) -> None:
         self.variable = token.variable
-        self.rename = token.rename
+        self.name = token.name
+        self.suffix = token.suffix
+        self.rejection = token.rejection
         self._token = token
         self._channel = channel
         self._lock = asyncio.Lock()
         self._listing: list[str] | MetaError | None = None
+
+    def rename(self, message: str) -> str:
+        """The message with this token's variables and command in place of the unnamed one's."""
+        if self.name:
+            message = message.replace("login --renew", f"login --name {self.name} --renew")
+        return re.sub(
+            r"META_ADS_(ACCESS_TOKEN|APP_ID|APP_SECRET)\b", rf"\g<0>{self.suffix}", message
+        )
 
     async def account_ids(self) -> list[str]:
         """The ids, without `act_`, of every ad account that it can see. Meta is asked once."""

@@ -70,3 +70,21 @@ def test_the_resource_takes_the_named_variables_only_with_the_unnamed_one():
     assert "given-as-text" not in repr(own)
     with pytest.raises(ValueError, match="named_tokens"):
         MetaAdsResource(named_tokens={"eu": {"token": "x"}})
+
+
+def test_a_sync_reads_insights_with_the_token_that_may_and_remembers_it(make_workspace):
+    workspace = make_workspace(ads=1, days=3, tables=[REPORT, "campaigns"])
+    meta, north = workspace.meta, TOKENS["NORTH"]
+    meta.more_tokens[north] = Token({workspace.account})
+    meta.insights_denied = {meta.token: {workspace.account}, north: {workspace.account}}
+    os.environ["META_ADS_ACCESS_TOKEN_NORTH"] = north
+    output = " ".join(workspace.sync(status=1).split())
+    assert "tried were META_ADS_ACCESS_TOKEN, META_ADS_ACCESS_TOKEN_NORTH" in output
+
+    del meta.insights_denied[north]
+    workspace.sync()
+    workspace.assert_true()
+
+    workspace.sync()
+    assert workspace.report_calls()
+    assert {call.status for call in meta.calls} == {200}

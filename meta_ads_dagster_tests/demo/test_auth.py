@@ -18,6 +18,13 @@ def test_a_token_can_be_wrong_expired_or_revoked(api, meta, act, clock):
     assert not api.get("debug_token", input_token=meta.token, access_token=app)["data"]["is_valid"]
 
 
+def test_a_token_can_be_denied_only_one_accounts_insights(api, meta, world, account, act):
+    meta.insights_denied[meta.token] = {account}
+    assert api.error(f"{act}/insights") == api.error(f"{act}/insights", "POST") == (200, None)
+    assert api.rows(f"{act}/ads")
+    assert api.rows(f"act_{world.account_ids[1]}/insights")
+
+
 def test_the_proof_can_be_required(api, meta, act):
     meta.require_proof = True
     proof = hmac.new(meta.app_secret.encode(), meta.token.encode(), "sha256").hexdigest()

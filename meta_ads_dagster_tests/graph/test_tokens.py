@@ -3,9 +3,12 @@
 import asyncio
 import gc
 import logging
+import math
+import re
 import warnings
 from collections import defaultdict
 
+import polars as pl
 import pytest
 
 from meta_ads_dagster import demo
@@ -14,14 +17,19 @@ from meta_ads_dagster.graph import (
     AccountMemory,
     Connection,
     GraphClient,
+    InsightsQuery,
     MetaError,
+    Period,
     Token,
     TokenLost,
     TokenRejected,
+    read_insights,
 )
+from meta_ads_dagster.graph.insights.fetcher import Pages
 from meta_ads_dagster_tests.graph.clocks import ImpatientClock
 
 NORTH, SOUTH = "EAANorthToken0123456789", "EAASouthToken0123456789"
+VARIABLES = tuple(f"META_ADS_ACCESS_TOKEN{name}" for name in ("", "_NORTH", "_SOUTH"))
 SOUTH_SECRET = "5outh5ecret0123456789abcdef"
 
 
@@ -66,6 +74,20 @@ class Agency:
 
         return self.run(lambda graph: asyncio.gather(*(read(graph, id_) for id_ in self.ids)))
 
+    def spend(self, id_, **options):
+        """The account's spend on its first day, or the error."""
+        day = self.meta.world.first_day
+        query = InsightsQuery(
+            "account", ["spend"], (), (), (), None, 1, pl.Schema({"spend": pl.String})
+        )
+
+        def read(graph):
+            account = graph.account(id_, self.memories[id_])
+            return read_insights(account, query, [Period(day, day)], Pages, **options)
+
+        [answer] = self.run(read)
+        return answer.error or pl.concat(answer.sink)["spend"].to_list()
+
 
 @pytest.fixture
 def agency(world):
@@ -93,6 +115,7 @@ def test_a_dead_token_stops_only_what_no_other_can_read(agency, caplog, is_remem
     assert (first, shared, last) == ("", "_SOUTH", "_SOUTH")
     assert isinstance(lost, TokenLost)
     assert "META_ADS_ACCESS_TOKEN_NORTH" in lost.hint
+    assert lost.variables == ("META_ADS_ACCESS_TOKEN_NORTH",)
     assert not any(secret in f"{lost} {caplog.text}" for secret in (NORTH, SOUTH, SOUTH_SECRET))
     assert agency.run(GraphClient.account_ids) == [agency.ids[0], *agency.ids[2:]]
     assert list(agency.graph.token_errors) == ["META_ADS_ACCESS_TOKEN_NORTH"]
@@ -108,7 +131,92 @@ def test_when_every_token_is_dead_the_run_stops_and_all_are_named(agency):
 
     for variable in ("ACCESS_TOKEN.", "ACCESS_TOKEN_NORTH", "APP_SECRET_SOUTH"):
         assert f"META_ADS_{variable}" in raised.value.hint
-    assert {type(result) for result in agency.read()} == {TokenRejected}
+    assert raised.value.variables == VARIABLES
+    assert {(type(each), each.variables) for each in agency.read()} == {(TokenRejected, VARIABLES)}
+
+
+def test_when_every_token_is_dead_an_account_names_only_its_own(agency):
+    agency.read()
+    agency.meta.token_revoked = True
+    agency.meta.more_tokens[NORTH].expires_at = 1
+    agency.named[1] = Token(f"“{SOUTH}”", name="SOUTH")
+
+    for error, own in zip(agency.read(), (0, 1, 1, 2), strict=True):
+        assert (type(error), error.variables) == (TokenRejected, (VARIABLES[own],))
+        assert re.findall(r"META_ADS_\w+", str(error)) == [VARIABLES[own]]
+
+
+@pytest.mark.parametrize("by_job", [False, True])
+def test_insights_that_one_token_is_denied_are_read_with_another(agency, by_job):
+    shared = agency.ids[2]
+    agency.read()
+    agency.meta.insights_denied[NORTH] = {shared}
+    expected = [row["spend"] for row in agency.meta.world.true_insights(shared)][:1]
+
+    assert agency.spend(shared, force_async=by_job) == expected
+    assert agency.spend(shared, force_async=by_job) == expected
+    assert {(call.token, call.status) for call in agency.meta.calls} == {(SOUTH, 200)}
+
+    agency.meta.insights_denied = {SOUTH: {shared}}
+    assert agency.spend(shared, force_async=by_job) == expected
+    assert agency.spend(shared, force_async=by_job) == expected
+    assert {(call.token, call.status) for call in agency.meta.calls} == {(NORTH, 200)}
+
+
+def test_two_tokens_that_each_read_a_part_of_an_account_cost_no_failed_call_later(agency):
+    shared = agency.ids[2]
+    agency.meta.insights_denied[NORTH] = {shared}
+    agency.meta.fail_next(
+        demo.GraphError(10),
+        math.inf,
+        lambda c: (c.token, c.account_id, c.edge) == (SOUTH, shared, "ads"),
+    )
+    assert agency.spend(shared)
+
+    assert agency.read()[2] == "_NORTH"
+    assert {call.status for call in agency.meta.calls} == {200}
+    assert agency.spend(shared)
+    assert {call.status for call in agency.meta.calls} == {200}
+
+
+def test_a_field_that_one_token_is_denied_is_read_with_another(agency):
+    agency.read()
+    agency.meta.fail_next(
+        demo.GraphError(200), math.inf, lambda c: c.token == NORTH and "status" in c.names("fields")
+    )
+
+    def ads(graph):
+        id_ = agency.ids[2]
+        return graph.account(id_, agency.memories[id_]).objects("ads", ("id", "status"))
+
+    listing = agency.run(ads)
+
+    assert ([row["status"] for row in listing.rows], listing.skipped) == (["ACTIVE"], [])
+
+
+def test_insights_that_every_token_is_denied_name_the_variables(agency):
+    shared = agency.ids[2]
+    agency.meta.insights_denied = {NORTH: {shared}, SOUTH: {shared}}
+
+    denial = agency.spend(shared)
+
+    assert (type(denial), denial.code, denial.variables) == (AccessDenied, 200, ())
+    assert re.findall(r"META_ADS_\w+", str(denial)) == [*VARIABLES[1:], VARIABLES[0]]
+    assert [call.token for call in agency.meta.calls if call.edge == "insights"] == [NORTH, SOUTH]
+
+
+@pytest.mark.parametrize("fate", ["Meta rejects", "is not set"])
+def test_the_only_token_that_read_the_insights_is_named_once_it_is_gone(agency, fate):
+    shared = agency.ids[2]
+    agency.meta.insights_denied[NORTH] = {shared}
+    agency.spend(shared)
+    agency.meta.more_tokens[SOUTH].expires_at = 1
+    if fate == "is not set":
+        del agency.named[1]
+
+    for _ in range(2):
+        assert f"META_ADS_ACCESS_TOKEN_SOUTH, which {fate}" in agency.spend(shared).hint
+        assert agency.read()[2] == "_NORTH"
 
 
 def test_an_account_that_moves_to_another_token_follows_it(agency):

@@ -12,11 +12,17 @@ from typing import Generic, TypeVar
 
 import httpx
 
-from meta_ads_dagster.graph.errors import AccessDenied, MetaError, Overloaded, printable
+from meta_ads_dagster.graph.errors import MetaError, Overloaded, printable
 from meta_ads_dagster.graph.http.bodies import Malformed, parse_object
 from meta_ads_dagster.graph.http.clock import Clock
 from meta_ads_dagster.graph.http.connection import Token
-from meta_ads_dagster.graph.http.faults import PAUSES, Fault, Reaction, response_fault
+from meta_ads_dagster.graph.http.faults import (
+    NO_SUCH_OBJECT,
+    PAUSES,
+    Fault,
+    Reaction,
+    response_fault,
+)
 from meta_ads_dagster.graph.http.limits import transport_fault
 from meta_ads_dagster.graph.http.memory import AccountMemory
 from meta_ads_dagster.graph.http.outage import Breaker
@@ -129,33 +135,41 @@ class Channel:
         use_case = INSIGHTS if of_job else use_case_of(path)
         request = _Request(method, path, params, parse, use_case)
         subject, breaker = f"{method} {path}", self._breaker(use_case)
+        edge = "insights" if of_job else path.partition("/")[2] or "account"
+        denied: list[Token] = []
         failures = 0
         while True:
             if self._policy_block:
                 raise self._policy_block.error(subject)
-            bearer = token or await self._choice.current()
+            bearer = token or await self._choice.current(edge, denied)
             if breaker:
                 await breaker.wait(partial(self._probe, use_case, bearer))
             outcome = await self._attempt(request, bearer)
             if breaker:
                 breaker.observe(outcome)
             if not isinstance(outcome, Fault):
-                self._choice.remember(bearer)
+                if not token:
+                    self._choice.remember(bearer, edge)
                 return outcome
             reaction = outcome.reaction
             if reaction in PAUSES:
                 continue
             if reaction is Reaction.REJECT_TOKEN:
-                rejection = self._keyring.reject(bearer, outcome.error(subject))
+                rejection = self._keyring.reject(bearer, outcome, subject)
                 if token:
                     raise rejection
                 continue
-            if (
-                reaction is Reaction.DENY
-                and not token
-                and await self._choice.has_lost_access(bearer)
-            ):
-                continue
+            if reaction is Reaction.DENY:
+                if token:
+                    raise outcome.error(subject)
+                if await self._choice.has_lost_access(bearer):
+                    continue
+                denied.append(bearer)
+                # Meta words a job that it does not know yet, or any more, as a denial.
+                is_unknown_job = of_job and outcome.subcode == NO_SUCH_OBJECT
+                if not is_unknown_job and await self._choice.has_another(denied):
+                    continue
+                raise self._choice.explain(outcome.error(subject), edge, denied)
             failures += 1
             if can_shrink and failures >= _ATTEMPTS_BEFORE_SHRINKING.get(reaction, failures + 1):
                 raise Overloaded(
@@ -173,10 +187,9 @@ class Channel:
 
     def give_up(self, fault: Fault, subject: str) -> MetaError:
         """The error for a final fault. If it dooms later calls too, they will not be made."""
-        error = fault.error(subject)
         if fault.reaction is Reaction.LEAVE_ACCOUNT:
             self._policy_block = fault
-        return self._choice.explain(error) if isinstance(error, AccessDenied) else error
+        return fault.error(subject)
 
     def redacted(self, fault: Fault) -> Fault:
         """The fault without any secret that Meta echoed in it."""

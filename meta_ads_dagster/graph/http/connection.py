@@ -13,7 +13,6 @@ _SECRET_PARAMETER = re.compile(
     r"(access_token|appsecret_proof|input_token|client_secret)=[^&\s\"'\\)]+"
 )
 _BASE_URL = re.compile(r"\w+://([\w.-]+|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?(/[^\s?#]*)?")
-_TOKEN_VARIABLE = re.compile(r"META_ADS_(ACCESS_TOKEN|APP_ID|APP_SECRET)\b")
 _REDACTED = "[redacted]"
 # Real secrets are at least twice this long. A shorter stand-in could occur in the data by chance.
 _SHORTEST_REAL_SECRET = 16
@@ -44,20 +43,25 @@ class Token:
     def mistake(self) -> TokenRejected | None:
         """Why it cannot be sent to Meta, if it cannot."""
         if not re.fullmatch(r"[!-~]+", self.text):
-            return TokenRejected(
+            return self.rejection(
                 "The access token is empty, or holds a space, a line break or a character outside "
                 "ASCII",
                 hint=f"Copy it into {self.variable} again.",
             )
         if self.app_id and not re.fullmatch(r"[0-9]+", self.app_id):
-            hint = self.rename("Correct META_ADS_APP_ID.")
-            return TokenRejected("The id of the token's app is not all digits", hint=hint)
+            hint = f"Correct META_ADS_APP_ID{self.suffix}."
+            return self.rejection("The id of the token's app is not all digits", hint=hint)
         return None
+
+    @property
+    def suffix(self) -> str:
+        """How the names of its variables end: in `_<NAME>`, or in nothing."""
+        return self.name and f"_{self.name}"
 
     @property
     def variable(self) -> str:
         """The variable that holds it."""
-        return self.rename("META_ADS_ACCESS_TOKEN")
+        return f"META_ADS_ACCESS_TOKEN{self.suffix}"
 
     @cached_property
     def proof(self) -> str | None:
@@ -66,14 +70,12 @@ class Token:
             return None
         return hmac.new(self.app_secret.encode(), self.text.encode(), "sha256").hexdigest()
 
-    def rename(self, message: str) -> str:
-        """The message with this token's variables and command in place of the unnamed one's."""
-        if not self.name:
-            return message
-        message = message.replace(
-            "meta-ads login --renew", f"meta-ads login --name {self.name} --renew"
-        )
-        return _TOKEN_VARIABLE.sub(rf"\g<0>_{self.name}", message)
+    def rejection(
+        self, problem: str, *, hint: str | None = None, code: int | None = None
+    ) -> TokenRejected:
+        """The error for this token being dead. Unless told otherwise, it asks for a new one."""
+        hint = hint or f"Put a new token with the ads_read permission in {self.variable}."
+        return TokenRejected(problem, hint=hint, code=code, variables=(self.variable,))
 
 
 @dataclass(frozen=True)

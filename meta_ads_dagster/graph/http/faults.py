@@ -96,13 +96,18 @@ _HINTS = {
 
 @dataclass(frozen=True)
 class Fault:
-    """Why a call or a job failed, in Meta's words where it gave any."""
+    """Why a call or a job failed, in Meta's words where it gave any.
+
+    Attributes:
+        blames_proof: Meta rejects the token for its `appsecret_proof`.
+    """
 
     reaction: Reaction
     description: str
     code: int | None = None
     subcode: int | None = None
     hint: str | None = None
+    blames_proof: bool = False
 
     def error(self, subject: str) -> errors.MetaError:
         """The error to raise once there is nothing left to try."""
@@ -164,8 +169,7 @@ def _fault(error: dict[str, Any], status: int) -> Fault:
     if code == 104 or (
         code == 100 and "appsecret_proof" in message.replace("appsecret_proof=", "")
     ):
-        hint = "Set META_ADS_APP_SECRET to the secret of the app that issued the token."
-        return Fault(Reaction.REJECT_TOKEN, description, code, subcode, hint)
+        return Fault(Reaction.REJECT_TOKEN, description, code, subcode, blames_proof=True)
     reaction = (
         _BY_SUBCODE.get(subcode or 0)
         or _message_reaction(code, subcode, message)

@@ -39,6 +39,7 @@ class AccountMemory(BaseModel):
 
     Attributes:
         token: the variable of the token that last read the account.
+        edge_tokens: by edge, the variable of another token that read what that one was denied.
         score: points spent, by the epoch second at which they stop counting.
         blocked_until: when Meta's last block of the whole account ends.
         use_case_blocks: the same, for each use case whose hourly quota was spent.
@@ -51,6 +52,7 @@ class AccountMemory(BaseModel):
     """
 
     token: str | None = None
+    edge_tokens: dict[str, str] = Field(default_factory=dict)
     tier: Tier | None = None
     score: dict[int, int] = Field(default_factory=dict)
     blocked_until: float = 0.0

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 
 from meta_ads_dagster.graph.errors import (
     AccessDenied,
@@ -12,6 +12,7 @@ from meta_ads_dagster.graph.errors import (
     TokenRejected,
 )
 from meta_ads_dagster.graph.http.connection import Token
+from meta_ads_dagster.graph.http.faults import Fault
 from meta_ads_dagster.graph.http.memory import AccountMemory
 from meta_ads_dagster.graph.http.throttle import Quota
 
@@ -38,26 +39,35 @@ class Keyring:
         self.list_accounts = list_accounts
         self._app_quotas: dict[object, Quota] = {}
 
-    def reject(self, token: Token, error: MetaError) -> TokenRejected:
+    def reject(self, token: Token, fault: Fault, subject: str) -> TokenRejected:
         """Takes a token out of use, and returns the error that names its variables."""
-        rejection = TokenRejected(error.problem, hint=token.rename(error.hint), code=error.code)
+        hint = fault.hint
+        if fault.blames_proof:
+            secret = f"META_ADS_APP_SECRET{token.suffix}"
+            hint = f"Set {secret} to the secret of the app that issued the token."
+        rejection = token.rejection(fault.error(subject).problem, hint=hint, code=fault.code)
         if token in self.tokens and token not in self.rejections:
             self.rejections[token] = rejection
             if len(self.rejections) < len(self.tokens):
                 logger.warning("Meta rejects %s. The other tokens carry on.", token.variable)
         return rejection
 
-    def live(self, among: Sequence[Token]) -> list[Token]:
-        """Those of these tokens that Meta has not rejected. Raises `TokenRejected` if none is."""
+    def live(self, among: Sequence[Token], blamed: Token | None = None) -> list[Token]:
+        """Those of these tokens that Meta has not rejected.
+
+        Raises:
+            TokenRejected: if there is none. It is about `blamed`, or else about them all.
+        """
         if live := [token for token in among if token not in self.rejections]:
             return live
-        raise self.error(TokenRejected, among)
+        raise self.error(TokenRejected, [blamed] if blamed else among)
 
-    def error(self, kind: type[MetaError], dead: Iterable[Token]) -> MetaError:
+    def error(self, kind: type[MetaError], dead: Sequence[Token]) -> MetaError:
         """One error for these rejected tokens."""
         rejections = [self.rejections[token] for token in dead]
         hints = dict.fromkeys(rejection.hint for rejection in rejections)
-        return kind(rejections[0].problem, hint=" ".join(hints), code=rejections[0].code)
+        first, variables = rejections[0], tuple(token.variable for token in dead)
+        return kind(first.problem, hint=" ".join(hints), code=first.code, variables=variables)
 
     def app_quota(self, token: Token) -> Quota:
         """The quota of the token's app. Tokens share one only if they have the same secret."""
@@ -66,6 +76,9 @@ class Keyring:
 
 class TokenChoice:
     """The token of one account, or of the calls that belong to none.
+
+    A token's role in the account may let it read one edge and not another, so an edge can have a
+    token of its own.
 
     Args:
         tokens: those to choose from.
@@ -82,62 +95,97 @@ class TokenChoice:
     ) -> None:
         self._keyring = keyring
         self._tokens = tokens
+        self._by_variable: dict[str | None, Token] = {token.variable: token for token in tokens}
         self._account_id = account_id
         self._memory = memory
         self._read_account = read_account
         self._has_choice = account_id is not None and len(tokens) > 1
-        self._last = next((token for token in tokens if token.variable == memory.token), None)
-        self._token = self._last
         self._proven: set[Token] = set()
-        self._denials: dict[Token, AccessDenied] = {}
+        self._shut_out: dict[Token, AccessDenied] = {}
         self._lock = asyncio.Lock()
 
-    async def current(self) -> Token:
-        """The token to call with. Raises a `MetaError` if none can read the account."""
+    async def current(self, edge: str, denied: Collection[Token]) -> Token:
+        """The token to call with. Raises a `MetaError` if none can read the account.
+
+        Args:
+            denied: the tokens that Meta has denied this call. They come last.
+        """
         if not self._has_choice:
             return self._keyring.live(self._tokens)[0]
         async with self._lock:
-            if self._token is None or self._token not in self._usable():
-                self._token = await self._find()
-            return self._token
+            usable, token = self._usable(), self._last
+            if token is None or token not in usable:
+                token = await self._find(usable)
+                if token is None:
+                    raise self._why_none()
+                self._memory.token = token.variable
+            for known in (self._by_variable.get(self._memory.edge_tokens.get(edge)), token):
+                if known and known in usable and known not in denied:
+                    return known
+            return await self._find([each for each in usable if each not in denied]) or token
 
     async def has_lost_access(self, token: Token) -> bool:
-        """After a denial: whether the whole account is closed to the token, not just one field."""
+        """After a denial: whether the whole account is closed to the token, not just one call."""
         if not self._has_choice:
             return False
         async with self._lock:
             return not await self._can_read(token)
 
-    def remember(self, token: Token) -> None:
-        """Notes that the token has read the account."""
-        if token in self._tokens:
-            self._memory.token = token.variable
+    async def has_another(self, denied: Collection[Token]) -> bool:
+        """Whether any token but these can read the account."""
+        if not self._has_choice:
+            return False
+        async with self._lock:
+            return bool(await self._find([each for each in self._usable() if each not in denied]))
 
-    def explain(self, denial: AccessDenied) -> AccessDenied:
-        """The denial, with the likely cause if the account's last token is no longer set."""
-        if self._memory.token in (None, *(token.variable for token in self._tokens)):
-            return denial
-        hint = f"The account was last read with {self._memory.token}, which is not set."
-        return AccessDenied(denial.problem, hint=hint, code=denial.code, subcode=denial.subcode)
+    def remember(self, token: Token, edge: str) -> None:
+        """Notes that the token has read this edge of the account."""
+        if not self._has_choice:
+            self._memory.token = token.variable
+        if token.variable == self._memory.token:
+            self._memory.edge_tokens.pop(edge, None)
+        else:
+            self._memory.edge_tokens[edge] = token.variable
+
+    def explain(self, denial: MetaError, edge: str, denied: Collection[Token]) -> AccessDenied:
+        """The denial with the tokens that were tried, and the likely cause if one is gone."""
+        problem, hint = denial.problem, denial.hint
+        if self._has_choice and (tried := dict.fromkeys([*denied, *self._shut_out])):
+            problem += f". The tokens tried were {', '.join(token.variable for token in tried)}"
+        last = self._memory.edge_tokens.get(edge, self._memory.token)
+        if last and last not in self._by_variable:
+            hint = f"It was last read with {last}, which is not set."
+        elif self._by_variable.get(last) in self._keyring.rejections:
+            hint = f"It was last read with {last}, which Meta rejects. Put a new token there."
+        return AccessDenied(problem, hint=hint, code=denial.code, subcode=denial.subcode)
+
+    @property
+    def _last(self) -> Token | None:
+        """The account's token, if it is known and still set."""
+        return self._by_variable.get(self._memory.token)
 
     def _usable(self) -> list[Token]:
-        return [token for token in self._keyring.live(self._tokens) if token not in self._denials]
+        live = self._keyring.live(self._tokens, blamed=self._last)
+        return [token for token in live if token not in self._shut_out]
 
-    async def _find(self) -> Token:
+    async def _find(self, among: Sequence[Token]) -> Token | None:
         # A denied call counts against the app, so a token that lists the account is tried first.
-        listing_it = [token for token in self._usable() if await self._lists_account(token)]
-        for token in dict.fromkeys([*listing_it, *self._usable()]):
+        listing_it = [token for token in among if await self._lists_account(token)]
+        for token in dict.fromkeys([*listing_it, *among]):
             if await self._can_read(token):
                 return token
-        self._keyring.live(self._tokens)
+        return None
+
+    def _why_none(self) -> MetaError:
+        """The error for an account that no token can read."""
+        last = self._last
         dead = [token for token in self._tokens if token in self._keyring.rejections]
-        if self._last in dead or (dead and not self._memory.token):
-            raise self._keyring.error(TokenLost, [self._last] if self._last else dead)
-        denial = self._denials[self._last] if self._last else next(iter(self._denials.values()))
-        tried = ", ".join(token.variable for token in self._denials)
-        raise self.explain(
-            AccessDenied(f"{denial.problem}. The tokens tried were {tried}", hint=denial.hint)
-        )
+        kind = TokenRejected if len(dead) == len(self._tokens) else TokenLost
+        if last and last in dead:
+            return self._keyring.error(kind, [last])
+        if kind is TokenRejected or (dead and not self._memory.token):
+            return self._keyring.error(kind, dead)
+        return self.explain(self._shut_out[last or next(iter(self._shut_out))], "account", ())
 
     async def _lists_account(self, token: Token) -> bool:
         try:
@@ -146,7 +194,7 @@ class TokenChoice:
             return False
 
     async def _can_read(self, token: Token) -> bool:
-        if token in self._denials or token in self._keyring.rejections:
+        if token in self._shut_out or token in self._keyring.rejections:
             return False
         if token not in self._proven:
             try:
@@ -154,7 +202,7 @@ class TokenChoice:
             except TokenRejected:
                 return False
             except AccessDenied as denial:
-                self._denials[token] = denial
+                self._shut_out[token] = denial
                 return False
             self._proven.add(token)
         return True
