@@ -1,7 +1,7 @@
 """Talks to Meta's Graph API: paging, pacing, retries and async jobs."""
 
 from meta_ads_dagster.graph.account import AccountClient
-from meta_ads_dagster.graph.client import GraphClient
+from meta_ads_dagster.graph.client import GraphClient, TokenClient, TokenInfo
 from meta_ads_dagster.graph.errors import (
     AccessDenied,
     BadValue,
@@ -39,7 +39,6 @@ from meta_ads_dagster.graph.insights import (
 )
 from meta_ads_dagster.graph.oauth import App
 from meta_ads_dagster.graph.objects import Listing, Picture, Skipped
-from meta_ads_dagster.graph.token_client import TokenClient, TokenInfo
 
 __all__ = [
     "MISSHAPEN",

@@ -23,7 +23,7 @@ from meta_ads_dagster.graph import (
     Unavailable,
     read_insights,
 )
-from meta_ads_dagster.graph.http import limits, paging
+from meta_ads_dagster.graph.http import paging, transport
 from meta_ads_dagster_tests.graph.clocks import ImpatientClock
 from meta_ads_dagster_tests.graph.reports import Sink
 
@@ -168,7 +168,7 @@ def list_ads(account):
 
 
 def test_a_response_that_drips_is_given_up(session, monkeypatch):
-    monkeypatch.setattr(limits, "SECONDS_FOR_ANY_BODY", 0.15)
+    monkeypatch.setattr(transport, "SECONDS_FOR_ANY_BODY", 0.15)
     session.meta.fail_next("drip", math.inf)
     began = time.monotonic()
 
@@ -179,7 +179,7 @@ def test_a_response_that_drips_is_given_up(session, monkeypatch):
 
 
 def test_a_gzip_bomb_is_refused_before_it_is_unpacked(session, monkeypatch):
-    monkeypatch.setattr(limits, "LARGEST_BODY", 4 * 2**20)
+    monkeypatch.setattr(transport, "LARGEST_BODY", 4 * 2**20)
     session.meta.fail_next("gzip_bomb", math.inf)
     tracemalloc.start()
     try:

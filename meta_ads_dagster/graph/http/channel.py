@@ -23,12 +23,11 @@ from meta_ads_dagster.graph.http.faults import (
     Reaction,
     response_fault,
 )
-from meta_ads_dagster.graph.http.limits import transport_fault
 from meta_ads_dagster.graph.http.memory import AccountMemory
 from meta_ads_dagster.graph.http.outage import Breaker
 from meta_ads_dagster.graph.http.throttle import Throttle
 from meta_ads_dagster.graph.http.tokens import Keyring, TokenChoice
-from meta_ads_dagster.graph.http.transport import Params, Transport
+from meta_ads_dagster.graph.http.transport import Params, Transport, transport_fault
 from meta_ads_dagster.graph.http.usage import INSIGHTS, read_usage, use_case_of
 
 logger = logging.getLogger(__name__)

@@ -3,10 +3,9 @@
 from meta_ads_dagster.graph.insights.estimate import Cost, insights_cost
 from meta_ads_dagster.graph.insights.fetcher import PageSink
 from meta_ads_dagster.graph.insights.frames import MISSHAPEN
-from meta_ads_dagster.graph.insights.omissions import Omission
-from meta_ads_dagster.graph.insights.probe import probe_insights
+from meta_ads_dagster.graph.insights.narrowing import Omission
 from meta_ads_dagster.graph.insights.queries import InsightsQuery, Period
-from meta_ads_dagster.graph.insights.read import Answer, read_insights
+from meta_ads_dagster.graph.insights.read import Answer, probe_insights, read_insights
 
 __all__ = [
     "MISSHAPEN",

@@ -5,9 +5,12 @@ import logging
 import math
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from datetime import date
 from functools import partial
 from itertools import chain
 from typing import Generic, TypeVar
+
+import polars as pl
 
 from meta_ads_dagster.graph.account import AccountClient
 from meta_ads_dagster.graph.errors import (
@@ -22,9 +25,11 @@ from meta_ads_dagster.graph.errors import (
 )
 from meta_ads_dagster.graph.filters import Filter
 from meta_ads_dagster.graph.insights.fetcher import Fetched, Fetcher, Pages, PageSink, S
-from meta_ads_dagster.graph.insights.narrowing import Narrowing
-from meta_ads_dagster.graph.insights.omissions import KnownOmissions, Omission
+from meta_ads_dagster.graph.insights.frames import parse_frame
+from meta_ads_dagster.graph.insights.narrowing import KnownOmissions, Narrowing, Omission
 from meta_ads_dagster.graph.insights.queries import InsightsQuery, Period, Window, cut, plan_windows
+
+_ROWS = 25
 
 P = TypeVar("P", bound=PageSink)
 
@@ -34,6 +39,18 @@ _MOST_ROWS_PER_WINDOW = 200_000
 _MOST_PIECES = 8
 _MOST_FAILURES_IN_A_ROW = 3
 _MOST_OMISSIONS_FOUND = 40
+
+
+async def probe_insights(account: AccountClient, query: InsightsQuery, day: date) -> pl.DataFrame:
+    """The first few rows of one day, however large the account.
+
+    Raises:
+        TooMuchData: at once, where a full read would go on to a job.
+    """
+    params = {**query.params((Period(day, day),), query.filters), "limit": _ROWS}
+    parse = partial(parse_frame, row_schema=query.row_schema)
+    page = await account.channel.call(f"{account.path}/insights", params, parse, can_shrink=True)
+    return page.rows
 
 
 @dataclass(frozen=True)
