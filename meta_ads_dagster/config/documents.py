@@ -12,8 +12,7 @@ from typing import Any
 
 import yaml
 
-from meta_ads_dagster.config import yaml_errors
-from meta_ads_dagster.config.errors import Keys, Place
+from meta_ads_dagster.config.errors import HIDDEN, Keys, Place, SettingsError, hide_secrets
 from meta_ads_dagster.config.variables import MAX_FILE_BYTES
 
 # Aliases can make a small file huge. Each value counts as its characters plus a fixed cost.
@@ -21,6 +20,13 @@ _MAX_COST = 4 * MAX_FILE_BYTES
 _COST_OF_A_VALUE = 40
 _NULL = "tag:yaml.org,2002:null"
 _MERGE = "tag:yaml.org,2002:merge"
+_LINE_BREAK = re.compile(r"\r\n|[\r\n\x85\u2028\u2029]")
+# No secret belongs in these files, but one may be there by mistake, after such a key or in a URL.
+_BEFORE_A_SECRET = re.compile(
+    r"(secret|password|token|webhook|credential|connection_string|sas|key)\w*\W|://(?=.*[@?])",
+    re.IGNORECASE,
+)
+_LONGEST_SHOWN_LINE = 120
 
 
 @dataclass(frozen=True)
@@ -89,9 +95,12 @@ def read_document(path: Path) -> Document:
         spot = Place(f"{path}, line {error.lineno}")
         raise spot.mistake(f"not valid JSON: {error.msg}.") from None
     except yaml.MarkedYAMLError as error:
-        line, hint = yaml_errors.explain(error, _text(content))
-        raise Place(f"{path}, line {line}").mistake(f"not valid YAML. {hint}") from None
-    except (yaml.YAMLError, UnicodeDecodeError):
+        raise _syntax_error(path, error, _text(content)) from None
+    except yaml.reader.ReaderError as error:
+        line = len(_LINE_BREAK.split(_text(content)[: error.position]))
+        problem = f"not valid YAML: it holds the character {chr(error.character)!r}. Remove that."
+        raise Place(f"{path}, line {line}").mistake(problem) from None
+    except UnicodeDecodeError:
         raise place.mistake("is not UTF-8 text. Save it as UTF-8.") from None
     except RecursionError:
         raise place.mistake("is nested too deeply, or has an alias inside itself.") from None
@@ -100,6 +109,23 @@ def read_document(path: Path) -> Document:
 def _text(content: bytes) -> str:
     """YAML and JSON allow the same encodings: UTF-8, UTF-16 and UTF-32."""
     return content.decode(json.detect_encoding(content))
+
+
+def _syntax_error(path: Path, error: yaml.MarkedYAMLError, text: str) -> SettingsError:
+    """The parser's own words, with the line where it began to read and the one where it stopped."""
+    lines, said = _LINE_BREAK.split(text), []
+    for mark, words in (error.context_mark, error.context), (error.problem_mark, error.problem):
+        if not (mark and words):
+            continue
+        line = hide_secrets(lines[mark.line])
+        if found := _BEFORE_A_SECRET.search(line):
+            # The parser quotes a value that it takes for an alias.
+            line, words = line[: found.end()] + HIDDEN, re.sub(r"'[\w-]{2,}'", HIDDEN, words)
+        shown = (
+            repr(line[:_LONGEST_SHOWN_LINE]) if mark.index < len(text) else "the end of the file"
+        )
+        said.append(f"  line {mark.line + 1}, column {mark.column + 1}: {words}, at {shown}")
+    return SettingsError(f"{path}: not valid YAML.", *said)
 
 
 def _json_object(pairs: list[tuple[str, Any]], place: Place) -> dict[str, Any]:
@@ -147,7 +173,8 @@ class _YamlReader:
         written = self._text[item.start_mark.index : item.end_mark.index]
         if item.style is None and (found := re.search(r"\n *- ", written)):
             line = item.start_mark.line + 1 + written.count("\n", 0, found.end())
-            raise Place(f"{self._source}, line {line}").mistake(yaml_errors.MISALIGNED)
+            problem = "this item continues the one above it. Give both the same indentation."
+            raise Place(f"{self._source}, line {line}").mistake(problem)
 
     def _mapping(self, node: yaml.MappingNode, keys: Keys) -> dict[str, Any]:
         merged: dict[str, Any] = {}

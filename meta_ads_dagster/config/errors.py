@@ -13,23 +13,23 @@ Keys = tuple[str | int, ...]
 # Meta's tokens and app secrets are unbroken runs like this. No name, id or date is.
 _SECRET_LIKE = re.compile(r"[A-Za-z0-9]{32,}")
 _SHORTEST_SECRET = 8
-_HIDDEN = "<hidden>"
+HIDDEN = "<hidden>"
 
 
-def _secrets() -> list[str]:
-    return [value for name, value in read_variables().items() if name.startswith(SECRETS)]
+def hide_secrets(text: str) -> str:
+    """Messages quote what they refuse, and people paste secrets into the wrong place."""
+    text = _SECRET_LIKE.sub(HIDDEN, text)
+    for name, value in read_variables().items():
+        if name.startswith(SECRETS) and len(value) >= _SHORTEST_SECRET:
+            text = re.sub(re.escape(value), HIDDEN, text, flags=re.IGNORECASE)
+    return text
 
 
 class SettingsError(ValueError):
     """The settings cannot be used. The text has one line per mistake, and never a secret."""
 
     def __init__(self, *mistakes: str) -> None:
-        # Messages quote what they refuse, and people paste secrets into the wrong place.
-        text = _SECRET_LIKE.sub(_HIDDEN, "\n".join(dict.fromkeys(mistakes)))
-        for secret in _secrets():
-            if len(secret) >= _SHORTEST_SECRET:
-                text = re.sub(re.escape(secret), _HIDDEN, text, flags=re.IGNORECASE)
-        super().__init__(text)
+        super().__init__(hide_secrets("\n".join(dict.fromkeys(mistakes))))
 
 
 @dataclass(frozen=True)

@@ -280,7 +280,6 @@ def test_operating_options(load):
         ("account_minutes: 0", "line 1, account_minutes", "must be greater than 0"),
         ("automation: {timezone: Europe/Berln}", "line 1, automation.timezone", "Europe/Berlin?"),
         ("alerts: {email_to: ops}", "line 1, alerts.email_to", "not an e-mail address"),
-        ("tables:\n\tads:", "line 2", "not tabs"),
         ("lake: a\n---\nlake: b", "line 3", "a second document"),
     ],
 )
@@ -298,36 +297,73 @@ def test_independent_mistakes_are_reported_together(mistakes):
 
 
 @pytest.mark.parametrize(
-    ("text", "line", "kind"),
+    ("text", "said"),
     [
-        ("lake: a\n\naccounts [1]\n" + "# A comment.\n" * 10 + "tables: ads", 3, "colon"),
-        ("accounts [1]\nlake: a", 1, "colon"),
-        ("lake: a\nstart_date:2025-01-01\naccounts: 1", 2, "colon"),
-        ("tables\n  ads:\n  campaigns:", 1, "colon"),
-        ("tables:\n  ads\n  # A comment.\n  campaigns:", 2, "colon"),
-        ("tables:\n  ads:\n  campaigns\n    scd_type: SCD_TYPE_2", 3, "colon"),
-        ("tables:\n  - ads\n   - campaigns", 3, "indentation"),
-        ("accounts:\r\n  - 1\r\n\r\n   - 2", 4, "indentation"),
-        ("tables:\n   - ads\n  - campaigns", 2, "indentation"),
-        ("tables:\n  ads:\n   campaigns:", 3, "indentation"),
-        ("tables:\n  ads:\n campaigns:", 3, "indentation"),
-        ("tables:\n  ads:\n  scd_type: SCD_TYPE_2", 3, "indentation"),
-        ("tables:\n ads:\n start_date: 2025-01-01", 3, "indentation"),
-        ("lake: a\n accounts: 1", 2, "indentation"),
-        ("automation:\ntimezone: UTC", 2, "indentation"),
-        ("automation:\n  refresh_cron: */5 * * * *", 2, "quotes"),
-        ("automation:\n  refresh_cron: * * * * *", 2, "quotes"),
-        ("automation:\n  refresh_cron: @hourly", 2, "quotes"),
-        ('lake: "C:\\lake"', 1, "single quotes"),
-        ('lake: "a\naccounts: 1\nstart_date: "2025-01-01"', 1, "quote"),
-        ("lake: 'a\naccounts: 1", 1, "quote"),
-        ("accounts: [1, 2\nlake: a\ntables: ads", 1, "bracket"),
-        ("lake: a\naccounts: [1, 2,\n", 2, "bracket"),
-        ("lake: a: b", 1, "second colon"),
-        ("tables:\n\xa0\xa0ads\nlake: a", 2, "no-break"),
+        (
+            "lake: a\r\n\r\naccounts [1]\r\n# A comment.\r\ntables: ads\r\n",
+            [
+                "line 3, column 1: while scanning a simple key, at 'accounts [1]'",
+                "line 4, column 1: could not find expected ':', at '# A comment.'",
+            ],
+        ),
+        (
+            "tables:\n\xa0\xa0ads\nlake: a",
+            [
+                r"line 2, column 1: while scanning a simple key, at '\xa0\xa0ads'",
+                "line 3, column 1: could not find expected ':', at 'lake: a'",
+            ],
+        ),
+        (
+            "lake: a\t\naccounts: 1",
+            [r"line 1, column 8: found character '\t' that cannot start any token, at 'lake: a\t'"],
+        ),
+        (
+            "lake: 'a\naccounts: 1\n",
+            [
+                """line 1, column 7: while scanning a quoted scalar, at "lake: 'a\"""",
+                "line 3, column 1: found unexpected end of stream, at the end of the file",
+            ],
+        ),
+        (
+            "lake: a\n accounts: 1",
+            ["line 2, column 10: mapping values are not allowed here, at ' accounts: 1'"],
+        ),
     ],
 )
-def test_a_yaml_slip_is_reported_at_its_line(mistakes, text, line, kind):
+def test_a_yaml_slip_shows_the_parsers_words_and_lines(mistakes, text, said):
+    assert mistakes(text) == ["meta_ads.yaml: not valid YAML.", *(f"  {line}" for line in said)]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "smtp_password: hunter2: x",
+        "smtp_password hunter2",
+        "smtp_password: *hunter2",
+        "AWS_SECRET_ACCESS_KEY: 'wJal/hunter2",
+        "lake: 's3://user:hunter2@bucket",
+        f"# {'.' * 100}\r{'.' * 105} hunter2{'A' * 40}: : x",
+    ],
+)
+def test_a_line_that_is_shown_holds_no_secret(mistakes, line):
+    shown = "\n".join(mistakes(f"accounts: 1\n{line}\ntables: ads"))
+    assert "<hidden>" in shown
+    assert "hunter2" not in shown
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "kind"),
+    [
+        ("tables:\n  - ads\n   - campaigns", 3, "indentation"),
+        ("accounts:\r\n  - 1\r\n\r\n   - 2", 4, "indentation"),
+        ("tables:\n  ads:\n   campaigns:", 3, "indentation"),
+        ("tables:\n  ads:\n  scd_type: SCD_TYPE_2", 3, "indentation"),
+        ("tables:\n ads:\n start_date: 2025-01-01", 3, "indentation"),
+        ("automation:\ntimezone: UTC", 2, "indentation"),
+        ("accounts: 1\r\nlake: \x1b[1ma", 2, r"the character '\\x1b'"),
+    ],
+)
+def test_a_slip_that_the_parser_does_not_mark_is_reported_at_its_line(mistakes, text, line, kind):
     [found] = mistakes(text)
     assert re.match(rf"meta_ads.yaml, line {line}\b.*{kind}", found)
 
