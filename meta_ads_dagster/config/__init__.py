@@ -1,19 +1,25 @@
 """Variables, `.env`, `meta_ads.yaml` and Lakeflow pipeline files, as one validated model."""
 
 from meta_ads_dagster.config.accounts import Names, client_named, select_accounts
+from meta_ads_dagster.config.credentials import (
+    has_token,
+    load_connection,
+    load_lake,
+    named_tokens,
+    token_names,
+    with_storage_credentials,
+)
 from meta_ads_dagster.config.derived import INPUT_TABLES, tables_of_client
 from meta_ads_dagster.config.errors import SettingsError, suggest
 from meta_ads_dagster.config.load import load_settings
 from meta_ads_dagster.config.model import Alerts, Automation
 from meta_ads_dagster.config.settings import Settings
-from meta_ads_dagster.config.storage import load_lake, with_storage_credentials
 from meta_ads_dagster.config.table_config import (
     ANALYST_TABLES,
     TOTALS_TABLE,
     TableConfig,
     is_config_of,
 )
-from meta_ads_dagster.config.tokens import has_token, load_connection, named_tokens, token_names
 from meta_ads_dagster.config.values import ZONE_EXTREMES, parse_account_ids, parse_day, parse_lake
 from meta_ads_dagster.config.variables import (
     ACCESS_TOKEN,

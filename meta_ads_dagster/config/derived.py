@@ -12,9 +12,8 @@ from meta_ads_dagster.catalog import (
     account_totals,
 )
 from meta_ads_dagster.config.agency import agency_tables
-from meta_ads_dagster.config.choices import ANALYSTS_SOURCE
 from meta_ads_dagster.config.errors import SettingsError
-from meta_ads_dagster.config.model import Config, Options
+from meta_ads_dagster.config.model import ANALYSTS_SOURCE, Config, Options
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.config.table_config import BUILT_IN, TableConfig
 from meta_ads_dagster.marts import RATES_TABLE, analyst_tables, exchange_rates

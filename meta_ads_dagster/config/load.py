@@ -7,17 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from meta_ads_dagster.config import lakeflow, variables
-from meta_ads_dagster.config.choices import Choice, choices_of, misnamed_tables
-from meta_ads_dagster.config.documents import Document, read_document
-from meta_ads_dagster.config.env_file import check_env_file
+from meta_ads_dagster.config.documents import Document, check_env_file, read_document
 from meta_ads_dagster.config.errors import Mistakes, Place, SettingsError, Variable
-from meta_ads_dagster.config.fivetran import with_fivetran_sources
 from meta_ads_dagster.config.model import Alerts, Config, Options
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.config.tables import (
+    Choice,
     assign_accounts,
+    choices_of,
+    misnamed_tables,
     table_configs,
     unknown_name_notices,
+    with_fivetran_sources,
     with_totals_and_derived,
 )
 from meta_ads_dagster.config.values import parse_lake

@@ -8,24 +8,22 @@ from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 from meta_ads_dagster.catalog import Table
 from meta_ads_dagster.config import values
 from meta_ads_dagster.config.errors import SettingsError
-from meta_ads_dagster.config.field_types import (
+from meta_ads_dagster.config.sections import (
     ID_SCHEMA,
     AccountIds,
     AccountsOrAll,
     ActionColumns,
     Conversions,
     Cron,
+    Emails,
     Lookback,
     Minutes,
     ScdType,
+    Section,
     StartDate,
     StorageOptions,
-    TimeZone,
-)
-from meta_ads_dagster.config.sections import (
-    Emails,
-    Section,
     Text,
+    TimeZone,
     Word,
     Words,
     by_name,
@@ -37,6 +35,8 @@ from meta_ads_dagster.config.table_config import BUILT_IN, WITHOUT_OPTIONS
 from meta_ads_dagster.graph import Connection
 from meta_ads_dagster.marts import RATES_TABLE
 
+ANALYSTS_SOURCE = "basic_ad_report"
+"""The one prebuilt report that takes further attribution windows."""
 ECB_URL = "https://www.ecb.europa.eu/stats/eurofxref/eurofxref-hist.zip"
 
 

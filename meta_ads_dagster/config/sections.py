@@ -1,15 +1,19 @@
-"""The building blocks of the config models, which accept any letter case and list style."""
+"""The building blocks of the config models: sections, and the types of their values.
+
+They accept any letter case and list style.
+"""
 
 import re
 from collections.abc import Callable, Mapping
 from datetime import date
 from os import PathLike
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     ValidationError,
     ValidationInfo,
     ValidatorFunctionWrapHandler,
@@ -26,6 +30,10 @@ from meta_ads_dagster.config.errors import Mistakes, Place, SettingsError, sugge
 _SECRET_KEY = re.compile(r"secret|password|token|webhook")
 _SKIP_MISTAKES = "skip mistakes"
 _NOT_A_MAPPING = "expected lines of `key: value` here. Check the colons and the indentation."
+
+_SECRET_OPTION = re.compile(r"secret|password|token|credential|connection_string|sas|key$|key_id$")
+_NAMES_A_LOCATION = re.compile(r"(_file|_path|_endpoint|application_credentials|kms_key_id)$")
+ID_SCHEMA = {"type": ["integer", "string"]}
 
 
 class Section(BaseModel):
@@ -159,7 +167,7 @@ def single(parse: Callable[[str], Any]) -> BeforeValidator:
     return BeforeValidator(lambda value: parse(text_of(value)))
 
 
-def several(parse: Callable[[str], Any]) -> BeforeValidator:
+def _several(parse: Callable[[str], Any]) -> BeforeValidator:
     """Mark a field as a list without repeats, each item read by `parse`."""
     return BeforeValidator(lambda value: tuple(dict.fromkeys(map(parse, items_of(value)))))
 
@@ -176,12 +184,71 @@ def one_of(*choices: str) -> BeforeValidator:
     return single(choose)
 
 
-def list_schema(item: dict[str, Any]) -> WithJsonSchema:
+def _list_schema(item: dict[str, Any]) -> WithJsonSchema:
     """Tell editors that a field takes a list of `item`, or a single one, or text."""
     return WithJsonSchema({"anyOf": [{"type": "array", "items": item}, item, {"type": "string"}]})
 
 
 Text = Annotated[str, single(str)]
 Word = Annotated[str, single(str.lower)]
-Words = Annotated[tuple[str, ...], several(str.lower), list_schema({"type": "string"})]
-Emails = Annotated[tuple[str, ...], several(values.parse_email), list_schema({"type": "string"})]
+Words = Annotated[tuple[str, ...], _several(str.lower), _list_schema({"type": "string"})]
+Emails = Annotated[tuple[str, ...], _several(values.parse_email), _list_schema({"type": "string"})]
+
+
+def _account_ids(value: object) -> tuple[str, ...]:
+    return values.parse_account_ids(" ".join(items_of(value)))
+
+
+def _accounts_or_all(value: object) -> tuple[str, ...] | str:
+    return "all" if [item.lower() for item in items_of(value)] == ["all"] else _account_ids(value)
+
+
+def _action_types(value: object) -> list[str]:
+    # Custom events keep their letter case, and may have spaces in their names.
+    items = items_of(value, lambda text: re.split(r"[,;]", text))
+    if types := [item.strip() for item in items if item.strip()]:
+        return list(dict.fromkeys(types))
+    raise SettingsError("needs at least one action type, as in [omni_purchase, purchase].")
+
+
+def _storage_key(key: str) -> str:
+    if _SECRET_OPTION.search(key.lower()) and not _NAMES_A_LOCATION.search(key.lower()):
+        raise SettingsError(
+            "looks like a secret, which does not belong in this file. Set the store's usual "
+            "variables, such as AWS_SECRET_ACCESS_KEY, AZURE_STORAGE_ACCOUNT_KEY or "
+            "GOOGLE_APPLICATION_CREDENTIALS."
+        )
+    return key
+
+
+def _storage_value(value: object) -> str:
+    if values.holds_credentials(text := text_of(value)):
+        raise SettingsError("the address holds credentials. Set the store's usual variables.")
+    return text
+
+
+AccountIds = Annotated[tuple[str, ...], BeforeValidator(_account_ids), _list_schema(ID_SCHEMA)]
+ActionColumns = Annotated[Literal["struct", "json", "map"], one_of("struct", "json", "map")]
+Conversions = Annotated[
+    dict[
+        Annotated[str, single(values.parse_name)],
+        Annotated[
+            tuple[str, ...], BeforeValidator(_action_types), _list_schema({"type": "string"})
+        ],
+    ],
+    BeforeValidator(by_name),
+]
+Cron = Annotated[str, single(values.parse_cron)]
+Lookback = Annotated[int, single(str), Field(ge=0, le=1200)]
+Minutes = Annotated[float, single(str), Field(gt=0, le=7 * 24 * 60)]
+ScdType = Annotated[Literal["SCD_TYPE_1", "SCD_TYPE_2"], one_of("SCD_TYPE_1", "SCD_TYPE_2")]
+StartDate = Annotated[date, single(values.parse_start_date)]
+TimeZone = Annotated[str, single(values.parse_timezone)]
+
+
+AccountsOrAll = Annotated[
+    tuple[str, ...] | Literal["all"], BeforeValidator(_accounts_or_all), _list_schema(ID_SCHEMA)
+]
+StorageOptions = dict[
+    Annotated[str, single(_storage_key)], Annotated[str, BeforeValidator(_storage_value)]
+]

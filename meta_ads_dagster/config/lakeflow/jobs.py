@@ -8,8 +8,7 @@ from pydantic import ConfigDict, Field
 
 from meta_ads_dagster.config.documents import Document
 from meta_ads_dagster.config.errors import SettingsError
-from meta_ads_dagster.config.field_types import TimeZone
-from meta_ads_dagster.config.sections import Emails, Section, Text, Word, one_of, single
+from meta_ads_dagster.config.sections import Emails, Section, Text, TimeZone, Word, one_of, single
 from meta_ads_dagster.config.values import parse_cron
 
 _MINUTES = {"MINUTES": 1, "HOURS": 60, "DAYS": 24 * 60, "WEEKS": 7 * 24 * 60}

@@ -1,4 +1,4 @@
-"""The access tokens: the unnamed one, and any number of `META_ADS_ACCESS_TOKEN_<NAME>`."""
+"""Reaches Meta and the lake with the secrets in the variables, which `Settings` never holds."""
 
 from collections.abc import Mapping
 
@@ -10,8 +10,12 @@ from meta_ads_dagster.config.variables import (
     APP_SECRET,
     NAMED_VARIABLE,
     read_variables,
+    variables_from_file,
 )
 from meta_ads_dagster.graph import Connection, Token
+from meta_ads_dagster.lake import Lake
+
+_STORE_PREFIXES = {"s3": "AWS_", "abfss": "AZURE_", "gs": "GOOGLE_"}
 
 
 def load_connection(settings: Settings) -> Connection:
@@ -54,3 +58,22 @@ def named_tokens(variables: Mapping[str, str]) -> tuple[Token, ...]:
         app_id, secret = found.get(f"{APP_ID}_{name}"), found.get(f"{APP_SECRET}_{name}")
         tokens.append(Token(found[f"{ACCESS_TOKEN}_{name}"], secret, app_id, name))
     return tuple(tokens)
+
+
+def load_lake(settings: Settings) -> Lake:
+    """Return the lake, with the storage credentials of `./.env` in its options."""
+    return Lake(settings.lake, with_storage_credentials(settings.lake, settings.storage_options))
+
+
+def with_storage_credentials(uri: str, options: Mapping[str, str]) -> dict[str, str]:
+    """Return `options` and the variables of `./.env` for the store at `uri`. These are secrets.
+
+    The storage libraries read the environment by themselves, but not the file.
+    """
+    prefix = _STORE_PREFIXES.get(uri.partition("://")[0].lower())
+    stated = {key.upper() for key in options}
+    return {
+        name: value
+        for name, value in variables_from_file().items()
+        if prefix and name.startswith(prefix) and not {name, name.removeprefix(prefix)} & stated
+    } | dict(options)
