@@ -46,12 +46,15 @@ class _Commands(click.Group):
             from meta_ads_dagster.config import SettingsError
             from meta_ads_dagster.graph import MetaError
             from meta_ads_dagster.lake import LakeError
-            from meta_ads_dagster.operations.errors import BadExport, OperationError
+            from meta_ads_dagster.operations.errors import OperationError
+            from meta_ads_dagster.tabular import BadFile
 
-            if not isinstance(error, SettingsError | MetaError | LakeError | OperationError):
+            if not isinstance(
+                error, SettingsError | MetaError | LakeError | OperationError | BadFile
+            ):
                 raise
             click.echo(f"Error: {error}", err=True)
-            sys.exit(BAD_INPUT if isinstance(error, SettingsError | BadExport) else FAILED)
+            sys.exit(BAD_INPUT if isinstance(error, SettingsError | BadFile) else FAILED)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -53,18 +53,19 @@ def compare(export: Path, accounts: tuple[str, ...], client: tuple[str, ...], ou
 
     Headers may be in English, Portuguese, Spanish, French, German or Traditional Chinese; the
     Portuguese and Spanish ones were checked on published exports. A file may have 100 MB (500 MB
-    unpacked), title rows, semicolons, decimal commas and local dates. An ambiguous value is
-    refused.
+    unpacked) and 10 million cells. It may have title rows, semicolons, decimal commas, local dates
+    and a spreadsheet's serial days. An ambiguous value is refused.
     """
     from meta_ads_dagster.cli.query_output import WRITERS
     from meta_ads_dagster.config import SettingsError
     from meta_ads_dagster.connector import MetaAds
     from meta_ads_dagster.lake import LakeError
     from meta_ads_dagster.operations.errors import OperationError
+    from meta_ads_dagster.tabular import BadFile
 
     try:
         comparison = MetaAds().compare(export, accounts=accounts, client=client)
-    except (OperationError, SettingsError, LakeError) as error:
+    except (BadFile, OperationError, SettingsError, LakeError) as error:
         click.echo(f"Error: {error}", err=True)
         sys.exit(2)
     if output == "table":

@@ -30,7 +30,8 @@ def import_history(connector: str, folder: Path, **options: Any) -> None:
              prefix or part number: BASIC_AD_0_0_0.csv.gz, basic_ad/
     CSV      plain or gzip; UTF-8 or UTF-16; commas, semicolons, tabs or
              bars; up to 50 title rows; decimal commas and local dates
-    Limits   16 MB a cell, and 100 MB for a file that is one JSON array
+    Limits   16 MB a row and 100 kB a name; 100 MB for one JSON array;
+             a gzip file may unpack to 200 times its size
     Room     temporary space for twice the data as Parquet
 
     Every row is checked before anything is written. A rounded id, an ambiguous value such as 1,234,

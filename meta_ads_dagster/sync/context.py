@@ -41,7 +41,7 @@ from meta_ads_dagster.ledger import (
 )
 from meta_ads_dagster.planning import Due, Mode, SyncRequest, default_start
 from meta_ads_dagster.sync.conversion import convert_form
-from meta_ads_dagster.sync.rates import RatesError
+from meta_ads_dagster.sync.published_rates import RatesError
 from meta_ads_dagster.sync.repair import repair_table
 
 C = TypeVar("C", bound=TableConfig[Table])

@@ -16,8 +16,7 @@ from meta_ads_dagster.config import load_settings
 from meta_ads_dagster.ledger import Cause, Failure
 from meta_ads_dagster.marts import LOADED_DAYS, PUBLISHED_RATES, RATE
 from meta_ads_dagster.sync import derived_rows
-from meta_ads_dagster.sync.rates import RatesError
-from meta_ads_dagster.sync.rates.ecb import read_ecb_rates
+from meta_ads_dagster.sync.published_rates import RatesError, read_ecb_rates
 
 DAILY = "ad_performance_daily"
 CURRENCIES = ("USD", "JPY", "EUR", "AUD")
@@ -159,7 +158,7 @@ def test_each_clients_total_in_one_currency(make_workspace, ecb):
 
     # A slip in the file leaves the stored rates as they are.
     (workspace.folder / "rates.csv").write_text("date,currency,rate\nsoon,USD,1")
-    assert "line 2" in workspace.sync("--tables", DAILY, status=1)
+    assert "row 2" in workspace.sync("--tables", DAILY, status=1)
     assert_totals(in_euros)
 
     lines = (

@@ -5,8 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from meta_ads_dagster.sync.rates import RatesError
-from meta_ads_dagster.sync.rates.file import MAX_FILE_BYTES, read_rates_file
+from meta_ads_dagster.sync.published_rates import RatesError, read_rates_file
 
 CLEAN = "date,currency,rate\n2027-01-04,USD,0.92\n2027-01-15,KWD,1234.5\n"
 RATES = {(date(2027, 1, 4), "USD"): Decimal("0.92"), (date(2027, 1, 15), "KWD"): Decimal("1234.5")}
@@ -50,20 +49,20 @@ def test_every_form_gives_the_same_rates(read, content):
 @pytest.mark.parametrize(
     ("content", "fact"),
     [
-        (dated("01/04/2027", "01/05/2027"), "line 2"),
-        (dated("13/01/2027", "01/15/2027"), "line 3"),
-        ("date;currency;rate\n2027-01-04;GBP;1,175", "line 2"),
-        (CLEAN.replace("0.92", "0,92"), "line 2"),
-        (CLEAN.replace("0.92", "0"), "line 2"),
-        (CLEAN.replace("1234.5", "-1"), "line 3"),
-        (CLEAN.replace("KWD", "dinar"), "line 3"),
-        (CLEAN + "2027-01-04,usd,0.93", "line 4"),
-        (CLEAN.replace("rate", "value"), "header"),
+        (dated("01/04/2027", "01/05/2027"), "row 2"),
+        (dated("13/01/2027", "01/15/2027"), "row 3"),
+        ("date;currency;rate\n2027-01-04;GBP;1,175", "row 2"),
+        (CLEAN.replace("0.92", "0,92"), "row 2"),
+        (CLEAN.replace("0.92", "0"), "row 2"),
+        (CLEAN.replace("1234.5", "-1"), "row 3"),
+        (CLEAN.replace("KWD", "dinar"), "row 3"),
+        (CLEAN + "2027-01-04,usd,0.93", "row 4"),
+        (CLEAN.replace("rate", "value"), "no column rate"),
         ("date,currency,rate\n", "no rates"),
-        (b" " * (MAX_FILE_BYTES + 1), "32 MiB"),
+        (b" " * (32 * 2**20 + 1), "32 MB"),
     ],
     ids=range(11),
 )
-def test_what_is_ambiguous_or_wrong_is_refused_with_its_line(read, content, fact):
+def test_what_is_ambiguous_or_wrong_is_refused_with_its_row(read, content, fact):
     with pytest.raises(RatesError, match=fact):
         read(content)

@@ -5,7 +5,7 @@ import zipfile
 from datetime import date, datetime
 from decimal import Decimal
 
-import fastexcel
+import openpyxl
 import polars as pl
 import pytest
 from click.testing import CliRunner
@@ -96,10 +96,10 @@ def test_a_workbook_keeps_names_ids_and_digits():
         WHERE id <> 7 ORDER BY id
     """
     content = CliRunner().invoke(main, ["sql", "--format=xlsx", query]).stdout_bytes
-    sheet = pl.DataFrame(fastexcel.read_excel(content).load_sheet(0))
-    assert sheet["=h"].to_list() == [*NAMES[:7], "{=1}", "<r>x</r>", "http://a.test"]
+    rows = list(openpyxl.load_workbook(io.BytesIO(content)).active.values)
+    assert [row[0] for row in rows] == ["=h", *NAMES[:7], "{=1}", "<r>x</r>", "http://a.test"]
     long = "120000000000000001"
-    assert sheet.row(1)[1:-1] == (long, long, 1, 1.5, datetime.fromisoformat("2027-03-01"), "[1]")
+    assert rows[2][1:-1] == (long, long, 1, 1.5, datetime.fromisoformat("2027-03-01"), "[1]")
     xml = zipfile.ZipFile(io.BytesIO(content)).read("xl/worksheets/sheet1.xml")
     assert b"<f>" not in xml
     assert b"hyperlink" not in xml

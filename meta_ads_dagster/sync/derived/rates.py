@@ -18,7 +18,7 @@ from meta_ads_dagster.marts import (
     days_with_amounts,
 )
 from meta_ads_dagster.sync.derived.rows import derived_inputs
-from meta_ads_dagster.sync.rates import Rates, RatesError, read_ecb_rates, read_rates_file
+from meta_ads_dagster.sync.published_rates import Rates, RatesError, read_ecb_rates, read_rates_file
 
 _Config = TableConfig[DerivedTable]
 _Stored = Mapping[str, pl.LazyFrame]

@@ -28,7 +28,7 @@ from meta_ads_dagster.sync.derived.sources import (
     source_rows,
 )
 from meta_ads_dagster.sync.publish import Load, Publish, StepResult, publish_loads
-from meta_ads_dagster.sync.rates import RatesError
+from meta_ads_dagster.sync.published_rates import RatesError
 from meta_ads_dagster.sync.repair import read_every_column
 
 _Config = TableConfig[DerivedTable]

@@ -1,6 +1,6 @@
 """Compares an export from Ads Manager with the lake.
 
-`sheet` and `export` read the file, `accounts` finds its account, `entities` and `figures` set each
+`export` reads the file, `accounts` finds its account, `entities` and `figures` set each
 figure beside the lake's, and `causes` explains those that differ.
 """
 
@@ -58,7 +58,7 @@ class Comparison:
 
 
 def compare_export(settings: Settings, path: Path, accounts: Sequence[str] = ()) -> Comparison:
-    """`accounts` are ids, and none stands for all. Raises `BadExport` and `UnknownAccount`."""
+    """`accounts` are ids, and none stands for all. Raises `BadFile` and `UnknownAccount`."""
     export, stored = read_export(path), Stored(settings)
     scopes, totals, differences, notes = [], [], [], list(export.notes)
     with storage_errors("read", settings.lake):

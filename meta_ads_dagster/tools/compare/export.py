@@ -8,11 +8,30 @@ from pathlib import Path
 import polars as pl
 
 from meta_ads_dagster.catalog import LEVEL_NOUNS, LEVELS, Level
-from meta_ads_dagster.operations.errors import BadExport
-from meta_ads_dagster.tools.cells import CellParser, Kind
-from meta_ads_dagster.tools.compare.headers import BREAKDOWNS, METRICS, header_of, label_of
-from meta_ads_dagster.tools.compare.sheet import read_sheet
+from meta_ads_dagster.lake import Days
+from meta_ads_dagster.tabular import ROW, BadFile, CellParser, Kind, Layout, TableFile
+from meta_ads_dagster.tools.compare.headers import (
+    BREAKDOWNS,
+    METRICS,
+    column_of,
+    currency_of,
+    header_of,
+    label_of,
+)
 
+_MOST_MB = 100
+_LAYOUT = Layout(
+    column_of,
+    advice="Export it from Ads Manager as CSV or XLSX, with Day or Reporting starts, and with "
+    "Amount spent, Impressions, Link clicks or Results. Headers may be in English, Portuguese, "
+    "Spanish, French, German or Traditional Chinese.",
+    # Ads Manager writes UTF-8. Excel saves a CSV again in the code page of the user's language.
+    code_pages=["cp1252", "cp950"],
+    is_edited=True,
+    repeats_columns=True,
+    # Ads Reporting's formatted sheet has the same rows, with subtotals among them.
+    sheet="Raw Data Report",
+)
 _ENTITIES = tuple(f"{level}_{part}" for level in LEVELS for part in ("id", "name"))
 _KINDS = {
     **dict.fromkeys(("since", "until"), Kind.DAY),
@@ -21,6 +40,8 @@ _KINDS = {
     "link_clicks": Kind.COUNT,
     "results": Kind.NUMBER,
 }
+_DATES = ("since", "until", "day", "period")
+_CELLS = pl.exclude(ROW)
 _EXCEL_DIGITS = 15
 _ROWS_THAT_SHOW_ROUNDING = 5
 _ISO_RANGE = r"^(\d{4}-\d\d-\d\d)\D+(\d{4}-\d\d-\d\d)$"
@@ -51,29 +72,24 @@ class AdsManagerExport:
 
 
 def read_export(path: Path) -> AdsManagerExport:
-    """Raises `BadExport` for a file that has no meaning, or two."""
-    sheet = read_sheet(path)
-    trimmed = pl.all().str.strip_chars()
-    cells = sheet.cells.select(pl.when(trimmed != "").then(trimmed).name.keep())
-    has_figures = pl.any_horizontal(pl.col(cells.columns).is_not_null())
-    is_summary = _is_blank_above(cells)
-    rows = _typed(path, cells.select(pl.when(~_is_subtotal(cells)).then(pl.all()).name.keep()))
-    rows = rows.with_columns(
-        is_summary=cells.select(is_summary).to_series(),
-        is_used=cells.select(has_figures & ~_is_subtotal(cells)).to_series(),
-    ).with_row_index("row", 1)
-    summary, rows = _split(path, rows.filter("is_used"))
+    """Raises `BadFile` for a file that has no meaning, or two."""
+    file = TableFile(path, _LAYOUT)
+    cells = file.read(_MOST_MB)
+    if file.titles.keys().isdisjoint(METRICS) or file.titles.keys().isdisjoint(_DATES):
+        raise BadFile(path, f"it has no column with days, or none with figures. {_LAYOUT.advice}")
+    cells = cells.filter(pl.any_horizontal(_CELLS.is_not_null()), ~_is_subtotal(cells))
+    summary, rows = _split(path, _typed(path, cells.with_columns(is_summary=_is_summary(cells))))
 
     level = next((each for each in LEVELS[::-1] if _columns_of(rows, each)), LEVELS[0])
     notes = []
     for name in (f"{each}_id" for each in LEVELS if f"{each}_id" in rows.columns):
         ids = rows[name].str.extract(r"^(?:act_|[a-z]{1,2}:|'|=\")?(\d+)(?:\.0+|\")?$")
-        if _are_exact(ids, name in sheet.numeric):
+        if _are_exact(ids):
             rows = rows.with_columns(ids)
             continue
         rows, noun = rows.drop(name), LEVEL_NOUNS[name.removesuffix("_id")]
         if level != "account" and not _columns_of(rows, level):
-            raise BadExport(
+            raise BadFile(
                 path,
                 f"a spreadsheet has rounded the {noun} ids, and there are no {noun} names to go "
                 "by. Use the file as Ads Manager wrote it.",
@@ -82,21 +98,18 @@ def read_export(path: Path) -> AdsManagerExport:
         notes.append(f"The {noun} ids are not used, since a spreadsheet has rounded them.")
 
     saved_at = datetime.fromtimestamp(path.stat().st_mtime, UTC)
-    step = _spend_step(rows)
-    return AdsManagerExport(
-        path, saved_at, rows, summary, level, sheet.currency, step, tuple(notes)
-    )
+    currency, step = currency_of(file.titles.get("spend", "")), _spend_step(rows)
+    return AdsManagerExport(path, saved_at, rows, summary, level, currency, step, tuple(notes))
 
 
 def _columns_of(rows: pl.DataFrame, level: Level) -> set[str]:
     return {f"{level}_id", f"{level}_name"}.intersection(rows.columns)
 
 
-def _is_blank_above(cells: pl.DataFrame) -> pl.Expr:
+def _is_summary(cells: pl.DataFrame) -> pl.Expr:
     """A summary row has no entity, breakdown or day."""
     names = [name for name in (*_ENTITIES, *BREAKDOWNS, "day", "period") if name in cells.columns]
-    blank = pl.all_horizontal(pl.col(names).is_null()) if names else pl.lit(True)
-    return pl.repeat(True, pl.len()) & blank
+    return pl.all_horizontal(True, *(pl.col(name).is_null() for name in names))
 
 
 def _is_subtotal(cells: pl.DataFrame) -> pl.Expr:
@@ -106,11 +119,11 @@ def _is_subtotal(cells: pl.DataFrame) -> pl.Expr:
         pl.col(name).is_in([v for v in cells[name].drop_nulls().unique() if label_of(v) == "all"])
         for name in names
     ]
-    dates = [pl.col(name) for name in ("since", "until", "day", "period") if name in cells.columns]
+    dates = [pl.col(name) for name in _DATES if name in cells.columns]
     is_dated = pl.any_horizontal(each.str.contains(r"\d").fill_null(False) for each in dates)
-    is_total = pl.any_horizontal(pl.all().str.contains(_TOTAL))
+    is_total = pl.any_horizontal(_CELLS.str.contains(_TOTAL))
     is_figure = pl.any_horizontal(pl.col(*set(METRICS) & set(cells.columns)).str.contains(r"^\d"))
-    is_remark = (pl.sum_horizontal(pl.all().is_not_null()) == 1) & ~is_figure.fill_null(False)
+    is_remark = (pl.sum_horizontal(_CELLS.is_not_null()) == 1) & ~is_figure.fill_null(False)
     return pl.any_horizontal(*marks, is_remark, is_total & ~is_dated).fill_null(False)
 
 
@@ -123,17 +136,17 @@ def _typed(path: Path, cells: pl.DataFrame) -> pl.DataFrame:
             known.insert("day" in cells.columns, pl.col("period").str.extract(_ISO_RANGE, group))
         if not known:
             problem = "it has no Reporting ends column, so its days are not known. Add it."
-            raise BadExport(path, problem, column=header_of(name))
+            raise BadFile(path, problem, column=header_of(name))
         dates[name] = pl.coalesce(known)
     metrics = [name for name in METRICS if name in cells.columns]
     # A spreadsheet may add a currency's sign, and Ads Manager writes a dash for nothing.
-    plain = pl.col(metrics).str.replace_all(
-        r"^[A-Z]{0,3}\s*\p{Sc}|\p{Sc}$|\s[A-Z]{3}$|^\p{Pd}$", ""
-    )
-    texts = cells.select(plain, **dates)
-    names = {header_of(name): name for name in texts.columns}
-    parser = CellParser(path, {header: _KINDS[name] for header, name in names.items()}, ())
-    typed = parser.parse(texts.rename(header_of)).rename(names)
+    signs = r"^[A-Z]{0,3}\s*\p{Sc}\s*|\s*\p{Sc}$|\s+[A-Z]{3}$|^\p{Pd}$"
+    plain = pl.col(metrics).str.replace_all(signs, "").replace("", None)
+    headers = {name: header_of(name) for name in (*metrics, *dates)}
+    texts = cells.select(ROW, plain, **dates).with_columns(_CELLS.str.normalize("NFKC"))
+    kinds = {header: _KINDS[name] for name, header in headers.items()}
+    typed = CellParser(path, kinds, earliest=Days.EARLIEST).parse(texts.rename(headers))
+    typed.columns = list(headers)
     return cells.drop("day", "period", strict=False).with_columns(typed)
 
 
@@ -141,29 +154,26 @@ def _split(path: Path, rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
     """The summary row, and the others."""
     since, until = pl.col("since"), pl.col("until")
     spans_all = ((since <= since.min()) & (until >= until.max())).fill_null(True)
-    is_outer = (pl.col("row") == pl.col("row").min()) | (pl.col("row") == pl.col("row").max())
+    is_outer = (pl.col(ROW) == pl.col(ROW).min()) | (pl.col(ROW) == pl.col(ROW).max())
     candidates = pl.col("is_summary") & spans_all & is_outer & (pl.len() > 1)
     summary = rows.filter(candidates).head(1)
     has_dimensions = not rows["is_summary"].all()
     if summary.height and not has_dimensions and not _adds_up(summary, rows):
         # Without names, only its figures tell a summary from a row of an unknown breakdown.
         summary = summary.clear() if rows.n_unique(["since", "until"]) == 1 else summary
-    rows = rows.filter(~pl.col("row").is_in(summary["row"].to_list()))
+    rows = rows.filter(~pl.col(ROW).is_in(summary[ROW].to_list()))
     if rows.is_empty():
-        raise BadExport(path, "it has no rows. Export days on which ads were delivered.")
-    for (row,) in (
-        rows.filter((since <= until).fill_null(False).not_()).select("row").head(1).rows()
-    ):
-        raise BadExport(path, "its dates are missing, or end before they start.", row=row)
+        raise BadFile(path, "it has no rows. Export days on which ads were delivered.")
+    for (row,) in rows.filter((since <= until).fill_null(False).not_()).select(ROW).head(1).rows():
+        raise BadFile(path, "its dates are missing, or end before they start.", row=row)
     periods = rows.unique(["since", "until"]).sort("since", "until")
-    for (row,) in periods.filter(since <= until.shift()).select("row").head(1).rows():
-        raise BadExport(
+    for (row,) in periods.filter(since <= until.shift()).select(ROW).head(1).rows():
+        raise BadFile(
             path,
             "its days overlap those of another row. Export one date range, without Compare.",
             row=row,
         )
-    helpers = ("row", "is_summary", "is_used")
-    return summary.drop(helpers), rows.drop(helpers)
+    return summary.drop(ROW, "is_summary"), rows.drop(ROW, "is_summary")
 
 
 def _adds_up(summary: pl.DataFrame, rows: pl.DataFrame) -> bool:
@@ -171,10 +181,10 @@ def _adds_up(summary: pl.DataFrame, rows: pl.DataFrame) -> bool:
     return abs(2 * float(summary[name].sum()) - float(rows[name].sum())) < 1
 
 
-def _are_exact(ids: pl.Series, is_numeric: bool) -> bool:
+def _are_exact(ids: pl.Series) -> bool:
     """A spreadsheet keeps 15 digits, and writes the rest as zeros or as an exponent."""
     long = ids.filter(ids.str.len_chars() > _EXCEL_DIGITS)
-    has_lost_digits = is_numeric or long.str.contains(rf"^\d{{{_EXCEL_DIGITS}}}0+$").all()
+    has_lost_digits = long.str.contains(rf"^\d{{{_EXCEL_DIGITS}}}0+$").all()
     return not ids.has_nulls() and not (len(long) and has_lost_digits)
 
 

@@ -5,6 +5,7 @@ import unicodedata
 from functools import cache
 
 from meta_ads_dagster.catalog import ADVERTISER_HOUR
+from meta_ads_dagster.tabular import letters
 
 METRICS = ("spend", "impressions", "link_clicks", "results")
 BREAKDOWNS = (
@@ -70,13 +71,8 @@ _LABELS = {
 _CURRENCY = re.compile(r"\(\s*([A-Za-z]{3})\s*\)\s*$")
 
 
-def _folded(text: str) -> str:
-    """Without case, accents, spaces and punctuation."""
-    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", text).casefold()))
-
-
 def _reversed(table: dict[str, str]) -> dict[str, str]:
-    return {_folded(word): name for name, words in table.items() for word in words.split("|")}
+    return {letters(word): name for name, words in table.items() for word in words.split("|")}
 
 
 _COLUMNS, _VALUES = _reversed(_HEADERS), _reversed(_LABELS)
@@ -84,7 +80,7 @@ _COLUMNS, _VALUES = _reversed(_HEADERS), _reversed(_LABELS)
 
 def column_of(header: str) -> str | None:
     """The lake's name for a column of an export, if it is one that is used."""
-    return _COLUMNS.get(_folded(_CURRENCY.sub("", unicodedata.normalize("NFKC", header))))
+    return _COLUMNS.get(letters(_CURRENCY.sub("", unicodedata.normalize("NFKC", header))))
 
 
 def header_of(column: str) -> str:
@@ -101,4 +97,4 @@ def currency_of(header: str) -> str | None:
 @cache
 def label_of(value: str) -> str:
     """A breakdown's value, in a form that Ads Manager's label and the API's code share."""
-    return _VALUES.get(_folded(value), _folded(value)) or "unknown"
+    return _VALUES.get(letters(value), letters(value)) or "unknown"

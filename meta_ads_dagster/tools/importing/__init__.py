@@ -1,6 +1,6 @@
 """Bringing another connector's history into the lake.
 
-files ─▶ readers ─▶ cells ─▶ staging ─▶ mapping ─▶ plan ─▶ run (commit, record, derive)
+staging ─▶ mapping ─▶ plan ─▶ run (commit, record, derive)
 
 Nothing is written until every row has been read and checked.
 """

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from meta_ads_dagster.catalog import OBJECTS, READ_AT, REPORTS, Table
-from meta_ads_dagster.tools.cells import DTYPES, Kind
+from meta_ads_dagster.tabular import DTYPES, Kind
 
 ConnectorName = Literal["fivetran", "airbyte"]
 

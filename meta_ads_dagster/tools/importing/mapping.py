@@ -6,7 +6,7 @@ from datetime import timedelta
 import polars as pl
 
 from meta_ads_dagster.catalog import MEASURES, READ_AT
-from meta_ads_dagster.tools.cells import ACTION, FIGURES, WINDOWS
+from meta_ads_dagster.tabular import ACTION, FIGURES
 from meta_ads_dagster.tools.importing.connectors import ACTION_LISTS, AD_DAY, SourceTable
 from meta_ads_dagster.tools.importing.staging import ConnectorExport
 
@@ -104,7 +104,7 @@ def _lists(entries: pl.LazyFrame, name: str, figures: Collection[str]) -> pl.Laz
             # The costs or ratios of a type's parts do not add up to the type's own.
             return pl.when(pl.len() == 1).then(parts.sum()).alias(figure)
         # Meta leaves zeros out, so only a window that the export lacks is unknown.
-        is_known = pl.lit(figure in figures or figure not in WINDOWS)
+        is_known = pl.lit(figure in figures or figure == "value")
         return pl.when(is_known).then(parts.sum().round(6)).alias(figure)
 
     return (

@@ -23,9 +23,9 @@ from meta_ads_dagster.catalog import (
 from meta_ads_dagster.config import TableConfig
 from meta_ads_dagster.lake import ACCOUNT, DAY, Scope, Slice, conform
 from meta_ads_dagster.ledger import LakeState
-from meta_ads_dagster.operations.errors import BadExport
 from meta_ads_dagster.planning import oldest_day
 from meta_ads_dagster.sync import converted_rows, unsplit_keys
+from meta_ads_dagster.tabular import BadFile
 from meta_ads_dagster.tools.importing import mapping
 from meta_ads_dagster.tools.importing.connectors import REPORT
 from meta_ads_dagster.tools.importing.result import ImportOutcome
@@ -70,7 +70,7 @@ class ImportPlanner:
     scratch: Path
 
     def plan(self) -> Plan:
-        """Raises `BadExport`."""
+        """Raises `BadFile`."""
         days, changes = [], list[Change]()
         reported = []
         for month in sorted(self.export.report.months):
@@ -95,7 +95,7 @@ class ImportPlanner:
     def _ad_days(self, month: str) -> pl.DataFrame:
         report = self.export.report
         for account, ad, day in mapping.conflicts(report.scan(month)).head(1).collect().rows():
-            raise BadExport(
+            raise BadFile(
                 report.paths[0],
                 f"ad {ad} of account {account} has different figures for {day} in two rows, and "
                 "neither was loaded later. Export each row once, with the connector's own columns.",

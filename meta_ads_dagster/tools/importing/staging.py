@@ -1,27 +1,43 @@
-"""Checks an export's every row, and sorts the rows into months on disk.
+"""Finds an export's tables, checks their every row, and sorts the rows into months on disk.
 
 Planning and committing then hold one month in memory at a time, however large the export is.
 """
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 
-from meta_ads_dagster.operations.errors import BadExport
-from meta_ads_dagster.tools.cells import DTYPES, CellParser
+from meta_ads_dagster.lake import Days
+from meta_ads_dagster.tabular import (
+    DTYPES,
+    ROW,
+    BadFile,
+    CellParser,
+    Layout,
+    TableFile,
+    is_delta,
+    letters,
+)
 from meta_ads_dagster.tools.importing.connectors import (
     BREAKDOWNS,
     IS_DELETED,
     Connector,
     SourceTable,
 )
-from meta_ads_dagster.tools.importing.files import find_tables
-from meta_ads_dagster.tools.importing.readers import read_batches
 
 _NO_MONTH = ""
+_AIRBYTE_RECORD = "_airbyte_data"
+"""Airbyte's raw tables and its file destinations hold each record in this one column."""
+_EXTENSIONS = r"(\.(csv|tsv|txt|json|jsonl|ndjson|parquet|pq|snappy|zstd|gz|delta))*"
+# Snowflake writes `t_0_0_1`, BigQuery `t-000000000001` and Redshift `t0001_part_00`.
+_PART = r"(?:[-_. ()\d]|part|data|export)*"
+_BOOKKEEPING = re.compile(r"^[._](?!airbyte_raw)|^~\$|(manifest|\.crc|\.metadata)$")
+_DEEPEST = 6
 
 
 @dataclass
@@ -58,10 +74,10 @@ class ConnectorExport:
 
 
 def stage(connector: Connector, folder: Path, scratch: Path) -> ConnectorExport:
-    """Read the export in `folder` into files under `scratch`. Raises `BadExport`."""
+    """Read the export in `folder` into files under `scratch`. Raises `BadFile`."""
     found = find_tables(folder, [table.name for table in connector.tables])
     if not found.get(name := connector.report.name):
-        raise BadExport(
+        raise BadFile(
             folder,
             f"the folder has no table {name}, where {connector.name.title()} keeps the daily "
             f"figures of ads. Put it there as {name}.csv, {name}.parquet, {name}.jsonl, or a "
@@ -77,7 +93,7 @@ def stage(connector: Connector, folder: Path, scratch: Path) -> ConnectorExport:
                 table.months[month].append(file)
     export = ConnectorExport(connector, tables)
     if not export.report.rows:
-        raise BadExport(export.report.paths[0], "the table has no rows. Export it again.")
+        raise BadFile(export.report.paths[0], "the table has no rows. Export it again.")
     return export
 
 
@@ -91,11 +107,17 @@ def _typed_batches(connector: Connector, table: StagedTable) -> Iterator[pl.Data
         pl.coalesce(name for name in own_names if own_names[name] == own).alias(own)
         for own in source.kinds
     ]
+    names = {letters(name): name for name in (*kinds, _AIRBYTE_RECORD)}
+    layout = Layout(
+        column_of=lambda title: names.get(letters(title)),
+        advice="Export the table as CSV with its header, or as Parquet, JSON Lines or Delta.",
+        record_column=_AIRBYTE_RECORD,
+    )
     for path in table.paths:
-        parser = CellParser(path, kinds, required)
-        for batch in read_batches(path, frozenset(kinds)):
+        parser = CellParser(path, kinds, required, Days.EARLIEST)
+        for batch in TableFile(path, layout).batches():
             rows = parser.parse(batch).select(renamed).filter(pl.col(IS_DELETED).ne_missing(True))
-            table.columns.update(own_names[name] for name in batch.columns)
+            table.columns.update(own_names[name] for name in batch.columns if name != ROW)
             if source is connector.report:
                 _require_ad_days(path, rows)
             yield rows
@@ -105,9 +127,9 @@ def _require_ad_days(path: Path, rows: pl.DataFrame) -> None:
     hint = "Export the table that has one row for each ad and day."
     for name in BREAKDOWNS:
         if rows[name].null_count() < rows.height:
-            raise BadExport(path, f"its rows are split by {name}. {hint}", column=name)
+            raise BadFile(path, f"its rows are split by {name}. {hint}", column=name)
     if (rows["date_stop"] != rows["date_start"]).any():
-        raise BadExport(path, f"its rows cover several days each. {hint}", column="date_stop")
+        raise BadFile(path, f"its rows cover several days each. {hint}", column="date_stop")
 
 
 def _by_month(rows: pl.DataFrame) -> Iterator[tuple[str, pl.DataFrame]]:
@@ -116,3 +138,52 @@ def _by_month(rows: pl.DataFrame) -> Iterator[tuple[str, pl.DataFrame]]:
         return
     for (first,), part in rows.group_by(pl.col("date_start").dt.month_start().alias("_month")):
         yield f"{first:%Y-%m}", part
+
+
+class _Match(NamedTuple):
+    table: str
+    has_prefix: bool
+    path: Path
+
+
+def find_tables(folder: Path, names: Collection[str]) -> dict[str, list[Path]]:
+    """The files and Delta tables that hold each of the named tables. Raises `BadFile`.
+
+    A table is a file or a folder of parts with its name, in any case and with any prefix.
+    """
+    if not folder.is_dir():
+        raise BadFile(folder, "this is not a folder. Give the folder with the exported tables.")
+    matches: dict[str, list[_Match]] = defaultdict(list)
+    for match in _search(folder.resolve(), names, _DEEPEST):
+        matches[match.table].append(match)
+    tables = {}
+    for name, found in matches.items():
+        # Beside `ads_insights`, `custom_ads_insights` is another report and not a part of it.
+        exact = [match for match in found if not match.has_prefix]
+        tables[name] = [part for match in exact or found for part in _parts(match.path)]
+    return tables
+
+
+def _search(path: Path, names: Collection[str], depth: int) -> list[_Match]:
+    """The innermost names count, since a schema's folder may be called `facebook_ads`."""
+    if path.is_dir() and not is_delta(path) and depth:
+        inside = [match for child in _children(path) for match in _search(child, names, depth - 1)]
+        if inside:
+            return inside
+    for name in names:
+        pattern = rf"(.*[-_. ])?{name.replace('_', '[-_ ]')}{_PART}{_EXTENSIONS}"
+        if found := re.fullmatch(pattern, path.name.lower()):
+            return [_Match(name, bool(found[1]), path)]
+    return []
+
+
+def _parts(path: Path) -> Iterator[Path]:
+    if path.is_dir() and not is_delta(path):
+        for child in _children(path):
+            yield from _parts(child)
+    else:
+        yield path
+
+
+def _children(folder: Path) -> list[Path]:
+    return sorted(child for child in folder.iterdir() if not _BOOKKEEPING.search(child.name))

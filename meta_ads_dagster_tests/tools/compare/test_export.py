@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 import xlsxwriter
 
-from meta_ads_dagster.operations.errors import BadExport
+from meta_ads_dagster.tabular import BadFile
 from meta_ads_dagster.tools.compare.export import read_export
 
 FIRST, SECOND = date(2027, 3, 14), date(2027, 3, 15)
@@ -68,6 +68,9 @@ def read(tmp_path):
         f"My report\nsep=,\n\n{PLAIN}\n,,,,,\n,,Total,1234.75,2003,7\nMade by Ann\n",
         PLAIN.replace("2027-03-14", "3/14/2027").replace("2027-03-15", "3/15/2027"),
         PLAIN.replace("1234.5,2000", '"$1,234.50","2,000"'),
+        PLAIN.replace("2027-03-14", "14 Mar 2027").replace("2027-03-15", '"March 15, 2027"'),
+        PLAIN.replace("2027-03-14", "46460").replace("2027-03-15", "46461"),
+        PLAIN.replace("Amount spent (EUR)", '"Amount spent\n(EUR)"'),
         GERMAN,
         GERMAN.encode("cp1252"),
         REPORTING,
@@ -140,17 +143,17 @@ def test_the_rounding_is_that_of_the_amounts(read, amounts, step):
         (HEADERS["en"], None, None),
         ("Reporting starts,Impressions\n2027-03-14,1\n", None, "Reporting ends"),
         ("Day,Ad ID,Impressions\n2027-03-14,1.20253E+17,1\n", None, "Ad ID"),
-        ("Day,Impressions\n03/04/2027,1\n", 1, "Reporting starts"),
-        ('Day,Amount spent\n2027-03-14,"1,234"\n', 1, "Amount spent"),
-        (PLAIN.replace("0.25", "n/a!"), 2, "Amount spent"),
-        (PLAIN.replace("2027-03-15,2027", "2027-03-14,2027"), 2, None),
-        (PLAIN.replace("2027-03-15,2027-03-15", ","), 2, None),
-        (PLAIN.replace('"B, 2"', "B, 2").replace("3,\n", "3,1\n"), 2, None),
-        (PLAIN[:-8], 2, None),
+        ("Day,Impressions\n03/04/2027,1\n", 2, "Reporting starts"),
+        ('Day,Amount spent\n2027-03-14,"1,234"\n', 2, "Amount spent"),
+        (PLAIN.replace("0.25", "n/a!"), 3, "Amount spent"),
+        (PLAIN.replace("2027-03-15,2027", "2027-03-14,2027"), 3, None),
+        (PLAIN.replace("2027-03-15,2027-03-15", ","), 3, None),
+        (PLAIN.replace('"B, 2"', "B, 2").replace("3,\n", "3,1\n"), 3, None),
+        (PLAIN[:-8], 3, None),
     ],
     ids=lambda value: "",
 )
 def test_what_is_broken_or_ambiguous_is_refused(read, content, row, column):
-    with pytest.raises(BadExport) as refused:
+    with pytest.raises(BadFile) as refused:
         read(content)
     assert (refused.value.row, refused.value.column) == (row, column)

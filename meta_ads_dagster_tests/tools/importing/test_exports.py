@@ -9,11 +9,10 @@ from decimal import Decimal
 import polars as pl
 import pytest
 
-from meta_ads_dagster.operations.errors import BadExport
+from meta_ads_dagster.tabular import BadFile
 from meta_ads_dagster.tools.importing import mapping
 from meta_ads_dagster.tools.importing.connectors import AIRBYTE, FIVETRAN
-from meta_ads_dagster.tools.importing.files import find_tables
-from meta_ads_dagster.tools.importing.staging import stage
+from meta_ads_dagster.tools.importing.staging import find_tables, stage
 
 AD = "23856469955990537"  # A double cannot hold it.
 HEADER = "date,account_id,ad_id,ad_name,impressions,spend\n"
@@ -95,17 +94,17 @@ def test_every_form_of_a_table_gives_the_same_rows(read, files):
 @pytest.mark.parametrize(
     ("content", "row", "column"),
     [
-        (f"{HEADER}2021-03-01,1,7,a,1,1\n2021-03-01,1,1.20253E+17,a,1,1\n", 2, "ad_id"),
+        (f"{HEADER}2021-03-01,1,7,a,1,1\n2021-03-01,1,1.20253E+17,a,1,1\n", 3, "ad_id"),
         (parquet(TYPED.cast({"ad_id": pl.Float64})), 1, "ad_id"),
-        (f"{HEADER}01/03/2021,1,7,a,1,1\n", 1, "date"),
-        (f"{HEADER}1970-01-01,1,7,a,1,1\n", 1, "date"),
-        (f"{HEADER}2021-03-01,,7,a,1,1\n", 1, "account_id"),
-        (f'{HEADER}2021-03-01,1,7,a,1,"1,234"\n', 1, "spend"),
-        (f'{HEADER}2021-03-01,1,7,a,1,1.5\n2021-03-02,1,7,a,1,"1,5"\n', 2, "spend"),
-        (f"{HEADER}2021-03-01,1,7,a,1,free\n", 1, "spend"),
-        (f"{HEADER}2021-03-01,1,7,a,1.5,1\n", 1, "impressions"),
-        (f"{HEADER}2021-03-01,1,7,a,1,1\n2021-03-02,1,7,a,1", 2, None),
-        (f"{HEADER}2021-03-01,1,7,a,b,1,1\n", 1, None),
+        (f"{HEADER}01/03/2021,1,7,a,1,1\n", 2, "date"),
+        (f"{HEADER}1970-01-01,1,7,a,1,1\n", 2, "date"),
+        (f"{HEADER}2021-03-01,,7,a,1,1\n", 2, "account_id"),
+        (f'{HEADER}2021-03-01,1,7,a,1,"1,234"\n', 2, "spend"),
+        (f'{HEADER}2021-03-01,1,7,a,1,1.5\n2021-03-02,1,7,a,1,"1,5"\n', 3, "spend"),
+        (f"{HEADER}2021-03-01,1,7,a,1,free\n", 2, "spend"),
+        (f"{HEADER}2021-03-01,1,7,a,1.5,1\n", 2, "impressions"),
+        (f"{HEADER}2021-03-01,1,7,a,1,1\n2021-03-02,1,7,a,1", 3, None),
+        (f"{HEADER}2021-03-01,1,7,a,b,1,1\n", 2, None),
         ("date,account_id,spend\n2021-03-01,1,1\n", None, "ad_id"),
         ("date,account_id,ad_id,spend,age\n2021-03-01,1,7,1,25-34\n", None, "age"),
         ("2021-03-01,1,7,a,1,1\n", None, None),
@@ -117,7 +116,7 @@ def test_every_form_of_a_table_gives_the_same_rows(read, files):
     ids=lambda value: str(value)[-24:],
 )
 def test_what_has_no_meaning_or_two_is_refused_with_its_place(read, content, row, column):
-    with pytest.raises(BadExport) as refusal:
+    with pytest.raises(BadFile) as refusal:
         read({"basic_ad.csv": content})
     error = refusal.value
     assert (error.path.name, error.row, error.column) == ("basic_ad.csv", row, column)
@@ -214,6 +213,6 @@ def test_airbytes_newest_row_counts_with_its_actions_summed_by_type(read, conten
 
 def test_a_damaged_action_list_is_refused_with_its_row(read):
     records = [insight(str(ad), 1, "[{" if ad == 4 else PARTS) for ad in range(1, 8)]
-    with pytest.raises(BadExport) as refusal:
+    with pytest.raises(BadFile) as refusal:
         read({"ads_insights.jsonl": lines(*records)}, AIRBYTE)
     assert (refusal.value.row, refusal.value.column) == (4, "actions")

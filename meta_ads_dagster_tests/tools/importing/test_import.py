@@ -8,7 +8,7 @@ import pytest
 from deltalake import DeltaTable
 
 from meta_ads_dagster import MetaAds
-from meta_ads_dagster.operations.errors import BadExport
+from meta_ads_dagster.tabular import BadFile
 from meta_ads_dagster.tools.importing import run
 
 TABLES = ["basic_ad_report", "ads", "ad_sets", "campaigns", "ad_performance_daily"]
@@ -168,7 +168,7 @@ def test_a_later_export_completes_rows_and_none_makes_them_worse(make_workspace)
 def test_a_fault_in_the_last_month_leaves_the_lake_untouched(make_workspace):
     workspace = make_workspace(tables=TABLES)
     rows = "date,account_id,ad_id,spend\n2020-01-01,1,7,1\n2020-02-01,1,7,1\n2020-02-01,1,7,2"
-    with pytest.raises(BadExport):
+    with pytest.raises(BadFile):
         MetaAds().import_history("fivetran", write(workspace.folder / "export", basic_ad=rows))
     workspace.run("import", "airbyte", workspace.folder / "export", status=2)
     assert not workspace.lake.exists()
