@@ -270,4 +270,4 @@ def field_column(node: str, name: str) -> Column:
     """The column that stores a field of one of Meta's object types."""
     kind = KINDS[node][name]
     meaning = DESCRIPTIONS.get(name, f"Meta's `{name}`.")
-    return Column(name, kind.dtype, f"{meaning} {kind.note}".strip(), kind.holds_json)
+    return Column(name, kind.dtype, f"{meaning} {kind.note}".strip(), holds_json=kind.holds_json)

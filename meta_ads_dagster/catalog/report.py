@@ -11,10 +11,14 @@ from meta_ads_dagster.catalog.insights_fields import DESCRIPTIONS, MEASURES, OBJ
 from meta_ads_dagster.catalog.table import (
     ACCOUNT_ID_COLUMN,
     IS_RETAINED,
+    NO_SUM,
     READ_AT_COLUMN,
     REPORT_MONTH,
+    SUM,
+    SUM_BY_ACTION_TYPE,
     Column,
     Grain,
+    Summing,
     Table,
 )
 
@@ -205,29 +209,28 @@ class Report(Table):
 
     def _field_column(self, name: str) -> Column:
         measure = MEASURES.get(name, TEXT)
-        description = DESCRIPTIONS.get(name, f"Meta's `{name}`.")
+        meaning, summing = DESCRIPTIONS.get(name, f"Meta's `{name}`."), None
         if measure.unit:
-            description += f" {measure.unit}; {self._summing_rule(name)}."
+            meaning, summing = f"{meaning} {measure.unit}", self._summing(name)
         if not measure.per_action:
-            return Column(name, measure.dtype, description, holds_json=measure == OBJECTS)
+            return Column(name, measure.dtype, meaning, summing, holds_json=measure == OBJECTS)
         dtypes = {
             "struct": pl.List(self.action_entry),
             "json": pl.List(pl.String),
             "map": pl.Map(pl.String, measure.dtype),
         }
-        return Column(name, dtypes[self.action_columns], description, self.action_columns == "json")
+        is_json = self.action_columns == "json"
+        return Column(name, dtypes[self.action_columns], meaning, summing, holds_json=is_json)
 
-    def _summing_rule(self, name: str) -> str:
+    def _summing(self, name: str) -> Summing:
         measure = MEASURES[name]
         if not measure.summable:
-            return "do not sum"
-        rule = "may be summed"
-        if measure.per_action:
-            rule += " within one action type, never across types"
+            return NO_SUM
+        rule = SUM_BY_ACTION_TYPE if measure.per_action else SUM
         if measure.per_action and self.action_breakdowns not in ((), ("action_type",)):
-            rule += ", and the list may hold a total beside its parts"
+            rule = rule.qualified(", and the list may hold a total beside its parts")
         if not self.adds_up:
-            rule += ", but a sum over this breakdown need not match the total"
+            rule = rule.qualified(", but a sum over this breakdown need not match the total")
         return rule
 
 

@@ -36,13 +36,41 @@ class Grain(Enum):
 
 
 @dataclass(frozen=True)
+class Summing:
+    """Whether a column's values add up across rows, and the words that qualify that."""
+
+    is_allowed: bool
+    qualifier: str = ""
+
+    def qualified(self, words: str) -> "Summing":
+        """The same rule, with more words at its end."""
+        return replace(self, qualifier=self.qualifier + words)
+
+    def __str__(self) -> str:
+        return ("may be summed" if self.is_allowed else "do not sum") + self.qualifier
+
+
+SUM, NO_SUM = Summing(True), Summing(False)
+SUM_BY_ACTION_TYPE = SUM.qualified(" within one action type, never across types")
+
+
+@dataclass(frozen=True)
 class Column:
     """A stored column. `holds_json` marks text, or a list of texts, that is JSON."""
 
     name: str
     dtype: pl.DataType
-    description: str
+    meaning: str
+    """Whole sentences. With `summing`, it ends in the unit, without a full stop."""
+    summing: Summing | None = None
     holds_json: bool = False
+    note: str = ""
+
+    @property
+    def description(self) -> str:
+        """What the docs, Dagster and the table's own comments say of it."""
+        text = f"{self.meaning}; {self.summing}." if self.summing else self.meaning
+        return f"{text} {self.note}".rstrip()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,6 +10,7 @@ from meta_ads_dagster.catalog import (
     MONEY,
     READ_AT,
     REPORT_MONTH,
+    SUM_BY_ACTION_TYPE,
     WINDOWS_READ,
     Column,
     DerivedTable,
@@ -34,7 +35,6 @@ from meta_ads_dagster.marts.ad_days import (
 from meta_ads_dagster.marts.lookups import look_up
 
 _TRAILING = (READ_AT, REPORT_MONTH)
-_SUMMING = "may be summed within one action type, never across types."
 _MEASURES = {
     "count": (COUNTS, pl.Float64(), "How many", "A count"),
     "value": (VALUES, MONEY, "Their value", "In the account's currency"),
@@ -79,7 +79,7 @@ def _figures(windows: Sequence[str]) -> Iterator[tuple[Column, pl.Expr]]:
         for measure, (source, dtype, meaning, unit) in _MEASURES.items():
             name = f"{measure}_{window}" if window else measure
             yield (
-                Column(name, dtype, f"{meaning}, {basis}. {unit}; {_SUMMING}"),
+                Column(name, dtype, f"{meaning}, {basis}. {unit}", SUM_BY_ACTION_TYPE),
                 window_figure(source, _ACTION_TYPE, window)
                 if window
                 else figure(source, _ACTION_TYPE),

@@ -39,14 +39,14 @@ def with_variants(table: DerivedTable, variants: Variants, widest: DerivedTable)
     variants = {ids: each for ids, each in variants.items() if each.definition != table.definition}
     if not variants:
         return table
-    note = " Clients may define it differently, and it is null for those that do not have it."
+    note = "Clients may define it differently, and it is null for those that do not have it."
     definitions = sorted((sorted(ids), each.definition) for ids, each in variants.items())
     return replace(
         widest,
         columns=tuple(
             column
             if all(column in each.columns for each in (table, *variants.values()))
-            else replace(column, description=column.description + note)
+            else replace(column, note=note)
             for column in widest.columns
         ),
         definition=f"{table.definition} variants={_digest(definitions)}",

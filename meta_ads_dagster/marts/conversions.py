@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from meta_ads_dagster.catalog import MONEY, Column
+from meta_ads_dagster.catalog import MONEY, SUM, Column
 from meta_ads_dagster.marts.ad_days import (
     COUNTS,
     CUSTOM_CONVERSION,
@@ -101,23 +101,26 @@ class Conversion:
 
     def _figures(self) -> Iterator[tuple[Column, pl.Expr]]:
         chosen, name = pl.col(self.type_column), self.name
-        count, amount = "A count; may be summed.", "In the account's currency; may be summed."
+        count, amount = "A count", "In the account's currency"
         has_value = name == "purchases" or name not in CONVERSIONS
         value = "purchase_value" if name == "purchases" else f"{name}_value"
         order = ", ".join(f"`{choice}`" for choice in self.choices)
         first = f"The first that the row lists of {order}. {count}"
-        yield Column(name, pl.Float64(), first), figure(COUNTS, chosen)
+        yield Column(name, pl.Float64(), first, SUM), figure(COUNTS, chosen)
         if has_value:
-            yield Column(value, MONEY, f"The value of `{name}`. {amount}"), figure(VALUES, chosen)
+            yield (
+                Column(value, MONEY, f"The value of `{name}`. {amount}", SUM),
+                figure(VALUES, chosen),
+            )
         for window in () if name in _WITHOUT_WINDOWS else self.windows:
             within = f"in the `{window}` window."
             yield (
-                Column(f"{name}_{window}", pl.Float64(), f"`{name}` {within} {count}"),
+                Column(f"{name}_{window}", pl.Float64(), f"`{name}` {within} {count}", SUM),
                 window_figure(COUNTS, chosen, window),
             )
             if has_value:
                 yield (
-                    Column(f"{value}_{window}", MONEY, f"`{value}` {within} {amount}"),
+                    Column(f"{value}_{window}", MONEY, f"`{value}` {within} {amount}", SUM),
                     window_figure(VALUES, chosen, window),
                 )
 

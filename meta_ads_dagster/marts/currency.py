@@ -5,7 +5,15 @@ from functools import partial
 
 import polars as pl
 
-from meta_ads_dagster.catalog import MONEY, REPORT_MONTH, Column, DerivedTable, Grain, Inputs
+from meta_ads_dagster.catalog import (
+    MONEY,
+    NO_SUM,
+    REPORT_MONTH,
+    Column,
+    DerivedTable,
+    Grain,
+    Inputs,
+)
 from meta_ads_dagster.marts.ad_days import REPORT, report_columns
 from meta_ads_dagster.marts.lookups import look_up
 
@@ -27,7 +35,8 @@ _RATE_COLUMNS = (
         "exchange_rate",
         RATE,
         "Units of the reporting currency for one unit of the account's; null if there is no rate. "
-        "A ratio; do not sum.",
+        "A ratio",
+        NO_SUM,
     ),
     Column(
         "exchange_rate_date",
@@ -115,8 +124,9 @@ def with_reporting_currency(table: DerivedTable, currency: str) -> DerivedTable:
         Column(
             f"{amount.name}_reporting",
             MONEY,
-            f"`{amount.name}` at {when} rate, or null without one. In the reporting currency; "
-            + _summing_rule(amount),
+            f"`{amount.name}` at {when} rate, or null without one. In the reporting currency",
+            amount.summing if amount.summing and amount.summing.is_allowed else NO_SUM,
+            note=amount.note,
         )
         for amount in amounts
     )
@@ -127,11 +137,6 @@ def with_reporting_currency(table: DerivedTable, currency: str) -> DerivedTable:
         build=partial(_convert, table, [amount.name for amount in amounts], currency),
         outdated=partial(_outdated, table, currency) if table.has_days else None,
     )
-
-
-def _summing_rule(amount: Column) -> str:
-    _, may_be_summed, condition = amount.description.partition("may be summed")
-    return may_be_summed + condition or "do not sum."
 
 
 def _convert(

@@ -5,7 +5,16 @@ from dataclasses import replace
 
 import polars as pl
 
-from meta_ads_dagster.catalog import IS_LISTED, MONEY, OBJECTS, Column, DerivedTable, Grain, Inputs
+from meta_ads_dagster.catalog import (
+    IS_LISTED,
+    MONEY,
+    NO_SUM,
+    OBJECTS,
+    Column,
+    DerivedTable,
+    Grain,
+    Inputs,
+)
 from meta_ads_dagster.marts import urls
 from meta_ads_dagster.marts.creatives import GROUPS, LINK_FIELDS, landing_url
 
@@ -76,7 +85,8 @@ def _budget_columns(level: str, noun: str) -> Iterator[Column]:
             f"{level}_{name}",
             MONEY,
             f"The {noun}'s {name.replace('_', ' ')}; null if it has none. In major units of the "
-            "account's currency; do not sum, as each of its ads repeats it.",
+            "account's currency",
+            NO_SUM.qualified(", as each of its ads repeats it"),
         )
 
 

@@ -9,6 +9,7 @@ import polars as pl
 from meta_ads_dagster.catalog import (
     CHANGES,
     MONEY,
+    NO_SUM,
     OBJECTS,
     TIMESTAMP,
     TRACKED_AMOUNTS,
@@ -139,12 +140,14 @@ _COLUMNS = (
     Column(
         "old_amount",
         MONEY,
-        "`old_value` of a budget, cap or bid, in the account's currency; do not sum.",
+        "`old_value` of a budget, cap or bid, in the account's currency",
+        NO_SUM,
     ),
     Column(
         "new_amount",
         MONEY,
-        "`new_value` of a budget, cap or bid, in the account's currency; do not sum.",
+        "`new_value` of a budget, cap or bid, in the account's currency",
+        NO_SUM,
     ),
     Column("account_currency", pl.String(), "The currency of the amounts."),
     Column(

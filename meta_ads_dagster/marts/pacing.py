@@ -2,7 +2,16 @@
 
 import polars as pl
 
-from meta_ads_dagster.catalog import MONEY, REPORT_MONTH, Column, DerivedTable, Grain, Inputs
+from meta_ads_dagster.catalog import (
+    MONEY,
+    NO_SUM,
+    REPORT_MONTH,
+    SUM,
+    Column,
+    DerivedTable,
+    Grain,
+    Inputs,
+)
 from meta_ads_dagster.marts import lookups
 from meta_ads_dagster.marts.ad_days import REPORT, fitted, report_columns
 
@@ -23,38 +32,42 @@ _COLUMNS = (
     Column("campaign_id", pl.String(), "The campaign itself, or the ad set's campaign."),
     Column("campaign_name", pl.String(), "That campaign's name today."),
     Column("budget_type", pl.String(), "`daily` or `lifetime`."),
-    Column("daily_budget", MONEY, f"The budget at the end of that day. {_AMOUNT}; may be summed."),
+    Column("daily_budget", MONEY, f"The budget at the end of that day. {_AMOUNT}", SUM),
     Column(
         "is_budget_certain",
         pl.Boolean(),
         "False if the day is before the first change on record and before the holder's last edit. "
         "The row then has the earliest budget on record, which may not be that day's.",
     ),
-    Column("spend", MONEY, f"That day's spend. {_AMOUNT}; may be summed."),
+    Column("spend", MONEY, f"That day's spend. {_AMOUNT}", SUM),
     Column("week_start", pl.Date(), "The Sunday on which Meta's budget week began."),
-    Column("week_spend", MONEY, f"The week's spend so far; {_PARTIAL}. {_AMOUNT}; do not sum."),
-    Column("week_budget", MONEY, f"The week's daily budgets so far. {_AMOUNT}; do not sum."),
+    Column("week_spend", MONEY, f"The week's spend so far; {_PARTIAL}. {_AMOUNT}", NO_SUM),
+    Column("week_budget", MONEY, f"The week's daily budgets so far. {_AMOUNT}", NO_SUM),
     Column(
         "weekly_cap",
         MONEY,
         "The most that Meta spends in the week: seven daily budgets, each earlier day's as it was. "
-        f"{_AMOUNT}; do not sum.",
+        + _AMOUNT,
+        NO_SUM,
     ),
-    Column("lifetime_budget", MONEY, f"The budget at the end of that day. {_AMOUNT}; do not sum."),
+    Column("lifetime_budget", MONEY, f"The budget at the end of that day. {_AMOUNT}", NO_SUM),
     Column(
         "lifetime_spend",
         MONEY,
-        f"Under a lifetime budget, all its spend so far; {_PARTIAL}. {_AMOUNT}; do not sum.",
+        f"Under a lifetime budget, all its spend so far; {_PARTIAL}. {_AMOUNT}",
+        NO_SUM,
     ),
     Column(
         "lifetime_share_spent",
         pl.Float64(),
-        "`lifetime_spend` as a share of `lifetime_budget`. A ratio; do not sum.",
+        "`lifetime_spend` as a share of `lifetime_budget`. A ratio",
+        NO_SUM,
     ),
     Column(
         "lifetime_share_elapsed",
         pl.Float64(),
-        "The share of the schedule that had gone by the end of that day. A ratio; do not sum.",
+        "The share of the schedule that had gone by the end of that day. A ratio",
+        NO_SUM,
     ),
     *report_columns(REPORT_MONTH),
 )

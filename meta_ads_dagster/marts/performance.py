@@ -9,6 +9,7 @@ from meta_ads_dagster.catalog import (
     LEVEL_NOUNS,
     READ_AT,
     REPORT_MONTH,
+    SUM,
     WINDOWS_READ,
     CatalogError,
     Column,
@@ -72,11 +73,12 @@ _LEADING = (
         "link_clicks",
         pl.Int64(),
         "The report's `inline_link_clicks`, or where Meta leaves that out, its `link_click` "
-        "actions. A count; may be summed.",
+        "actions. A count",
+        SUM,
     ),
     *RESULT_COLUMNS,
     *(
-        Column(name, pl.Int64(), f"{meaning}. A count; may be summed.")
+        Column(name, pl.Int64(), f"{meaning}. A count", SUM)
         for name, (_, _, meaning) in _LISTED.items()
     ),
 )

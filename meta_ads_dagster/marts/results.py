@@ -2,15 +2,15 @@
 
 import polars as pl
 
-from meta_ads_dagster.catalog import Column
+from meta_ads_dagster.catalog import SUM, Column
 from meta_ads_dagster.marts.ad_days import COUNTS, CUSTOM_CONVERSION, CUSTOM_EVENT, figure
 
 RESULT_COLUMNS = (
     Column(
         "results",
         pl.Float64(),
-        "Ads Manager's Results. A count; may be summed within one `result_indicator`, unless that "
-        "is `reach`.",
+        "Ads Manager's Results. A count",
+        SUM.qualified(" within one `result_indicator`, unless that is `reach`"),
     ),
     Column(
         "result_indicator",

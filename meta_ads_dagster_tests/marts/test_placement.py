@@ -89,7 +89,23 @@ def test_every_number_says_its_unit_and_whether_it_adds_up():
         for column in mart.table.columns:
             if column.dtype.is_numeric() and column.name not in labels:
                 assert any(unit in column.description for unit in ("count", "currency", "ratio"))
-                assert "may be summed" in column.description or "do not sum" in column.description
+                assert column.summing, column.name
+
+
+def test_an_amount_in_the_reporting_currency_is_summed_as_the_amount_is():
+    clients = {"Own": {"accounts": [1], "conversions": {"demos": ["lead"]}}, "Other": [2]}
+    settings = load_settings({"reporting_currency": "EUR", "clients": clients})
+    endings = {
+        ("ad_performance_daily", "spend"): "may be summed.",
+        ("ad_performance_daily", "demos_value"): "may be summed. Clients may define it "
+        "differently, and it is null for those that do not have it.",
+        ("ad_actions_daily", "value"): "may be summed within one action type, never across types.",
+        ("budget_pacing_daily", "week_spend"): "do not sum.",
+    }
+    for (path, name), ending in endings.items():
+        described = {each.name: each.description for each in settings.table(path).table.columns}
+        assert described[name].endswith(f"currency; {ending}")
+        assert described[f"{name}_reporting"].endswith(f"reporting currency; {ending}")
 
 
 def test_the_docs_give_the_order_of_fallback():

@@ -120,7 +120,10 @@ def _creative_columns() -> _Computed:
         ).then(landing_url(*LINK_FIELDS)),
         Column("template_page_link", pl.String(), "A catalog ad's link."): template_link,
         Column(
-            "url_tags", pl.String(), "A JSON list of each tag's `key`, `value` and `type`.", True
+            "url_tags",
+            pl.String(),
+            "A JSON list of each tag's `key`, `value` and `type`.",
+            holds_json=True,
         ): _url_tags(),
         **_spec("asset_feed_spec_link_urls", "asset_feed_spec", "link_urls", is_json=True),
         **_spec("video_call_to_action_value_link", story, "video_data.call_to_action.value.link"),
