@@ -2,8 +2,7 @@
 
 This is the only module that leans on Dagster's internals. Nothing imports it: it takes effect only
 where a `dagster.yaml` names it. It stores nothing of its own, so an instance can switch at any
-time. If Dagster moves the class, drops a method or stops calling one, the log is merely as slow as
-Dagster's.
+time. Under a version of Dagster that it was not tested with, Dagster's own class is used.
 """
 
 import os
@@ -15,18 +14,13 @@ from typing import Any
 
 import dagster as dg
 import sqlalchemy
+from dagster._core.storage.event_log import SqliteEventLogStorage
 
-try:
-    from dagster._core.storage.event_log import SqliteEventLogStorage
-except ImportError:
-    with dg.instance_for_test() as _default:
-        SqliteEventLogStorage = type(_default.event_log_storage)  # type: ignore[misc, assignment]
-
+_TESTED_VERSIONS = ("1.13.27",)
 _INDEX = "index"
 _MOST_ENGINES = 8
 """Each run has a file of its own, and a webserver reads thousands of them."""
 _BUSY_SECONDS = 30
-_METHODS_NEEDED = ("conn_string_for_shard", "has_table", "path_for_shard", "run_connection")
 
 
 class PooledSqliteEventLog(SqliteEventLogStorage):
@@ -46,8 +40,9 @@ class PooledSqliteEventLog(SqliteEventLogStorage):
     def from_config_value(cls, inst_data: Any, config_value: Any) -> Any:
         """The files are where Dagster's default storage keeps them."""
         folder = Path(config_value["dagster_home"], "history", "runs").expanduser()
-        fits = all(hasattr(SqliteEventLogStorage, name) for name in _METHODS_NEEDED)
-        return (cls if fits else SqliteEventLogStorage)(str(folder), inst_data=inst_data)
+        if dg.__version__ in _TESTED_VERSIONS:
+            return cls(str(folder), inst_data=inst_data)
+        return SqliteEventLogStorage.from_config_value(inst_data, {"base_dir": str(folder)})
 
     def run_connection(self, run_id: str | None = None) -> Any:
         return self._pooled(run_id) if run_id else super().run_connection(run_id)

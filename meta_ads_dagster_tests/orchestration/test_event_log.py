@@ -7,7 +7,6 @@ from queue import Queue
 import dagster as dg
 import pytest
 
-from meta_ads_dagster.orchestration import event_log
 from meta_ads_dagster.orchestration.event_log import PooledSqliteEventLog
 
 EXAMPLE = Path(__file__).parents[2] / "examples/dagster.yaml"
@@ -47,16 +46,12 @@ def test_a_run_can_be_followed_while_its_file_is_open(home):
         assert [seen.get(timeout=20), seen.get(timeout=20)] == ["first", "second"]
 
 
-def test_it_finds_dagsters_class_if_that_has_moved():
-    source = Path(event_log.__file__).read_text()
-    assert "from dagster._core." in source
-    exec(source.replace("from dagster._core.", "from dagster._gone."), loaded := {})
-    assert loaded["PooledSqliteEventLog"].__base__ is PooledSqliteEventLog.__base__
-
-
-def test_it_gives_way_to_dagsters_class_if_that_has_lost_a_method(home, monkeypatch):
+def test_an_untested_dagster_gets_its_own_class_and_the_same_files(home, monkeypatch):
     shutil.copy(EXAMPLE, home)
-    monkeypatch.setattr(event_log, "_METHODS_NEEDED", ("one_that_is_gone",))
     with dg.DagsterInstance.get() as instance:
-        assert dg.materialize([letters], instance=instance, partition_key="a").success
+        dg.materialize([letters], instance=instance, partition_key="a")
+    monkeypatch.setattr(dg, "__version__", "1.13.999")
+    with dg.DagsterInstance.get() as instance:
         assert type(instance.event_log_storage) is PooledSqliteEventLog.__base__
+        dg.materialize([letters], instance=instance, partition_key="b")
+        assert instance.get_materialized_partitions(letters.key) == {"a", "b"}
