@@ -6,7 +6,7 @@ from typing import IO
 import msgspec
 import polars as pl
 import polars.selectors as cs
-from tabulate import tabulate
+from rich.cells import cell_len
 
 from meta_ads_dagster.tools.workbook import MOST_SHEET_ROWS, write_workbook
 
@@ -20,13 +20,18 @@ _JSON = msgspec.json.Encoder(decimal_format="number")
 def table_text(frame: pl.DataFrame, numbers: Collection[str]) -> str:
     """The rows in aligned columns, with every cell in full and the `numbers` to the right."""
     # A name may hold a line break, or an escape sequence that the terminal would obey.
-    header, *rows = (
-        pl.concat([_header(frame), _flat(frame).cast(pl.String)])
-        .select(pl.all().str.replace_all(r"\p{Cc}", " "))
-        .rows()
+    texts = pl.concat([_header(frame), _flat(frame).cast(pl.String)]).select(
+        pl.all().fill_null("").str.replace_all(r"\p{Cc}", " ").str.strip_chars()
     )
-    sides = ["right" if name in numbers else "left" for name in frame.columns]
-    return str(tabulate(rows, header, disable_numparse=True, colalign=sides))
+
+    def aligned(column: pl.Series) -> list[str]:
+        """rich's own tables cut or wrap what is wider than the terminal."""
+        title, *cells = column.to_list()
+        width = max([cell_len(title) + 2, *map(cell_len, cells)])
+        padded = ((" " * (width - cell_len(cell)), cell) for cell in (title, "-" * width, *cells))
+        return [gap + cell if column.name in numbers else cell + gap for gap, cell in padded]
+
+    return "\n".join("  ".join(row).rstrip() for row in zip(*map(aligned, texts), strict=True))
 
 
 def write_table(batches: Batches, out: IO[bytes]) -> None:
