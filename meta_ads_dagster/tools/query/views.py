@@ -1,24 +1,29 @@
 """Shows Delta tables to DuckDB without its `delta` and `httpfs` extensions, which are downloads.
 
-deltalake lists a version's files and fetches their bytes, with the credentials that a sync uses.
+deltalake lists a version's files, and obstore fetches their bytes with the credentials of a sync.
 DuckDB reads them as Parquet, so it skips the partitions, row groups and columns it does not need.
 """
 
+import re
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
 import duckdb
 import polars as pl
 from arro3.core import Table as ArrowTable
-
-# deltalake's public wrapper around this class needs pyarrow, which is 180 MB.
-from deltalake._internal import DeltaFileSystemHandler
 from fsspec import AbstractFileSystem
+from obstore.exceptions import BaseError, UnknownConfigurationKeyError
+from obstore.store import LocalStore, from_url
 
 from meta_ads_dagster.lake import Lake, LakeError, Snapshot, identifier, literal, storage_errors
 
 _BEYOND_PARQUET = {"columnMapping", "deletionVectors"}
+_CLIENT_OPTION = re.compile(
+    r"allow_http|allow_invalid_certificates|default_content_type|user_agent|randomize_addresses"
+    r"|(connect_|read_)?timeout|(http[12]|pool|proxy)_\w+"
+)
 
 
 class LakeViews:
@@ -99,33 +104,35 @@ class _Files(AbstractFileSystem):  # type: ignore[misc]
         super().__init__()
         self.error: LakeError | None = None
         self._lake = lake
-        self._files: dict[str, tuple[str, DeltaFileSystemHandler, str, int]] = {}
+        self._files: dict[str, tuple[str, str, int]] = {}
+
+    @cached_property
+    def _store(self) -> Any:
+        return _object_store(self._lake)
 
     def add(self, table: str, sizes: dict[str, int]) -> list[str]:
         """Returns the files' addresses. They are numbers, as DuckDB takes a path for a pattern."""
-        uri, first = self._lake.uri(table), len(self._files)
-        store = DeltaFileSystemHandler(uri, self._lake.storage_options, sizes)
+        first = len(self._files)
         for number, (path, size) in enumerate(sizes.items(), first):
-            self._files[f"{table}/{number}"] = (uri, store, path, size)
+            self._files[f"{table}/{number}"] = (table, path, size)
         return [f"lake://{name}" for name in list(self._files)[first:]]
 
     def info(self, path: str, **_: Any) -> dict[str, Any]:
         name = self._strip_protocol(path)
         if name not in self._files:
             raise FileNotFoundError(path)
-        return {"name": name, "size": self._files[name][3], "type": "file"}
+        return {"name": name, "size": self._files[name][2], "type": "file"}
 
     def modified(self, path: str) -> datetime:
         """Delta never changes a data file."""
         return datetime.fromtimestamp(0, UTC)
 
     def cat_file(self, path: str, start: int, end: int, **_: Any) -> bytes:
-        uri, store, name, _size = self._files[self._strip_protocol(path)]
+        table, name, size = self._files[self._strip_protocol(path)]
         try:
-            with storage_errors("read", uri):
-                file = store.open_input_file(name)
-                file.seek(start)
-                return file.read(end - start)
+            with storage_errors("read", self._lake.uri(table)):
+                part = self._store.get_range(f"{table}/{name}", start=start, end=min(end, size))
+                return bytes(part)
         except LakeError as error:
             self.error = error
             raise
@@ -133,3 +140,26 @@ class _Files(AbstractFileSystem):  # type: ignore[misc]
     def _open(self, path: str, mode: str = "rb", **options: Any) -> Any:
         # DuckDB asks for the ranges that it needs, so reading ahead would only fetch more.
         return super()._open(path, mode, **options | {"cache_type": "none"})
+
+
+def _object_store(lake: Lake) -> Any:
+    """deltalake takes all options together and ignores unknown ones, whereas obstore does not."""
+    if "://" not in lake.root:
+        return LocalStore(lake.root)
+    config: Any = {}
+    client: Any = {}
+    for key, value in lake.storage_options.items():
+        if _CLIENT_OPTION.fullmatch(name := re.sub("^(aws|azure|google)_", "", key.lower())):
+            client[name] = value
+        elif _is_option_of(lake.root, key):
+            config[key] = value
+    return from_url(lake.root, config=config, client_options=client or None)
+
+
+def _is_option_of(root: str, key: str) -> bool:
+    config: Any = {key: ""}
+    try:
+        from_url(root, config=config)
+    except BaseError as error:
+        return not isinstance(error, UnknownConfigurationKeyError)
+    return True
