@@ -33,17 +33,16 @@ def compare(export: Path, accounts: tuple[str, ...], client: tuple[str, ...], ou
     It compares spend, impressions, link clicks and Results, at the export's own level, days and
     breakdown. Exit status: 0 they agree; 1 they differ; 2 the export cannot be compared.
 
-    Each difference gets its likely cause:
+    A difference gets a cause where the lake shows one:
 
     \b
     not_loaded      the lake has not loaded the day
-    deleted         the export leaves out a deleted or archived ad
-    filtered        the export lacks, on every day, an entity that is not deleted
-    unknown_entity  it was created or renamed after the last sync
-    restated        Meta changed the day between the two readings
-    attribution     only Results differ; a window that fits is named
+    deleted         it equals the delivery of deleted or archived ads
+    not_exported    the export lacks, on every day, an entity that is not deleted
+    unknown_entity  the lake has nothing with that id or name
+    restated        it equals a change that Meta has made to its totals
+    attribution     the export's Results are those of the window shown
     mismatch        the lake's rows do not match Meta's own totals
-    lake_is_older   the file is newer than the lake's read; sync that day
     unexplained     none of these
 
     Entities match by id, or else by a present or earlier name, and those that share a name are

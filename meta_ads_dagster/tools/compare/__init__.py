@@ -1,35 +1,39 @@
 """Compares an export from Ads Manager with the lake.
 
-`export` reads the file, `accounts` finds its account, `entities` and `figures` set each
-figure beside the lake's, and `causes` explains those that differ.
+`export` reads the file, `figures` sets each of its figures beside what is `stored` for its
+account, and `causes` explains those that differ.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import polars as pl
 
-from meta_ads_dagster.catalog import MONEY
+from meta_ads_dagster.catalog import LEVEL_NOUNS, MONEY
 from meta_ads_dagster.config import Settings
 from meta_ads_dagster.graph import printable
 from meta_ads_dagster.lake import storage_errors
-from meta_ads_dagster.tools.compare.accounts import UnknownAccount, figures_by_account
-from meta_ads_dagster.tools.compare.causes import (
-    DifferenceCause,
-    explain,
-    unloaded_note,
-    with_causes,
-)
-from meta_ads_dagster.tools.compare.export import read_export
+from meta_ads_dagster.ledger import name_days, name_some
+from meta_ads_dagster.operations.errors import OperationError
+from meta_ads_dagster.tools.compare.causes import DifferenceCause, explain, with_causes
+from meta_ads_dagster.tools.compare.export import AdsManagerExport, read_export
 from meta_ads_dagster.tools.compare.figures import Figures
 from meta_ads_dagster.tools.compare.headers import METRICS
-from meta_ads_dagster.tools.compare.stored import Stored
+from meta_ads_dagster.tools.compare.stored import Account, Stored
 
 __all__ = ["Comparison", "DifferenceCause", "UnknownAccount", "compare_export"]
 
 _SUMMARY = "(summary row)"
 _DIFFERS = (pl.col("export") - pl.col("lake")).abs() > pl.col("tolerance")
+
+
+class UnknownAccount(OperationError):
+    """No account fits the export, or several do. `candidates` are those that do."""
+
+    def __init__(self, message: str, candidates: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.candidates = candidates
 
 
 @dataclass(frozen=True)
@@ -62,18 +66,100 @@ def compare_export(settings: Settings, path: Path, accounts: Sequence[str] = ())
     export, stored = read_export(path), Stored(settings)
     scopes, totals, differences, notes = [], [], [], list(export.notes)
     with storage_errors("read", settings.lake):
-        for figures in figures_by_account(export, stored, accounts, _agrees):
+        known = stored.accounts(*export.span)
+        for figures in _by_account(export, stored, known, accounts):
             pairs = figures.side_by_side().with_columns(account_id=pl.lit(figures.account))
             differing = pl.concat(
                 [pairs.filter(_DIFFERS), _summary(figures, pairs)], how="diagonal"
             )
-            scopes.append(_scope(figures))
+            scopes.append(_scope(figures, known[figures.account]))
             totals.append(_totals(pairs))
             differences.append(_listed(with_causes(figures, differing)))
-            notes += [*figures.notes, *unloaded_note(figures)]
+            notes += [*figures.notes, *_unloaded_notes(figures)]
     return Comparison(
         tuple(scopes), pl.concat(totals), pl.concat(differences), tuple(dict.fromkeys(notes))
     )
+
+
+def _by_account(
+    export: AdsManagerExport, stored: Stored, known: Mapping[str, Account], chosen: Sequence[str]
+) -> Iterator[Figures]:
+    """An export from Ads Reporting can span accounts, which it then names in a column."""
+    if not known:
+        raise UnknownAccount(
+            f"{stored.settings.lake} has nothing on the export's days. Run `meta-ads sync` first."
+        )
+    accounts = {id_: each for id_, each in known.items() if not chosen or id_ in chosen}
+    if not accounts:
+        raise UnknownAccount(
+            f"The lake has no account {name_some(chosen)} on the export's days. It has "
+            f"{name_some(list(known))}."
+        )
+    column = next((name for name in ("account_id", "account_name") if name in export.rows), None)
+    parts = export.rows.partition_by(column) if column else [export.rows]
+    found = False
+    for rows in parts:
+        part = replace(export, rows=rows, summary=export.summary.head(len(parts) == 1))
+        named = _named(rows[column], accounts) if column else accounts
+        if chosen and column and not named and rows[column][0] not in chosen:
+            continue
+        if not named:
+            raise UnknownAccount(
+                f"The export has rows of the account {rows[str(column)][0]!r}, which is not in the "
+                "lake. Sync it, or choose another of its accounts with --accounts."
+            )
+        found = True
+        fitting = _in_currency(part, named)
+        if chosen and len(named) == 1:
+            yield Figures(part, stored, fitting[0])
+        else:
+            yield _best(part, stored, fitting)
+    if not found:
+        raise UnknownAccount(f"The export has no row of account {name_some(chosen)}.")
+
+
+def _named(column: pl.Series, accounts: Mapping[str, Account]) -> dict[str, Account]:
+    """An account that was only imported has no name, so it may be the one that is not found."""
+    if column.name == "account_id":
+        return {id_: each for id_, each in accounts.items() if id_ == column[0]}
+    name = (column[0] or "").casefold()
+    named = {id_: each for id_, each in accounts.items() if each.name.strip().casefold() == name}
+    return named or {id_: each for id_, each in accounts.items() if not each.name}
+
+
+def _in_currency(export: AdsManagerExport, accounts: Mapping[str, Account]) -> list[str]:
+    listed = export.rows.get_column("currency", default=pl.Series()).drop_nulls().unique()
+    if len(listed) > 1:
+        raise UnknownAccount("The export has several currencies. Add its Account ID column.")
+    currency = export.currency or next(iter(listed), None)
+    theirs = {id_: each.currency for id_, each in accounts.items()}
+    fitting = [id_ for id_, own in theirs.items() if not currency or own in ("", currency.upper())]
+    if not fitting:
+        have = name_some([f"{id_} is in {own}" for id_, own in theirs.items()])
+        raise UnknownAccount(
+            f"The export is in {currency}, but account {have}. Sync the export's account, or "
+            "export in the account's own currency."
+        )
+    return fitting
+
+
+def _best(export: AdsManagerExport, stored: Stored, accounts: list[str]) -> Figures:
+    """The account that has most of the export's entities, or among equals the one that agrees."""
+    candidates = [Figures(export, stored, account) for account in accounts]
+    shares = [each.share_known for each in candidates]
+    if not max(shares):
+        raise UnknownAccount(
+            f"No account in the lake has any {LEVEL_NOUNS[export.level]} of the export. Sync the "
+            "export's account, or name it with --accounts."
+        )
+    best = [each for each, share in zip(candidates, shares, strict=True) if share == max(shares)]
+    fitting = best if len(best) == 1 else [each for each in best if _agrees(each)]
+    if len(fitting) != 1:
+        ids = tuple(each.account for each in best)
+        raise UnknownAccount(
+            f"The export could be of the accounts {name_some(ids)}. Name one with --accounts.", ids
+        )
+    return fitting[0]
 
 
 def _agrees(figures: Figures) -> bool:
@@ -97,8 +183,8 @@ def _summary(figures: Figures, pairs: pl.DataFrame) -> pl.DataFrame:
         stated.join(sums, on="metric")
         .filter(_DIFFERS, ~pl.col("differs"))
         .with_columns(
-            since=figures.since,
-            until=figures.until,
+            since=figures.export.span[0],
+            until=figures.export.span[1],
             entity=pl.lit(_SUMMARY),
             breakdown=pl.lit(""),
             is_exported=True,
@@ -124,11 +210,15 @@ def _listed(differing: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _scope(figures: Figures) -> str:
-    state = figures.stored.ledger.account_state(figures.account)
+def _scope(figures: Figures, account: Account) -> str:
     keys = ", ".join([*map(str, figures.matchings), *figures.breakdowns]) or "account"
     tables = " and ".join(dict.fromkeys(config.path for config in figures.tables.values()))
-    return (
-        f"Account {figures.account} ({printable(state.name)}, {state.currency}), "
-        f"{figures.since} to {figures.until}, by {keys}, against {tables}."
-    )
+    facts = ", ".join(filter(None, (printable(account.name) or "imported", account.currency)))
+    since, until = figures.export.span
+    return f"Account {figures.account} ({facts}), {since} to {until}, by {keys}, against {tables}."
+
+
+def _unloaded_notes(figures: Figures) -> Iterator[str]:
+    for config in figures.tables.values():
+        if days := figures.gaps(config).unloaded:
+            yield f"{config.path} has not loaded {name_days(days)} for account {figures.account}."

@@ -1,60 +1,47 @@
-"""The likely cause of each difference, from the ledger and the history of Meta's totals."""
+"""The cause of each difference, where the lake or the ledger shows one."""
 
-from collections.abc import Iterator
-from datetime import date, datetime, timedelta
+from datetime import date
 from enum import StrEnum
 
 import polars as pl
 
-from meta_ads_dagster.catalog import END_AT, START_AT, TIMESTAMP
+from meta_ads_dagster.catalog import END_AT, START_AT
 from meta_ads_dagster.lake import DAY, Days
-from meta_ads_dagster.ledger import name_days
 from meta_ads_dagster.tools.compare.figures import Figures
 
 
 class DifferenceCause(StrEnum):
-    """Why a figure in the export probably differs from the lake's."""
+    """Why a figure in the export differs from the lake's."""
 
     NOT_LOADED = "not_loaded"
     DELETED = "deleted"
-    FILTERED = "filtered"
+    NOT_EXPORTED = "not_exported"
     UNKNOWN_ENTITY = "unknown_entity"
     RESTATED = "restated"
     ATTRIBUTION = "attribution"
     MISMATCH = "mismatch"
-    LAKE_IS_OLDER = "lake_is_older"
     UNEXPLAINED = "unexplained"
 
 
 _EXPLANATIONS = {
     DifferenceCause.NOT_LOADED: "These days are not loaded. Run `meta-ads sync`, and for days "
     "before start_date, set an earlier one first.",
-    DifferenceCause.DELETED: "The export leaves out deleted or archived ads, whose delivery the "
-    "lake keeps. In Ads Manager, add them with the Delivery filter.",
-    DifferenceCause.FILTERED: "The export has no row for these. It was probably filtered, or made "
-    "from a selection.",
-    DifferenceCause.UNKNOWN_ENTITY: "The lake does not know these. They were created or renamed "
-    "after the last sync: run `meta-ads sync`, or add the id column to the export.",
-    DifferenceCause.RESTATED: "Meta has restated these days, so one side is out of date. Run "
-    "`meta-ads sync`, and export them again.",
-    DifferenceCause.ATTRIBUTION: "Results differ where delivery agrees, so the export probably "
-    "uses another attribution setting. The lake follows each ad set's own.",
+    DifferenceCause.DELETED: "The difference is the delivery of deleted or archived ads, which "
+    "the lake keeps. In Ads Manager, add them with the Delivery filter.",
+    DifferenceCause.NOT_EXPORTED: "The export has no row for these on any day. Export them too, "
+    "with no filter or selection.",
+    DifferenceCause.UNKNOWN_ENTITY: "The lake has nothing with this id or name. Run `meta-ads "
+    "sync`, or add the id column to the export.",
+    DifferenceCause.RESTATED: "The differences add up to a change that Meta has made to its "
+    "totals, and the export has the earlier figures. Export these days again.",
+    DifferenceCause.ATTRIBUTION: "The export's Results are those of the window shown. The lake's "
+    "follow each ad set's own attribution setting.",
     DifferenceCause.MISMATCH: "The lake's rows do not match Meta's own totals on these days. See "
     "`meta-ads status`.",
-    DifferenceCause.LAKE_IS_OLDER: "The export is newer than the lake's read of these days, and "
-    "Meta may have restated them since. Run `meta-ads sync --from {first_day}`.",
-    DifferenceCause.UNEXPLAINED: "The lake read these days after the export was saved, and has no "
-    "record of a change. Export them again, with no filter.",
+    DifferenceCause.UNEXPLAINED: "Nothing in the lake explains these. Run `meta-ads sync --from "
+    "{first_day}`, and export them again with no filter.",
 }
-# Until then a change in a day's totals is only the day filling up, in whichever time zone.
-_DAY_IS_OVER = timedelta(hours=36)
-_TOTALS = {"spend": "spend", "impressions": "impressions", "link_clicks": "clicks"}
-_FACTS = {
-    "since": pl.Date,
-    "until": pl.Date,
-    "metric": pl.String,
-    **dict.fromkeys(("is_unloaded", "is_mismatched", "is_restated", "is_older"), pl.Boolean),
-}
+_FIGURE = ["since", "until", "metric"]
 
 
 def explain(cause: DifferenceCause, first_day: date) -> str:
@@ -63,65 +50,62 @@ def explain(cause: DifferenceCause, first_day: date) -> str:
 
 
 def with_causes(figures: Figures, differing: pl.DataFrame) -> pl.DataFrame:
-    """Adds `cause`. The first that fits is taken, the surest first."""
-    key = ["since", "until", "metric"]
-    facts = pl.DataFrame(list(_facts(figures, differing[key].unique())), _FACTS, orient="row")
+    """Adds `cause`, which is the first that fits."""
+    periods, states = differing[_FIGURE].unique(), []
+    for since, until, metric in periods.rows():
+        gaps, days = figures.gaps(figures.tables[metric]), Days.between(since, until)
+        states.append((bool(days & gaps.unloaded), bool(days & gaps.mismatched)))
+    schema = {"is_unloaded": pl.Boolean, "is_mismatched": pl.Boolean}
+    periods = periods.with_columns(pl.DataFrame(states, schema, orient="row"))
+
     export, lake = pl.col("export"), pl.col("lake")
-    is_results = pl.col("metric") == "results"
-    delivery_agrees = is_results.all().over("since", "until", "entity")
     tests = {
         DifferenceCause.DELETED: (lake - pl.col("gone") - export).abs() <= pl.col("tolerance"),
-        DifferenceCause.FILTERED: ~pl.col("is_exported"),
+        DifferenceCause.NOT_EXPORTED: ~pl.col("is_exported"),
         DifferenceCause.NOT_LOADED: pl.col("is_unloaded") & (export > lake),
         DifferenceCause.UNKNOWN_ENTITY: ~pl.col("is_known"),
-        DifferenceCause.MISMATCH: pl.col("is_mismatched"),
-        DifferenceCause.ATTRIBUTION: delivery_agrees
-        & (pl.col("window").is_not_null() | ~pl.col("is_restated")),
+        DifferenceCause.ATTRIBUTION: pl.col("window").is_not_null(),
+    }
+    differing = differing.join(periods, on=_FIGURE).with_columns(cause=_first(tests))
+    restated = _restated(figures, differing.filter(pl.col("cause").is_null()))
+    tests = {
         DifferenceCause.RESTATED: pl.col("is_restated"),
-        DifferenceCause.LAKE_IS_OLDER: pl.col("is_older"),
+        DifferenceCause.MISMATCH: pl.col("is_mismatched"),
         DifferenceCause.UNEXPLAINED: pl.lit(True),
     }
-    cause = pl.coalesce(pl.when(test).then(pl.lit(name.value)) for name, test in tests.items())
-    return differing.join(facts, on=key).with_columns(cause=cause)
+    return differing.join(restated, on=_FIGURE, how="left").with_columns(
+        pl.col("cause").fill_null(_first(tests))
+    )
 
 
-def unloaded_note(figures: Figures) -> Iterator[str]:
-    for path in dict.fromkeys(config.path for config in figures.tables.values()):
-        if days := _unloaded(figures, path):
-            yield f"{path} has not loaded {name_days(days)} for account {figures.account}."
+def _first(tests: dict[DifferenceCause, pl.Expr]) -> pl.Expr:
+    return pl.coalesce(pl.when(test).then(pl.lit(cause.value)) for cause, test in tests.items())
 
 
-def _facts(figures: Figures, periods: pl.DataFrame) -> Iterator[tuple[object, ...]]:
-    for (metric,), own in periods.partition_by("metric", as_dict=True).items():
-        path = figures.tables[str(metric)].path
-        history = figures.stored.ledger.history(path, figures.account)
-        unloaded, restated = _unloaded(figures, path), _restated(figures, str(metric))
-        mismatched = history.unreconciled
-        older = Days.union(read.days for read in history.reads if read.at < figures.export.saved_at)
-        for since, until in own.select("since", "until").rows():
-            days = Days.between(since, until)
-            found = (bool(days & each) for each in (unloaded, mismatched, restated, older))
-            yield since, until, metric, *found
-
-
-def _unloaded(figures: Figures, path: str) -> Days:
-    """Imported days have rows and no read."""
-    stored, account = figures.stored, figures.account
-    today = stored.ledger.account_state(account).date_at(datetime.now().astimezone())
-    days = Days.between(figures.since, min(figures.until, today))
-    if days := days - stored.ledger.history(path, account).covered:
-        rows = stored.days(stored.settings.table(path), account, days.first, days.last)
-        days -= Days.of(rows.select(DAY).unique().collect()[DAY])
-    return days
-
-
-def _restated(figures: Figures, metric: str) -> Days:
-    """The days whose total for this metric changed after the export, or after the day was over."""
-    stored = figures.stored
-    totals = stored.days(stored.settings.totals, figures.account, figures.since, figures.until)
-    total = pl.col(_TOTALS.get(metric, "actions"))
-    is_changed = total.ne_missing(total.shift(-1).over(DAY, order_by=START_AT))
-    is_late = pl.col(END_AT) > pl.col(DAY).cast(TIMESTAMP) + _DAY_IS_OVER
-    after_export = pl.col(END_AT) > figures.export.saved_at
-    days: list[date] = totals.filter(is_changed, is_late | after_export).collect()[DAY].to_list()
-    return Days.of(days)
+def _restated(figures: Figures, differing: pl.DataFrame) -> pl.DataFrame:
+    """The periods whose differences add up to how Meta's totals have changed since some moment."""
+    export, stored = figures.export, figures.stored
+    totals = stored.days(stored.settings.totals, figures.account, *export.span)
+    total = pl.col("spend", "impressions").cast(pl.Float64).fill_null(0)
+    changes = (
+        totals.select(
+            DAY, END_AT, total - total.shift(-1, fill_value=0).over(DAY, order_by=START_AT)
+        )
+        .drop_nulls(END_AT)
+        .collect()
+        .unpivot(index=[DAY, END_AT], variable_name="metric", value_name="change")
+        .join(figures.periods, on=DAY)
+        .group_by(*_FIGURE, END_AT)
+        .agg(pl.sum("change"))
+        .with_columns(pl.col("change").cum_sum(reverse=True).over(_FIGURE, order_by=END_AT))
+    )
+    sums = differing.group_by(_FIGURE).agg(
+        pl.col("export", "lake", "tolerance").sum().cast(pl.Float64)
+    )
+    change, tolerance = pl.col("change"), pl.col("tolerance")
+    fits = (pl.col("export") - pl.col("lake") - change).abs() <= tolerance
+    return (
+        sums.join(changes, on=_FIGURE)
+        .group_by(_FIGURE)
+        .agg(is_restated=(fits & (change.abs() > tolerance)).any())
+    )

@@ -1,8 +1,9 @@
 """An Ads Manager export as typed rows, in either of its layouts."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import date
 from decimal import Decimal
+from functools import cached_property
 from pathlib import Path
 
 import polars as pl
@@ -51,7 +52,6 @@ _TOTAL = r"(?i)^(grand |sub)?(total|totals|totale|sum|summe|gesamt|gesamtergebni
 @dataclass(frozen=True)
 class AdsManagerExport:
     path: Path
-    saved_at: datetime
     rows: pl.DataFrame
     """`since`, `until`, and those ids, names, breakdowns and metrics that the file has."""
     summary: pl.DataFrame
@@ -61,6 +61,12 @@ class AdsManagerExport:
     spend_step: Decimal
     """What the file's amounts are rounded to."""
     notes: tuple[str, ...]
+
+    @cached_property
+    def span(self) -> tuple[date, date]:
+        """The first and the last day."""
+        rows = pl.concat([self.rows, self.summary], how="diagonal")
+        return rows.select(pl.min("since"), pl.max("until")).row(0)
 
     @property
     def metrics(self) -> list[str]:
@@ -97,9 +103,8 @@ def read_export(path: Path) -> AdsManagerExport:
             )
         notes.append(f"The {noun} ids are not used, since a spreadsheet has rounded them.")
 
-    saved_at = datetime.fromtimestamp(path.stat().st_mtime, UTC)
     currency, step = currency_of(file.titles.get("spend", "")), _spend_step(rows)
-    return AdsManagerExport(path, saved_at, rows, summary, level, currency, step, tuple(notes))
+    return AdsManagerExport(path, rows, summary, level, currency, step, tuple(notes))
 
 
 def _columns_of(rows: pl.DataFrame, level: Level) -> set[str]:

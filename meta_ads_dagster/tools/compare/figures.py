@@ -1,19 +1,31 @@
 """Sets the export's figures beside the lake's, for each period, entity, breakdown and metric."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import date, timedelta
+from datetime import timedelta
 from decimal import Decimal
+from functools import cached_property
 
 import polars as pl
+import polars.selectors as cs
 
-from meta_ads_dagster.catalog import IS_RETAINED, LEVEL_NOUNS, MONEY, REPORTS, Table
+from meta_ads_dagster.catalog import (
+    IMPORTED_FROM,
+    IS_RETAINED,
+    LEVEL_NOUNS,
+    LEVELS,
+    MONEY,
+    REPORTS,
+    Level,
+    Report,
+    Table,
+)
 from meta_ads_dagster.config import TableConfig
 from meta_ads_dagster.lake import DAY
 from meta_ads_dagster.operations.errors import OperationError
-from meta_ads_dagster.tools.compare.entities import Matching, match_levels
 from meta_ads_dagster.tools.compare.export import AdsManagerExport
-from meta_ads_dagster.tools.compare.headers import label_of
-from meta_ads_dagster.tools.compare.stored import ACTIONS, PERFORMANCE, Stored
+from meta_ads_dagster.tools.compare.headers import header_of, label_of
+from meta_ads_dagster.tools.compare.stored import ACTIONS, PERFORMANCE, Gaps, Stored
 
 _PERIOD = ["since", "until"]
 _LAKE_COLUMNS = {
@@ -22,6 +34,40 @@ _LAKE_COLUMNS = {
     "link_clicks": "inline_link_clicks",
 }
 _WINDOW = "count_"
+# Saved in a Western code page, a name has a question mark for each emoji.
+_SYMBOLS = r"^'|[?\p{So}\p{Cf}\p{Emoji_Modifier}\x{FE0F}\x{20E3}]"
+
+
+@dataclass(frozen=True)
+class Matching:
+    """One level of an export. Its rows join the lake's on the column `key`."""
+
+    level: Level
+    by_id: bool
+    objects: pl.DataFrame
+    """For each id in the lake: its key, its name and whether it is deleted."""
+
+    @property
+    def key(self) -> str:
+        return f"{self.level}_key"
+
+    @property
+    def export_key(self) -> pl.Expr:
+        key = pl.col(f"{self.level}_id") if self.by_id else _folded(pl.col(f"{self.level}_name"))
+        return key.alias(self.key)
+
+    def keyed(self, rows: pl.LazyFrame) -> pl.LazyFrame:
+        """The lake's rows with their key, their name and `is_gone` for this level."""
+        id_ = pl.col(f"{self.level}_id")
+        found = rows.join(self.objects.lazy(), left_on=id_, right_on="id", how="left")
+        return found.with_columns(
+            pl.coalesce("key", id_).alias(self.key),
+            pl.coalesce("name", id_).alias(f"{self.level}_name"),
+            is_gone=pl.col("is_gone") | pl.col("is_gone_right").fill_null(False),
+        ).drop("key", "name", "is_gone_right")
+
+    def __str__(self) -> str:
+        return f"{LEVEL_NOUNS[self.level]} {'id' if self.by_id else 'name'}"
 
 
 @dataclass
@@ -36,14 +82,31 @@ class Figures:
     """The table that each metric was read from."""
     breakdowns: list[str] = field(default_factory=list)
     """Those of the export's breakdowns that were compared."""
+    _gaps: dict[str, Gaps] = field(default_factory=dict)
 
-    def __post_init__(self) -> None:
-        dates = pl.concat([self.export.rows[_PERIOD], self.export.summary[_PERIOD]]).drop_nulls()
-        self.since: date = dates["since"].sort()[0]
-        self.until: date = dates["until"].sort()[-1]
-        self.matchings: list[Matching] = match_levels(
-            self.export, self.stored, self.account, self.since, self.until
-        )
+    @cached_property
+    def matchings(self) -> list[Matching]:
+        """The export's own level comes last. With its ids, the levels above it are not needed."""
+        export, columns = self.export, self.export.rows.columns
+        levels = [each for each in LEVELS[1:] if {f"{each}_id", f"{each}_name"} & {*columns}]
+        if f"{export.level}_id" in columns:
+            levels = levels[-1:]
+        names = {each: self.stored.names(self.account, each, *export.span) for each in levels}
+        return [_matching(export, each, names[each]) for each in levels]
+
+    @property
+    def share_known(self) -> float:
+        """The share of the export's entities that the account has."""
+        if not self.matchings:
+            return 1
+        own = self.matchings[-1]
+        keys = self.export.rows.select(own.export_key).to_series().unique()
+        return len(set(keys).intersection(own.objects["key"])) / len(keys)
+
+    def gaps(self, config: TableConfig[Table]) -> Gaps:
+        if config.path not in self._gaps:
+            self._gaps[config.path] = self.stored.gaps(config, self.account, *self.export.span)
+        return self._gaps[config.path]
 
     def side_by_side(self) -> pl.DataFrame:
         """A row for each figure that either side has, with what is known about its entity."""
@@ -57,10 +120,10 @@ class Figures:
         metrics = [name for name in export.metrics if name in _LAKE_COLUMNS]
         if not metrics:
             return []
-        config = self.stored.report(self.account, export.level, export.breakdowns, metrics)
+        config = self._report(export.breakdowns)
         self.breakdowns = export.breakdowns if config else []
         if config is None:
-            config = self.stored.report(self.account, export.level, (), metrics)
+            config = self._report(())
             self.notes.append(_no_breakdown(export.breakdowns))
         if config is None:
             raise OperationError(
@@ -73,10 +136,41 @@ class Figures:
         self.tables |= dict.fromkeys(metrics, config)
         rows = self._lake_rows(config, pl.col(IS_RETAINED).fill_null(False)).collect()
         self.breakdowns = [name for name in self.breakdowns if self._shares_labels(name, rows)]
-        return [
-            self._joined(name, rows.with_columns(lake=_LAKE_COLUMNS[name]), self.breakdowns)
-            for name in metrics
-        ]
+        return [self._metric(name, rows) for name in metrics]
+
+    def _metric(self, name: str, rows: pl.DataFrame) -> pl.DataFrame:
+        """Meta leaves a zero out, but in an imported row a null is not known."""
+        is_unknown = (pl.col("lake").is_null() & pl.col("is_imported")).any()
+        rows = rows.with_columns(lake=_LAKE_COLUMNS[name])
+        joined = self._joined(name, rows, self.breakdowns, is_unknown=is_unknown)
+        return self._without(joined, pl.col("is_unknown"), name, "the imported rows lack it")
+
+    def _without(
+        self, joined: pl.DataFrame, is_skipped: pl.Expr, metric: str, where: str
+    ) -> pl.DataFrame:
+        kept = joined.filter(~is_skipped.fill_null(False)).drop("is_unknown")
+        if skipped := joined.height - kept.height:
+            self.notes.append(
+                f"The column {header_of(metric)} is not compared in {skipped:,} of "
+                f"{joined.height:,} rows, where {where}."
+            )
+        return kept
+
+    def _report(self, breakdowns: Sequence[str]) -> TableConfig[Report] | None:
+        """The report that is nearest to the export's grain, among those with most of its days."""
+
+        def distance(config: TableConfig[Report]) -> tuple[int, ...]:
+            report = config.table
+            return (
+                "link_clicks" in self.export.metrics and "inline_link_clicks" not in report.schema,
+                len(self.gaps(config).unloaded),
+                len(report.breakdowns),
+                # A campaign's own row keeps the spend of ads that Meta no longer returns.
+                LEVELS.index(report.level),
+            )
+
+        fitting = self.stored.reports(self.account, self.export.level, breakdowns)
+        return min(fitting, key=distance, default=None)
 
     def _shares_labels(self, name: str, rows: pl.DataFrame) -> bool:
         """Ads Manager translates some breakdowns' values, which then have no partner."""
@@ -117,12 +211,8 @@ class Figures:
         )
         # Ads Manager leaves Results empty where they are of several kinds.
         is_mixed = pl.col("is_mixed") | ((pl.col("kinds") > 1) & (pl.col("export") == 0))
-        is_skipped = (is_mixed | pl.col("is_unknown")).fill_null(False)
-        if skipped := joined.filter(is_skipped).height:
-            self.notes.append(
-                f"Results are not compared in {skipped:,} of {joined.height:,} rows, where they "
-                "are of several kinds, are reach, or are not in the lake."
-            )
+        where = "Results are of several kinds, are reach, or are not in the lake"
+        joined = self._without(joined, is_mixed | pl.col("is_unknown"), "results", where)
         equal = (
             pl.when((pl.col(window) - pl.col("export").cast(pl.Float64)).abs() < 0.5).then(
                 pl.lit(window.removeprefix(_WINDOW))
@@ -130,8 +220,7 @@ class Figures:
             for window in windows
         )
         window = pl.coalesce(*equal, pl.lit(None, pl.String))
-        joined = joined.filter(~is_skipped).with_columns(window=window)
-        return [joined.drop("kinds", "is_unknown", *windows)]
+        return [joined.with_columns(window=window).drop("kinds", *windows)]
 
     def _with_windows(self, rows: pl.LazyFrame) -> tuple[pl.LazyFrame, list[str]]:
         """Adds the count of each row's result under each attribution window."""
@@ -140,25 +229,31 @@ class Figures:
             return rows, []
         windows = [name for name in config.table.schema if name.startswith(_WINDOW)]
         key = ["ad_id", DAY, "action_type"]
-        actions = self.stored.days(config, self.account, self.since, self.until)
+        actions = self.stored.days(config, self.account, *self.export.span)
         rows = rows.with_columns(action_type=pl.col("result_indicator").str.extract(r":(.*)"))
         return rows.join(actions.select(*key, *windows), on=key, how="left"), windows
 
     def _lake_rows(self, config: TableConfig[Table], is_gone: pl.Expr) -> pl.LazyFrame:
-        rows = self.stored.days(config, self.account, self.since, self.until)
+        rows = self.stored.days(config, self.account, *self.export.span)
         wanted = [*_LAKE_COLUMNS.values(), "results", "result_indicator", *self.export.breakdowns]
         ids = ("campaign_id", "adset_id", "ad_id")
         columns = [name for name in (DAY, *ids, *wanted) if name in config.table.schema]
-        rows = rows.select(*columns, is_gone=is_gone).join(self._periods().lazy(), on=DAY)
+        is_imported = pl.any_horizontal(
+            False, cs.by_name(IMPORTED_FROM, require_all=False).is_not_null()
+        )
+        rows = rows.select(*columns, is_gone=is_gone, is_imported=is_imported).join(
+            self.periods.lazy(), on=DAY
+        )
         for matching in self.matchings:
             rows = matching.keyed(rows)
         return rows
 
-    def _periods(self) -> pl.DataFrame:
+    @cached_property
+    def periods(self) -> pl.DataFrame:
         """Each day with its period in the export. A day that no row covers is a period itself."""
         periods = self.export.rows.select(_PERIOD).unique()
         covered = periods.with_columns(pl.date_ranges("since", "until").alias(DAY)).explode(DAY)
-        days = pl.date_range(self.since, self.until, timedelta(1), eager=True).alias(DAY)
+        days = pl.date_range(*self.export.span, timedelta(1), eager=True).alias(DAY)
         joined = days.to_frame().join(covered, on=DAY, how="left")
         return joined.with_columns(pl.col(_PERIOD).fill_null(pl.col(DAY)))
 
@@ -225,3 +320,22 @@ def _no_breakdown(breakdowns: list[str]) -> str:
         f"The rows are summed over {', '.join(breakdowns)}, since no loaded report has that "
         f"breakdown. To compare it too, enable {name}."
     )
+
+
+def _matching(export: AdsManagerExport, level: Level, names: pl.DataFrame) -> Matching:
+    if f"{level}_id" in export.rows.columns:
+        objects = names.unique("id", keep="first").with_columns(key="id")
+        return Matching(level, True, objects)
+    exported = export.rows.select(_folded(pl.col(f"{level}_name"))).to_series().unique()
+    key, is_today = pl.col("key"), pl.col("id").is_first_distinct()
+    names = names.drop_nulls("name").with_columns(key=_folded(pl.col("name")))
+    # An object that was renamed after the export goes by its old name, unless another has it now.
+    is_free = is_today | ~key.is_in(key.filter(is_today).implode())
+    is_exported = key.is_in(exported.implode()) & is_free
+    ranked = names.sort(is_exported, descending=True, maintain_order=True)
+    return Matching(level, False, ranked.unique("id", keep="first"))
+
+
+def _folded(name: pl.Expr) -> pl.Expr:
+    plain = name.fill_null("").str.normalize("NFKC").str.replace_all(_SYMBOLS, "")
+    return plain.str.replace_all(r"\s+", " ").str.strip_chars().str.to_lowercase()

@@ -1,16 +1,17 @@
 """What the lake holds for one account, in the terms of an export."""
 
 from collections.abc import Collection
-from datetime import date
+from datetime import UTC, date, datetime
 from functools import cache
+from typing import NamedTuple
 
 import polars as pl
 
 from meta_ads_dagster.catalog import (
     END_AT,
+    IMPORTED_FROM,
     IS_LISTED,
     LEVEL_TABLES,
-    LEVELS,
     READ_AT,
     Grain,
     Level,
@@ -18,23 +19,63 @@ from meta_ads_dagster.catalog import (
     Table,
 )
 from meta_ads_dagster.config import Settings, TableConfig, load_lake
-from meta_ads_dagster.lake import ACCOUNT, DAY, stored_rows
+from meta_ads_dagster.lake import ACCOUNT, DAY, Days, stored_rows
 from meta_ads_dagster.ledger import load_ledger
 
 PERFORMANCE, ACTIONS = "ad_performance_daily", "ad_actions_daily"
 
+_IMPORTED_INTO = "basic_ad_report"
 _GONE = ["DELETED", "ARCHIVED"]
-_NAMES = pl.Schema({"id": pl.String, "name": pl.String, "is_gone": pl.Boolean})
+_NAMES = pl.Schema(
+    {"id": pl.String, "name": pl.String, "effective_status": pl.String, IS_LISTED: pl.Boolean}
+)
+
+
+class Account(NamedTuple):
+    name: str
+    """Empty for an account that was only imported."""
+    currency: str
+
+
+class Gaps(NamedTuple):
+    """The days on which a table cannot be expected to agree with Meta."""
+
+    unloaded: Days
+    mismatched: Days
 
 
 class Stored:
-    """The lake's tables, each opened once."""
+    """The lake's tables, each opened once. Only `accounts` and `gaps` ask the ledger."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         lake = load_lake(settings)
-        self.ledger = load_ledger(lake)
+        self._ledger = load_ledger(lake)
         self._open = cache(lake.open)
+
+    def accounts(self, since: date, until: date) -> dict[str, Account]:
+        """The accounts that have been synced, and those with imported rows on these days."""
+        accounts = {}
+        for config in self.settings.reports:
+            snapshot = config.table.name == _IMPORTED_INTO and self._open(config.path)
+            if snapshot and IMPORTED_FROM in snapshot.schema:
+                rows = stored_rows(snapshot).filter(pl.col(DAY).is_between(since, until))
+                found = rows.drop_nulls(IMPORTED_FROM).group_by(ACCOUNT)
+                for id_, currency in found.agg(pl.max("account_currency")).collect().rows():
+                    accounts[id_] = Account("", currency or "")
+        for id_ in self._ledger.accounts:
+            state = self._ledger.account_state(id_)
+            accounts[id_] = Account(state.name, state.currency)
+        return dict(sorted(accounts.items()))
+
+    def gaps(self, config: TableConfig[Table], account: str, since: date, until: date) -> Gaps:
+        history = self._ledger.history(config.path, account)
+        today = self._ledger.account_state(account).date_at(datetime.now(UTC))
+        if unloaded := Days.between(since, min(until, today)) - history.covered:
+            # Imported days have rows and no read.
+            rows = self.days(config, account, unloaded.first, unloaded.last)
+            unloaded -= Days.of(rows.select(DAY).unique().collect()[DAY])
+        return Gaps(unloaded, history.unreconciled)
 
     def rows(self, config: TableConfig[Table], account: str) -> pl.LazyFrame:
         """The account's rows, of which a table that is not loaded has none."""
@@ -56,27 +97,17 @@ class Stored:
         named = (c for c in self.settings.tables if c.table.name == name and c.is_for(account))
         return next((config for config in named if self._open(config.path)), None)
 
-    def report(
-        self, account: str, level: Level, breakdowns: Collection[str], metrics: Collection[str]
-    ) -> TableConfig[Report] | None:
-        """The daily report that is nearest to this grain, among those that add up to it."""
+    def reports(
+        self, account: str, level: Level, breakdowns: Collection[str]
+    ) -> list[TableConfig[Report]]:
+        """The loaded daily reports that add up to this grain."""
 
         def fits(report: Report) -> bool:
             is_split = set(breakdowns) <= set(report.breakdowns) and report.adds_up
             return report.grain is Grain.DAY and level in report.levels and is_split
 
-        def distance(config: TableConfig[Report]) -> tuple[object, ...]:
-            report = config.table
-            return (
-                "link_clicks" in metrics and "inline_link_clicks" not in report.schema,
-                len(report.breakdowns),
-                # A campaign's own row keeps the spend of ads that Meta no longer returns.
-                LEVELS.index(report.level),
-                -len(self.ledger.history(config.path, account).covered),
-            )
-
         fitting = (c for c in self.settings.reports if c.is_for(account) and fits(c.table))
-        return next((c for c in sorted(fitting, key=distance) if self._open(c.path)), None)
+        return [config for config in fitting if self._open(config.path)]
 
     def names(self, account: str, level: Level, since: date, until: date) -> pl.DataFrame:
         """Every name that an object has had, today's first, and whether the object is deleted."""
@@ -85,11 +116,8 @@ class Stored:
             rows, schema = self.rows(objects, account), objects.table.schema
             if objects.table.keeps_history:
                 rows = rows.sort(END_AT, descending=True, nulls_last=False)
-            is_gone = ~pl.col(IS_LISTED)
-            if "effective_status" in schema:
-                is_gone |= pl.col("effective_status").is_in(_GONE)
-            frames.append(rows.select("id", *{"name"} & set(schema), is_gone=is_gone))
-        for name in dict.fromkeys([PERFORMANCE, "basic_ad_report", _own_report(level)]):
+            frames.append(rows.select(name for name in _NAMES if name in schema))
+        for name in dict.fromkeys([PERFORMANCE, _IMPORTED_INTO, _own_report(level)]):
             if (config := self.find(name, account)) and f"{level}_name" in config.table.schema:
                 rows = self.days(config, account, since, until)
                 seen = rows.group_by(id=f"{level}_id", name=f"{level}_name").agg(pl.max(READ_AT))
@@ -99,9 +127,14 @@ class Stored:
             is_of_level = pl.col("object_type").str.replace("_", "") == level
             frames.append(renames.filter(is_of_level).select(id="object_id", name="old_value"))
         names = pl.concat(frames, how="diagonal").collect()
-        # An object that its own table lacks is one that Meta no longer lists.
-        is_gone = pl.col("is_gone").first().over("id").fill_null(objects is not None)
-        return names.with_columns(is_gone).unique(["id", "name"], maintain_order=True)
+        # An object that its own table lacks is one that Meta no longer lists. Where Meta lists
+        # nothing, as in an account that was only imported, that shows no deletion.
+        is_unlisted = ~pl.col(IS_LISTED).fill_null(False) & pl.col(IS_LISTED).any()
+        is_gone = (is_unlisted | pl.col("effective_status").is_in(_GONE)).fill_null(False)
+        names = names.with_columns(is_gone=is_gone)
+        return names.select("id", "name", pl.first("is_gone").over("id")).unique(
+            maintain_order=True
+        )
 
 
 def _own_report(level: Level) -> str:

@@ -134,9 +134,26 @@ def test_an_old_export_shows_the_restated_day_under_the_old_names(lake):
     assert row["lake"] == Decimal("123.45")
 
 
-def test_an_ad_that_the_export_lacks_is_deleted_or_filtered(lake):
+def test_no_cause_is_named_that_the_figures_do_not_show(lake):
+    """The day was restated and only Results differ, but not by what would explain it."""
+    rows = lake.export("ad_id").filter(pl.col("Reporting starts") == str(lake.day))
+    is_first = pl.col("Ad ID") == lake.first
+    for header, metric in ((rows.select("^Amount.*$").columns[0], "spend"), ("Results", "results")):
+        changed = pl.when(is_first).then(pl.lit("999")).otherwise(header).alias(header)
+        assert causes(lake.compare(rows.with_columns(changed))) == {(metric, "unexplained")}
+
+
+def test_a_restatement_shows_in_a_sum_of_days(lake):
+    spend = lake.old.select("^Amount.*$").columns[0]
+    rows = lake.old.group_by("Ad name").agg(pl.col(spend).cast(pl.Decimal(12, 2)).sum())
+    starts, ends = lake.old["Reporting starts"].min(), lake.old["Reporting ends"].max()
+    rows = rows.with_columns(**{"Reporting starts": pl.lit(starts), "Reporting ends": pl.lit(ends)})
+    assert causes(lake.compare(rows)) == {("spend", "restated")}
+
+
+def test_an_ad_that_the_export_lacks_is_deleted_or_not_exported(lake):
     rows = lake.export("ad_id")
-    for ad, cause in ((lake.deleted, "deleted"), (lake.first, "filtered")):
+    for ad, cause in ((lake.deleted, "deleted"), (lake.first, "not_exported")):
         differences = lake.compare(rows.filter(pl.col("Ad ID") != ad)).differences
         assert set(differences["cause"]) == {cause}
         assert all(ad in entity for entity in differences["entity"])
@@ -156,12 +173,12 @@ def test_a_day_before_the_start_date_is_not_loaded(lake):
     }
 
 
-def test_a_newer_export_and_an_ad_that_the_lake_lacks(lake):
+def test_a_figure_that_nothing_explains_and_an_ad_that_the_lake_lacks(lake):
     rows = lake.export("ad_id").select("Reporting starts", "Reporting ends", "Ad ID", "Impressions")
     more = rows.head(1).with_columns(Impressions=pl.lit("1"))
     comparison = lake.compare(pl.concat([rows, more]))
-    assert causes(comparison) == {("impressions", "lake_is_older")}
-    assert f"--from {more[0, 0]}`" in comparison.explanations["lake_is_older"]
+    assert causes(comparison) == {("impressions", "unexplained")}
+    assert f"--from {more[0, 0]}`" in comparison.explanations["unexplained"]
     new = more.with_columns(pl.lit("123").alias("Ad ID"))
     assert causes(lake.compare(pl.concat([rows, new]))) == {("impressions", "unknown_entity")}
 
