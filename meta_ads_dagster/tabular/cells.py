@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from meta_ads_dagster.catalog import MONEY, TIMESTAMP
-from meta_ads_dagster.tabular.reader import ROW, BadFile
+from meta_ads_dagster.tabular.reader import ROW, BadFile, letters
 
 FIGURES = ("value", "7d_click", "1d_view")
 ACTION = pl.Struct({"action_type": pl.String(), **dict.fromkeys(FIGURES, pl.Float64())})
@@ -60,6 +60,7 @@ _MOMENT = (
 )
 _SERIAL_DAY = r"^[3-7]\d{4}(?:\.\d+)?$"
 _SERIAL_DAY_OF_1970 = 25_569
+_UNUSUAL_KEY = r'"(?:_\w*|\d+_[dD]_\w*|[0-9A-Za-z_ -]*[A-Z -][0-9A-Za-z_ -]*|[a-z0-9]*(?:type|click|view))"\s*:'
 _EPOCH_MILLISECONDS = r"^[0-9]{13}$"
 
 
@@ -245,9 +246,20 @@ def _moments(text: pl.Series, kind: Kind, day_order: str) -> pl.Series:
 
 
 def _actions(text: pl.Series) -> pl.Series:
-    as_sent = pl.List(pl.Struct(dict.fromkeys(ACTION.to_schema(), pl.String)))
+    """Keys vary as titles do: Airbyte's Parquet has `_7d_click`, and Snowflake `ACTION_TYPE`."""
+    spellings = {name: [name] for name in ACTION.to_schema()}
+    names = {letters(name): name for name in spellings}
+    keys = text.str.extract_all(_UNUSUAL_KEY).explode().drop_nulls().unique().sort()
+    for key in keys.str.extract(r'"(.*)"'):
+        if (name := names.get(letters(key))) and key not in spellings[name]:
+            spellings[name].append(key)
+    as_sent = pl.Struct({key: pl.String for each in spellings.values() for key in each})
+    entry = pl.struct(
+        pl.coalesce(map(pl.element().struct.field, each)).alias(name)
+        for name, each in spellings.items()
+    )
     try:
-        entries = text.str.json_decode(as_sent).cast(pl.List(ACTION))
+        entries = text.str.json_decode(pl.List(as_sent)).list.eval(entry).cast(pl.List(ACTION))
     except pl.exceptions.PolarsError:
         # Polars refuses the whole column, so halve it to find the first cell at fault.
         if len(text) == 1:

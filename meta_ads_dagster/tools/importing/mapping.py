@@ -70,7 +70,7 @@ def ad_days(export: ConnectorExport, month: str) -> pl.LazyFrame:
             rows = rows.join(lists, on=_AD_AND_DAY, how="left")
         elif name in report.columns:
             listed = rows.select(*_AD_AND_DAY, name).explode(name, empty_as_null=False)
-            lists = _lists(listed.unnest(name), name, FIGURES)
+            lists = _lists(listed.unnest(name), name, ())
             rows = rows.drop(name).join(lists, on=_AD_AND_DAY, how="left")
         else:
             continue
@@ -95,16 +95,19 @@ def _last_loaded(entries: pl.LazyFrame) -> pl.LazyFrame:
     return newest(entries, [*_ENTRY, "index"], READ_AT).filter(is_stale.ne_missing(True))
 
 
-def _lists(entries: pl.LazyFrame, name: str, figures: Collection[str]) -> pl.LazyFrame:
-    """One entry for each action type. Airbyte splits a type by its target and destination."""
+def _lists(entries: pl.LazyFrame, name: str, columns: Collection[str]) -> pl.LazyFrame:
+    """One entry for each action type. Airbyte splits a type by its target and destination.
+
+    Meta leaves zeros out. A table's `columns` show which figures were asked for, so an empty cell
+    in one is 0. Nothing shows that in a nested list, where an absent figure stays null.
+    """
 
     def merged(figure: str) -> pl.Expr:
         parts = pl.col(figure)
         if not MEASURES[name].summable:
             # The costs or ratios of a type's parts do not add up to the type's own.
-            return pl.when(pl.len() == 1).then(parts.sum()).alias(figure)
-        # Meta leaves zeros out, so only a window that the export lacks is unknown.
-        is_known = pl.lit(figure in figures or figure == "value")
+            return pl.when(pl.len() == 1).then(parts.first()).alias(figure)
+        is_known = parts.is_not_null().any() | (figure in columns)
         return pl.when(is_known).then(parts.sum().round(6)).alias(figure)
 
     return (

@@ -204,11 +204,38 @@ AIRBYTE_FORMS = {
 @pytest.mark.parametrize("content", AIRBYTE_FORMS.values(), ids=AIRBYTE_FORMS)
 def test_airbytes_newest_row_counts_with_its_actions_summed_by_type(read, content):
     rows = read({"ads_insights": content}, AIRBYTE)
-    purchases = {"action_type": "purchase", "value": 3.5, "7d_click": 2, "1d_view": 0}
+    purchases = {"action_type": "purchase", "value": 3.5, "7d_click": 2, "1d_view": None}
     assert rows.select("ad_name", "spend", "actions", "_read_at").rows() == [
         ('A "b" \\ c', Decimal("10.5"), [purchases], LOADS[0][0]),
         ('A "b" \\ c', Decimal(1), [], LOADS[2][0]),
     ]
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        ("action_type", "value", "_7d_click", "_1d_view"),
+        ("action_type", "value", "_7_d_click", "1_d_view"),
+        ("ACTION_TYPE", "VALUE", "7D_CLICK", "1D_VIEW"),
+        ("actionType", "Value", "7d click", "1dview"),
+    ],
+)
+@pytest.mark.parametrize("write", [lambda row: parquet(pl.DataFrame([row])), lines])
+def test_nested_names_are_read_as_columns_are_and_what_is_absent_stays_null(read, keys, write):
+    entries = [("lead", 5.0, 3.0, 2.0), ("purchase", 1.0, None, 1.0)]
+    row = insight("7", 1.0, [dict(zip(keys, entry, strict=True)) for entry in entries])
+    (actions,) = read({"ads_insights": write(row)}, AIRBYTE)["actions"].to_list()
+    assert [tuple(entry.values()) for entry in actions] == entries
+
+
+def test_of_two_spellings_in_one_entry_the_filled_one_counts(read):
+    entry = {"action_type": "lead", "_7d_click": 3, "7d_click": None}
+    costs = {"cost_per_action_type": [{"action_type": "lead", "value": 0.5}]}
+    rows = read({"ads_insights": lines(insight("7", 1, [entry]) | costs)}, AIRBYTE)
+    assert rows.select("actions", "cost_per_action_type").row(0) == (
+        [{"action_type": "lead", "value": None, "7d_click": 3, "1d_view": None}],
+        [{"action_type": "lead", "value": 0.5, "7d_click": None, "1d_view": None}],
+    )
 
 
 def test_a_damaged_action_list_is_refused_with_its_row(read):
