@@ -47,8 +47,9 @@ def compare(export: Path, accounts: tuple[str, ...], client: tuple[str, ...], ou
 
     Entities match by id, or else by a present or earlier name, and those that share a name are
     summed. Counts must be equal. Amounts may differ by half a cent a row, or by half a unit if all
-    are whole. Rows are summed over a breakdown that the lake lacks or whose labels are translated.
-    Mixed Results, and reach over several ads or days, are left out. A note says so.
+    are whole. Rows are summed over a breakdown that the lake lacks, and labels that it does not
+    know are compared as one. Mixed Results, and reach over several ads or days, are left out. A
+    note says so.
 
     Headers may be in English, Portuguese, Spanish, French, German or Traditional Chinese; the
     Portuguese and Spanish ones were checked on published exports. A file may have 100 MB (500 MB

@@ -22,9 +22,10 @@ from meta_ads_dagster.catalog import (
 )
 from meta_ads_dagster.config import TableConfig
 from meta_ads_dagster.lake import DAY
+from meta_ads_dagster.ledger import name_some
 from meta_ads_dagster.operations.errors import OperationError
 from meta_ads_dagster.tools.compare.export import AdsManagerExport
-from meta_ads_dagster.tools.compare.headers import header_of, label_of
+from meta_ads_dagster.tools.compare.headers import KNOWN_LABEL, header_of, label_of
 from meta_ads_dagster.tools.compare.stored import ACTIONS, PERFORMANCE, Gaps, Stored
 
 _PERIOD = ["since", "until"]
@@ -34,6 +35,7 @@ _LAKE_COLUMNS = {
     "link_clicks": "inline_link_clicks",
 }
 _WINDOW = "count_"
+_POOL = "(other)"
 # Saved in a Western code page, a name has a question mark for each emoji.
 _SYMBOLS = r"^'|[?\p{So}\p{Cf}\p{Emoji_Modifier}\x{FE0F}\x{20E3}]"
 
@@ -135,14 +137,14 @@ class Figures:
             self.notes.append(f"Link clicks are not compared: {config.path} does not have them.")
         self.tables |= dict.fromkeys(metrics, config)
         rows = self._lake_rows(config, pl.col(IS_RETAINED).fill_null(False)).collect()
-        self.breakdowns = [name for name in self.breakdowns if self._shares_labels(name, rows)]
-        return [self._metric(name, rows) for name in metrics]
+        exported, rows = self._with_labels(export.rows, rows)
+        return [self._metric(name, exported, rows) for name in metrics]
 
-    def _metric(self, name: str, rows: pl.DataFrame) -> pl.DataFrame:
+    def _metric(self, name: str, exported: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
         """Meta leaves a zero out, but in an imported row a null is not known."""
         is_unknown = (pl.col("lake").is_null() & pl.col("is_imported")).any()
         rows = rows.with_columns(lake=_LAKE_COLUMNS[name])
-        joined = self._joined(name, rows, self.breakdowns, is_unknown=is_unknown)
+        joined = self._joined(name, exported, rows, self.breakdowns, is_unknown=is_unknown)
         return self._without(joined, pl.col("is_unknown"), name, "the imported rows lack it")
 
     def _without(
@@ -172,17 +174,40 @@ class Figures:
         fitting = self.stored.reports(self.account, self.export.level, breakdowns)
         return min(fitting, key=distance, default=None)
 
-    def _shares_labels(self, name: str, rows: pl.DataFrame) -> bool:
-        """Ads Manager translates some breakdowns' values, which then have no partner."""
-        exported = self.export.rows.filter(pl.any_horizontal(pl.col(self.export.metrics) > 0))
-        theirs, ours = (set(_labels(each[name])) for each in (exported, rows))
-        if name in ("age", "gender") or not (theirs - ours and ours - theirs):
-            return True
-        example = next(v for v in exported[name].fill_null("") if label_of(v) not in ours)
-        self.notes.append(
-            f"The rows are summed over {name}, since the lake has no value such as {example!r}."
-        )
-        return False
+    def _with_labels(
+        self, exported: pl.DataFrame, lake: pl.DataFrame
+    ) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """Adds a key for each breakdown, which joins the export's labels to the API's codes.
+
+        Ads Manager words and translates labels in its own way. Those that are not known are pooled,
+        and so are the codes that then lack a partner. Each platform has its own pool of placements.
+        """
+        keys: list[str] = []
+        for name in self.breakdowns:
+            parents, key = list(keys), f"{name}_key"
+            keys.append(key)
+            exported, lake = (r.with_columns(_labels(r[name]).alias(key)) for r in (exported, lake))
+            has_figures = pl.any_horizontal(pl.col(self.export.metrics) > 0)
+            unknown = exported.filter(has_figures, ~pl.col(key).str.contains(KNOWN_LABEL))
+            unknown = unknown.join(lake, on=keys, how="anti")
+            unpaired = lake.join(exported, on=keys, how="anti")
+            if parents:
+                unpaired = unpaired.join(unknown, on=parents, how="semi")
+            if unknown.is_empty() or unpaired.is_empty():
+                continue
+            labels = name_some([repr(label) for label in unknown[name].unique().sort()])
+            self.notes.append(
+                f"Under {header_of(name)}, the lake has no value called {labels}. Their rows are "
+                f"compared as one, {_POOL}, with the values that the export does not name."
+            )
+            is_pooled = pl.struct(keys).is_in(
+                pl.concat([unknown[keys], unpaired[keys]]).unique().to_struct().implode()
+            )
+            pooled = [
+                pl.when(is_pooled).then(pl.lit(_POOL)).otherwise(c).alias(c) for c in (name, key)
+            ]
+            exported, lake = exported.with_columns(pooled), lake.with_columns(pooled)
+        return exported, lake
 
     def _results(self) -> list[pl.DataFrame]:
         """Results are compared without the breakdown, as the lake has them only so."""
@@ -201,6 +226,7 @@ class Figures:
         indicator = pl.col("result_indicator")
         joined = self._joined(
             "results",
+            export.rows,
             rows.with_columns(lake="results").collect(),
             [],
             kinds=indicator.drop_nulls().n_unique(),
@@ -258,14 +284,18 @@ class Figures:
         return joined.with_columns(pl.col(_PERIOD).fill_null(pl.col(DAY)))
 
     def _joined(
-        self, metric: str, lake: pl.DataFrame, breakdowns: list[str], **more: pl.Expr
+        self,
+        metric: str,
+        exported: pl.DataFrame,
+        lake: pl.DataFrame,
+        breakdowns: list[str],
+        **more: pl.Expr,
     ) -> pl.DataFrame:
-        exported = self.export.rows.with_columns(each.export_key for each in self.matchings)
+        exported = exported.with_columns(each.export_key for each in self.matchings)
         entity = [each.key for each in self.matchings]
         keys = [*_PERIOD, *entity, *(f"{name}_key" for name in breakdowns)]
 
         def grouped(rows: pl.DataFrame, /, **sums: pl.Expr) -> pl.DataFrame:
-            rows = rows.with_columns(_labels(rows[b]).alias(f"{b}_key") for b in breakdowns)
             words = {"entity": self._entity(rows), "breakdown": _listed(breakdowns)}
             return rows.with_columns(**words).group_by(keys).agg(pl.first(*words), **sums)
 

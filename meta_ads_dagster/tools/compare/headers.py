@@ -67,7 +67,12 @@ _LABELS = {
     "unknown": "Uncategorized | Desconhecido | Desconocido | Inconnu | Unbekannt | 未知",
     "all": "Todos | Todas | Tous | Alle | 全部",
     "feed": "Facebook Feed | Instagram Feed",
+    "instagram_explore": "Explore",
+    "search": "Search results",
+    "instagram_search": "Instagram search results",
 }
+KNOWN_LABEL = rf"^({'|'.join(map(letters, _LABELS))}|[a-z]{{2}}|\d+)$"
+"""Matches a `label_of` that is surely the API's: one of the above, a country, an age or an hour."""
 _CURRENCY = re.compile(r"\(\s*([A-Za-z]{3})\s*\)\s*$")
 
 
@@ -97,4 +102,4 @@ def currency_of(header: str) -> str | None:
 @cache
 def label_of(value: str) -> str:
     """A breakdown's value, in a form that Ads Manager's label and the API's code share."""
-    return _VALUES.get(letters(value), letters(value)) or "unknown"
+    return letters(_VALUES.get(letters(value), value)) or "unknown"

@@ -1,0 +1,83 @@
+"""Exports whose rows are split, against tables that are written here."""
+
+from datetime import date
+
+import polars as pl
+import pytest
+
+from meta_ads_dagster import MetaAds
+from meta_ads_dagster.lake import conform
+
+PLACEMENTS = [
+    ("facebook", "feed", 100),
+    ("facebook", "search", 7),
+    ("instagram", "feed", 50),
+    ("instagram", "instagram_reels", 30),
+    ("instagram", "instagram_explore", 9),
+    ("instagram", "instagram_search", 4),
+]
+LABELS = [
+    "Feed",
+    "Search results",
+    "Feed",
+    "Instagram Reels",
+    "Explore",
+    "Instagram search results",
+]
+TRUE = [impressions for *_, impressions in PLACEMENTS]
+
+
+@pytest.fixture
+def compare(make_workspace):
+    """An import makes the account known."""
+    tables = ["basic_ad_report", "delivery_placement_report", "ad_performance_daily"]
+    workspace = make_workspace(tables=tables)
+    (workspace.folder / "basic_ad.csv").write_text(
+        "date,account_id,ad_id,impressions\n2020-01-01,1,7,200"
+    )
+    meta = MetaAds()
+    meta.import_history("fivetran", workspace.folder)
+
+    def compare(path, stored, exported):
+        day = {"date_start": date(2020, 1, 1), "report_month": pl.lit("2020-01")}
+        rows = stored.lazy().with_columns(account_id=pl.lit("1"), **day)
+        conform(rows, meta.settings.table(path).table.schema).collect().write_delta(
+            workspace.lake / path, mode="overwrite"
+        )
+        (file := workspace.folder / "export.csv").write_text(exported)
+        return meta.compare(file)
+
+    return compare
+
+
+def by_placement(compare, labels, figures):
+    schema = ["publisher_platform", "platform_position", "impressions"]
+    rows = zip(PLACEMENTS, labels, figures, strict=True)
+    comparison = compare(
+        "delivery_placement_report",
+        pl.DataFrame(PLACEMENTS, schema, orient="row"),
+        "Day,Platform,Placement,Impressions\n"
+        + "".join(f"2020-01-01,{row[0].title()},{label},{n}\n" for row, label, n in rows),
+    )
+    return dict(comparison.differences["breakdown", "difference"].rows()), comparison.notes
+
+
+def test_ads_managers_placements_are_compared_one_by_one(compare):
+    assert by_placement(compare, LABELS, TRUE) == ({}, ())
+    differences, _ = by_placement(compare, LABELS, [100, 7, 50, 30, 4, 9])
+    assert differences == {"Instagram, Explore": -5, "Instagram, Instagram search results": 5}
+
+
+def test_unknown_labels_are_pooled_and_the_others_still_compared(compare):
+    labels = ["Fil d'actualité", *LABELS[1:4], "Explorer", "Recherche"]
+    differences, (note,) = by_placement(compare, labels, TRUE)
+    assert (differences, "'Explorer'" in note) == ({}, True)
+    differences, _ = by_placement(compare, labels, [100, 7, 30, 50, 9, 4])
+    assert differences == {"Instagram, Feed": -20, "Instagram, Instagram Reels": 20}
+    differences, _ = by_placement(compare, labels, [99, 7, 50, 30, 10, 4])
+    assert differences == {"Facebook, (other)": -1, "Instagram, (other)": 1}
+
+
+def test_a_known_label_that_the_lake_lacks_is_a_difference(compare):
+    differences, _ = by_placement(compare, ["Explore", *LABELS[1:]], TRUE)
+    assert differences == {"Facebook, Explore": 100, "facebook, feed": -100}
