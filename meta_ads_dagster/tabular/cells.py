@@ -60,7 +60,8 @@ _MOMENT = (
 )
 _SERIAL_DAY = r"^[3-7]\d{4}(?:\.\d+)?$"
 _SERIAL_DAY_OF_1970 = 25_569
-_UNUSUAL_KEY = r'"(?:_\w*|\d+_[dD]_\w*|[0-9A-Za-z_ -]*[A-Z -][0-9A-Za-z_ -]*|[a-z0-9]*(?:type|click|view))"\s*:'
+_UNUSUAL_KEY = r'(?-u)"(?:_|\d+_d|[\w -]*[A-Z -]|[a-z\d]+(?:type|click|view))[\w -]*"\s*:'
+"""A JSON key that is not in plain snake case. Listing every key would take much longer."""
 _EPOCH_MILLISECONDS = r"^[0-9]{13}$"
 
 

@@ -230,15 +230,20 @@ class Figures:
             rows.with_columns(lake="results").collect(),
             [],
             kinds=indicator.drop_nulls().n_unique(),
-            # One person can be reached on two days or by two ads.
-            is_unknown=((indicator == "reach").any() & ((pl.len() > 1) | bool(export.breakdowns)))
-            | pl.col("results").is_null().any(),
+            is_reach=(indicator == "reach").any(),
+            lake_rows=pl.len(),
+            is_unknown=pl.col("results").is_null().any(),
             **{window: pl.col(window).sum() for window in windows},
         )
-        # Ads Manager leaves Results empty where they are of several kinds.
-        is_mixed = pl.col("is_mixed") | ((pl.col("kinds") > 1) & (pl.col("export") == 0))
+        # Ads Manager leaves Results empty in a row that has several kinds. Where the export is
+        # split, as by objective, that can be one of the rows that are summed here.
+        is_mixed = pl.col("is_mixed") | (
+            (pl.col("kinds") > 1) & pl.col("has_empty").fill_null(True)
+        )
+        # One person can be reached on two days, by two ads or in two placements.
+        is_reach = pl.col("is_reach") & (pl.max_horizontal("rows", "lake_rows") > 1)
         where = "Results are of several kinds, are reach, or are not in the lake"
-        joined = self._without(joined, is_mixed | pl.col("is_unknown"), "results", where)
+        joined = self._without(joined, is_mixed | is_reach | pl.col("is_unknown"), "results", where)
         equal = (
             pl.when((pl.col(window) - pl.col("export").cast(pl.Float64)).abs() < 0.5).then(
                 pl.lit(window.removeprefix(_WINDOW))
@@ -246,7 +251,7 @@ class Figures:
             for window in windows
         )
         window = pl.coalesce(*equal, pl.lit(None, pl.String))
-        return [joined.with_columns(window=window).drop("kinds", *windows)]
+        return [joined.with_columns(window=window).drop(windows)]
 
     def _with_windows(self, rows: pl.LazyFrame) -> tuple[pl.LazyFrame, list[str]]:
         """Adds the count of each row's result under each attribution window."""
@@ -304,7 +309,8 @@ class Figures:
             exported,
             export=pl.col(metric).cast(MONEY).sum(),
             rows=pl.len(),
-            is_mixed=(indicator == "mixed").any(),
+            is_mixed=(indicator.str.to_lowercase() == "mixed").any(),
+            has_empty=(pl.col(metric).fill_null(0) == 0).any(),
         )
         value = pl.col("lake").cast(MONEY)
         ours = grouped(lake, lake=value.sum(), gone=value.filter("is_gone").sum(), **more)

@@ -30,7 +30,8 @@ _HEADERS = {
     "| Clics sur le lien | Link-Klicks | 連結點擊次數",
     "results": "Results | Resultados | Résultats | Ergebnisse | 成果",
     "result_indicator": "Result indicator | Indicador de resultados | Indicador de resultado"
-    "| Indicateur de résultats | Indikator für Ergebnisse | 成果指標",
+    "| Indicateur de résultats | Indikator für Ergebnisse | 成果指標"
+    "| Result type | Tipo de resultado",
     "account_id": "Account ID | Identificação da conta | Identificador de la cuenta | ID du compte"
     "| Identifiant du compte | Konto-ID | Werbekonto-ID | 帳號編號",
     "account_name": "Account name | Nome da conta | Nombre de la cuenta | Nom du compte | Kontoname"

@@ -81,3 +81,27 @@ def test_unknown_labels_are_pooled_and_the_others_still_compared(compare):
 def test_a_known_label_that_the_lake_lacks_is_a_difference(compare):
     differences, _ = by_placement(compare, ["Explore", *LABELS[1:]], TRUE)
     assert differences == {"Facebook, Explore": 100, "facebook, feed": -100}
+
+
+@pytest.mark.parametrize(
+    ("kinds", "rows", "difference"),
+    [
+        ("lead purchase like", [",mixed,,200", "Leads,Leads,4,50", "Sales,mixed,,150"], None),
+        ("lead purchase like", [",mixed,,200", "Leads,Leads,4,50", "Sales,,,150"], None),
+        ("lead purchase like", [",mixed,,200", "Leads,Leads,4,50", "Sales,Buys,200,150"], -1),
+        ("lead lead lead", ["Leads,Leads,4,50", "Sales,,,150"], -201),
+    ],
+)
+def test_results_by_objective_are_left_out_where_a_row_is_mixed(compare, kinds, rows, difference):
+    indicators = [f"actions:{kind}" for kind in kinds.split()]
+    comparison = compare(
+        "ad_performance_daily",
+        pl.DataFrame(
+            {"ad_id": list("789"), "results": [4.0, 1.0, 200.0], "result_indicator": indicators}
+        ),
+        "Objective,Result type,Results,Impressions,Reporting starts,Reporting ends\n"
+        + "".join(f"{row},2020-01-01,2020-01-01\n" for row in rows),
+    )
+    differences = dict(comparison.differences["metric", "difference"].rows())
+    assert differences == ({} if difference is None else {"results": difference})
+    assert len(comparison.notes) == (difference is None)
