@@ -1,5 +1,8 @@
 """Reading an export, as Ads Manager writes it and as spreadsheets save it again."""
 
+import io
+import re
+import zipfile
 from datetime import date
 from decimal import Decimal
 
@@ -83,6 +86,17 @@ def test_every_form_gives_the_same_rows(read, content):
     columns = ("since", "until", "ad_name", "spend", "impressions", "link_clicks")
     assert export.rows.select(columns).rows() == ROWS
     assert (export.level, export.currency, export.spend_step) == ("ad", "EUR", Decimal("0.01"))
+
+
+def test_a_workbook_with_an_empty_column_prints_nothing(read, tmp_path, capfd, caplog):
+    """Like Ads Manager's own workbooks, it has no default style. A warning fails the test too."""
+    read([["Day", "Ad ID", "Empty", "Results", "Impressions"], [FIRST, "7", None, None, 3]])
+    content = io.BytesIO()
+    with zipfile.ZipFile(tmp_path / "export") as old, zipfile.ZipFile(content, "w") as new:
+        for name in old.namelist():
+            new.writestr(name, re.sub(rb"<cellStyles.*</cellStyles>", b"", old.read(name)))
+    assert read(content.getvalue()).rows["results", "impressions"].rows() == [(None, 3)]
+    assert (capfd.readouterr(), caplog.records) == (("", ""), [])
 
 
 def test_chinese_in_its_code_page(read):
