@@ -46,8 +46,8 @@ def write_csv(batches: Batches, out: IO[bytes]) -> None:
     """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
     for number, batch in enumerate(batches):
         for frame in (batch,) if number else (_header(batch), batch):
-            safe = frame.with_columns(cs.string().str.replace(_FORMULA, "'$1"))
-            out.write(_flat(safe).write_csv(include_header=False).encode())
+            safe = _flat(frame).with_columns(cs.string().str.replace(_FORMULA, "'$1"))
+            out.write(safe.write_csv(include_header=False).encode())
 
 
 def write_json(batches: Batches, out: IO[bytes]) -> None:
@@ -88,7 +88,7 @@ def _header(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def _flat(frame: pl.DataFrame, keep: cs.Selector | None = None) -> pl.DataFrame:
-    """Turns lists and structs into JSON, bytes into hexadecimal and times into ISO 8601."""
+    """Makes text of an enum, JSON of a list or struct, hex of bytes and ISO 8601 of a time."""
     nested = (
         pl.Series(c.name, [v if v is None else _JSON.encode(v).decode() for v in c.to_list()])
         for c in frame
@@ -96,6 +96,7 @@ def _flat(frame: pl.DataFrame, keep: cs.Selector | None = None) -> pl.DataFrame:
     )
     return frame.with_columns(
         *(column.cast(pl.String) for column in nested),
+        (cs.categorical() | cs.enum()).cast(pl.String),
         cs.binary().bin.encode("hex"),
         (cs.temporal() - (cs.empty() if keep is None else keep)).dt.to_string("iso:strict"),
     )

@@ -47,6 +47,18 @@ def test_formulas_stay_text_in_csv_and_numbers_stay_numbers():
     assert [row["name"] for row in sql("SELECT name FROM ads ORDER BY id")] == NAMES
 
 
+@pytest.mark.parametrize(
+    "value", ["'-1'::ENUM('-1')", "'-1'::JSON", "'-1'::VARIANT", "union_value(a := '-1')"]
+)
+def test_text_of_any_type_stays_text_in_csv(value):
+    assert csv_rows(f"SELECT {value} AS x") == [["x"], ["'-1"]]
+
+
+def test_a_formula_in_an_enum_stays_text():
+    query = "SELECT '=1+1'::ENUM('=1+1') AS x, [x] AS l"
+    assert csv_rows(query)[1] == ["'=1+1", '["=1+1"]']
+
+
 def test_decimals_keep_every_digit():
     query = "SELECT spend, day FROM main.shop.money ORDER BY spend"
     assert [row["spend"] for row in sql(query)] == [Decimal("-0.5"), BIG, None]
