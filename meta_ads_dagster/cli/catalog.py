@@ -39,13 +39,18 @@ def _name(_: click.Context, __: click.Parameter, text: str | None) -> str | None
     show_default=True,
     help="For dbt: the key_prefix of your Dagster assets.",
 )
+@click.option(
+    "--primary-keys",
+    is_flag=True,
+    help="For unity: declare each table's key. That commits to the tables, so stop any sync first.",
+)
 def catalog(dialect: str, **options: Any) -> None:
     """Print what registers the lake's tables in a warehouse, in DuckDB or in dbt.
 
     A table whose destination has a schema, or a catalog and a schema, keeps them. Needs no token.
 
-    Run the statements again after a table or a column is added. Those for unity and spark commit to
-    the tables, so run them while no sync is running.
+    Run the statements again after a table or a column is added. They only read the lake, unless you
+    add `--primary-keys`.
     """
     from meta_ads_dagster.connector import MetaAds
 

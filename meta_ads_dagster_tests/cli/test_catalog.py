@@ -16,7 +16,9 @@ def catalog(*arguments):
     return CliRunner().invoke(main, ["catalog", *arguments], catch_exceptions=False)
 
 
-def test_loaded_tables_are_registered_with_comment_and_key(tmp_path, monkeypatch):
+def test_loaded_tables_are_registered_and_only_read_unless_keys_are_asked_for(
+    tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
     os.environ["META_ADS_LAKE"] = "Bob's ${lake}"
     (tmp_path / "meta_ads.yaml").write_text(
@@ -41,8 +43,10 @@ def test_loaded_tables_are_registered_with_comment_and_key(tmp_path, monkeypatch
         f"CREATE TABLE IF NOT EXISTS {ADS}",
         "  USING DELTA",
         rf"  LOCATION '{tmp_path}/Bob\'s $\{{lake}}/ads';",
-        f"COMMENT ON TABLE {ADS} IS '{OBJECTS['ads'].description} Key: account_id, id.';",
         f"MSCK REPAIR TABLE {ADS} SYNC METADATA;",
+    ]
+    assert catalog("--primary-keys").stdout.split("\n\n")[2].splitlines() == [
+        *ads.splitlines(),
         f"ALTER TABLE {ADS} ALTER COLUMN `account_id` SET NOT NULL;",
         f"ALTER TABLE {ADS} ALTER COLUMN `id` SET NOT NULL;",
         f"ALTER TABLE {ADS} DROP PRIMARY KEY IF EXISTS;",
@@ -52,7 +56,7 @@ def test_loaded_tables_are_registered_with_comment_and_key(tmp_path, monkeypatch
 
     spark = catalog("--dialect", "spark", "--schema", "a`; b").stdout
     assert "CREATE TABLE IF NOT EXISTS `spark_catalog`.`a``; b`.`ads`" in spark
-    assert "ALTER" not in spark
+    assert {statement.split()[0] for statement in spark.split(";\n")[1:-1]} == {"CREATE"}
     assert catalog("--catalog", " ").exit_code == 2
 
 

@@ -87,6 +87,19 @@ def test_dbt_sources_carry_descriptions_keys_and_asset_keys(settings):
     assert {c["name"] for c in columns if "data_tests" in c} == set(OBJECTS["ads"].key)
 
 
+@pytest.mark.parametrize(("form", "is_left_out"), [("struct", True), ("json", False)])
+def test_bigquery_is_given_no_name_that_starts_with_a_digit(tmp_path, form, is_left_out):
+    names = ["basic_ad_report", "ad_actions_daily"]
+    settings = load_settings({"lake": str(tmp_path), "tables": names, "action_columns": form})
+    for name in names:
+        load_lake(settings).open_or_create(name, settings.table(name).table)
+    registration = register_tables(settings, "bigquery")
+    assert "`meta_ads`.`ad_actions_daily`" in registration.text
+    assert ("`meta_ads`.`basic_ad_report`" not in registration.text) == is_left_out
+    assert any("basic_ad_report" in warning for warning in registration.warnings) == is_left_out
+    assert "`meta_ads`.`basic_ad_report`" in register_tables(settings, "athena").text
+
+
 def test_an_unknown_dialect_is_refused(settings):
     with pytest.raises(OperationError):
         register_tables(settings, "oracle")

@@ -1,7 +1,10 @@
 """The SQL, or the dbt sources, that make the lake's tables known to another engine."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+
+import polars as pl
 
 from meta_ads_dagster.config import Settings, load_lake
 from meta_ads_dagster.operations.errors import OperationError
@@ -25,6 +28,8 @@ _STORES = {
     "bigquery": ("BigQuery", ("gs://", "s3://")),
     "athena": ("Athena", ("s3://",)),
 }
+_BIGQUERY_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+"""Its external tables do not take the flexible names that its own tables do."""
 
 
 @dataclass(frozen=True)
@@ -43,22 +48,37 @@ def register_tables(
     schema: str = "meta_ads",
     connection: str | None = None,
     key_prefix: str = "meta_ads",
+    primary_keys: bool = False,
 ) -> Registration:
     """Describes every table that is loaded. It runs nothing, and its SQL may be run repeatedly."""
     if dialect not in _WRITERS:
         raise OperationError(f"There is no dialect {dialect}. Use one of: {', '.join(_WRITERS)}.")
+    if primary_keys and dialect != "unity":
+        raise OperationError("Only the unity dialect declares primary keys.")
     lake = load_lake(settings)
     tables, missing, warnings = [], [], []
+    unfit: dict[str, str] = {}
     for config in settings.tables:
         # Registering a folder without a table would put an empty one there, which is not ours.
         if stored := lake.open(config.path):
+            odd = [n for n in _names(pl.Struct(stored.schema)) if not _BIGQUERY_NAME.fullmatch(n)]
+            if dialect == "bigquery" and odd:
+                unfit[config.path] = odd[0]
+                continue
             fields = stored.delta.schema().fields
             comments = {field.name: field.metadata.get("comment", "") for field in fields}
             tables.append(ExternalTable(config.path, lake.uri(config.path), config.table, comments))
         else:
             missing.append(config.path)
+    if unfit:
+        warnings.append(
+            "BigQuery's external tables cannot have a column or field with a name such as "
+            f"{min(unfit.values())}, so these are left out: {', '.join(unfit)}. For a report, set "
+            "`action_columns: json` and run `meta-ads sync --full-refresh`."
+        )
     if not tables:
-        raise OperationError(f"{lake.root} has no table yet. Run `meta-ads sync` first.")
+        empty = f"{lake.root} has no table yet. Run `meta-ads sync` first."
+        raise OperationError(warnings[0] if unfit else empty)
     if missing:
         warnings.append(f"These tables are not loaded yet, and are left out: {', '.join(missing)}.")
     engine, schemes = _STORES.get(dialect, ("", ("",)))
@@ -67,5 +87,15 @@ def register_tables(
             f"{engine} cannot read a lake at {lake.root}. Set META_ADS_LAKE to a URI that begins "
             f"with {' or '.join(schemes)}, and sync or copy the lake there."
         )
-    options = Options(lake.root, catalog, schema, connection, key_prefix)
+    options = Options(lake.root, catalog, schema, connection, key_prefix, primary_keys)
     return Registration(_WRITERS[dialect](tables, options), tuple(warnings))
+
+
+def _names(dtype: object) -> Iterator[str]:
+    """The names of the fields in a type, at any depth."""
+    if isinstance(dtype, pl.Struct):
+        for field in dtype.fields:
+            yield field.name
+            yield from _names(field.dtype)
+    elif isinstance(dtype, pl.List):
+        yield from _names(dtype.inner)

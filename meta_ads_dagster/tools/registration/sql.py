@@ -8,7 +8,7 @@ from meta_ads_dagster.tools.registration.tables import ExternalTable, Name, Opti
 
 Tables = Sequence[ExternalTable]
 
-_FROM_LOG = "The columns, their types and their comments come from each table's Delta log."
+_FROM_LOG = "The columns, their types and all comments come from each table's Delta log."
 _NOT_RUN = "This follows {0}'s documentation. It has not been run on {0}."
 
 
@@ -22,6 +22,8 @@ def unity(tables: Tables, options: Options) -> str:
         yield from _spark_table(table, name)
         # Unity keeps its own copy of the schema, which misses the columns that a sync adds.
         yield f"MSCK REPAIR TABLE {name} SYNC METADATA"
+        if not options.primary_keys:
+            return
         key = [_backticks(column) for column in table.table.key]
         yield from (f"ALTER TABLE {name} ALTER COLUMN {column} SET NOT NULL" for column in key)
         yield f"ALTER TABLE {name} DROP PRIMARY KEY IF EXISTS"
@@ -29,15 +31,16 @@ def unity(tables: Tables, options: Options) -> str:
         yield f"ALTER TABLE {name} ADD CONSTRAINT {constraint} PRIMARY KEY ({', '.join(key)})"
 
     names = [table.name(options.catalog or "main", options.schema) for table in tables]
-    return _script(
-        [_FROM_LOG, _NOT_RUN.format("Databricks")], tables, names, _backticks, statements
-    )
+    notes = [_FROM_LOG, _NOT_RUN.format("Databricks")]
+    if options.primary_keys:
+        notes.append("SET NOT NULL commits to each table. Run this while no sync is running.")
+    return _script(notes, tables, names, _backticks, statements)
 
 
 def _spark_table(table: ExternalTable, name: str) -> Iterator[str]:
     # Delta refuses a column list unless it equals the stored one, down to each column's metadata.
+    # A COMMENT would commit to the table, which on S3 is not safe beside another writer.
     yield f"CREATE TABLE IF NOT EXISTS {name}\n  USING DELTA\n  LOCATION {_spark_text(table.uri)}"
-    yield f"COMMENT ON TABLE {name} IS {_spark_text(table.description)}"
 
 
 def duckdb(tables: Tables, options: Options) -> str:

@@ -18,6 +18,8 @@ class Options:
     """Snowflake's external volume, or BigQuery's connection."""
     key_prefix: str
     """Begins each Dagster asset key."""
+    primary_keys: bool
+    """Whether Unity Catalog gets each table's key, for which it commits to the table."""
 
 
 class Name(NamedTuple):
