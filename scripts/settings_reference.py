@@ -43,6 +43,11 @@ hold the lake's credentials. Commands export its other lines, such as `DAGSTER_H
    needs no restart. A bare `dagster-daemon` copies the file at its start, so restart that.
 4. The settings file. A notice says when a variable overrides it.
 
+Dagster keeps the lines that you delete from `.env` until it is restarted. So that a new secret
+cannot reach an old address, set `META_ADS_API_URL` in the same place as the tokens, and
+`META_ADS_SMTP_HOST` in the same place as its password. A secret that is apart from its address, or
+newer than an address in the settings file, is not sent, and the error says why.
+
 {sections}
 """
 

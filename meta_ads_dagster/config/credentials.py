@@ -6,9 +6,12 @@ from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.config.variables import (
     ACCESS_TOKEN,
+    API_URL,
     APP_ID,
     APP_SECRET,
     NAMED_VARIABLE,
+    address_conflict,
+    is_under_dagster_dev,
     read_variables,
     variables_from_file,
 )
@@ -26,6 +29,15 @@ def load_connection(settings: Settings) -> Connection:
             f"{ACCESS_TOKEN} is not set. Put a token with ads_read in it or in .env, "
             "or run `meta-ads demo` to try the product without one."
         )
+    secrets = {n: value for n, value in found.items() if n.startswith((ACCESS_TOKEN, APP_SECRET))}
+    if conflict := address_conflict(
+        API_URL,
+        settings.api_url,
+        secrets,
+        default=Connection.api_url,
+        under_dagster=is_under_dagster_dev(),
+    ):
+        raise SettingsError(conflict)
     try:
         return Connection(
             access_token=found.get(ACCESS_TOKEN, ""),

@@ -47,6 +47,8 @@ def load_settings(config: str | Path | Mapping[str, Any] | None = None) -> Setti
     `./meta_ads.yaml`. No token or account is required here. `os.environ` is left as it is.
     """
     check_env_file()
+    # Read before the addresses, so that an edit in between cannot pair a new secret with them.
+    env_file = variables.read_env_file()
     mistakes = Mistakes()
     notices: list[str] = []
     source = None
@@ -72,6 +74,9 @@ def load_settings(config: str | Path | Mapping[str, Any] | None = None) -> Setti
 
     notices += unknown_name_notices(tables)
     notices += _unloaded_client_notices(merged, accounts)
+
+    for address in filter(None, (merged.api_url, merged.alerts.smtp_host)):
+        variables.note_address(address, env_file)
 
     return Settings.model_construct(
         **{key: getattr(merged, key) for key in Options.model_fields},

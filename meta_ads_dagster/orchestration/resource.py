@@ -8,11 +8,15 @@ from pydantic import Field
 
 from meta_ads_dagster.config import (
     ACCESS_TOKEN,
+    API_URL,
     APP_ID,
     APP_SECRET,
     NAMED_VARIABLE,
     Settings,
+    address_conflict,
     named_tokens,
+    note_address,
+    read_env_file,
     read_variables,
     token_names,
 )
@@ -42,8 +46,10 @@ class MetaAdsResource(dg.ConfigurableResource[Any]):
     """
 
     access_token: str = Field(
-        default=_DEFAULT_TOKEN,
-        description="A token with ads_read, or env:NAME for a variable that has one.",
+        # Dagster leaves out defaults when it copies a resource, so `__init__` fills this one in.
+        default="",
+        description="A token with ads_read, or env:NAME for a variable that has one. "
+        f"Left out: {_DEFAULT_TOKEN}.",
     )
     app_secret: str | None = Field(
         default=None, description="The app's secret, to send appsecret_proof, or env:NAME."
@@ -65,6 +71,14 @@ class MetaAdsResource(dg.ConfigurableResource[Any]):
     )
 
     def __init__(self, **fields: Any) -> None:
+        # Dagster copies the resource with each run's config, which may be an old run's. A copy is
+        # known by its reference, and its address must not get today's secrets.
+        address = fields.get("api_url")
+        if isinstance(address, dg.EnvVar):
+            address = address.get_value()
+        if address and not secrets.is_reference(fields.get("access_token")):
+            note_address(address, read_env_file())
+        fields.setdefault("access_token", _DEFAULT_TOKEN)
         given = {name: fields[name] for name in _SECRETS if fields.get(name) is not None}
         if named := fields.get("named_tokens"):
             fields["named_tokens"] = {name: _references(name, own) for name, own in named.items()}
@@ -93,46 +107,43 @@ class MetaAdsResource(dg.ConfigurableResource[Any]):
 
     def connection(self) -> Connection:
         """The address and the secrets as they are now. Raises `TokenRejected` if unusable."""
-        token = secrets.resolve(self.access_token, self.api_url)
-        named = self._named_variables()
-        if not (token or token_names(named)):
-            source = secrets.describe(self.access_token)
-            hint = f"Put one with the ads_read permission in {source}."
-            if secrets.env_file_names_another_api(self.api_url):
-                hint = (
-                    f"Those in .env are for another API than {self.api_url}. Make api_url and "
-                    "META_ADS_API_URL agree, and restart Dagster."
-                )
-            raise TokenRejected("No access token is set", hint=hint)
-        app_secret = self.app_secret and secrets.resolve(self.app_secret, self.api_url)
+        references = self._references_by_variable()
+        values = _resolved(references)
+        if ACCESS_TOKEN not in values and not token_names(values):
+            place = secrets.variable_of(self.access_token) or "the resource's access_token"
+            hint = f"Put one with the ads_read permission in {place}."
+            raise TokenRejected("No access token is set", hint=hint, variables=(ACCESS_TOKEN,))
+        tokens = tuple(_tokens(values))
+        to_send = {
+            source: values.get(name)
+            for name, reference in references.items()
+            if (source := secrets.variable_of(reference)) and not name.startswith(APP_ID)
+        }
+        if conflict := address_conflict(API_URL, self.api_url, to_send, default=Connection.api_url):
+            raise TokenRejected(conflict, hint="", variables=tokens)
+        token, app_secret = values.get(ACCESS_TOKEN, ""), values.get(APP_SECRET)
         try:
             return Connection(
-                token or "", app_secret, self.api_url, self.api_version, named_tokens(named)
+                token, app_secret, self.api_url, self.api_version, named_tokens(values)
             )
         except ValueError as error:
-            raise TokenRejected(str(error), hint="") from None
+            raise TokenRejected(str(error), hint="", variables=tokens) from None
 
-    def _named_variables(self) -> dict[str, str]:
-        """The values of the named tokens and their apps, under the names of their variables."""
-        references = {
-            f"{_VARIABLES[key]}_{name}": reference
+    def _references_by_variable(self) -> dict[str, str]:
+        """The references to the tokens and their apps, under the usual variable of each."""
+        named = {
+            f"{_VARIABLES[key]}_{name}".upper(): reference
             for name, own in (self.named_tokens or {}).items()
             for key, reference in own.items()
         }
         if self.named_tokens is None and self.access_token == _DEFAULT_TOKEN:
-            references = {
-                name: f"env:{name}" for name in read_variables() if NAMED_VARIABLE.fullmatch(name)
-            }
-        values = {name: secrets.resolve(each, self.api_url) for name, each in references.items()}
-        return {name: value for name, value in values.items() if value}
+            names = filter(NAMED_VARIABLE.fullmatch, read_variables())
+            named = {name.upper(): f"env:{name}" for name in names}
+        return {ACCESS_TOKEN: self.access_token, APP_SECRET: self.app_secret or "", **named}
 
     def token_digests(self) -> dict[str, str]:
         """By variable, a text that changes with each token and does not give it away."""
-        named = {name.upper(): value for name, value in self._named_variables().items()}
-        variables = (f"{ACCESS_TOKEN}_{name}" for name in token_names(named))
-        tokens = {variable: named[variable] for variable in variables}
-        if (unnamed := secrets.resolve(self.access_token, self.api_url)) or not tokens:
-            tokens[ACCESS_TOKEN] = unnamed or ""
+        tokens = _tokens(_resolved(self._references_by_variable())) or {ACCESS_TOKEN: ""}
         return {variable: secrets.digest(token) for variable, token in tokens.items()}
 
     def token_digest(self) -> str:
@@ -154,6 +165,15 @@ class MetaAdsResource(dg.ConfigurableResource[Any]):
             if getattr(settings, name)
             not in (getattr(self, name), Settings.model_fields[name].default)
         ]
+
+
+def _resolved(references: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, each in references.items() if (value := secrets.resolve(each))}
+
+
+def _tokens(values: Mapping[str, str]) -> dict[str, str]:
+    variables = (*(f"{ACCESS_TOKEN}_{name}" for name in token_names(values)), ACCESS_TOKEN)
+    return {variable: values[variable] for variable in variables if variable in values}
 
 
 def _references(name: str, token: Mapping[str, str | None]) -> dict[str, str]:

@@ -5,11 +5,10 @@ shown, or be masked with asterisks that the run then takes for the secret.
 """
 
 import hashlib
-import os
 
 import dagster as dg
 
-from meta_ads_dagster.config import API_URL, read_variable, variables_from_file
+from meta_ads_dagster.config import read_variable
 
 _VARIABLE = "env:"
 _GIVEN = "given:"
@@ -22,34 +21,27 @@ def reference_to(secret: str) -> str:
     """The text that stands for a secret, or for the `EnvVar` that holds it."""
     if isinstance(secret, dg.EnvVar):
         return f"{_VARIABLE}{secret.env_var_name}"
-    if secret.startswith((_VARIABLE, _GIVEN)):
+    if is_reference(secret):
         return secret
     reference = f"{_GIVEN}{digest(secret)}"
     _given[reference] = secret
     return reference
 
 
-def resolve(reference: str, api_url: str) -> str | None:
-    """The secret as it is now, or None if it is not set.
-
-    If `.env` has come to name another API than `api_url`, its new secrets are not for this one.
-    """
-    if not reference.startswith(_VARIABLE):
-        return _given.get(reference)
-    name = reference.removeprefix(_VARIABLE)
-    if env_file_names_another_api(api_url):
-        return os.environ.get(name, "").strip() or None
-    return read_variable(name)
+def is_reference(text: object) -> bool:
+    """Whether this already stands for a secret, as in the config that Dagster keeps."""
+    return type(text) is str and text.startswith((_VARIABLE, _GIVEN))
 
 
-def env_file_names_another_api(api_url: str) -> bool:
-    return variables_from_file().get(API_URL, api_url).rstrip("/") != api_url.rstrip("/")
+def resolve(reference: str) -> str | None:
+    """The secret as it is now, or None if it is not set."""
+    name = variable_of(reference)
+    return read_variable(name) if name else _given.get(reference)
 
 
-def describe(reference: str) -> str:
-    """Where the secret comes from, for a message."""
-    is_variable = reference.startswith(_VARIABLE)
-    return reference.removeprefix(_VARIABLE) if is_variable else "the resource's access_token"
+def variable_of(reference: str) -> str | None:
+    """The variable that holds the secret, unless it was given as text."""
+    return reference.removeprefix(_VARIABLE) if reference.startswith(_VARIABLE) else None
 
 
 def digest(secret: str) -> str:

@@ -2,14 +2,18 @@
 
 import json
 import os
+from pathlib import Path
 
 import dagster as dg
 import pytest
+from dotenv import dotenv_values
 
-from meta_ads_dagster import DeltaIOManager, MetaAdsResource, build_definitions
+from meta_ads_dagster import DeltaIOManager, MetaAds, MetaAdsResource, build_definitions
+from meta_ads_dagster.config import SettingsError
 from meta_ads_dagster.graph import TokenRejected
 
 ADS = {"tables": ["ads"]}
+OLD, NEW, META = "http://127.0.0.1:1", "http://127.0.0.1:2", "https://graph.facebook.com"
 
 
 @pytest.fixture(autouse=True)
@@ -46,7 +50,6 @@ def test_the_launchpads_config_holds_no_secret_and_works_as_it_is(token):
     [
         ("1", "", "exported"),
         ("1", "\ufeffMETA_ADS_ACCESS_TOKEN=new\r\n", "new"),
-        ("1", "META_ADS_ACCESS_TOKEN=new\nMETA_ADS_API_URL=http://127.0.0.1:1", "exported"),
         ("", "META_ADS_ACCESS_TOKEN=new", "exported"),
     ],
 )
@@ -57,11 +60,94 @@ def test_the_env_file_wins_only_over_dagsters_own_copy_of_it(tmp_path, is_dev, e
     assert resource.connection().access_token == expected
 
 
-def test_a_token_for_another_api_is_never_sent_to_the_first(tmp_path):
-    resource = build_definitions(ADS).resources["meta_ads_api"]
-    (tmp_path / ".env").write_text("META_ADS_ACCESS_TOKEN=new\nMETA_ADS_API_URL=http://127.0.0.1:1")
-    with pytest.raises(TokenRejected, match="another API"):
-        resource.connection()
+def write_env(**variables):
+    Path(".env").write_text("".join(f"META_ADS_{k}={v}\n" for k, v in variables.items()))
+
+
+def start_dagster(is_dev=True, **variables):
+    """Every command of Dagster's begins by copying `.env` over the environment."""
+    write_env(**variables)
+    os.environ.update(dotenv_values(".env"), DAGSTER_IS_DEV_CLI="1" if is_dev else "")
+
+
+def api(config=ADS, **options):
+    return build_definitions(config, **options).resources["meta_ads_api"]
+
+
+def sent(resource, config=None):
+    """The address and the tokens that an asset gets, from Dagster's copy of the resource."""
+
+    @dg.asset
+    def seen(meta: MetaAdsResource):
+        return meta.connection().api_url, [token.text for token in meta.connection().tokens]
+
+    run_config = {"resources": {"meta": {"config": config}}} if config else None
+    result = dg.materialize_to_memory([seen], run_config, resources={"meta": resource})
+    return result.output_for_node("seen")
+
+
+@pytest.mark.parametrize("process", ["the same", "a new one", "a new one with .env copied again"])
+@pytest.mark.parametrize(
+    ("is_dev", "variable"),
+    [(True, "ACCESS_TOKEN"), (True, "APP_SECRET"), (False, "ACCESS_TOKEN_EMEA")],
+)
+def test_a_secret_pasted_as_the_address_is_deleted_never_goes_there(is_dev, variable, process):
+    start_dagster(is_dev, API_URL=OLD, ACCESS_TOKEN="made-up")
+    resource = api()
+    assert sent(resource) == (OLD, ["made-up"])
+
+    write_env(**{variable: "real"})
+    if "copied again" in process:
+        os.environ.update(dotenv_values(".env"))
+    with pytest.raises(TokenRejected, match=f"META_ADS_{variable} is not sent to {OLD}.*restart"):
+        sent(resource if process == "the same" else api())
+
+    del os.environ["META_ADS_API_URL"]
+    assert sent(api())[0] == META
+
+
+@pytest.mark.parametrize("place", ["the settings file", "the resource", "nowhere"])
+def test_a_new_token_never_goes_to_an_address_that_was_read_before_it(place):
+    start_dagster(ACCESS_TOKEN="first")
+    Path("meta_ads.yaml").write_text(f"api_url: {OLD}" if place == "the settings file" else "")
+    resource = api(None, resource=MetaAdsResource(api_url=OLD) if place == "the resource" else None)
+    assert sent(resource) == (META if place == "nowhere" else OLD, ["first"])
+    old_run = prefilled(resource)
+
+    Path("meta_ads.yaml").unlink()
+    start_dagster(ACCESS_TOKEN="second", API_URL=NEW)
+
+    for arguments in [resource], [api(None), old_run]:
+        with pytest.raises(TokenRejected, match="is not sent"):
+            sent(*arguments)
+    assert sent(api(None)) == (NEW, ["second"])
+
+
+@pytest.mark.parametrize("is_dev", [True, False])
+def test_a_deleted_token_never_goes_to_the_address_that_took_its_place(is_dev):
+    start_dagster(is_dev, ACCESS_TOKEN_EMEA="real")
+    write_env(API_URL=NEW, ACCESS_TOKEN="made-up")
+    with pytest.raises(TokenRejected, match="META_ADS_ACCESS_TOKEN_EMEA is not sent"):
+        sent(api())
+
+
+def test_a_token_is_replaced_at_once_beside_its_address():
+    start_dagster(API_URL=OLD, ACCESS_TOKEN="first")
+    resource = api()
+    write_env(API_URL=f"{OLD}/", ACCESS_TOKEN="second")
+    assert sent(resource) == (OLD, ["second"])
+
+
+@pytest.mark.parametrize("is_dev", [True, False])
+def test_python_does_not_send_a_pasted_token_to_the_deleted_address_either(make_workspace, is_dev):
+    workspace = make_workspace(ads=1, days=1, **ADS)
+    del os.environ["META_ADS_API_URL"], os.environ["META_ADS_ACCESS_TOKEN"]
+    (start_dagster if is_dev else write_env)(API_URL=workspace.meta.url, ACCESS_TOKEN="made-up")
+    before = MetaAds()
+    write_env(ACCESS_TOKEN="real")
+    with pytest.raises(SettingsError, match="is not sent"):
+        (MetaAds() if is_dev else before).sync()
+    assert workspace.meta.calls == []
 
 
 def test_a_missing_token_names_its_variable():

@@ -16,6 +16,7 @@ from meta_ads_dagster.config import (
     SMTP_HOST,
     SMTP_PASSWORD,
     Alerts,
+    address_conflict,
     read_variable,
 )
 from meta_ads_dagster.graph import is_loopback
@@ -44,6 +45,9 @@ def channels(alerts: Alerts) -> dict[str, Send]:
 
 
 def _send_mail(alerts: Alerts, host: str, title: str, text: str) -> None:
+    password = read_variable(SMTP_PASSWORD) if alerts.smtp_user else None
+    if conflict := address_conflict(SMTP_HOST, host, {SMTP_PASSWORD: password}):
+        raise NotDelivered(conflict)
     sender = alerts.email_from or alerts.email_to[0]
     message = EmailMessage()
     message["Subject"] = " ".join(title.split())
@@ -59,10 +63,14 @@ def _send_mail(alerts: Alerts, host: str, title: str, text: str) -> None:
     connect = partial(smtplib.SMTP_SSL, context=tls) if implicit_tls else smtplib.SMTP
     try:
         with connect(host, port, timeout=_TIMEOUT_SECONDS) as smtp:
-            if not implicit_tls and not is_loopback(host):
+            smtp.ehlo_or_helo_if_needed()
+            # A relay on this machine often has a self-signed certificate, and needs no TLS unless
+            # it offers its login only then.
+            hides_login = alerts.smtp_user and not smtp.has_extn("auth")
+            if not implicit_tls and (hides_login or not is_loopback(host)):
                 smtp.starttls(context=tls)
             if alerts.smtp_user:
-                smtp.login(alerts.smtp_user, read_variable(SMTP_PASSWORD) or "")
+                smtp.login(alerts.smtp_user, password or "")
             refused = smtp.send_message(message)
     except (OSError, ValueError) as error:
         raise NotDelivered(
