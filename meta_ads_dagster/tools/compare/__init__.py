@@ -76,6 +76,8 @@ def compare_export(settings: Settings, path: Path, accounts: Sequence[str] = ())
             totals.append(_totals(pairs))
             differences.append(_listed(with_causes(figures, differing)))
             notes += [*figures.notes, *_unloaded_notes(figures)]
+    if not any(each.height for each in totals):
+        raise OperationError(f"Nothing in {path} can be compared. {' '.join(notes)}")
     return Comparison(
         tuple(scopes), pl.concat(totals), pl.concat(differences), tuple(dict.fromkeys(notes))
     )
