@@ -43,8 +43,10 @@ class Keyring:
         """Takes a token out of use, and returns the error that names its variables."""
         hint = fault.hint
         if fault.blames_proof:
-            secret = f"META_ADS_APP_SECRET{token.suffix}"
-            hint = f"Set {secret} to the secret of the app that issued the token."
+            hint = (
+                f"Set META_ADS_APP_SECRET{token.suffix} to the secret of the app that issued the "
+                "token."
+            )
         rejection = token.rejection(fault.error(subject).problem, hint=hint, code=fault.code)
         if token in self.tokens and token not in self.rejections:
             self.rejections[token] = rejection
