@@ -118,14 +118,15 @@ def test_the_sensor_says_what_it_waits_for_and_takes_a_new_token_at_once(
     workspace.sync()
     ticker = make_ticker()
     del os.environ["META_ADS_ACCESS_TOKEN"]
-    (workspace.folder / ".env").write_text("META_ADS_ACCESS_TOKEN=dead")
+    env_file, address = workspace.folder / ".env", f"META_ADS_API_URL={workspace.meta.url}\n"
+    env_file.write_text(f"{address}META_ADS_ACCESS_TOKEN=dead")
     ticker.run(ticker.schedule("refresh"))
     for _ in range(2):
         assert not ticker.sensor("repair")
         assert "token" in ticker.tick.skip_message
         assert "2027-03-17 09:02 UTC" in ticker.tick.skip_message
 
-    (workspace.folder / ".env").write_text(f"META_ADS_ACCESS_TOKEN={workspace.meta.token}")
+    env_file.write_text(f"{address}META_ADS_ACCESS_TOKEN={workspace.meta.token}")
     assert ticker.run(ticker.sensor("repair"))[0].success
     ticker.run(ticker.sensor("repair"))
     assert not ticker.sensor("repair")
