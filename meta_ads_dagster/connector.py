@@ -1,6 +1,5 @@
 """`MetaAds`: everything that the `meta-ads` command can do, from Python."""
 
-import time
 import warnings
 from collections.abc import Callable, Mapping
 from datetime import UTC, date, datetime
@@ -11,19 +10,23 @@ import polars as pl
 
 from meta_ads_dagster.config import Names, SettingsError, load_connection, load_lake, load_settings
 from meta_ads_dagster.lake import remembering_tables
-from meta_ads_dagster.ledger import load_ledger, load_ledger_for_writing
+from meta_ads_dagster.ledger import Ledger, load_ledger, load_ledger_for_writing, open_lake
+from meta_ads_dagster.operations.accept import Acceptance, accept_damage, accepted, to_accept
 from meta_ads_dagster.operations.check import CheckReport, check_setup
 from meta_ads_dagster.operations.maintain import Maintained, maintain_lake
 from meta_ads_dagster.operations.plan import SyncPlan, plan_sync
-from meta_ads_dagster.operations.prepare import prepare_sync, select_mode
+from meta_ads_dagster.operations.prepare import PreparedSync, prepare_sync, select_mode
 from meta_ads_dagster.operations.purge import Purged, purge_accounts
 from meta_ads_dagster.operations.selection import select_account_ids, select_tables
 from meta_ads_dagster.operations.status import Status, lake_status
 from meta_ads_dagster.operations.sync_result import SyncResult, judge_sync
 from meta_ads_dagster.planning import (
+    Mode,
     PlannedRun,
     Planner,
+    known_accounts,
 )
+from meta_ads_dagster.sync.repair import Writer
 from meta_ads_dagster.tools.compare import Comparison, compare_export
 from meta_ads_dagster.tools.export import Export, export_client
 from meta_ads_dagster.tools.importing import ImportResult, import_history
@@ -73,31 +76,74 @@ class MetaAds:
             audit: Compare all history with Meta's totals. A sync does so by itself once a week.
             on_run: Is told of each Dagster run as it begins, and of how many more are planned.
         """
+        mode = select_mode(since, until, full_refresh, audit)
+        load_connection(self.settings)
+        ledger, ids = load_ledger_for_writing(self.lake), self.account_ids(accounts, client)
+        prepared = prepare_sync(self.settings, self.lake, ledger, mode, tables, ids, since, until)
+        return self._run(prepared, ledger, on_run)
+
+    @remembering_tables()
+    def accept(
+        self,
+        *,
+        tables: Names = None,
+        accounts: Names = None,
+        client: Names = None,
+        since: date | str | None = None,
+        until: date | str | None = None,
+        dry_run: bool = False,
+        on_run: Callable[[PlannedRun, int], None] = lambda run, more: None,
+    ) -> Acceptance:
+        """Publishes the answers that are held back. The old rows go to `_replaced/` in the lake.
+
+        It takes the choices of `sync`, and by default covers all that is held back.
+
+        Args:
+            dry_run: Return what would be accepted. It writes nothing, and needs no token.
+        """
+        select_mode(since, until, full_refresh=False, audit=False)
+        ledger = load_ledger(self.lake) if dry_run else load_ledger_for_writing(self.lake)
+        named = self.account_ids(accounts, client)
+        ids = named or known_accounts(self.settings, ledger)
+        prepared = prepare_sync(
+            self.settings, self.lake, ledger, Mode.ACCEPT, tables, ids, since, until
+        )
+        state = open_lake(self.lake, self.settings.tables, ledger)
+        planner = Planner(self.settings, state.ledger, prepared.request)
+        planned = to_accept(planner, prepared.accounts, named)
+        if dry_run:
+            return planned
+        accept_damage(planner, self.lake, planned.damage)
+        if not planned.doubts:
+            return planned
+        load_connection(self.settings)
+        return accepted(planned, self._run(prepared, ledger, on_run), self.lake)
+
+    def _run(
+        self, prepared: PreparedSync, before: Ledger, on_run: Callable[[PlannedRun, int], None]
+    ) -> SyncResult:
         # Importing Dagster takes a second, which the methods that only read should not wait for.
         from meta_ads_dagster.orchestration import sync_in_process
 
-        began = time.monotonic()
-        mode = select_mode(since, until, full_refresh, audit)
-        load_connection(self.settings)
-        before = load_ledger_for_writing(self.lake)
-        ids = self.account_ids(accounts, client)
-        request, ids, notes, errors = prepare_sync(
-            self.settings, self.lake, before, mode, tables, ids, since, until
-        )
+        request, ids, notes, errors = prepared
         with warnings.catch_warnings():
             # Where a loop is already running, Dagster cannot shut down its own, which is idle.
             warnings.filterwarnings("ignore", "coroutine .*shutdown_asyncgens", RuntimeWarning)
             outcome = sync_in_process(self.settings, self.lake, request, ids, on_run=on_run)
-        after = load_ledger(self.lake)
-        return judge_sync(
-            Planner(self.settings, after, request),
-            before,
-            ids,
-            [event for event in after if event.run_id in outcome.run_ids],
-            notes,
-            [*errors, *outcome.errors],
-            time.monotonic() - began,
-        )
+        after = Planner(self.settings, outcome.state(self.settings, self.lake).ledger, request)
+        seconds = (datetime.now(UTC) - request.now).total_seconds()
+        errors = [*errors, *outcome.errors]
+        return judge_sync(after, before, ids, outcome.events, notes, errors, seconds)
+
+    @property
+    def _write(self) -> Writer:
+        """Every write to a table goes through the IO manager, as in a Dagster run."""
+        from meta_ads_dagster.orchestration import DeltaIOManager
+
+        settings = self.settings
+        return DeltaIOManager(
+            root_uri=settings.lake, storage_options=settings.storage_options
+        ).write
 
     def plan(
         self,
@@ -174,7 +220,7 @@ class MetaAds:
         """
         ids, path = self.account_ids(accounts, client), Path(folder).expanduser()
         return import_history(
-            self.settings, self.lake, connector, path, accounts=ids, dry_run=dry_run
+            self.settings, self.lake, self._write, connector, path, accounts=ids, dry_run=dry_run
         )
 
     def compare(
@@ -195,13 +241,13 @@ class MetaAds:
 
     def maintain(self) -> list[Maintained]:
         """Merges small files, and deletes those unused for a week."""
-        return list(maintain_lake(self.settings, self.lake))
+        return list(maintain_lake(self.settings, self.lake, self._write))
 
     def purge(self, accounts: Names = None, *, client: Names = None) -> list[Purged]:
         """Removes these ad accounts from the lake for good, with every table's earlier versions."""
         if not (ids := self.account_ids(accounts, client)):
             raise SettingsError("Name the ad account to purge.")
-        return list(purge_accounts(self.settings, self.lake, ids))
+        return list(purge_accounts(self.settings, self.lake, self._write, ids))
 
     def export(self, client: str, to: str | Path) -> Export:
         """Writes a client's rows of every table as Delta tables of their own, to hand over."""

@@ -52,6 +52,6 @@ def _delta_on_the_real_clock(monkeypatch):
     """deltalake's vacuum goes by the real clock, so a file's removal must be dated by it too."""
     hatch = time_machine.escape_hatch
     monkeypatch.setattr(
-        "meta_ads_dagster.lake.writing.time_ns",
+        "meta_ads_dagster.lake.rows.time_ns",
         lambda: hatch.time.time_ns() if hatch.is_travelling() else time.time_ns(),
     )

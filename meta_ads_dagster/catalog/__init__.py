@@ -7,14 +7,23 @@ from meta_ads_dagster.catalog.breakdowns import (
     nearest_combinations,
 )
 from meta_ads_dagster.catalog.choices import CatalogError
-from meta_ads_dagster.catalog.derived import WINDOWS_READ, DerivedTable, Inputs
+from meta_ads_dagster.catalog.derived import (
+    IS_HELD_BACK,
+    IS_HELD_BACK_COLUMN,
+    WINDOWS_READ,
+    DerivedTable,
+    Inputs,
+    RatesTable,
+)
 from meta_ads_dagster.catalog.insights_fields import MEASURES
 from meta_ads_dagster.catalog.object_table import (
     ACTIVITY_IDENTITY,
     CHANGES,
     CHANGES_KEPT_DAYS,
     TRACKED_AMOUNTS,
+    Disposition,
     ObjectTable,
+    Reader,
     configure_object,
 )
 from meta_ads_dagster.catalog.objects import LEVEL_TABLES, OBJECTS, THUMBNAILS
@@ -57,6 +66,8 @@ __all__ = [
     "END_AT",
     "IMPORTED_FROM",
     "IMPORTED_FROM_COLUMN",
+    "IS_HELD_BACK",
+    "IS_HELD_BACK_COLUMN",
     "IS_LISTED",
     "IS_RETAINED",
     "LEVELS",
@@ -82,10 +93,13 @@ __all__ = [
     "CatalogError",
     "Column",
     "DerivedTable",
+    "Disposition",
     "Grain",
     "Inputs",
     "Level",
     "ObjectTable",
+    "RatesTable",
+    "Reader",
     "Report",
     "Table",
     "Totals",

@@ -93,6 +93,9 @@ EXHAUSTIVE = frozenset(
     }
 )
 
+# Under these, Meta leaves out the conversions that were made outside Meta, such as web purchases.
+WITHOUT_OFF_META = frozenset({"region", "comscore_market", ADVERTISER_HOUR, AUDIENCE_HOUR})
+
 # An account that has not enabled the feature gets an empty answer, not an error.
 OPT_IN_FEATURES = {
     "comscore_market": "comscore",

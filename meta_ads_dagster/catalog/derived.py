@@ -6,17 +6,25 @@ from typing import Self
 
 import polars as pl
 
-from meta_ads_dagster.catalog.table import Table
+from meta_ads_dagster.catalog.table import Column, Table
 
 Inputs = Mapping[str, pl.LazyFrame]
 
+IS_HELD_BACK = "_is_held_back"
+IS_HELD_BACK_COLUMN = Column(
+    IS_HELD_BACK,
+    pl.Boolean(),
+    "True while Meta's latest answer for the account's day is held back, so that the row has the "
+    "figures of an earlier one.",
+)
+"""The sync fills it in, so a table's `build` leaves it out."""
 WINDOWS_READ = "_windows_read"
 """A column of a report as an input: the windows of the row's read, or null if imported."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class DerivedTable(Table):
-    """`build` may count on every column in `needs`: one that the lake lacks is all nulls.
+    """`build` is handed the columns in `needs` and no others. One that the lake lacks is null.
 
     The stored rows are rebuilt when `definition` changes, so a release that changes what `build`
     returns must change the definition too.
@@ -25,8 +33,14 @@ class DerivedTable(Table):
     needs: Mapping[str, tuple[str, ...]] = field(hash=False)
     """The columns that it reads, by the input's built-in name. The first input gives the rows."""
     build: Callable[[Inputs], pl.LazyFrame] = field(compare=False, repr=False)
-    supplied: tuple[str, ...] = ()
-    """The names of further inputs, which come from outside the lake. Each sync supplies them."""
+    joins: Mapping[str, tuple[str, str]] = field(default_factory=dict, hash=False)
+    """For a table with days: by lookup, its key and the first input's column that this matches.
+    A change in such a lookup makes only the matching days stale. One in any other makes all."""
+    latest_names: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """By id column, a name that an object's every row takes from its latest day in the first
+    input, if no lookup has the object."""
+    has_running_sums: bool = False
+    """Whether one day's rows depend on other days, so that an account is always built whole."""
     dated_by: str | None = None
     """For a table without days, the column whose day's exchange rate converts a row's amounts."""
     keeps_rows: bool = False
@@ -34,13 +48,6 @@ class DerivedTable(Table):
     rows, under the table's own name, and a change of definition stops it instead of emptying it."""
     options: str = ""
     """For such a table, the settings that shape its rows. A change builds it again."""
-    looked_up: tuple[str, ...] = ()
-    """For a table with days, the columns that can change although the day was not read again,
-    such as a name. Each sync rebuilds the days on which they differ from a fresh build."""
-    outdated: Callable[[pl.LazyFrame, Inputs], pl.LazyFrame] | None = field(
-        default=None, compare=False, repr=False
-    )
-    """Picks such rows from the stored ones, where a fresh build of all days would cost too much."""
     never_empty: Mapping[str, str] = field(default_factory=dict, hash=False)
     """Columns that should have a value in some row, each with the warning to give otherwise."""
 
@@ -51,6 +58,15 @@ class DerivedTable(Table):
         return replace(self, definition=f"{self.definition} {option}")
 
     @property
-    def has_lookups(self) -> bool:
-        """Whether a day's rows can be outdated by anything but a new read of that day."""
-        return self.has_days and bool(self.looked_up or self.outdated)
+    def built_columns(self) -> list[str]:
+        """Those that `build` returns."""
+        return [name for name in self.schema if name != IS_HELD_BACK]
+
+    @property
+    def marks_held_back(self) -> bool:
+        return IS_HELD_BACK in self.schema
+
+
+@dataclass(frozen=True, kw_only=True)
+class RatesTable(DerivedTable):
+    """The exchange rates. They come from outside the lake, so each sync reads them again."""

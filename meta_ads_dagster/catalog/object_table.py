@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
+from enum import Enum
 
 import polars as pl
 
@@ -66,6 +67,24 @@ _DERIVED = {
 _DERIVED_FROM = {"creative_id": "creative", "currency_divisor": "currency"}
 
 
+class Reader(Enum):
+    """How a table's objects are asked for. `sync/objects/readers.py` has one class for each."""
+
+    ACCOUNT = "the account's own row"
+    LISTING = "all of an edge"
+    EDITED = "all of an edge, with free-form fields only of the edited ones if they are many"
+    CREATIVES = "all of an edge, or only those of new and edited ads if they are many"
+    PICTURES = "those of the creatives that have none yet"
+    EVENTS = "those of an edge since the last read"
+
+
+class Disposition(Enum):
+    """How a listing joins the stored rows, none of which is ever dropped."""
+
+    MERGE = "by id, marking those that are no longer listed"
+    APPEND = "each event once"
+
+
 @dataclass(frozen=True, kw_only=True)
 class ObjectTable(Table):
     """The objects of Meta's type `node`, listed on an account's `edge` (None: the account).
@@ -78,8 +97,8 @@ class ObjectTable(Table):
     node: str
     edge: str | None
     attributes: tuple[str, ...]
-    incremental: bool = False
-    append_only: bool = False
+    reader: Reader = Reader.LISTING
+    disposition: Disposition = Disposition.MERGE
     tracks_changes: bool = False
 
     grain: Grain = field(default=Grain.OBJECT, init=False, repr=False)
@@ -106,6 +125,10 @@ class ObjectTable(Table):
             key=("account_id", "id", START_AT) if history else ("account_id", "id"),
             definition=f"edge={self.edge or 'account'} scd_type=SCD_TYPE_{2 if history else 1}",
         )
+
+    @property
+    def append_only(self) -> bool:
+        return self.disposition is Disposition.APPEND
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -156,7 +179,7 @@ def configure_object(
     table = replace(table, attributes=attributes, keeps_history=keeps_history)
 
     # These tell the next read where to take up.
-    cursor = "event_time" if table.append_only else "updated_time" if table.incremental else None
+    cursor = {Reader.EVENTS: "event_time", Reader.EDITED: "updated_time"}.get(table.reader)
     optional = set(attributes) - {cursor}
     dropped = unselected_columns(table, optional, include_columns, exclude_columns)
     return replace(table, attributes=tuple(name for name in attributes if name not in dropped))

@@ -1,7 +1,7 @@
 """The object tables. Their default fields need no permission beyond `ads_read`."""
 
 from meta_ads_dagster.catalog.choices import names
-from meta_ads_dagster.catalog.object_table import ObjectTable
+from meta_ads_dagster.catalog.object_table import Disposition, ObjectTable, Reader
 
 THUMBNAILS = ObjectTable(
     name="creative_thumbnails",
@@ -9,6 +9,7 @@ THUMBNAILS = ObjectTable(
     summary="Its picture, about 600 pixels wide, fetched once. `thumbnails: true` enables it.",
     node="Thumbnail",
     edge="ads",
+    reader=Reader.PICTURES,
     default=False,
     attributes=("content_type", "image"),
 )
@@ -20,6 +21,7 @@ _TABLES = (
         summary="Its currency and time zone apply to all of its other rows.",
         node="AdAccount",
         edge=None,
+        reader=Reader.ACCOUNT,
         tracks_changes=True,
         attributes=names("""
             name account_status disable_reason currency currency_divisor timezone_name
@@ -46,7 +48,7 @@ _TABLES = (
         node="AdSet",
         edge="adsets",
         tracks_changes=True,
-        incremental=True,
+        reader=Reader.EDITED,
         attributes=names("""
             campaign_id name status effective_status optimization_goal billing_event bid_strategy
             bid_amount daily_budget lifetime_budget budget_remaining destination_type
@@ -60,7 +62,7 @@ _TABLES = (
         node="Ad",
         edge="ads",
         tracks_changes=True,
-        incremental=True,
+        reader=Reader.EDITED,
         attributes=names("""
             campaign_id adset_id name status effective_status creative_id creative tracking_specs
             conversion_specs created_time updated_time creative_asset_groups_spec
@@ -72,6 +74,7 @@ _TABLES = (
         summary="What an ad shows and where it links to.",
         node="AdCreative",
         edge="adcreatives",
+        reader=Reader.CREATIVES,
         attributes=names("""
             name status title body object_type call_to_action_type image_hash image_url
             thumbnail_url video_id link_url url_tags object_story_id effective_object_story_id
@@ -132,7 +135,8 @@ _TABLES = (
         summary="In `object_type`, `CAMPAIGN` means an ad set and `ADGROUP` an ad.",
         node="AdActivity",
         edge="activities",
-        append_only=True,
+        reader=Reader.EVENTS,
+        disposition=Disposition.APPEND,
         default=False,
         attributes=names("""
             event_time event_type translated_event_type actor_id actor_name application_id

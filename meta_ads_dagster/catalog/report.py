@@ -161,6 +161,11 @@ class Report(Table):
         return splits.EXHAUSTIVE.issuperset(self.breakdowns)
 
     @property
+    def has_off_meta_conversions(self) -> bool:
+        """Whether its rows count web and app purchases."""
+        return splits.WITHOUT_OFF_META.isdisjoint(self.breakdowns)
+
+    @property
     def opt_in_feature(self) -> str | None:
         """The feature without which Meta may answer with no rows."""
         return next(filter(None, map(splits.OPT_IN_FEATURES.get, self.breakdowns)), None)

@@ -12,6 +12,7 @@ from typing import Any
 
 import click
 
+from meta_ads_dagster.cli.accept import accept
 from meta_ads_dagster.cli.catalog import catalog
 from meta_ads_dagster.cli.check import check
 from meta_ads_dagster.cli.compare import compare
@@ -89,6 +90,7 @@ main.add_command(sync)
 main.add_command(demo)
 main.add_command(check)
 main.add_command(status)
+main.add_command(accept)
 main.add_command(login)
 main.add_command(sql)
 main.add_command(report)

@@ -8,7 +8,7 @@ from meta_ads_dagster.lake import NO_DAYS, Days
 from meta_ads_dagster.ledger import name_accounts, name_days, name_some
 from meta_ads_dagster.operations.plan import SyncPlan
 from meta_ads_dagster.operations.wording import count, describe_run, duration_with_wait
-from meta_ads_dagster.planning import PlannedRun
+from meta_ads_dagster.planning import PlannedRun, Reason
 
 _MOST_LINES_PER_RUN = 8
 
@@ -45,17 +45,18 @@ def print_plan(plan: SyncPlan) -> None:
 
 
 def _due_lines(run: PlannedRun) -> list[str]:
-    """One line for the tables and accounts that have the same days due, the most days first."""
-    accounts: dict[tuple[Days, str], list[str]] = defaultdict(list)
-    for (path, account), days in run.due.items():
+    """One line for the tables and accounts that have the same days due for the same reason."""
+    accounts: dict[tuple[Days, Reason, str], list[str]] = defaultdict(list)
+    for (path, account), reasons in run.reasons.items():
         # The totals go with every report, and a plan names only one of the days that they compare.
-        if path != TOTALS_TABLE or run.paths == (TOTALS_TABLE,):
-            accounts[NO_DAYS if run.reads_objects else days, path].append(account)
-    paths: dict[tuple[Days, tuple[str, ...]], list[str]] = defaultdict(list)
-    for (days, path), ids in accounts.items():
-        paths[days, tuple(ids)].append(path)
+        if path != TOTALS_TABLE or {path for path, _ in run.reasons} == {TOTALS_TABLE}:
+            for reason, days in reasons.items():
+                accounts[NO_DAYS if run.reads_objects else days, reason, path].append(account)
+    paths: dict[tuple[Days, Reason, tuple[str, ...]], list[str]] = defaultdict(list)
+    for (days, reason, path), ids in accounts.items():
+        paths[days, reason, tuple(ids)].append(path)
     return [
-        (f"{name_days(days)} ({count(len(days), 'day')}): " if days else "")
-        + f"{name_some(paths[days, ids])}; {name_accounts(ids)}"
-        for days, ids in sorted(paths, key=lambda key: -len(key[0]))
+        (f"{name_days(days)} ({count(len(days), 'day')}, {reason})" if days else reason)
+        + f": {name_some(paths[days, reason, ids])}; {name_accounts(ids)}"
+        for days, reason, ids in sorted(paths, key=lambda key: -len(key[0]))
     ]

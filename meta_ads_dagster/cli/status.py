@@ -21,11 +21,12 @@ def status(as_json: bool, strict: bool, **selection: tuple[str, ...]) -> None:
     \b
     top level   lake, at, needs_attention, notices, table_errors, accounts
     an account  account_id, name, today, lost_since, tables
-    a table     last_read_at, loaded, missing, withheld, held_back,
-                failures, gaps (the mismatches), notices
+    a table     last_read_at, states and due (the days of each state and
+                reason), loaded, missing, withheld, held_back, failures,
+                gaps (the mismatches and held-back answers), notices
     a failure   at, days, cause, message
-    a mismatch  the same, and held_back, currency, and the spend and
-                impressions by which the rows fall short of the totals
+    a gap       the same, and held_back, accepted_at, settled, currency,
+                and the spend and impressions that the rows lack
     """
     from meta_ads_dagster.cli.status_report import print_status
     from meta_ads_dagster.connector import MetaAds

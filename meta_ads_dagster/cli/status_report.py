@@ -5,10 +5,18 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from meta_ads_dagster.cli.terminal import plain_console, printable
-from meta_ads_dagster.lake import Days
-from meta_ads_dagster.ledger import Cause, describe, name_days, name_some
-from meta_ads_dagster.operations.status import AccountStatus, Status, TableStatus
+from meta_ads_dagster.ledger import (
+    Cause,
+    Invalidation,
+    Notice,
+    days_of_all,
+    describe,
+    name_days,
+    name_some,
+)
+from meta_ads_dagster.operations.status import AccountStatus, Status
 from meta_ads_dagster.operations.wording import count
+from meta_ads_dagster.planning import State, TableState
 
 _MOST_LINES = 12
 _MOST_GROUPS = 8
@@ -33,13 +41,16 @@ def print_status(status: Status) -> None:
         sections = list(_account_groups(status))
 
     # A derived table repeats the findings of its source.
+    held = {id(each): each for table in tables for each in table.held}.values()
     mismatches = {id(each): each for table in tables for each in table.mismatches}.values()
+    notices = [n for table in tables for n in table.notices if not _is_damage(n, status)]
     sections += [
         ("Lost accounts, whose rows stay", "red", _losses(status)),
-        ("Open failures", "red", _failures(status)),
-        ("Held back", "yellow", describe(each for each in mismatches if each.is_held_back)),
-        ("Mismatches", "yellow", describe(each for each in mismatches if not each.is_held_back)),
-        ("Notes", "cyan", [*status.notices, *describe(n for t in tables for n in t.notices)]),
+        ("Open failures", "red", [*_failures(status), *describe(status.damage)]),
+        ("Held back", "yellow", describe(held)),
+        ("Mismatches", "yellow", describe(each for each in mismatches if each.needs_attention)),
+        ("Settled mismatches", "cyan", describe(m for m in mismatches if not m.needs_attention)),
+        ("Notes", "cyan", [*status.notices, *describe(notices)]),
     ]
     for heading, style, lines in sections:
         if lines:
@@ -47,6 +58,10 @@ def print_status(status: Status) -> None:
             console.print(*(f"  {printable(line)}" for line in lines[:_MOST_LINES]), sep="\n")
         if more := lines[_MOST_LINES:]:
             console.print(f"  and {len(more):,} more; see --accounts, --tables or --json")
+
+
+def _is_damage(notice: Notice | Invalidation, status: Status) -> bool:
+    return any(notice.message == loss.message for loss in status.damage)
 
 
 def _account_groups(status: Status) -> Iterator[tuple[str, str, list[str]]]:
@@ -71,20 +86,25 @@ def _account_groups(status: Status) -> Iterator[tuple[str, str, list[str]]]:
         yield _heading(rest), "", [f"{unwell:,} of them need attention; see --accounts or --json"]
 
 
-def _state(table: TableStatus, account: AccountStatus) -> str:
+def _state(table: TableState, account: AccountStatus) -> str:
     if not table.has_days:
         parts = ["loaded" if table.last_read_at else "not loaded"]
         return "; ".join(parts + ["last read failed"] * bool(table.failures))
-    differing = Days.union(each.days for each in table.mismatches) - table.held_back
     stretches = {
-        "loaded": table.loaded,
+        "loaded": table.loaded - table.of(State.IMPORTED),
+        "imported": table.of(State.IMPORTED),
         "missing": table.missing,
-        "failed": Days.union(failure.days for failure in table.failures),
+        "failed": days_of_all(table.failures),
         "held back": table.held_back,
-        "mismatch on": differing,
+        "unconfirmed": table.of(State.UNCONFIRMED),
+        "mismatch on": table.of(State.MISMATCHED),
         "withheld by Meta": table.withheld,
     }
     parts = [f"{name} {name_days(days)}" for name, days in stretches.items() if days]
+    if due := [
+        f"{count(len(days), 'day')} ({why})" for why, days in account.due[table.path].items()
+    ]:
+        parts.append(f"due: {', '.join(due)}")
     return "; ".join(parts).replace(str(account.today), "today") or "not loaded"
 
 
@@ -101,7 +121,7 @@ def _table_names(paths: tuple[str, ...]) -> str:
     return f"{paths[0]}, {paths[1]} and {count(len(paths) - 2, 'more table')}"
 
 
-def _age(tables: list[TableStatus], now: datetime) -> str:
+def _age(tables: list[TableState], now: datetime) -> str:
     """That of the table that was read longest ago."""
     if not (times := [table.last_read_at for table in tables if table.last_read_at]):
         return ""

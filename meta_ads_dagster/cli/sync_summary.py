@@ -27,6 +27,5 @@ def print_summary(result: SyncResult, lake: str, *, verbose: bool = False) -> No
         f"{count(sum(rows.values()), 'row')}, {count(result.calls, 'API call')}, "
         f"{duration_with_wait(result.seconds, result.seconds_throttled)}. Lake: {lake}"
     )
-    is_clean = not (result.mismatched or result.held_back or result.unloaded)
-    colour = "red" if not result.ok else "green" if is_clean else "yellow"
+    colour = "red" if not result.ok else "green" if result.matches else "yellow"
     console.print(result.verdict, style=f"bold {colour}")

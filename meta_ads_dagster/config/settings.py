@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import GetPydanticSchema
 
-from meta_ads_dagster.catalog import DerivedTable, ObjectTable, Report, Table, Totals
+from meta_ads_dagster.catalog import DerivedTable, ObjectTable, RatesTable, Report, Table, Totals
 from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.config.model import Options
 from meta_ads_dagster.config.table_config import (
@@ -56,6 +56,11 @@ class Settings(Options):
         return self._of_type(Report)
 
     @cached_property
+    def rates(self) -> tuple[TableConfig[RatesTable], ...]:
+        """`exchange_rates`, if there is a reporting currency."""
+        return self._of_type(RatesTable)
+
+    @cached_property
     def derived(self) -> tuple[TableConfig[DerivedTable], ...]:
         """The tables that are built from others."""
         return self._of_type(DerivedTable)
@@ -79,6 +84,14 @@ class Settings(Options):
             if config.path in needed:
                 needed.update(self.upstream(config))
         return [config for config in self.tables if config.path in needed]
+
+    def with_downstream(self, paths: Iterable[str]) -> list[TableConfig[Table]]:
+        """These tables, and all that are built from them, directly or not."""
+        found = set(paths)
+        for config in self.tables:
+            if found.intersection(config.sources):
+                found.add(config.path)
+        return [config for config in self.tables if config.path in found]
 
     def _of_type(self, kind: type[TableT]) -> tuple[TableConfig[TableT], ...]:
         return tuple(config for config in self.tables if is_config_of(config, kind))

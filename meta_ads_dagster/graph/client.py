@@ -54,14 +54,6 @@ class TokenClient:
         self._lock = asyncio.Lock()
         self._listing: list[str] | MetaError | None = None
 
-    def rename(self, message: str) -> str:
-        """The message with this token's variables and command in place of the unnamed one's."""
-        if self.name:
-            message = message.replace("login --renew", f"login --name {self.name} --renew")
-        return re.sub(
-            r"META_ADS_(ACCESS_TOKEN|APP_ID|APP_SECRET)\b", rf"\g<0>{self.suffix}", message
-        )
-
     async def account_ids(self) -> list[str]:
         """The ids, without `act_`, of every ad account that it can see. Meta is asked once."""
         async with self._lock:

@@ -1,41 +1,52 @@
 """Delta tables: opening, writing, archiving and repairing them. Nothing here knows Meta."""
 
-from meta_ads_dagster.lake.archives import archive, next_archive_path
-from meta_ads_dagster.lake.changes import changed_scope
 from meta_ads_dagster.lake.commits import (
-    CLOCK_SKEW,
+    REPLACED,
     Commit,
     TableBatch,
+    archive,
+    changed_scope,
     commit,
+    next_archive_path,
     repeated_key,
     rewrite,
 )
-from meta_ads_dagster.lake.days import NO_DAYS, Days
+from meta_ads_dagster.lake.days import EVERY_DAY, NO_DAYS, Days
 from meta_ads_dagster.lake.errors import DefinitionChanged, LakeError, storage_errors
+from meta_ads_dagster.lake.files import DataFile
+from meta_ads_dagster.lake.log import LogEntry, store_client
 from meta_ads_dagster.lake.maintenance import (
     LONGEST_WRITE_HOURS,
     compact,
+    damaged_files,
     delete_accounts,
     delete_old_versions,
+    is_readable,
     may_hold,
+    read_every_column,
+    remove_damaged_files,
+    set_aside_damaged_log,
     vacuum,
 )
-from meta_ads_dagster.lake.memory import remembered, remembering_tables
-from meta_ads_dagster.lake.quoting import identifier, literal
-from meta_ads_dagster.lake.reading import stored_rows
-from meta_ads_dagster.lake.repair import damaged_files, remove_files, set_aside_damaged_log
+from meta_ads_dagster.lake.memory import remembered, remembering_tables, scratch_folder
+from meta_ads_dagster.lake.rows import (
+    exchange_files,
+    rows_before_and_after,
+    scan_files,
+    stored_rows,
+)
 from meta_ads_dagster.lake.schema import (
     ACCOUNT,
     ACCOUNT_AS_TEXT,
     DAY,
     conform,
     extended,
+    identifier,
+    literal,
     struct_fields,
 )
-from meta_ads_dagster.lake.scope import Scope, Slice
-from meta_ads_dagster.lake.scratch import scratch_folder
-from meta_ads_dagster.lake.snapshot import Snapshot
-from meta_ads_dagster.lake.tables import Lake, retry_conflicts
+from meta_ads_dagster.lake.scope import NO_SCOPE, Scope, account_digest
+from meta_ads_dagster.lake.tables import Lake, Snapshot, retry_conflicts
 from meta_ads_dagster.lake.user_tables import (
     FrameRefused,
     ReplaceAll,
@@ -44,29 +55,32 @@ from meta_ads_dagster.lake.user_tables import (
     WriteRule,
     write_user_table,
 )
-from meta_ads_dagster.lake.writing import exchange_files, write_files
 
 __all__ = [
     "ACCOUNT",
     "ACCOUNT_AS_TEXT",
-    "CLOCK_SKEW",
     "DAY",
+    "EVERY_DAY",
     "LONGEST_WRITE_HOURS",
     "NO_DAYS",
+    "NO_SCOPE",
+    "REPLACED",
     "Commit",
+    "DataFile",
     "Days",
     "DefinitionChanged",
     "FrameRefused",
     "Lake",
     "LakeError",
+    "LogEntry",
     "ReplaceAll",
     "ReplaceDays",
     "Scope",
-    "Slice",
     "Snapshot",
     "TableBatch",
     "UpsertByKey",
     "WriteRule",
+    "account_digest",
     "archive",
     "changed_scope",
     "commit",
@@ -78,21 +92,25 @@ __all__ = [
     "exchange_files",
     "extended",
     "identifier",
+    "is_readable",
     "literal",
     "may_hold",
     "next_archive_path",
+    "read_every_column",
     "remembered",
     "remembering_tables",
-    "remove_files",
+    "remove_damaged_files",
     "repeated_key",
     "retry_conflicts",
     "rewrite",
+    "rows_before_and_after",
+    "scan_files",
     "scratch_folder",
     "set_aside_damaged_log",
     "storage_errors",
+    "store_client",
     "stored_rows",
     "struct_fields",
     "vacuum",
-    "write_files",
     "write_user_table",
 ]

@@ -1,27 +1,38 @@
-"""Replacing a scope's rows in one commit."""
+"""Replacing a scope's rows in one commit. Of two runs that judged the same rows, the first wins."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
-from typing import Any
+from datetime import date
+from itertools import count
+from typing import Literal
 
 import polars as pl
 
-from meta_ads_dagster.catalog import REPORT_MONTH, DerivedTable, Table
-from meta_ads_dagster.lake.archives import archive
+from meta_ads_dagster.catalog import REPORT_MONTH, Table
+from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.lake.errors import LakeError, storage_errors
 from meta_ads_dagster.lake.files import DataFile, with_recent_blocks
-from meta_ads_dagster.lake.reading import accounts_in, scan_files
-from meta_ads_dagster.lake.schema import conform, new_schema, partition_columns
-from meta_ads_dagster.lake.scope import Scope, Slice
-from meta_ads_dagster.lake.snapshot import KEEP_LOGS, Snapshot
-from meta_ads_dagster.lake.tables import Lake, retry_conflicts
-from meta_ads_dagster.lake.writing import exchange_files
+from meta_ads_dagster.lake.log import LogEntry, commit_metadata
+from meta_ads_dagster.lake.rows import (
+    accounts_in,
+    exchange_files,
+    scan_files,
+    stored_rows,
+    write_files,
+)
+from meta_ads_dagster.lake.schema import (
+    ACCOUNT_AS_TEXT,
+    DAY,
+    conform,
+    new_schema,
+    partition_columns,
+)
+from meta_ads_dagster.lake.scope import NO_SCOPE, Scope
+from meta_ads_dagster.lake.tables import Lake, Snapshot, retry_conflicts
 
-CLOCK_SKEW = timedelta(minutes=15)
-"""A time that lies further ahead than this comes from a clock that was wrong."""
-
-_SCOPE = "meta_ads.scope"
+REPLACED = "_replaced"
+"""The folder with a table of replaced rows for each table that has had any."""
 
 
 @dataclass(frozen=True)
@@ -33,48 +44,122 @@ class TableBatch:
     rows: pl.LazyFrame
     """Read once for each attempt to commit. Rows outside the scope are left out."""
     scope: Scope
-    base_version: int
-    """The table's version before the rows were read; -1 if there was no table."""
-    replaces_definition: bool = False
-    """Whether the batch takes the place of a stored table that has another definition."""
+    base: Snapshot | None
+    """The version that the rows were judged against, or None if there was no table."""
+    mode: Literal["replace", "append", "redefine", "convert"] = "replace"
+    """The last two put the rows in place of the whole table. A conversion keeps its identity."""
     split_at: Sequence[str] = ()
     """Months, in order, at which to start a further pass over the rows, to save memory."""
 
 
 @dataclass(frozen=True)
 class Commit:
-    """What was written."""
+    """The table after a batch. Nothing was written for the days that `others` have touched."""
 
     snapshot: Snapshot
-    scope: Scope
-    """The batch's scope, less what other runs had read later and committed already."""
-    archive: str | None = None
-    """The folder that holds the table as it was, if the batch replaced its definition."""
+    others: Sequence[LogEntry] = ()
+    """The commits that came between the batch's base and its own."""
+    is_void: bool = False
+    """Whether the batch lost whole, since it or another commit replaced the table."""
+
+    def won(self, scope: Scope) -> Scope:
+        """The part of the scope that no other commit has touched."""
+        if self.is_void:
+            return NO_SCOPE
+        return scope - Scope.union(other.touched(scope) for other in self.others)
 
 
 def commit(lake: Lake, batch: TableBatch) -> Commit:
     """Upserts the rows by key and drops the scope's other rows, so that readers see all or none."""
+    key = list(batch.table.key)
     with storage_errors("write", lake.uri(batch.path)):
-        _require_unique_keys(batch)
+        if key and (values := repeated_key(batch.rows.filter(batch.scope.contains()), key)):
+            raise LakeError(
+                f"Two rows for {batch.path} have the key {dict(zip(key, values, strict=True))}, so "
+                "none was written. The key does not tell the rows apart; please report this."
+            )
         return retry_conflicts(lambda: _attempt(lake, batch))
+
+
+def _attempt(lake: Lake, batch: TableBatch) -> Commit:
+    snapshot, base = lake.open_or_create(batch.path, batch.table), batch.base
+    if base and base.identity != snapshot.identity:
+        return Commit(snapshot, is_void=True)
+    unwritten = Commit(snapshot, snapshot.commits_since(base.version if base else 0))
+    scope = unwritten.won(batch.scope)
+    if batch.mode in ("redefine", "convert"):
+        if any(
+            other.scope != NO_SCOPE or other.purged or other.damaged for other in unwritten.others
+        ):
+            return Commit(snapshot, unwritten.others, is_void=True)
+        identity = snapshot.identity if batch.mode == "convert" else None
+        parts = _split(batch.rows.filter(scope.contains()), batch.split_at)
+        return Commit(rewrite(snapshot, batch.table, *parts, identity=identity))
+    if batch.scope and not scope:
+        return unwritten
+    snapshot = snapshot.with_columns_of(batch.table)
+    if scope:
+        old = [] if batch.mode == "append" else files_with(snapshot, scope)
+        kept = scan_files(snapshot, old).filter(~scope.contains())
+        rows = conform(batch.rows.filter(scope.contains()), snapshot.schema)
+        parts = _split(pl.concat([kept, rows], parallel=False), batch.split_at)
+        snapshot = exchange_files(snapshot, old, parts, commit_metadata(scope))
+    return Commit(snapshot, unwritten.others)
 
 
 def rewrite(
     snapshot: Snapshot, table: Table, *parts: pl.LazyFrame, identity: str | None
 ) -> Snapshot:
     """Replaces all rows, the schema and the definition in one commit."""
-    written = snapshot.write(
-        *parts,
-        schema=new_schema(table, identity),
-        mode="overwrite",
-        schema_mode="overwrite",
-        partition_by=partition_columns(table),
-        commit_properties=snapshot.next_commit(),
-    )
-    written.delta.alter.set_table_description(
-        table.description, post_commithook_properties=KEEP_LOGS
-    )
-    return written.after_write()
+    if snapshot.unwritable:
+        raise snapshot.unwritable
+    schema = new_schema(table, identity)
+    files = write_files(snapshot, schema, partition_columns(table), parts)
+    return snapshot.replace(table, schema, files)
+
+
+def next_archive_path(lake: Lake, path: str) -> str:
+    """The folder in which `archive` would keep the table."""
+    folders = (f"{path}__archive_{number}" for number in count(1))
+    # A crash between creating an archive and filling it leaves version 0, which is used again.
+    return next(each for each in folders if not (found := lake.open(each)) or not found.version)
+
+
+def archive(snapshot: Snapshot) -> str:
+    """Copies the table's rows to a new folder beside it, and returns that folder."""
+    lake, path = snapshot.lake, next_archive_path(snapshot.lake, snapshot.path)
+    description = f"{snapshot.path} as it was before its definition changed."
+    with storage_errors("write", lake.uri(path)):
+        copy = lake.create(path, snapshot.log.schema(), snapshot.partition_columns, description)
+        if copy.schema != snapshot.schema:
+            raise LakeError(
+                f"{lake.uri(path)} is in the way of an archive, and has no rows. Delete it."
+            )
+        exchange_files(copy, copy.files, [stored_rows(snapshot)])
+    return path
+
+
+def changed_scope(
+    rows: pl.LazyFrame, stored: pl.LazyFrame, scope: Scope, ignoring: Collection[str] = ()
+) -> Scope:
+    """The scope, less the days and accounts whose rows are the same but for these columns."""
+    schema = stored.collect_schema()
+    by_day = REPORT_MONTH in schema
+    groups = [ACCOUNT_AS_TEXT, *([pl.col(DAY)] if by_day else [])]
+    # A sum of hashes does not depend on the order of the rows.
+    digest = pl.struct(pl.exclude(*ignoring) if ignoring else pl.all()).hash().alias("_digest")
+
+    def digests(frame: pl.LazyFrame) -> set[tuple[object, ...]]:
+        hashed = frame.filter(scope.contains()).select(*groups, digest)
+        sums = hashed.group_by(pl.exclude("_digest")).agg(pl.len(), pl.col("_digest").sum())
+        return set(sums.collect(engine="streaming").iter_rows())
+
+    if not (before := digests(stored)):
+        return scope
+    changed: dict[str, list[date]] = defaultdict(list)
+    for account, day, *_ in before ^ digests(conform(rows, schema)):
+        changed[str(account)] += [day] if isinstance(day, date) else []
+    return Scope({id_: Days.of(days) if by_day else scope[id_] for id_, days in changed.items()})
 
 
 def repeated_key(rows: pl.LazyFrame, key: list[str]) -> tuple[object, ...] | None:
@@ -88,38 +173,18 @@ def repeated_key(rows: pl.LazyFrame, key: list[str]) -> tuple[object, ...] | Non
     return repeated.row(0) if repeated.height else None
 
 
-def _require_unique_keys(batch: TableBatch) -> None:
-    key = list(batch.table.key)
-    if values := repeated_key(batch.rows.filter(batch.scope.contains()), key):
-        raise LakeError(
-            f"Two rows for {batch.path} have the key {dict(zip(key, values, strict=True))}, so "
-            "none was written. The table's key does not tell its rows apart; please report this."
-        )
-
-
-def _attempt(lake: Lake, batch: TableBatch) -> Commit:
-    snapshot = lake.open_or_create(batch.path, batch.table)
-    if batch.replaces_definition and snapshot.conflict(batch.table):
-        # A derived table can be built again from the lake, so it needs no copy.
-        kept_as = None if isinstance(batch.table, DerivedTable) else archive(snapshot)
-        parts = _split(batch.rows.filter(batch.scope.contains()), batch.split_at)
-        return Commit(rewrite(snapshot, batch.table, *parts, identity=None), batch.scope, kept_as)
-
-    if not snapshot.conflict(batch.table) and snapshot.was_tampered_with(batch.base_version):
-        raise LakeError(
-            f"Another program changed {lake.uri(batch.path)} during this sync, so nothing was "
-            "written to it. Sync again."
-        )
-    snapshot = snapshot.with_columns_of(batch.table)
-    scope = _not_read_later(snapshot, batch)
-    if not scope:
-        return Commit(snapshot, scope)
-    rows = conform(batch.rows.filter(scope.contains()), snapshot.schema)
-    old = _files_to_replace(snapshot, scope)
-    kept = conform(scan_files(snapshot, old).filter(~scope.contains()), snapshot.schema)
-    rows = pl.concat([kept, rows], parallel=False)
-    parts = _split(rows, batch.split_at)
-    return Commit(exchange_files(snapshot, old, parts, {_SCOPE: scope.to_json()}), scope)
+def files_with(snapshot: Snapshot, scope: Scope) -> list[DataFile]:
+    """Those with rows in the scope, and those that its new days join instead of making a file."""
+    wider = Scope({account: with_recent_blocks(days) for account, days in scope.items()})
+    days, certain, possible = wider.days, [], []
+    for file in snapshot.files:
+        # The statistics name two accounts that the file is sure to have.
+        ends = (wider.of(str(id_)) for id_ in (file.first_account, file.last_account))
+        if not all(file.days - own for own in ends):
+            certain.append(file)
+        elif file.days & days:
+            possible.append(file)
+    return [*certain, *accounts_in(snapshot, possible, wider.contains())]
 
 
 def _split(rows: pl.LazyFrame, months: Sequence[str]) -> list[pl.LazyFrame]:
@@ -128,52 +193,3 @@ def _split(rows: pl.LazyFrame, months: Sequence[str]) -> list[pl.LazyFrame]:
         parts.append(rows.filter(pl.col(REPORT_MONTH) < month))
         rows = rows.filter(pl.col(REPORT_MONTH) >= month)
     return [*parts, rows]
-
-
-def _files_to_replace(snapshot: Snapshot, scope: Scope) -> list[DataFile]:
-    """Those with rows in the scope, and those that its new days join instead of making a file."""
-    wider = Scope(
-        {
-            account: Slice(read_at, days and with_recent_blocks(days))
-            for account, (read_at, days) in scope.slices.items()
-        }
-    )
-    days, certain, possible = wider.days, [], []
-    for file in snapshot.files:
-        ends = (wider.slices.get(id_ or "") for id_ in (file.first_account, file.last_account))
-        spared = (part.days and file.days - part.days for part in ends if part)
-        # The statistics name two accounts that the file is sure to have.
-        if not all(spared):
-            certain.append(file)
-        elif not days or file.days & days:
-            possible.append(file)
-    return [*certain, *accounts_in(snapshot, possible, wider.contains())]
-
-
-def _not_read_later(snapshot: Snapshot, batch: TableBatch) -> Scope:
-    """The scope, less what other runs have read later and committed already.
-
-    The commits say what they covered. The rows could not: a read that found nothing leaves none.
-    """
-    scope, latest = batch.scope, datetime.now(UTC) + CLOCK_SKEW
-    for other in _newest_commits(snapshot):
-        # A run opens its tables after it has begun, so a later read may precede its base version.
-        committed_at = datetime.fromtimestamp(other.get("timestamp", 0) / 1000, UTC)
-        too_old = all(committed_at < part.read_at for part in scope.slices.values())
-        if too_old and other["version"] <= batch.base_version:
-            break
-        rival = Scope.from_json(other.get(_SCOPE, {}))
-        if all(part.read_at <= latest for part in rival.slices.values()):
-            scope = scope.without_newer(rival)
-    return scope
-
-
-def _newest_commits(snapshot: Snapshot) -> Iterator[dict[str, Any]]:
-    """Without a limit deltalake fetches the whole log, where one commit often suffices."""
-    limit = 1
-    while True:
-        commits = snapshot.history(limit)
-        yield from commits
-        if len(commits) < limit:
-            return
-        limit *= 8

@@ -44,18 +44,6 @@ class Days:
         return cls(bits)
 
     @staticmethod
-    def unseen(sets: Iterable["Days"]) -> Iterator["Days | None"]:
-        """Each set less the days of those before it: itself if it loses none, or None if all."""
-        seen = 0
-        for days in sets:
-            bits = days._bits
-            if not (lost := bits & seen):
-                yield days if bits else None
-            else:
-                yield Days(bits ^ lost) if bits != lost else None
-            seen |= bits
-
-    @staticmethod
     @lru_cache(maxsize=16_384)
     def fromisoformat(text: str) -> "Days":
         """The reverse of `isoformat`."""
@@ -134,3 +122,4 @@ class Days:
 
 
 NO_DAYS: Final = Days()
+EVERY_DAY: Final = Days.between(Days.EARLIEST, date(2099, 12, 31))

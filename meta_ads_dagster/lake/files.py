@@ -9,7 +9,7 @@ import polars as pl
 from dateutil.relativedelta import relativedelta
 
 from meta_ads_dagster.catalog import REPORT_MONTH, SETTLING_DAYS
-from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.lake.days import EVERY_DAY, Days
 from meta_ads_dagster.lake.schema import ACCOUNT, DAY
 
 FILE_ROWS = 1_000_000
@@ -32,7 +32,7 @@ class DataFile(NamedTuple):
     def days(self) -> Days:
         """The days that it may hold rows of."""
         if self.month is None:
-            return Days.between(date.min, date(2100, 1, 1))
+            return EVERY_DAY
         first = date.fromisoformat(f"{self.month}-01")
         return Days.between(self.first_day or first, self.last_day or first + relativedelta(day=31))
 
@@ -66,7 +66,8 @@ def block_number() -> pl.Expr:
 
 def with_recent_blocks(days: Days) -> Days:
     """The days, and the rest of their blocks in the months that Meta may still restate."""
-    return Days.union([days, *map(block_of, days.since(_blocks_begin()))])
+    recent = days.since(_blocks_begin()).until(datetime.now(UTC).date() + timedelta(days=1))
+    return Days.union([days, *map(block_of, recent)])
 
 
 def _blocks_begin() -> date:

@@ -1,18 +1,22 @@
-"""Merging a table's small files, and deleting those that it no longer needs."""
+"""Merging small files, deleting old ones, purging accounts and taking out damaged files."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from functools import partial
+from pathlib import Path
 
-from polars.exceptions import PolarsError
+import polars as pl
+from polars.exceptions import ComputeError, PanicException, PolarsError
 
-from meta_ads_dagster.lake.files import FILE_ROWS, block_of
-from meta_ads_dagster.lake.reading import accounts_in, scan_files
-from meta_ads_dagster.lake.schema import ACCOUNT, ACCOUNT_AS_TEXT
-from meta_ads_dagster.lake.scope import sql_in
-from meta_ads_dagster.lake.snapshot import Snapshot
-from meta_ads_dagster.lake.tables import Lake, retry_conflicts
-from meta_ads_dagster.lake.writing import exchange_files
+from meta_ads_dagster.lake.commits import files_with
+from meta_ads_dagster.lake.errors import storage_errors
+from meta_ads_dagster.lake.files import FILE_ROWS, DataFile, block_of
+from meta_ads_dagster.lake.log import commit_metadata
+from meta_ads_dagster.lake.rows import accounts_in, exchange_files, scan_files
+from meta_ads_dagster.lake.schema import ACCOUNT_AS_TEXT
+from meta_ads_dagster.lake.scope import Scope
+from meta_ads_dagster.lake.tables import Lake, Snapshot, retry_conflicts
 
 LONGEST_WRITE_HOURS = 6
 """A younger file that no commit names may belong to a write that is still under way."""
@@ -36,8 +40,7 @@ def compact(table: Snapshot, groups: Sequence[Collection[str]] = ()) -> int:
 
 def _compact_month(table: Snapshot, month: str | None, groups: dict[str, int]) -> int:
     """A commit for each month bounds both the memory and what a conflict can waste."""
-    table.delta.update_incremental()
-    table = table.after_write()
+    table = _newest(table)
     small = [f for f in table.files if f.month == month and (f.rows or 0) < FILE_ROWS / 2]
     alike = defaultdict(list)
     for file, accounts in accounts_in(table, small).items():
@@ -51,27 +54,33 @@ def _compact_month(table: Snapshot, month: str | None, groups: dict[str, int]) -
 
 
 def vacuum(table: Snapshot) -> int:
-    """Delete the files that Delta's retention no longer keeps, those of failed commits included."""
-    table.delta.cleanup_metadata()
-    return len(table.delta.vacuum(dry_run=False, full=True))
+    """Deletes the files that Delta's retention no longer keeps, those of failed commits too."""
+    delta = _newest(table).open_delta()
+    delta.cleanup_metadata()
+    return len(delta.vacuum(dry_run=False, full=True))
 
 
 def delete_accounts(table: Snapshot, accounts: Collection[str]) -> int:
-    """Take the accounts' rows out of the table's newest version, and return their number."""
+    """Takes the accounts' rows out of the table's newest version, and returns their number.
+
+    It commits even if there are none, so that a sync that has read these accounts loses.
+    """
+    scope = Scope.whole(accounts)
 
     def attempt() -> int:
-        table.delta.update_incremental()
-        metrics = table.delta.delete(
-            sql_in(ACCOUNT, accounts), commit_properties=table.next_commit()
-        )
-        return int(metrics["num_deleted_rows"])
+        newest = _newest(table)
+        rows = scan_files(newest, files := files_with(newest, scope))
+        deleted: int = rows.select(scope.contains().sum()).collect(engine="streaming").item()
+        kept = rows.filter(scope.contains().ne_missing(True))
+        exchange_files(newest, files, [kept], commit_metadata(purged=accounts))
+        return deleted
 
     return retry_conflicts(attempt)
 
 
 def delete_old_versions(table: Snapshot) -> list[str]:
-    """Delete every file but the newest version's, and return those spared for being too young."""
-    vacuum_now = partial(table.delta.vacuum, enforce_retention_duration=False)
+    """Deletes every file but the newest version's, and returns those spared for being too young."""
+    vacuum_now = partial(_newest(table).open_delta().vacuum, enforce_retention_duration=False)
     # Only a full vacuum touches the files that no commit names.
     vacuum_now(0, dry_run=False)
     vacuum_now(LONGEST_WRITE_HOURS, dry_run=False, full=True)
@@ -86,3 +95,75 @@ def may_hold(lake: Lake, uri: str, accounts: Collection[str]) -> bool:
         return bool(found.collect().item())
     except (PolarsError, OSError):
         return True
+
+
+def damaged_files(snapshot: Snapshot) -> list[DataFile]:
+    """The data files that are missing or do not decode. A store that does not answer raises."""
+    with storage_errors("read", snapshot.uri):
+        lake, folder = snapshot.lake, snapshot.uri
+        return [file for file in snapshot.files if not is_readable(lake, f"{folder}/{file.path}")]
+
+
+def remove_damaged_files(lake: Lake, path: str) -> bool:
+    """Commits a version without them, and returns whether there were any. They stay on disk."""
+
+    def attempt() -> bool:
+        snapshot = lake.open(path)
+        if not (snapshot and snapshot.identity and (files := damaged_files(snapshot))):
+            return False
+        exchange_files(snapshot, files, [], commit_metadata(damaged=files))
+        return True
+
+    with storage_errors("repair", lake.uri(path)):
+        return retry_conflicts(attempt)
+
+
+def set_aside_damaged_log(lake: Lake, path: str) -> bool:
+    """Renames the log files that a power cut has torn, and returns whether there were any.
+
+    Only a local disk can hold half a file: an object store writes each whole or not at all.
+    """
+    log = Path(lake.uri(path), "_delta_log")
+    with storage_errors("repair", str(log)):
+        commits = [file for file in log.glob("*.json") if not _is_json_lines(file)]
+        checkpoints = [f for f in log.glob("*.checkpoint.parquet") if not is_readable(lake, str(f))]
+        for file in (*commits, *checkpoints):
+            file.rename(file.with_name(f"damaged.{file.name}.bak"))
+        for file in commits:
+            file.touch()  # Delta allows no hole among a log's versions.
+        if checkpoints:
+            (log / "_last_checkpoint").unlink(missing_ok=True)
+    return bool(commits or checkpoints)
+
+
+def read_every_column(rows: pl.LazyFrame) -> None:
+    """Raises if one of the rows' files is damaged, which a read of some columns can miss."""
+    rows.select(pl.all().is_not_null().any()).collect(engine="streaming")
+
+
+def is_readable(lake: Lake, uri: str) -> bool:
+    """Whether a Parquet file is there and decodes. A store that does not answer raises."""
+    try:
+        for _ in lake.scan_files([uri]).collect_batches():
+            pass
+    except (FileNotFoundError, PanicException):
+        return False
+    except ComputeError as error:
+        # Polars also reports a store's refusal as a ComputeError.
+        if str(error).startswith("parquet") and "object-store" not in str(error):
+            return False
+        raise
+    return True
+
+
+def _is_json_lines(file: Path) -> bool:
+    try:
+        for line in file.read_bytes().splitlines():
+            json.loads(line)
+    except ValueError:
+        return False
+    return True
+
+
+def _newest(table: Snapshot) -> Snapshot:
+    return table.lake.open(table.path) or table

@@ -1,4 +1,4 @@
-"""How a table's declared columns become a Delta schema."""
+"""How a table's declared columns become a Delta schema, and its names become SQL."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -82,3 +82,13 @@ def struct_fields(dtype: object) -> dict[str, Any]:
     if isinstance(dtype, pl.List) and isinstance(dtype.inner, pl.Struct):
         return dict(dtype.inner.to_schema())
     return {}
+
+
+def identifier(*parts: str) -> str:
+    """A name in standard SQL."""
+    return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
+
+
+def literal(text: str) -> str:
+    """Text in standard SQL."""
+    return "'" + text.replace("'", "''") + "'"

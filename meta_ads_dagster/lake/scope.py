@@ -1,89 +1,96 @@
-"""The accounts and days that a read covered completely."""
+"""A set of accounts and their days."""
 
+import hashlib
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
-from datetime import datetime
-from typing import NamedTuple, Self
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Final
 
 import polars as pl
 
-from meta_ads_dagster.lake.days import NO_DAYS, Days
-from meta_ads_dagster.lake.quoting import literal
+from meta_ads_dagster.lake.days import EVERY_DAY, NO_DAYS, Days
 from meta_ads_dagster.lake.schema import ACCOUNT_AS_TEXT, DAY
 
-
-class Slice(NamedTuple):
-    """One account's part of a scope."""
-
-    read_at: datetime
-    days: Days | None = None
-    """None stands for all that the account has in the table."""
+_FEW_SPANS = 4
 
 
-@dataclass(frozen=True)
-class Scope:
-    """Within it, the rows of a read are all the rows that there are."""
+class Scope(Mapping[str, Days]):
+    """Days by account. In a table without days, an account has `EVERY_DAY`."""
 
-    slices: dict[str, Slice]
+    def __init__(self, days: Mapping[str, Days] | None = None) -> None:
+        self._days = {account: own for account, own in (days or {}).items() if own}
 
-    def __post_init__(self) -> None:
-        # A slice without a day covers nothing, and must not pass for one of the whole account.
-        slices = {id_: part for id_, part in self.slices.items() if part.days != NO_DAYS}
-        object.__setattr__(self, "slices", slices)
+    @classmethod
+    def whole(cls, accounts: Iterable[str]) -> "Scope":
+        """All rows of these accounts."""
+        return cls(dict.fromkeys(accounts, EVERY_DAY))
 
-    def __bool__(self) -> bool:
-        return bool(self.slices)
+    @classmethod
+    def of_rows(cls, rows: pl.LazyFrame) -> "Scope":
+        """The accounts and days that these rows have."""
+        found = rows.group_by(ACCOUNT_AS_TEXT).agg(pl.col(DAY).unique()).collect(engine="streaming")
+        return cls({account: Days.of(days) for account, days in found.iter_rows()})
+
+    @classmethod
+    def union(cls, scopes: Iterable["Scope"]) -> "Scope":
+        days: dict[str, Days] = defaultdict(Days)
+        for scope in scopes:
+            for account, own in scope.items():
+                days[account] |= own
+        return cls(days)
+
+    def of(self, account: str) -> Days:
+        return self._days.get(account, NO_DAYS)
 
     @property
     def days(self) -> Days:
-        """The days of any account; none if the scope has a whole account."""
-        days = [part.days for part in self.slices.values() if part.days]
-        return Days.union(days) if len(days) == len(self.slices) else NO_DAYS
+        """The days of any account."""
+        return Days.union(self._days.values())
 
     def contains(self) -> pl.Expr:
         """Whether a row is in the scope."""
-        alike: dict[Days | None, list[str]] = defaultdict(list)
-        for account, part in self.slices.items():
-            alike[part.days].append(account)
+        alike: dict[Days, list[str]] = defaultdict(list)
+        for account, days in self._days.items():
+            alike[days].append(account)
         return pl.any_horizontal(pl.lit(False), *(_among(ids, days) for days, ids in alike.items()))
 
-    def without_newer(self, other: "Scope") -> Self:
-        """What is left once `other` has taken the parts that it read later."""
-        left = {}
-        for account, part in self.slices.items():
-            rival = other.slices.get(account)
-            if rival is None or rival.read_at <= part.read_at:
-                left[account] = part
-            elif part.days and rival.days and (days := part.days - rival.days):
-                left[account] = Slice(part.read_at, days)
-        return type(self)(left)
+    def __getitem__(self, account: str) -> Days:
+        return self._days[account]
 
-    def to_json(self) -> dict[str, list[str]]:
-        return {
-            account: [read_at.isoformat(), days.isoformat() if days else ""]
-            for account, (read_at, days) in self.slices.items()
-        }
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._days)
 
-    @classmethod
-    def from_json(cls, stored: dict[str, list[str]]) -> Self:
-        return cls(
-            {
-                account: Slice(datetime.fromisoformat(read_at), Days.fromisoformat(days) or None)
-                for account, (read_at, days) in stored.items()
-            }
-        )
+    def __len__(self) -> int:
+        return len(self._days)
+
+    def __or__(self, other: "Scope") -> "Scope":
+        return Scope.union([self, other])
+
+    def __and__(self, other: "Scope") -> "Scope":
+        return Scope({account: days & other.of(account) for account, days in self.items()})
+
+    def __sub__(self, other: "Scope") -> "Scope":
+        return Scope({account: days - other.of(account) for account, days in self.items()})
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._days.items()))
+
+    def __repr__(self) -> str:
+        return f"Scope({self._days})"
 
 
-def sql_in(column: str, values: Iterable[str]) -> str:
-    """A Delta predicate in which the values stay text, whatever they hold."""
-    return f"{column} IN ({', '.join(map(literal, values))})"
+NO_SCOPE: Final = Scope()
 
 
-def _among(accounts: list[str], days: Days | None) -> pl.Expr:
+def account_digest(account: str) -> str:
+    """Stands for an account where a purge must not leave its id."""
+    return hashlib.sha256(account.encode()).hexdigest()[:16]
+
+
+def _among(accounts: list[str], days: Days) -> pl.Expr:
     inside = ACCOUNT_AS_TEXT.is_in(accounts)
-    if days is None:
+    if days == EVERY_DAY:
         return inside
-    if days == days.filled():
-        return inside & pl.col(DAY).is_between(days.first, days.last)
+    spans = list(days.spans())
+    if len(spans) <= _FEW_SPANS:
+        return inside & pl.any_horizontal(pl.col(DAY).is_between(*span) for span in spans)
     return inside & pl.col(DAY).is_in(list(days))

@@ -9,9 +9,8 @@ import polars as pl
 from arro3.core import Schema as ArrowSchema
 
 from meta_ads_dagster.lake.errors import LakeError, storage_errors
-from meta_ads_dagster.lake.quoting import identifier
-from meta_ads_dagster.lake.snapshot import sole_commit
-from meta_ads_dagster.lake.tables import Lake, retry_conflicts
+from meta_ads_dagster.lake.schema import identifier
+from meta_ads_dagster.lake.tables import Lake, retry_conflicts, sole_commit
 
 
 class FrameRefused(LakeError):
@@ -122,7 +121,7 @@ def _open_or_create(
     lake: Lake, path: str, schema: deltalake.Schema, owner: str
 ) -> deltalake.DeltaTable:
     if snapshot := lake.open(path):
-        delta = snapshot.delta
+        delta = snapshot.open_delta()
     else:
         delta = deltalake.DeltaTable.create(
             lake.uri(path),

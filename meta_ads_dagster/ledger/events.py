@@ -1,10 +1,12 @@
 """The ledger's events: what a sync read, failed to read or found out."""
 
-import hashlib
+import json
+from collections.abc import Iterable, Mapping
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from enum import StrEnum
 from functools import cache
+from typing import NamedTuple
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import msgspec
@@ -14,7 +16,30 @@ from meta_ads_dagster.graph import AccountMemory
 from meta_ads_dagster.lake import NO_DAYS, Days
 
 NEVER = datetime.min.replace(tzinfo=UTC)
+WAIT = timedelta(hours=24)
+"""How long Meta must stand by a doubtful answer before it is taken for true."""
+GENERATION = 10**9
+"""A revision is a table's Delta version, plus this for each time that the table began anew."""
+EVENTS_PER_COMMIT = 10**7
 _EARLIEST_ZONE_HOURS = 14
+
+
+class Sums(NamedTuple):
+    """What the rows of one account and day, or longer bucket, add up to."""
+
+    spend: float = 0
+    impressions: float = 0
+    actions: float = 0
+    """Of all types together. The types overlap, so this serves only to compare."""
+    purchases: float = 0
+    revenue: float = 0
+
+    @classmethod
+    def of(cls, parts: Iterable["Sums"]) -> "Sums":
+        return cls(*map(sum, zip(*parts, strict=True)))
+
+
+ZERO = Sums()
 
 
 class Cause(StrEnum):
@@ -24,6 +49,7 @@ class Cause(StrEnum):
     ACCESS = "access"
     REFUSED = "refused"
     THROTTLED = "throttled"
+    OUT_OF_TIME = "out_of_time"
     UNAVAILABLE = "unavailable"
     TOO_MUCH_DATA = "too_much_data"
     BAD_VALUE = "bad_value"
@@ -32,44 +58,109 @@ class Cause(StrEnum):
     RATES = "rates"
 
 
-class MismatchCause(StrEnum):
-    """Why an answer probably does not reconcile."""
+class Flaw(StrEnum):
+    """What is wrong with an answer."""
 
-    EMPTY_ANSWER = "empty_answer"
-    EMPTY_TOTALS = "empty_totals"
-    FELL_SHORT = "fell_short"
-    CONVERSIONS = "no_purchases"
+    EMPTY = "empty_answer"
+    EMPTY_COLUMN = "empty_column"
+    SHORT = "fell_short"
     EXCESS = "excess"
+    CONVERSIONS = "no_purchases"
     BREAKDOWN = "breakdown"
+    """It falls short, while another report of its level does not."""
     DELETED = "deleted"
+    """It falls short, and the account has deleted ads that Meta gives no rows for."""
     SHORT_LISTING = "short_listing"
 
 
 class Event(msgspec.Struct, frozen=True, kw_only=True, gc=False):
-    """An event that concerns no one table or account leaves that field empty."""
+    """An event that concerns no one table or account leaves that field empty.
 
-    at: datetime
-    run_id: str = ""
+    Of two events, the later one has the higher revision, or else the higher sequence. A clock
+    only measures waits.
+    """
+
     table_path: str = ""
     account_id: str = ""
     days: Days = NO_DAYS
+    revision: int = -1
+    """The table's revision for which the event holds."""
+    sequence: int = 0
+    """Its place in the ledger: the ledger's Delta version, times `EVENTS_PER_COMMIT`, and up."""
+    began: int = -1
+    """The ledger's Delta version when the step began that recorded it."""
+    at: datetime = NEVER
+    run_id: str = ""
 
 
 class Read(Event, frozen=True, kw_only=True):
-    """The table holds what Meta answered for these days. `at` is when the read began."""
+    """The table holds what Meta answered for these days."""
 
     today: date
     rows: int = 0
     fields: frozenset[str] = frozenset()
     """The fields and attribution windows that were asked for."""
-    version: int = -1
-    """The Delta commit that holds the rows."""
-    source_versions: tuple[int, ...] = ()
-    """For a derived table, the Delta versions of its sources that it was built from."""
+    totals_revision: int = -1
+    """For a report, the revision of the totals that judged it."""
+    unsettled: Days = NO_DAYS
+    """The days that Meta could still restate."""
     is_withheld: bool = False
     """The days had delivery, yet an opt-in breakdown answered with no rows."""
-    is_provisional: bool = False
-    """The totals were empty, and no other answer has confirmed that yet."""
+    is_unconfirmed: bool = False
+    """It is a first answer that is empty or lacks a figure, and no other has agreed yet."""
+    is_imported: bool = False
+    """The rows are another connector's."""
+
+
+class Doubt(Event, frozen=True, kw_only=True):
+    """A reason to read these days again, at doubling intervals."""
+
+    since: datetime
+    """When an answer first gave this reason."""
+    figures: str = "{}"
+    """JSON: `Sums` by each bucket's first day."""
+
+    @property
+    def by_day(self) -> dict[date, Sums]:
+        found = ((date.fromisoformat(day), sums) for day, sums in json.loads(self.figures).items())
+        return {day: Sums(*sums) for day, sums in found if day in self.days}
+
+
+def as_figures(by_day: Mapping[date, Sums]) -> str:
+    """The reverse of `Doubt.by_day`."""
+    rounded = {str(day): [round(each, 6) or 0 for each in sums] for day, sums in by_day.items()}
+    return json.dumps(rounded, separators=(",", ":"))
+
+
+class HeldBack(Doubt, frozen=True, kw_only=True):
+    """The stored rows stay in place of Meta's answer. The figures are what the answer lacks."""
+
+    today: date
+    totals_revision: int = -1
+    cause: Flaw
+    columns: str = ""
+    """Those that the answer leaves empty."""
+    accepted_at: datetime | None = None
+    """From when the same answer is published. None if only `meta-ads accept` publishes it."""
+    currency: str = ""
+
+
+class Mismatch(Doubt, frozen=True, kw_only=True):
+    """The published rows do not add up to the totals. The figures are the totals less the rows."""
+
+    cause: Flaw
+    share: float = 0
+    """The largest difference, as a share of its total."""
+    is_settled: bool = False
+    needs_attention: bool = True
+    currency: str = ""
+
+
+class Replacement(Doubt, frozen=True, kw_only=True):
+    """The answer was published although it took something away. The figures are the old ones.
+
+    An empty answer that a later one has confirmed has none.
+    """
 
 
 class Failure(Event, frozen=True, kw_only=True):
@@ -77,31 +168,8 @@ class Failure(Event, frozen=True, kw_only=True):
 
     cause: Cause
     message: str
-
-
-class Mismatch(Event, frozen=True, kw_only=True):
-    """Meta's answer for one bucket did not reconcile. The amounts are the totals less the rows."""
-
-    today: date
-    cause: MismatchCause
-    since: datetime
-    """When this bucket first failed to reconcile."""
-    spend: Decimal = Decimal()
-    impressions: int = 0
-    conversion_value: Decimal = Decimal()
-    currency: str = ""
-    is_held_back: bool = False
-    """The answer was not written, and the stored rows stay."""
-    stored_rows_match: bool = False
-    """The rows that stay do reconcile with the totals."""
-
-
-class Restatement(Event, frozen=True, kw_only=True):
-    """The account's totals for these days changed, so earlier reads of them are out of date."""
-
-    spend: Decimal | None = None
-    """The change in spend. None if the days had no finished earlier reading to compare with."""
-    currency: str = ""
+    fields: frozenset[str] = frozenset()
+    """For a rejected token, its variables."""
 
 
 class Notice(Event, frozen=True, kw_only=True):
@@ -109,35 +177,62 @@ class Notice(Event, frozen=True, kw_only=True):
 
     cause: str
     message: str
+    fields: frozenset[str] = frozenset()
+    """Those that the read lacked, for one object or for all."""
+
+
+class Change(Event, frozen=True, kw_only=True):
+    """A commit changed these days, so whatever was read or judged before it is due.
+
+    It is a restatement of the totals, or a commit whose run has not recorded its reads.
+    """
+
+    spend: Decimal | None = None
+    """For a restatement of days that had been read after their end, the change in spend."""
+    revenue: Decimal | None = None
+    currency: str = ""
 
 
 class Invalidation(Event, frozen=True, kw_only=True):
-    """The table no longer holds what earlier reads put there.
-
-    Without an account it concerns all accounts, and without days all days.
-    """
+    """The table no longer holds what earlier reads put there. No account means every account."""
 
     message: str = ""
-    spared_read_at: datetime | None = None
-    """When the step that found the loss began. That step writes its own rows afterwards."""
 
-    def voids(self, event: Event) -> bool:
-        """Whether the event describes the table as it was before the loss."""
-        return event.at < self.at and event.at != self.spared_read_at
+
+class DamagedFile(Event, frozen=True, kw_only=True):
+    """A data file was taken out of the table. Its rows go back in if it becomes readable."""
+
+    file: str
+    is_over: bool = False
+    """It has come back."""
+    needs_attention: bool = True
+    """Until the loss is accepted, it does for as long as some day is missing for it."""
 
 
 class Write(Event, frozen=True, kw_only=True):
     """A version of a table that the ledger accounts for. No identity means no table."""
 
     identity: str = ""
-    version: int = -1
     files_digest: str = ""
 
 
-class Rebuild(Event, frozen=True, kw_only=True):
-    """A derived table was built anew from all that its sources hold."""
+class Build(Event, frozen=True, kw_only=True):
+    """A derived table is up to date with these revisions of its sources.
 
+    With an account, it only names the days that the table marks as held back.
+    """
+
+    sources: str = "{}"
+    """JSON: each source's revision, by its folder."""
     options: str = ""
+    """A digest of all else that shapes the rows."""
+
+
+class Unbuilt(Event, frozen=True, kw_only=True):
+    """A derived table has yet to follow a commit. This is worked out anew, and never stored.
+
+    It has days if their own rows have changed, and none if only what they look up may have.
+    """
 
 
 class Audit(Event, frozen=True, kw_only=True):
@@ -165,10 +260,6 @@ class AccountState(Event, frozen=True, kw_only=True):
     timezone_offset_hours_utc: float = _EARLIEST_ZONE_HOURS
     """Until Meta has told, the account may be wherever the day begins first."""
     described_at: datetime = NEVER
-    surveyed_days: Days = NO_DAYS
-    """The days for which Meta was asked a second time whether the account had delivery."""
-    active_days: Days = NO_DAYS
-    """Those of `surveyed_days` on which it had."""
     memory: AccountMemory = msgspec.field(default_factory=AccountMemory)
     calls: int = 0
     """Made in the step that wrote this."""
@@ -181,10 +272,6 @@ class AccountState(Event, frozen=True, kw_only=True):
         except (ZoneInfoNotFoundError, ValueError):
             offset = timedelta(hours=self.timezone_offset_hours_utc)
             return moment.astimezone(timezone(offset)).date()
-
-
-def account_digest(account: str) -> str:
-    return hashlib.sha256(account.encode()).hexdigest()[:16]
 
 
 @cache

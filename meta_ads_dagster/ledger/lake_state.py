@@ -1,31 +1,63 @@
-"""Opens the tables, and invalidates what the ledger says of rows that they no longer hold."""
+"""Opens the tables, and brings the ledger into line with their commits: the lake outranks it."""
 
+import hashlib
+import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from typing import NamedTuple
 
+import msgspec
 import polars as pl
 
 from meta_ads_dagster.catalog import DerivedTable, Table
-from meta_ads_dagster.config import TableConfig
+from meta_ads_dagster.config import TOTALS_TABLE, TableConfig, is_config_of
 from meta_ads_dagster.lake import (
+    EVERY_DAY,
     NO_DAYS,
+    NO_SCOPE,
     Days,
     Lake,
     LakeError,
+    LogEntry,
+    Scope,
     Snapshot,
+    remembered,
     storage_errors,
     stored_rows,
 )
-from meta_ads_dagster.ledger.events import Event, Invalidation, Purge, Write
-from meta_ads_dagster.ledger.ledger import Ledger
+from meta_ads_dagster.ledger.events import (
+    GENERATION,
+    Build,
+    Change,
+    DamagedFile,
+    Event,
+    Invalidation,
+    Purge,
+    Unbuilt,
+    Write,
+)
+from meta_ads_dagster.ledger.history import Ledger
+from meta_ads_dagster.ledger.migration import imported_reads
 from meta_ads_dagster.ledger.store import load_ledger
 
-_LONGEST_PURGE = timedelta(days=1)
 _TAMPERED = (
     "The table was restored, was changed by another program or has lost a commit, so its days "
     "are read again."
 )
+
+
+class Backlog(NamedTuple):
+    """What a derived table has yet to follow."""
+
+    commits: Mapping[str, Sequence[LogEntry]]
+    """By folder, the commits to its sources and to itself since it was last built."""
+    held_back: Scope
+    """The days whose mark as held back has to be set or taken off."""
+    is_whole: bool
+    """Whether any row may be stale, since the commits or the settings do not tell which."""
+
+    def scope(self, path: str) -> Scope:
+        return Scope.union(commit.scope for commit in self.commits.get(path, ()) if commit.scope)
 
 
 @dataclass(frozen=True)
@@ -39,24 +71,55 @@ class LakeState:
     errors: Mapping[str, LakeError]
     """Why a table could not be opened."""
     corrections: Sequence[Event] = ()
-    """The events by which `ledger` differs from the stored one."""
+    """The events that the stored ledger lacks."""
 
     def error(self, config: TableConfig[Table]) -> LakeError | None:
         """Why the table cannot take rows of the settings' definition, if it cannot."""
-        snapshot = self.snapshots.get(config.path)
-        return snapshot.conflict(config.table) if snapshot else self.errors.get(config.path)
+        if snapshot := self.snapshots.get(config.path):
+            return snapshot.conflict(config.table) or snapshot.unwritable
+        return self.errors.get(config.path)
 
-    def rows(self, config: TableConfig[Table], days: Days = NO_DAYS) -> pl.LazyFrame:
+    def rows(self, config: TableConfig[Table], days: Days = EVERY_DAY) -> pl.LazyFrame:
         """The `stored_rows`, or none if they are not of the settings' definition."""
         snapshot = self.snapshots.get(config.path)
         if snapshot is None or snapshot.conflict(config.table):
             return pl.LazyFrame(schema=config.table.schema)
         return stored_rows(snapshot, config.table, days)
 
-    def with_version(self, snapshot: Snapshot, events: Iterable[Event]) -> "LakeState":
-        """The state after a commit to one table, and the events that were recorded for it."""
-        snapshots = {**self.snapshots, snapshot.path: snapshot}
-        return replace(self, ledger=self.ledger.after(events), snapshots=snapshots)
+    def commits_since(self, path: str, revision: int) -> list[LogEntry]:
+        """The table's commits after a revision. If it has begun anew, one without a scope."""
+        now, snapshot = self.ledger.revision(path), self.snapshots.get(path)
+        if revision == now:
+            return []
+        if snapshot is None or max(revision, 0) // GENERATION != now // GENERATION:
+            return [LogEntry(now % GENERATION)]
+        return snapshot.commits_since(max(revision, 0) % GENERATION)
+
+    def held_back(self, config: TableConfig[DerivedTable]) -> Scope:
+        """The days that a derived table should mark as held back."""
+        paths = (config.sources[0], TOTALS_TABLE) if config.table.marks_held_back else ()
+        return Scope.union(
+            Scope({id_: self.ledger.history(path, id_).held_back for id_ in self.ledger.accounts})
+            for path in paths
+        )
+
+    def backlog(self, config: TableConfig[DerivedTable]) -> Backlog:
+        """The one rule for stale derived rows: they follow from the commits since the build."""
+        ledger, path = self.ledger, config.path
+        if not (build := ledger.latest(Build, path)):
+            return Backlog({}, NO_SCOPE, is_whole=True)
+        built_from = json.loads(build.sources) | {path: build.revision}
+        commits = {p: self.commits_since(p, built_from.get(p, -1)) for p in (*config.sources, path)}
+        is_untold = any(
+            each.scope is None or each.damaged or each.purged
+            for own in commits.values()
+            for each in own
+        )
+        marks = (ledger.latest(Build, path, account) for account in ledger.accounts)
+        marked = Scope({m.account_id: m.days for m in marks if m and m.sequence > build.sequence})
+        held = self.held_back(config)
+        is_whole = is_untold or build.options != build_options(config)
+        return Backlog(commits, (held - marked) | (marked - held), is_whole)
 
     def without(self, path: str, error: LakeError) -> "LakeState":
         """The state in which one more table has turned out to be unreadable."""
@@ -64,74 +127,144 @@ class LakeState:
         return replace(self, snapshots=snapshots, errors={**self.errors, path: error})
 
 
+def build_options(config: TableConfig[DerivedTable]) -> str:
+    """Differs between any two settings or releases that give a derived table other rows."""
+    table = config.table
+    shape = (table.definition, table.options, table.schema.names(), config.sources)
+    return hashlib.sha256(repr(shape).encode()).hexdigest()[:16]
+
+
 def open_lake(
     lake: Lake, configs: Iterable[TableConfig[Table]], ledger: Ledger | None = None
 ) -> LakeState:
-    """Opens the tables, and invalidates the reads of any that another program has changed."""
+    """Opens the tables and what they are built from. It writes nothing."""
     # The ledger comes first, so that the tables have every commit that it names.
     ledger = load_ledger(lake) if ledger is None else ledger
+    tables = _with_sources(configs)
     snapshots, errors, corrections = {}, {}, list[Event]()
-    if (purge := ledger.latest(Purge)) and datetime.now(UTC) - purge.at < _LONGEST_PURGE:
-        lake.opened.clear()  # A purge deletes the files of every earlier version.
-    for config in configs:
+    # A purge takes derived tables last, so a build that opens them first cannot undo it.
+    for path in sorted(tables, key=lambda path: not tables[path].sources):
         try:
-            known = ledger.latest(Write, config.path)
-            if snapshot := _open_unless_remembered(lake, config.path, known):
-                snapshots[config.path] = lake.opened[config.path] = snapshot
-            with storage_errors("read", lake.uri(config.path)):
-                corrections += _corrections(config, snapshot, known)
+            known = ledger.latest(Write, path)
+            if snapshot := _open_unless_remembered(lake, ledger, path):
+                snapshots[path] = snapshot
+            with storage_errors("read", lake.uri(path)):
+                corrections += account_for(path, known, snapshot)
         except LakeError as error:
-            snapshots.pop(config.path, None)
-            errors[config.path] = error
-    return LakeState(lake, ledger.after(corrections), snapshots, errors, corrections)
+            snapshots.pop(path, None)
+            errors[path] = error
+    state = LakeState(lake, ledger.after(corrections), snapshots, errors, corrections)
+    derived = (config for config in tables.values() if is_config_of(config, DerivedTable))
+    unbuilt = [event for config in derived for event in _unbuilt(state, config)]
+    return replace(state, ledger=state.ledger.after(unbuilt))
 
 
-def write_event(path: str, snapshot: Snapshot | None, run_id: str = "") -> Write:
-    """The event that accounts for this version of a table, or for its absence."""
-    now = datetime.now(UTC)
-    if snapshot is None:
-        return Write(at=now, run_id=run_id, table_path=path)
-    return Write(
-        at=now,
-        run_id=run_id,
-        table_path=path,
-        identity=snapshot.identity,
-        version=snapshot.version,
-        files_digest=snapshot.files_digest,
-    )
+def account_for(
+    path: str,
+    known: Write | None,
+    snapshot: Snapshot | None,
+    commits: Sequence[LogEntry] | None = None,
+) -> list[Event]:
+    """The events that take the ledger from the version that it knows to this one.
 
-
-def _open_unless_remembered(lake: Lake, path: str, known: Write | None) -> Snapshot | None:
-    """A snapshot stays good until the ledger names another. A commit checks for itself."""
-    seen = lake.opened.get(path)
-    is_current = seen and known and (seen.identity, seen.version) == (known.identity, known.version)
-    return seen if is_current else lake.open(path)
-
-
-def _corrections(
-    config: TableConfig[Table], snapshot: Snapshot | None, known: Write | None
-) -> Iterator[Event]:
-    if snapshot and isinstance(config.table, DerivedTable) and snapshot.conflict(config.table):
-        yield Invalidation(at=datetime.now(UTC), table_path=config.path)
-    else:
-        yield from losses_since(known, snapshot)
-
-
-def losses_since(known: Write | None, snapshot: Snapshot | None) -> Iterator[Event]:
-    """The events to record if the table was deleted or changed since the ledger's last `Write`."""
+    Args:
+        commits: Those to account for, if not all that came since.
+    """
+    start = known.revision // GENERATION * GENERATION if known else 0
+    version = known.revision - start if known else 0
+    events: list[Event] = []
     if known is None or not known.identity:
+        commits = []
+        if snapshot is None:
+            return []
+    elif snapshot is None or snapshot.identity != known.identity:
+        start, commits = start + GENERATION, []
+        events.append(Invalidation(days=EVERY_DAY, revision=start))
+    elif snapshot.version == version and snapshot.files_digest == known.files_digest:
+        return []
+    elif snapshot.version <= version:
+        start, commits = start + GENERATION, []
+        events.append(Invalidation(days=EVERY_DAY, revision=start, message=_TAMPERED))
+    elif commits is None:
+        commits = snapshot.commits_since(version)
+
+    for commit in commits:
+        events += _events_of(commit, start + commit.version)
+    if snapshot is None:
+        events.append(Write(revision=start))
+    else:
+        revision = start + snapshot.version
+        if events or not (known and known.identity):
+            events += (
+                msgspec.structs.replace(r, revision=revision) for r in imported_reads(snapshot)
+            )
+        events.append(
+            Write(revision=revision, identity=snapshot.identity, files_digest=snapshot.files_digest)
+        )
+    return [msgspec.structs.replace(event, table_path=path) for event in events]
+
+
+def remember_snapshot(ledger: Ledger, snapshot: Snapshot) -> None:
+    """Lets this sync use the snapshot for as long as the ledger names no other."""
+    _snapshots(snapshot.lake, ledger)[snapshot.path] = snapshot
+
+
+def forget_snapshots(lake: Lake, ledger: Ledger) -> None:
+    """For after a commit of this sync that the ledger has not heard of."""
+    _snapshots(lake, ledger).clear()
+
+
+def _snapshots(lake: Lake, ledger: Ledger) -> dict[str, Snapshot]:
+    """A purge deletes the files of every earlier version, so it ends all of them."""
+    return remembered(lake.root, f"snapshots after {len(ledger.events(Purge))} purges")
+
+
+def _open_unless_remembered(lake: Lake, ledger: Ledger, path: str) -> Snapshot | None:
+    seen, known = _snapshots(lake, ledger).get(path), ledger.latest(Write, path)
+    if (
+        seen
+        and known
+        and (seen.identity, seen.version) == (known.identity, known.revision % GENERATION)
+    ):
+        return seen
+    if snapshot := lake.open(path):
+        remember_snapshot(ledger, snapshot)
+    return snapshot
+
+
+def _with_sources(configs: Iterable[TableConfig[Table]]) -> dict[str, TableConfig[Table]]:
+    found: dict[str, TableConfig[Table]] = {}
+    for config in configs:
+        if config.path not in found:
+            found |= {config.path: config, **_with_sources(config.inputs.values())}
+    return found
+
+
+def _events_of(commit: LogEntry, revision: int) -> Iterator[Event]:
+    if commit.scope is None:
+        yield Invalidation(days=EVERY_DAY, revision=revision, message=_TAMPERED)
+    for account, days in (commit.scope or NO_SCOPE).items():
+        yield Change(account_id=account, days=days, revision=revision)
+    for file, days in commit.damaged.items():
+        message = (
+            f"The data file {file} was damaged or missing, and was taken out of the table. Its "
+            "days are read again, as far as Meta still has them. If the file comes back, a sync "
+            "puts its other rows back. If it is gone for good, run `meta-ads accept`."
+        )
+        yield Invalidation(days=days, revision=revision, message=message)
+        yield DamagedFile(days=days, revision=revision, file=file)
+
+
+def _unbuilt(state: LakeState, config: TableConfig[DerivedTable]) -> Iterator[Unbuilt]:
+    path, snapshot = config.path, state.snapshots.get(config.path)
+    backlog = state.backlog(config)
+    if not (snapshot and backlog.commits) or snapshot.conflict(config.table):
+        yield Unbuilt(table_path=path, days=EVERY_DAY)
         return
-    path, now = known.table_path, datetime.now(UTC)
-    if snapshot is None or snapshot.identity != known.identity:
-        yield Invalidation(at=now, table_path=path)
-        yield write_event(path, snapshot)
-    elif not descends_from(snapshot, known):
-        yield Invalidation(at=now, table_path=path, message=_TAMPERED)
-        yield write_event(path, snapshot)
-
-
-def descends_from(snapshot: Snapshot, known: Write) -> bool:
-    """Whether every commit since the known one is ours or has changed no row, and none is lost."""
-    if snapshot.version == known.version:
-        return snapshot.files_digest == known.files_digest
-    return snapshot.version > known.version and not snapshot.was_tampered_with(known.version)
+    own = (each for p in (config.sources[0], path) for each in backlog.commits[p])
+    if backlog.is_whole:
+        is_lost = any(each.scope is None or each.damaged for each in own)
+        yield Unbuilt(table_path=path, days=EVERY_DAY if is_lost else NO_DAYS)
+    changed = backlog.scope(config.sources[0]) if config.table.has_days else NO_SCOPE
+    for account in Scope.union([backlog.held_back, *map(backlog.scope, backlog.commits)]):
+        yield Unbuilt(table_path=path, account_id=account, days=changed.of(account))

@@ -1,56 +1,77 @@
-"""The ledger's failures, mismatches and notices in words, with each cause said once."""
+"""The ledger's failures, doubts and notices in words, with each cause said once."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from decimal import Decimal
 
+from meta_ads_dagster.config import TOTALS_TABLE
 from meta_ads_dagster.lake import Days
 from meta_ads_dagster.ledger.events import (
+    WAIT,
+    ZERO,
     Cause,
     Failure,
+    Flaw,
+    HeldBack,
     Invalidation,
     Mismatch,
-    MismatchCause,
     Notice,
+    Sums,
 )
+from meta_ads_dagster.ledger.history import days_of_all
 
-Finding = Failure | Mismatch | Notice | Invalidation
+Finding = Failure | HeldBack | Mismatch | Notice | Invalidation
 
 _MOST_NAMED = 5
 _ALIKE_ACROSS_ACCOUNTS = (Cause.REFUSED, Cause.BAD_VALUE, Cause.DEFINITION, Cause.LAKE, Cause.RATES)
 _EXPLANATIONS = {
-    MismatchCause.EMPTY_ANSWER: "Meta answered with no rows although the account had delivery.",
-    MismatchCause.EMPTY_TOTALS: "Meta's totals lack delivery or conversions that they had.",
-    MismatchCause.FELL_SHORT: "Meta left out rows or figures that it gave before.",
-    MismatchCause.CONVERSIONS: (
-        "The conversions differ from the account's totals. Meta may withhold them unless the "
-        "report names action_attribution_windows, or they are a deleted ad's."
+    Flaw.EMPTY: "Meta answered with no rows although the account had delivery.",
+    Flaw.SHORT: "Meta's rows leave out a part of its own total.",
+    Flaw.EXCESS: "Meta's rows add up to more than its own total.",
+    Flaw.CONVERSIONS: (
+        "Only the conversions differ. Meta may withhold them unless the report names "
+        "action_attribution_windows."
     ),
-    MismatchCause.EXCESS: (
-        "The rows exceed Meta's own totals: they were kept for deleted ads that the totals no "
-        "longer count, or Meta was restating the day."
-    ),
-    MismatchCause.BREAKDOWN: "Meta leaves some delivery out of this breakdown.",
-    MismatchCause.DELETED: "The rest is probably spend of deleted ads that Meta no longer reports.",
-    MismatchCause.SHORT_LISTING: (
-        "Meta's listing lacks at least half of the objects that it had. They count as listed "
-        "until it has lacked them for a week."
-    ),
+    Flaw.BREAKDOWN: "Meta leaves some delivery out of this breakdown.",
+    Flaw.DELETED: "Meta gives no rows for some deleted ads. Any that were stored stay.",
 }
-
-
-def explain(mismatch: Mismatch) -> str:
-    """The mismatch's likely cause."""
-    return _EXPLANATIONS[mismatch.cause]
 
 
 def describe(findings: Iterable[Finding]) -> list[str]:
     """One line for each cause, naming the accounts and tables that it concerns."""
-    alike: dict[tuple[object, ...], list[Finding]] = defaultdict(list)
-    for finding in findings:
-        alike[type(finding), *_likeness(finding)].append(finding)
-    return [_line(group) for group in alike.values()]
+    return [_line(group) for group in _alike(findings)]
+
+
+def summarize(doubts: Iterable[HeldBack | Mismatch]) -> list[str]:
+    """Like `describe`, but without how each ends."""
+    return [_line(group, with_ending=False) for group in _alike(doubts)]
+
+
+def explain(doubts: Sequence[HeldBack] | Sequence[Mismatch], *, with_ending: bool = True) -> str:
+    """What is wrong on these days of one table, and how it ends."""
+    first, days = doubts[0], name_days(days_of_all(doubts))
+    gap = Sums.of([ZERO, *(sums for doubt in doubts for sums in doubt.by_day.values())])
+    if isinstance(first, Mismatch):
+        difference = _difference(gap, first.currency, "Meta's total")
+        problem = f"{first.table_path} {difference} on {days}. {_EXPLANATIONS[first.cause]}"
+        ending = "It has settled." if first.is_settled else "The days are read again."
+        if first.needs_attention and first.at - first.since >= WAIT:
+            ending = "Meta has repeated this for a day. To take it as it is, run `meta-ads accept`."
+        return f"{problem} {ending}" if with_ending else problem
+
+    if first.cause is Flaw.SHORT_LISTING:
+        problem = "Meta's listing lacks at least half of the objects that it had."
+    elif first.cause in (Flaw.EMPTY, Flaw.EMPTY_COLUMN):
+        problem = f"Meta's answer has no {first.columns or 'rows'} on {days}."
+    else:
+        against = "the stored rows" if first.accepted_at else "Meta's total"
+        problem = f"Meta's answer {_difference(gap, first.currency, against)} on {days}."
+    ending = "The stored rows stay until Meta answers otherwise, or you run `meta-ads accept`."
+    if times := [d.accepted_at for d in doubts if isinstance(d, HeldBack) and d.accepted_at]:
+        ending = (
+            "The stored rows stay for now. The answer is accepted if Meta still gives it after "
+            f"{max(times):%Y-%m-%d %H:%M} UTC, or at once by `meta-ads accept`."
+        )
+    return f"{problem} {ending}" if with_ending else problem
 
 
 def name_some(names: Sequence[str]) -> str:
@@ -68,58 +89,59 @@ def name_days(days: Days) -> str:
     return name_some(str(days).split(", "))
 
 
-def token_variables(message: str) -> list[str]:
-    """The variables of the tokens that a message about rejected tokens names."""
-    names = re.findall(r"META_ADS_(?:ACCESS_TOKEN|APP_SECRET)(_[\w.-]*\w|)", message)
-    return sorted({f"META_ADS_ACCESS_TOKEN{name}" for name in names})
+def _alike(findings: Iterable[Finding]) -> Iterable[list[Finding]]:
+    alike: dict[tuple[object, ...], list[Finding]] = defaultdict(list)
+    for finding in findings:
+        alike[type(finding), *_likeness(finding)].append(finding)
+    return alike.values()
 
 
 def _likeness(finding: Finding) -> tuple[object, ...]:
     if isinstance(finding, Mismatch):
-        return finding.cause, finding.account_id, finding.is_held_back
+        return finding.cause, finding.account_id, finding.is_settled, finding.needs_attention
+    if isinstance(finding, HeldBack):
+        return finding.cause, finding.account_id, finding.columns, not finding.accepted_at
     if not isinstance(finding, Failure) or finding.cause in _ALIKE_ACROSS_ACCOUNTS:
         # Meta's messages differ in their trace ids.
         return (finding.message.split("fbtrace_id")[0],)
-    if finding.cause is Cause.TOKEN:
-        return finding.cause, *token_variables(finding.message)
-    return finding.cause, finding.account_id
+    return finding.cause, finding.fields if finding.cause is Cause.TOKEN else finding.account_id
 
 
-def _line(group: list[Finding]) -> str:
+def _line(group: list[Finding], *, with_ending: bool = True) -> str:
     tables = sorted({finding.table_path for finding in group} - {""})
     accounts = sorted({finding.account_id for finding in group} - {""})
     subjects = [name_accounts(accounts)] if accounts else []
     if tables:
         subjects.append(name_some(tables))
-    if isinstance(group[0], Mismatch):
-        own = [each for each in group if isinstance(each, Mismatch)]
-        message = _mismatch_message([each for each in own if each.table_path == tables[0]])
+    if isinstance(first := group[0], Failure | Notice | Invalidation):
+        message = first.message
     else:
-        message = group[0].message
+        # The figures are those of one table, or they would count once for each.
+        path = TOTALS_TABLE if TOTALS_TABLE in tables else min(tables, key=_plainest)
+        own = [each for each in group if each.table_path == path]
+        message = explain(
+            [each for each in own if isinstance(each, HeldBack)]
+            or [each for each in own if isinstance(each, Mismatch)],
+            with_ending=with_ending,
+        )
     return f"{'; '.join(subjects)}: {message}" if subjects else message
 
 
-def _mismatch_message(mismatches: list[Mismatch]) -> str:
-    first = mismatches[0]
-    if first.cause is MismatchCause.SHORT_LISTING:
-        return explain(first)
-    days = name_days(Days.union(mismatch.days for mismatch in mismatches))
-    spend = sum((mismatch.spend for mismatch in mismatches), Decimal())
-    impressions = sum(mismatch.impressions for mismatch in mismatches)
-    value = sum((mismatch.conversion_value for mismatch in mismatches), Decimal())
-    amounts: dict[str, Decimal | int] = {
-        f"{abs(spend):,.2f} {first.currency}": round(spend, 2),
-        f"{abs(impressions):,} impressions": impressions,
-        f"{abs(value):,.2f} {first.currency} of conversion value": round(value, 2),
-    }
-    subject = "Meta's answer" if first.is_held_back else first.table_path
-    difference = next(
-        (
-            f"{subject} is {text} {'short of' if amount > 0 else 'over'} Meta's total on {days}."
-            for text, amount in amounts.items()
-            if amount
-        ),
-        f"{subject} does not reconcile on {days}.",
-    )
-    outcome = " The stored rows stay, and the days are retried." if first.is_held_back else ""
-    return f"{difference} {explain(first)}{outcome}"
+def _plainest(path: str) -> tuple[bool, str]:
+    return not path.endswith("basic_ad_report"), path
+
+
+def _difference(gap: Sums, currency: str, against: str) -> str:
+    """Names the first figure that differs."""
+    amounts = [
+        (round(gap.spend, 2), f"{abs(gap.spend):,.2f} {currency}"),
+        (gap.impressions, f"{abs(gap.impressions):,.0f} impressions"),
+        (round(gap.revenue, 2), f"{abs(gap.revenue):,.2f} {currency} of purchase value"),
+        (round(gap.purchases), f"{abs(gap.purchases):,.0f} in purchases"),
+    ]
+    for amount, text in amounts:
+        if amount:
+            return f"is {text} {'short of' if amount > 0 else 'over'} {against}"
+    if gap.actions:
+        return f"has {'fewer' if gap.actions > 0 else 'more'} actions than {against}"
+    return f"differs from {against}"

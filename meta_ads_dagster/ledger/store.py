@@ -1,19 +1,23 @@
-"""Loading and saving the ledger.
+"""The ledger's Delta table: a row for each event, and a typed column for each of their fields.
 
 Events are appended, after the rows that they describe, so a crash costs at most a repeated read.
 """
 
 import shutil
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
+from itertools import repeat
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 from msgspec.structs import replace
 
+from meta_ads_dagster.catalog import MONEY, TIMESTAMP, Column, Grain, Table
+from meta_ads_dagster.graph import AccountMemory
 from meta_ads_dagster.lake import (
-    CLOCK_SKEW,
+    Days,
     Lake,
     LakeError,
     Snapshot,
@@ -24,17 +28,91 @@ from meta_ads_dagster.lake import (
     rewrite,
     set_aside_damaged_log,
     storage_errors,
-    write_files,
 )
-from meta_ads_dagster.ledger import format_1
-from meta_ads_dagster.ledger.events import Event, Invalidation, Purge, Restatement, Start, Write
-from meta_ads_dagster.ledger.frames import LEDGER, LEDGER_PATH, from_frame, to_frame
-from meta_ads_dagster.ledger.ledger import Ledger
+from meta_ads_dagster.ledger import events as ev
+from meta_ads_dagster.ledger.events import EVENTS_PER_COMMIT, Event
+from meta_ads_dagster.ledger.history import Ledger
+from meta_ads_dagster.ledger.migration import EARLIER_FORMATS, migrated_events
+
+LEDGER_PATH = "_ledger"
 
 _FILES_BEFORE_COMPACTION = 24
 _FILE = "_file"
-_KEPT_AS_THEY_ARE = timedelta(days=1)
-_TRUE_AT_ANY_TIME = (Invalidation, Purge, Restatement, Start, Write)
+_LONGEST_SYNC = timedelta(days=1)
+_KINDS: dict[str, type[Event]] = {
+    kind.__name__: kind
+    for kind in (*Event.__subclasses__(), *ev.Doubt.__subclasses__())
+    if kind not in (ev.Doubt, ev.Unbuilt)
+}
+_TEXT, _INTEGER, _FLAG = pl.String(), pl.Int64(), pl.Boolean()
+LEDGER = Table(
+    name=LEDGER_PATH,
+    description="One row per thing that a sync read, failed to read or found out.",
+    grain=Grain.OBJECT,
+    key=(),
+    definition="ledger, format 3",
+    columns=(
+        Column("kind", _TEXT, f"One of: {', '.join(_KINDS)}."),
+        Column("at", TIMESTAMP, "When the step began that recorded it."),
+        Column("run_id", _TEXT, "The Dagster run."),
+        Column("table_path", _TEXT, "The table's folder in the lake, if any."),
+        Column("account_id", _TEXT, "The ad account, if any."),
+        Column("days", _TEXT, "Stretches of days as first/last, with spaces between."),
+        Column("revision", _INTEGER, "The table's Delta version, plus 10^9 for each new start."),
+        Column("sequence", _INTEGER, "The order of the events of one revision."),
+        Column("began", _INTEGER, "The ledger's Delta version when the step began."),
+        Column("today", pl.Date(), "The account's own date at the time."),
+        Column("rows", _INTEGER, "Rows read."),
+        Column("fields", _TEXT, "The fields that a read asked for or lacked; a token's variables."),
+        Column("totals_revision", _INTEGER, "The revision of the totals that judged an answer."),
+        Column("unsettled", _TEXT, "The days that Meta could still restate."),
+        Column("is_withheld", _FLAG, "Whether an opt-in breakdown answered with no rows."),
+        Column("is_unconfirmed", _FLAG, "Whether a first, empty answer has yet to be confirmed."),
+        Column("is_imported", _FLAG, "Whether the rows are another connector's."),
+        Column("cause", _TEXT, "A short name for the reason of a failure, doubt or notice."),
+        Column("message", _TEXT, "The reason in words, and what to do."),
+        Column("since", TIMESTAMP, "When an answer first gave this doubt."),
+        Column(
+            "figures", _TEXT, "JSON: spend, impressions, actions, purchases and revenue by day."
+        ),
+        Column("columns", _TEXT, "The columns that a held-back answer leaves empty."),
+        Column("accepted_at", TIMESTAMP, "From when a held-back answer is published."),
+        Column("share", pl.Float64(), "A mismatch as a share of Meta's total."),
+        Column("is_settled", _FLAG, "Whether Meta has repeated a mismatch after a day."),
+        Column("needs_attention", _FLAG, "Whether a mismatch or a damaged file does."),
+        Column("spend", MONEY, "The change in spend of a restatement."),
+        Column("revenue", MONEY, "Its change in purchase value."),
+        Column("currency", _TEXT, "The account's currency."),
+        Column("file", _TEXT, "A data file that was damaged or missing."),
+        Column("is_over", _FLAG, "Whether that file has come back."),
+        Column("identity", _TEXT, "Changes when the table is deleted or redefined."),
+        Column("files_digest", _TEXT, "A digest of the names of the table's data files."),
+        Column("sources", _TEXT, "JSON: the revisions that a derived table was built from."),
+        Column("options", _TEXT, "A digest of the settings that shaped its rows."),
+        Column("account_digest", _TEXT, "A digest of a purged account's id."),
+        Column("name", _TEXT, "The account's name."),
+        Column("timezone_name", _TEXT, "The account's time zone."),
+        Column("timezone_offset_hours_utc", pl.Float64(), "Its hours ahead of UTC."),
+        Column("described_at", TIMESTAMP, "When Meta last described the account."),
+        Column("memory", _TEXT, "JSON: the account's quota and page sizes."),
+        Column("calls", _INTEGER, "The API calls of one step."),
+        Column("seconds_throttled", pl.Float64(), "How long that step waited for quota."),
+    ),
+)
+
+_Codec = tuple[Callable[[Any], str], Callable[[str], Any]]
+_DAYS: _Codec = (Days.isoformat, Days.fromisoformat)
+_CODECS: dict[str, _Codec] = {
+    "days": _DAYS,
+    "unsettled": _DAYS,
+    "fields": (lambda names: " ".join(sorted(names)), lru_cache(lambda t: frozenset(t.split()))),
+    "memory": (AccountMemory.model_dump_json, AccountMemory.model_validate_json),
+}
+_CAUSES: dict[type[Event], Callable[[str], Any]] = {
+    ev.Failure: ev.Cause,
+    ev.Mismatch: ev.Flaw,
+    ev.HeldBack: ev.Flaw,
+}
 
 
 class LedgerDamaged(LakeError):
@@ -49,99 +127,92 @@ class LedgerDamaged(LakeError):
 
 def load_ledger(lake: Lake) -> Ledger:
     """The stored ledger. It writes nothing."""
-    snapshot = _newest(lake)
-    return Ledger(_without_future(_events(snapshot)) if snapshot else ())
+    return _ledger(lake.open(LEDGER_PATH))
 
 
 def load_ledger_for_writing(lake: Lake) -> Ledger:
-    """The ledger, after storing it anew if it is damaged, in an old format or from the future."""
+    """The ledger, after storing it anew if it is damaged or in an earlier format."""
     try:
-        snapshot = _newest(lake)
+        snapshot = lake.open(LEDGER_PATH)
     except LakeError:
         if not set_aside_damaged_log(lake, LEDGER_PATH):
             raise
         # A lost commit may have made other events void, so none of them can be trusted.
         shutil.rmtree(lake.uri(LEDGER_PATH))
         snapshot = None
-    if snapshot is None:
-        return Ledger()
     try:
-        events = _events(snapshot)
+        ledger = _ledger(snapshot)
     except LedgerDamaged:
-        # The events that are left could vouch for reads that a lost one had made void.
         return _store_anew(lake, lambda _: [])
-    if snapshot.conflict(LEDGER) or _without_future(events) is not events:
-        return _store_anew(lake, lambda newest: _without_future(_events(newest)))
-    return Ledger(events)
+    return _store_anew(lake, _ledger) if snapshot and snapshot.conflict(LEDGER) else ledger
 
 
-def append(lake: Lake, events: Iterable[Event]) -> None:
-    """Stores the events in one commit. The ledger must have been loaded for writing."""
-    rows = to_frame(events)
-    with storage_errors("write", lake.uri(LEDGER_PATH)):
-        snapshot = retry_conflicts(lambda: _newest_or_new(lake).with_columns_of(LEDGER))
-        files = write_files(snapshot, rows.lazy()) if rows.height else []
-        retry_conflicts(lambda: _newest_or_new(lake).commit_files(files))
-
-
-def compact_ledger(
-    lake: Lake,
-    condense: Callable[[Ledger, datetime], Iterable[Event]],
-    *,
-    only_if_scattered: bool = False,
-) -> None:
-    """Rewrites the ledger without the events that no longer count.
+def append(lake: Lake, events: Iterable[Event], since: int | None = None) -> list[Event]:
+    """Stores the events in one commit, and returns them as they were stored.
 
     Args:
-        condense: Gives the events to keep in place of those up to a time.
+        since: A version of the ledger. The events of accounts purged after it are left out.
     """
+    events, now = list(events), datetime.now(UTC)
 
-    def kept(snapshot: Snapshot) -> list[Event]:
-        events = _without_future(_events(snapshot))
-        # A sync that is under way still reports from its events, obsolete or not.
-        recently = datetime.now(UTC) - _KEPT_AS_THEY_ARE
-        return [*condense(Ledger(events), recently), *(e for e in events if e.at > recently)]
-
-    snapshot = _newest(lake)
-    least = _FILES_BEFORE_COMPACTION if only_if_scattered else 0
-    if snapshot and len(snapshot.files) >= least:
-        _store_anew(lake, kept)
-
-
-def _store_anew(lake: Lake, kept: Callable[[Snapshot], list[Event]]) -> Ledger:
-    def attempt() -> Ledger:
-        snapshot = _newest_or_new(lake)
-        rows = to_frame(events := kept(snapshot)).lazy()
-        if snapshot.conflict(LEDGER):
-            rewrite(snapshot, LEDGER, rows, identity=snapshot.identity)
-        else:
-            snapshot = snapshot.with_columns_of(LEDGER)
-            exchange_files(snapshot, snapshot.files, [rows])
-        return Ledger(events)
+    def attempt() -> list[Event]:
+        snapshot = lake.open_or_create(LEDGER_PATH, LEDGER).with_columns_of(LEDGER)
+        purged = set()
+        if since is not None:
+            purges = Ledger(each for each in _events(snapshot) if isinstance(each, ev.Purge))
+            purged = purges.purged_since(since, {event.account_id for event in events})
+        stored = [
+            replace(event, sequence=number, at=now if event.at == ev.NEVER else event.at)
+            for number, event in enumerate(events, (snapshot.version + 1) * EVENTS_PER_COMMIT)
+            if event.account_id not in purged
+        ]
+        exchange_files(snapshot, [], [_to_frame(stored).lazy()])
+        return stored
 
     with storage_errors("write", lake.uri(LEDGER_PATH)):
         return retry_conflicts(attempt)
 
 
-def _newest(lake: Lake) -> Snapshot | None:
-    """A sync brings its open ledger up to date, which costs less than opening it again."""
-    snapshot = None
-    if seen := lake.opened.pop(LEDGER_PATH, None):
-        with suppress(LakeError):
-            snapshot = seen.newest()
-    if snapshot := snapshot or lake.open(LEDGER_PATH):
-        lake.opened[LEDGER_PATH] = snapshot
-    return snapshot
+def compact_ledger(
+    lake: Lake, lookbacks: Mapping[str, int], *, only_if_scattered: bool = False
+) -> None:
+    """Rewrites the ledger without the events that no longer count."""
+    snapshot = lake.open(LEDGER_PATH)
+    if snapshot and len(snapshot.files) >= (_FILES_BEFORE_COMPACTION if only_if_scattered else 0):
+        before = datetime.now(UTC) - _LONGEST_SYNC
+        _store_anew(lake, lambda newest: _ledger(newest).compacted(lookbacks, before))
 
 
-def _newest_or_new(lake: Lake) -> Snapshot:
-    return _newest(lake) or lake.open_or_create(LEDGER_PATH, LEDGER)
+def _store_anew(lake: Lake, kept: Callable[[Snapshot], Iterable[Event]]) -> Ledger:
+    def attempt() -> Ledger:
+        snapshot = lake.open_or_create(LEDGER_PATH, LEDGER)
+        rows = _to_frame(events := list(kept(snapshot))).lazy()
+        if snapshot.conflict(LEDGER):
+            snapshot = rewrite(snapshot, LEDGER, rows, identity=snapshot.identity)
+        else:
+            snapshot = snapshot.with_columns_of(LEDGER)
+            snapshot = exchange_files(snapshot, snapshot.files, [rows])
+        return Ledger(events, snapshot.version)
+
+    with storage_errors("write", lake.uri(LEDGER_PATH)):
+        return retry_conflicts(attempt)
+
+
+def _ledger(snapshot: Snapshot | None) -> Ledger:
+    """A sync adds up each version's events only once."""
+    if snapshot is None:
+        return Ledger()
+    known: dict[str, Ledger] = remembered(snapshot.lake.root, "ledger")
+    if (key := f"{snapshot.identity} {snapshot.version}") not in known:
+        known.clear()
+        known[key] = Ledger(_events(snapshot), snapshot.version)
+    return known[key]
 
 
 def _events(snapshot: Snapshot) -> list[Event]:
     """A data file never changes, so a sync reads each only once."""
     lake, uri = snapshot.lake, snapshot.uri
-    if snapshot.definition not in (LEDGER.definition, format_1.DEFINITION):
+    if snapshot.definition not in (LEDGER.definition, *EARLIER_FORMATS):
         raise LakeError(
             f"{uri} is not a ledger that this release can read ({snapshot.definition}). "
             "Upgrade meta-ads-dagster, or use another lake."
@@ -149,8 +220,8 @@ def _events(snapshot: Snapshot) -> list[Event]:
     by_file: dict[str, list[Event]] = remembered(lake.root, "events")
     try:
         with storage_errors("read", uri):
-            if snapshot.definition == format_1.DEFINITION:
-                return list(format_1.migrated_events(lake, snapshot.scan().collect()))
+            if snapshot.definition in EARLIER_FORMATS:
+                return migrated_events(snapshot)
             files = [file.path for file in snapshot.files]
             if unread := {f"{uri}/{file}": file for file in files if file not in by_file}:
                 options = {"schema": snapshot.schema, "missing_columns": "insert"}
@@ -166,23 +237,52 @@ def _events(snapshot: Snapshot) -> list[Event]:
 
 def _decoded(uri: str, rows: pl.DataFrame | None) -> list[Event]:
     try:
-        return [] if rows is None else from_frame(rows)
+        return [] if rows is None else _from_frame(rows)
     except (KeyError, OverflowError, TypeError, ValueError):
         # Damaged bytes may still decode, into values that no event can have.
         raise LedgerDamaged(uri) from None
 
 
-def _without_future(events: list[Event]) -> list[Event]:
-    """A sync whose clock was ahead has read days that had not begun, and cannot be trusted."""
-    now = datetime.now(UTC)
-    latest = now + CLOCK_SKEW
-    ahead = [event for event in events if event.at > latest]
-    if not ahead:
-        return events
-    ahead.sort(key=lambda event: event.at, reverse=True)
-    still_true = (
-        replace(event, at=now - timedelta(microseconds=number))
-        for number, event in enumerate(ahead, 1)
-        if isinstance(event, _TRUE_AT_ANY_TIME)
-    )
-    return [*(event for event in events if event.at <= latest), *still_true]
+def _to_frame(events: list[Event]) -> pl.DataFrame:
+    columns = {"kind": [type(event).__name__ for event in events]}
+    for name in LEDGER.schema.names()[1:]:
+        values: list[Any] = [getattr(event, name, None) for event in events]
+        if name in _CODECS:
+            values = [None if value is None else _CODECS[name][0](value) for value in values]
+        columns[name] = values
+    return pl.DataFrame(columns, schema=LEDGER.schema)
+
+
+def _from_frame(frame: pl.DataFrame) -> list[Event]:
+    events: list[Event] = []
+    for (name,), rows in frame.partition_by("kind", as_dict=True).items():
+        kind = _KINDS[str(name)]
+        # A column that a later release added is null in older rows, which then get its default.
+        fields = [f for f in kind.__struct_fields__ if f in rows.schema and rows[f].count()]
+        columns = [_values(kind, rows[field]) for field in fields]
+        pairs = map(zip, repeat(fields), zip(*columns, strict=True))
+        if any(rows[field].has_nulls() for field in fields):
+            events += (kind(**{f: v for f, v in each if v is not None}) for each in pairs)
+        else:
+            events += [kind(**values) for values in map(dict, pairs)]
+    return events
+
+
+def _values(kind: type[Event], column: pl.Series) -> list[Any]:
+    if column.dtype == TIMESTAMP:
+        # A run's events share one time, and making zoned datetimes is the slow part of loading.
+        # Python also compares two times far quicker if they have the very same zone.
+        times = column.unique()
+        in_utc = (time and time.replace(tzinfo=UTC) for time in times.to_list())
+        by_epoch = dict(zip(times.to_physical().to_list(), in_utc, strict=True))
+        return list(map(by_epoch.__getitem__, column.to_physical().to_list()))
+    decode = _CODECS[column.name][1] if column.name in _CODECS else None
+    if column.name == "cause":
+        decode = _CAUSES.get(kind)
+    values = column.to_list()
+    if decode is None:
+        return values
+    if column.name == "memory":  # It is mutable, so events cannot share one.
+        return [None if value is None else decode(value) for value in values]
+    decoded = {value: decode(value) for value in set(values) - {None}}
+    return list(map(decoded.get, values))

@@ -7,6 +7,7 @@ from functools import partial
 import polars as pl
 
 from meta_ads_dagster.catalog import (
+    IS_HELD_BACK_COLUMN,
     MONEY,
     READ_AT,
     REPORT_MONTH,
@@ -60,6 +61,7 @@ def actions(windows: Sequence[str]) -> DerivedTable:
             Column("custom_conversion_id", pl.String(), "`id` in `custom_conversions`, or null."),
             *(column for column, _ in _figures(windows)),
             *report_columns(*_TRAILING),
+            IS_HELD_BACK_COLUMN,
         ),
         key=(*AD_DAY, "action_type"),
         definition=f"windows={','.join(windows)}",
@@ -69,7 +71,6 @@ def actions(windows: Sequence[str]) -> DerivedTable:
             "custom_conversions": ("account_id", "id", "name"),
         },
         build=partial(_build, windows),
-        outdated=_outdated,
     )
 
 
@@ -107,8 +108,3 @@ def _with_names(rows: pl.LazyFrame, inputs: Inputs) -> pl.LazyFrame:
     return look_up(rows, names, ["account_id", "custom_conversion_id"]).with_columns(
         action_name=pl.coalesce("name", _ACTION_TYPE.str.strip_prefix(CUSTOM_EVENT))
     )
-
-
-def _outdated(stored: pl.LazyFrame, inputs: Inputs) -> pl.LazyFrame:
-    custom = stored.drop_nulls("custom_conversion_id").rename({"action_name": "stored_name"})
-    return _with_names(custom, inputs).filter(pl.col("action_name") != pl.col("stored_name"))

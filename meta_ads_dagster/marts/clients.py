@@ -51,9 +51,6 @@ def with_variants(table: DerivedTable, variants: Variants, widest: DerivedTable)
         ),
         definition=f"{table.definition} variants={_digest(definitions)}",
         build=partial(_build_variants, table, variants),
-        looked_up=tuple(
-            dict.fromkeys(name for each in (table, *variants.values()) for name in each.looked_up)
-        ),
     )
 
 
@@ -61,7 +58,7 @@ def _build_variants(table: DerivedTable, variants: Variants, inputs: Inputs) -> 
     def build(variant: DerivedTable, is_own: pl.Expr) -> pl.LazyFrame:
         first = next(iter(variant.needs))
         own = {**inputs, first: inputs[first].filter(is_own)}
-        return variant.build(own).select(variant.schema.names())
+        return variant.build(own).select(variant.built_columns)
 
     def among(accounts: Collection[str]) -> pl.Expr:
         return pl.col("account_id").is_in(accounts)

@@ -13,15 +13,16 @@ from meta_ads_dagster.catalog import (
     DerivedTable,
     Grain,
     Inputs,
+    RatesTable,
 )
 from meta_ads_dagster.marts.ad_days import REPORT, report_columns
 from meta_ads_dagster.marts.lookups import look_up
 
 RATES_TABLE = "exchange_rates"
 PUBLISHED_RATES = "published_rates"
-"""An input that the sync supplies: `rate_date`, `currency` and `rate`, from the file or the ECB."""
+"""An input from the sync: `rate_date`, `currency` and `rate`, from the file or the ECB."""
 LOADED_DAYS = "loaded_days"
-"""An input that the sync supplies: each `account_id` and `date_start` that the totals cover."""
+"""An input from the sync: each `account_id` and `date_start` that the totals cover."""
 # One dong is 0.00003 euros, so a rate needs many places.
 RATE = pl.Decimal(24, 16)
 RATE_VALID_DAYS = 5
@@ -47,9 +48,9 @@ _RATE_COLUMNS = (
 _RATE_NAMES = tuple(column.name for column in _RATE_COLUMNS)
 
 
-def exchange_rates(currency: str) -> DerivedTable:
+def exchange_rates(currency: str) -> RatesTable:
     """The table of the rates into `currency`."""
-    return DerivedTable(
+    return RatesTable(
         name=RATES_TABLE,
         description="One row per account and day, with the rate from the account's currency to "
         "the reporting currency. Join any daily report to it on `account_id` and `date_start`.",
@@ -65,9 +66,7 @@ def exchange_rates(currency: str) -> DerivedTable:
             **dict.fromkeys(_DATED_INPUTS, (*_ACCOUNT_DAY, "account_currency")),
             "ad_accounts": ("account_id", "currency"),
         },
-        supplied=(PUBLISHED_RATES, LOADED_DAYS),
         build=partial(_build_rates, currency),
-        looked_up=("account_currency", *_RATE_NAMES),
     )
 
 
@@ -135,7 +134,7 @@ def with_reporting_currency(table: DerivedTable, currency: str) -> DerivedTable:
         columns=(*table.columns, *twins, *_RATE_COLUMNS),
         needs={**table.needs, RATES_TABLE: (*_ACCOUNT_DAY, *_RATE_NAMES)},
         build=partial(_convert, table, [amount.name for amount in amounts], currency),
-        outdated=partial(_outdated, table, currency) if table.has_days else None,
+        joins={**table.joins, RATES_TABLE: ("date_start", "date_start")},
     )
 
 
@@ -144,7 +143,7 @@ def _convert(
 ) -> pl.LazyFrame:
     if table.keeps_rows:
         inputs = {**inputs, table.name: inputs[table.name].select(table.schema.names())}
-    rows = _with_rates(table, table.build(inputs).select(table.schema.names()), currency, inputs)
+    rows = _with_rates(table, table.build(inputs).select(table.built_columns), currency, inputs)
     converted = (pl.col(amounts) * pl.col("exchange_rate")).round(MONEY.scale)
     return rows.with_columns(converted.cast(MONEY, strict=False).name.suffix("_reporting"))
 
@@ -163,15 +162,3 @@ def _with_rates(
         latest = rates.filter(pl.col("date_start") == pl.col("date_start").max().over("account_id"))
         rows = rows.join(latest.drop("date_start"), on="account_id", how="left")
     return _at_par_in(rows, currency, day)
-
-
-def _outdated(
-    table: DerivedTable, currency: str, stored: pl.LazyFrame, inputs: Inputs
-) -> pl.LazyFrame:
-    """The days whose rate has been added or corrected, and those that the table itself finds."""
-    used = stored.select(*_ACCOUNT_DAY, "account_currency", _used=pl.struct(_RATE_NAMES)).unique()
-    changed = _with_rates(table, used, currency, inputs).filter(
-        pl.col("_used").ne_missing(pl.struct(_RATE_NAMES))
-    )
-    own = [table.outdated(stored, inputs)] if table.outdated else []
-    return pl.concat(rows.select(_ACCOUNT_DAY) for rows in (changed, *own))

@@ -6,11 +6,13 @@ from zoneinfo import available_timezones
 
 import polars as pl
 
-from meta_ads_dagster.catalog import LEVEL_TABLES, READ_AT, Inputs
+from meta_ads_dagster.catalog import LEVEL_TABLES, Inputs
 
 OBJECT_CHANGES = "object_changes"
 CHANGE_COLUMNS = ("account_id", "object_id", "attribute", "changed_at", "seen_at")
 ACCOUNT_COLUMNS = ("account_id", "name", "timezone_name")
+
+REPORTED_NAMES = {f"{level}_id": f"{level}_name" for level in LEVEL_TABLES}
 
 _time_zones = cache(available_timezones)
 
@@ -23,15 +25,15 @@ def look_up(rows: pl.LazyFrame, small: pl.LazyFrame, on: str | list[str]) -> pl.
 def with_names(rows: pl.LazyFrame, inputs: Inputs) -> pl.LazyFrame:
     """A report's rows, with today's name for their account, campaign, ad set and ad.
 
-    An object that its own table lacks takes the name in the report's most recently read row.
+    An object that its own table lacks takes the name that the report has on its latest day.
     """
-    ids, names = ([f"{level}_{part}" for level in LEVEL_TABLES] for part in ("id", "name"))
-    reported = rows.group_by("account_id", *ids, *names).agg(pl.col(READ_AT).max())
+    ids, names = list(REPORTED_NAMES), list(REPORTED_NAMES.values())
+    reported = rows.group_by("account_id", *ids, *names).agg(pl.col("date_start").max())
     rows = rows.drop(names)
     for table, id_, name in zip(LEVEL_TABLES.values(), ids, names, strict=True):
         key = ["account_id", id_]
         listed = inputs[table].select("account_id", pl.col("id").alias(id_), listed="name")
-        latest = pl.col(name).sort_by(READ_AT, name).drop_nulls().last()
+        latest = pl.col(name).sort_by("date_start", name).drop_nulls().last()
         known = reported.group_by(key).agg(latest).join(listed, on=key, how="left")
         known = known.select(*key, pl.coalesce("listed", name).alias(name))
         rows = look_up(rows, known, key)

@@ -3,6 +3,7 @@
 import polars as pl
 
 from meta_ads_dagster.catalog import (
+    IS_HELD_BACK_COLUMN,
     MONEY,
     NO_SUM,
     REPORT_MONTH,
@@ -185,7 +186,7 @@ PACING = DerivedTable(
     name="budget_pacing_daily",
     description="One row per day and campaign or ad set that holds a budget. A day may run to "
     "175% of a daily budget, so judge pacing by the week.",
-    columns=_COLUMNS,
+    columns=(*_COLUMNS, IS_HELD_BACK_COLUMN),
     key=("account_id", "holder_id", "date_start"),
     definition="week=sunday",
     grain=Grain.DAY,
@@ -197,6 +198,5 @@ PACING = DerivedTable(
         lookups.OBJECT_CHANGES: (*lookups.CHANGE_COLUMNS, "old_value", "old_amount"),
     },
     build=_build,
-    # One day's spend moves the running sums of all the days after it.
-    looked_up=tuple(column.name for column in _COLUMNS),
+    has_running_sums=True,
 )

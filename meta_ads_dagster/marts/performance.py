@@ -6,6 +6,7 @@ from functools import partial
 import polars as pl
 
 from meta_ads_dagster.catalog import (
+    IS_HELD_BACK_COLUMN,
     LEVEL_NOUNS,
     READ_AT,
     REPORT_MONTH,
@@ -114,6 +115,7 @@ def performance(own: Mapping[str, tuple[str, ...]], windows: Sequence[str]) -> D
             *_LEADING,
             *(column for each in conversions for column in each.columns()),
             *report_columns(*_TRAILING),
+            IS_HELD_BACK_COLUMN,
         ),
         key=AD_DAY,
         definition=" ".join(
@@ -122,10 +124,13 @@ def performance(own: Mapping[str, tuple[str, ...]], windows: Sequence[str]) -> D
         grain=Grain.DAY,
         needs=_NEEDS,
         build=partial(_build, conversions, windows),
-        looked_up=(
-            *(column.name for column in _LOOKED_UP),
-            *(each.type_column for each in conversions if each.names),
-        ),
+        joins={
+            "campaigns": ("id", "campaign_id"),
+            "ad_sets": ("id", "adset_id"),
+            "ads": ("id", "ad_id"),
+            lookups.OBJECT_CHANGES: ("object_id", "ad_id"),
+        },
+        latest_names=lookups.REPORTED_NAMES,
         never_empty={
             each.type_column: f"conversions.{each.name} matches no row, so that column counts "
             f"nothing. Check the spelling of {', '.join(each.choices)} against action_type and "

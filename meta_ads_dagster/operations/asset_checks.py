@@ -2,16 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import date, timedelta
 
 import polars as pl
 
 from meta_ads_dagster.catalog import Grain, Report, Table
 from meta_ads_dagster.config import Settings, TableConfig, is_config_of
-from meta_ads_dagster.lake import DAY, NO_DAYS, Days, LakeError, repeated_key, storage_errors
-from meta_ads_dagster.ledger import LakeState, describe, name_accounts, name_days
-from meta_ads_dagster.operations.table_state import TableState
-from meta_ads_dagster.sync import Difference, reconcile_stored
+from meta_ads_dagster.lake import (
+    ACCOUNT,
+    DAY,
+    EVERY_DAY,
+    NO_DAYS,
+    Days,
+    LakeError,
+    repeated_key,
+    storage_errors,
+)
+from meta_ads_dagster.ledger import LakeState, days_of_all, describe, name_accounts, name_days
+from meta_ads_dagster.planning import State, TableState
+from meta_ads_dagster.sync.reports.sums import Difference, differences, stored_buckets, summarize
 
 
 @dataclass(frozen=True)
@@ -39,16 +48,18 @@ def check_complete(config: TableConfig[Table], states: Sequence[TableState]) -> 
     if not states:
         return CheckOutcome(["No account has been loaded yet."])
     failures = [failure for state in states for failure in state.failures]
-    held_back = [each for state in states for each in state.mismatches if each.is_held_back]
-    unread: dict[Days, list[str]] = {}
+    held_back = [each for state in states for each in state.held]
+    lacking: dict[tuple[str, Days], list[str]] = {}
     for state in states:
-        # Today has only just begun, and the next refresh reads it.
-        if days := state.missing.until(state.today - timedelta(days=1)) - state.failed:
-            unread.setdefault(days, []).append(state.account)
+        lacking.setdefault(("Not loaded", state.missing - state.of(State.FAILED)), []).append(
+            state.account
+        )
+        lacking.setdefault(("Unconfirmed", state.of(State.UNCONFIRMED)), []).append(state.account)
     missing = [
-        f"Not loaded for {name_accounts(accounts)}"
+        f"{what} for {name_accounts(accounts)}"
         + (f": {name_days(days)}." if config.table.has_days else ".")
-        for days, accounts in unread.items()
+        for (what, days), accounts in lacking.items()
+        if days
     ]
     wanted = Days.union(state.wanted.until(state.today - timedelta(days=1)) for state in states)
     return CheckOutcome(
@@ -56,7 +67,7 @@ def check_complete(config: TableConfig[Table], states: Sequence[TableState]) -> 
         is_error=bool(failures),
         accounts=[state.account for state in states],
         days=wanted if config.table.has_days else NO_DAYS,
-        held_back=Days.union(mismatch.days for mismatch in held_back),
+        held_back=days_of_all(held_back),
     )
 
 
@@ -68,15 +79,12 @@ def check_totals(
     days: Days,
 ) -> CheckOutcome:
     """The stored rows add up to the stored totals, on these days and on any known mismatch."""
-    mismatches = [m for state in states for m in state.mismatches if not m.stored_rows_match]
-    held_back = [mismatch for mismatch in mismatches if mismatch.is_held_back]
-    days |= Days.union(mismatch.days for mismatch in mismatches)
+    mismatches = [m for state in states for m in state.mismatches if m.needs_attention]
+    days |= days_of_all(mismatches)
     if error := lake.error(report) or lake.error(settings.totals):
         return CheckOutcome([str(error)], is_error=True)
     try:
-        compared, found = reconcile_stored(
-            settings, lake, report, [s.account for s in states], days
-        )
+        compared, found = _reconcile(settings, lake, report, states, days)
     except LakeError as error:
         return CheckOutcome([str(error)], is_error=True)
 
@@ -85,7 +93,12 @@ def check_totals(
     for state in states:
         own = Days.union(each.days for each in found if each.account == state.account)
         known = Days.union(each.days for each in mismatches if each.account_id == state.account)
-        if unexplained := own - known:
+        if restated := (own - known) & state.of(State.MISMATCHED):
+            problems.append(
+                f"account {state.account}: Meta has restated {name_days(restated)} since "
+                f"{report.path} was read. Materialize it again, or wait for the next sync."
+            )
+        if unexplained := own - known - restated:
             problems.append(
                 f"account {state.account}: {report.path} does not add up to "
                 f"{settings.totals.path} on {name_days(unexplained)}. Materialize both again."
@@ -101,8 +114,38 @@ def check_totals(
         accounts=accounts,
         days=Days.union(compared.values()),
         differences=found,
-        held_back=Days.union(mismatch.days for mismatch in held_back),
+        held_back=Days.union(state.held_back for state in states),
     )
+
+
+def _reconcile(
+    settings: Settings,
+    lake: LakeState,
+    config: TableConfig[Report],
+    states: Sequence[TableState],
+    within: Days,
+) -> tuple[dict[str, Days], list[Difference]]:
+    """By account, the days that could be compared. Then the buckets among them that differ."""
+    # A longer bucket reaches beyond these days.
+    near = within if config.table.grain is Grain.DAY else EVERY_DAY
+    is_chosen, of_totals = pl.col(ACCOUNT).is_in([s.account for s in states]), settings.totals
+    with storage_errors("read", lake.lake.uri(config.path)):
+        stored = summarize(config.table, lake.rows(config, near).filter(is_chosen))
+        totals = summarize(of_totals.table, of_totals.table.current(lake.rows(of_totals, near)))
+    compared, found = {}, list[Difference]()
+    for state in states:
+        account, sums = state.account, stored.get(state.account, {})
+        own, theirs = (lake.ledger.history(c.path, account) for c in (config, of_totals))
+        settled = days_of_all(each for each in state.mismatches if not each.needs_attention)
+        days = (own.finished & theirs.finished) - own.withheld
+        if config.table.last_days:
+            days = days.since(min(sums, default=date.max))
+        buckets = [bucket for bucket in stored_buckets(sums, days) if bucket[0] & within]
+        compared[account] = Days.union(bucket for bucket, _ in buckets)
+        expected = {day: each.sums for day, each in totals.get(account, {}).items()}
+        buckets = [bucket for bucket in buckets if bucket[0] - settled]
+        found += differences(config.table, account, buckets, expected)
+    return compared, found
 
 
 def check_keys(lake: LakeState, config: TableConfig[Table], days: Days) -> CheckOutcome:
@@ -112,7 +155,7 @@ def check_keys(lake: LakeState, config: TableConfig[Table], days: Days) -> Check
     if config.path not in lake.snapshots:
         return CheckOutcome(["Nothing was checked, because the table does not exist yet."])
     by_day, is_period = config.table.is_partitioned, config.table.grain is Grain.PERIOD
-    rows = lake.rows(config, NO_DAYS if is_period else days)
+    rows = lake.rows(config, EVERY_DAY if is_period else days)
     if is_period:
         rows = rows.filter(pl.col(DAY) <= days.last, pl.col("date_stop") >= days.first)
     try:

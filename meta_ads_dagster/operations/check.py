@@ -9,7 +9,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
-from meta_ads_dagster.catalog import ObjectTable
+from meta_ads_dagster.catalog import DerivedTable, ObjectTable
 from meta_ads_dagster.config import Settings, TableConfig, load_connection
 from meta_ads_dagster.graph import (
     AccessDenied,
@@ -26,7 +26,7 @@ from meta_ads_dagster.graph import (
     TooMuchData,
     probe_insights,
 )
-from meta_ads_dagster.lake import Lake, LakeError
+from meta_ads_dagster.lake import Lake, LakeError, storage_errors
 from meta_ads_dagster.ledger import (
     Ledger,
     append,
@@ -36,22 +36,14 @@ from meta_ads_dagster.ledger import (
     open_lake,
 )
 from meta_ads_dagster.operations.cassette import require_place_for_cassette, save_cassette
-from meta_ads_dagster.operations.empty_columns import empty_columns
 from meta_ads_dagster.operations.wording import count
 from meta_ads_dagster.planning import NO_ACCOUNTS, known_accounts
-from meta_ads_dagster.sync import (
-    DESCRIPTION_FIELDS,
-    RequestGroup,
-    described,
-    hint_for,
-    opt_in_hint,
-    parse_page,
-    queries_for,
-    request_groups,
-    together,
-    try_objects,
-    with_graph,
-)
+from meta_ads_dagster.sync.accounts import DESCRIPTION_FIELDS, described, together, with_graph
+from meta_ads_dagster.sync.derive import empty_columns, inputs_of
+from meta_ads_dagster.sync.objects.readers import reader_of
+from meta_ads_dagster.sync.reports.extract import hint_for, opt_in_hint, queries_for
+from meta_ads_dagster.sync.reports.normalize import parse_page
+from meta_ads_dagster.sync.reports.requests import RequestGroup, request_groups
 
 _LONGEST_BLOCK_SECONDS = 60
 # What differs between two accounts' messages about the same problem.
@@ -117,8 +109,21 @@ def _check_lake(settings: Settings, lake: Lake) -> tuple[Ledger, list[CheckResul
     for config in configs:
         if problem := state.error(config):
             results.append(CheckResult(Grade.FAILED, config.path, str(problem)))
-    results += (CheckResult(Grade.WARNING, *each) for each in empty_columns(settings, lake, ledger))
+    for derived in settings.derived:
+        warnings = _empty_columns(lake, ledger, derived) if derived.table.never_empty else ()
+        results += (CheckResult(Grade.WARNING, derived.path, warning) for warning in warnings)
     return ledger, results
+
+
+def _empty_columns(lake: Lake, ledger: Ledger, config: TableConfig[DerivedTable]) -> list[str]:
+    """The rows are built from the sources, so that an edit of the settings shows before a sync."""
+    state = open_lake(lake, config.inputs.values(), ledger)
+    try:
+        with storage_errors("read", lake.uri(config.sources[0])):
+            rows = config.table.build(inputs_of(state, config, ledger.accounts))
+            return list(empty_columns(config.table, rows).values())
+    except LakeError as error:
+        return [str(error)]
 
 
 async def _check_meta(
@@ -181,24 +186,28 @@ class _Trial:
                 raise
             grade, message = Grade.FAILED, str(error)
         subject = "token" if is_only_one else token.variable
-        return CheckResult(grade, subject, token.rename(message))
+        return CheckResult(grade, subject, message)
 
     async def _token_state(self, token: TokenClient) -> CheckResult:
         info = await token.info(self._settings.app_id)
         if info is None:
-            hint = "Set META_ADS_APP_ID and META_ADS_APP_SECRET to those of the app that issued it."
+            hint = (
+                f"Set META_ADS_APP_ID{token.suffix} and META_ADS_APP_SECRET{token.suffix} to those "
+                "of the app that issued it."
+            )
             return CheckResult(
                 Grade.WARNING, "token", f"Meta did not tell its scopes or expiry. {hint}"
             )
         expiry = f"{info.expires_at:%Y-%m-%d %H:%M} UTC" if info.expires_at else ""
         if not info.valid:
             expired = info.expires_at and info.expires_at <= self._now
-            raise TokenRejected(f"It expired at {expiry}" if expired else "It is not valid")
+            raise token.rejection(f"It expired at {expiry}" if expired else "It is not valid")
         scopes = ", ".join(info.scopes) or "no scope"
         if {"ads_read", "ads_management"}.isdisjoint(info.scopes):
-            raise TokenRejected(f"It has {scopes}, which cannot read ads")
+            raise token.rejection(f"It has {scopes}, which cannot read ads")
         if info.expires_at and info.expires_soon(self._now):
-            hint = "Run `meta-ads login --renew`, or use a system user's token that never expires."
+            renew = f"meta-ads login{f' --name {token.name}' if token.name else ''} --renew"
+            hint = f"Run `{renew}`, or use a system user's token that never expires."
             return CheckResult(Grade.WARNING, "token", f"It expires at {expiry}. {hint}")
         lasts = f"expires at {expiry}" if expiry else "never expires"
         return CheckResult(Grade.OK, "token", f"Valid, has {scopes}, {lasts}.")
@@ -226,7 +235,7 @@ class _Trial:
 
         async def outcome(id_: str) -> tuple[Grade, str]:
             try:
-                listing = await try_objects(self._open[id_].client, config.table)
+                listing = await reader_of(config).trial(self._open[id_].client)
             except ReadFailed as error:
                 return Grade.FAILED, str(error)
             if reason := listing.partial_reason:

@@ -10,14 +10,10 @@ from meta_ads_dagster.graph import Cost, Period, Tier, insights_cost
 from meta_ads_dagster.lake import ACCOUNT, DAY, NO_DAYS, Days, storage_errors
 from meta_ads_dagster.ledger import LakeState
 from meta_ads_dagster.planning import Due, PlannedRun, Planner
-from meta_ads_dagster.sync import (
-    DESCRIPTION_LIFETIME,
-    RequestGroup,
-    listing_calls,
-    queries_for,
-    request_groups,
-    worth_asking,
-)
+from meta_ads_dagster.sync.accounts import DESCRIPTION_LIFETIME
+from meta_ads_dagster.sync.objects.readers import reader_of
+from meta_ads_dagster.sync.reports.extract import queries_for, worth_asking
+from meta_ads_dagster.sync.reports.requests import RequestGroup, request_groups
 
 # What Dagster takes to start a run and to record its partitions.
 _SECONDS_PER_RUN = 1.0
@@ -80,7 +76,7 @@ class _Account:
     """Costs one account's share of each run, in the order of the runs."""
 
     def __init__(self, due: Due, active: Days, requests: list[RequestGroup]) -> None:
-        state, started_at = due.ledger.account_state(due.account), due.request.started_at
+        state, started_at = due.ledger.account_state(due.account), due.request.now
         self.memory = state.memory
         self.now = started_at.timestamp()
         self._due = due
@@ -98,10 +94,10 @@ class _Account:
         due, cost = self._due, Cost()
         for config in due.settings.objects:
             if (config.path, due.account) in run.due:
-                is_node = config.table.edge is None
+                is_node = reader_of(config).comes_first
                 self._is_described |= is_node
                 reads = due.history(config).reads
-                calls = listing_calls(config.table, reads[0].rows if reads else 0, due.request.mode)
+                calls = reader_of(config).calls(reads[0].rows if reads else 0, due.request.mode)
                 cost += Cost(gets=calls, is_guess=not (reads or is_node))
         return cost
 

@@ -2,24 +2,30 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from typing import NamedTuple
 
 from meta_ads_dagster.config import Settings
-from meta_ads_dagster.lake import Lake, LakeError, Snapshot, compact, storage_errors, vacuum
+from meta_ads_dagster.lake import (
+    REPLACED,
+    Lake,
+    LakeError,
+    Snapshot,
+    compact,
+    remove_damaged_files,
+    storage_errors,
+    vacuum,
+)
 from meta_ads_dagster.ledger import (
     LEDGER_PATH,
-    LakeState,
+    NEVER,
     Ledger,
     Write,
+    account_for,
     append,
     compact_ledger,
-    descends_from,
-    load_ledger_for_writing,
-    write_event,
 )
-from meta_ads_dagster.planning import account_groups, known_accounts, with_merged_reads
-from meta_ads_dagster.sync import repair_table
+from meta_ads_dagster.planning import account_groups, known_accounts
+from meta_ads_dagster.sync.repair import Writer, open_for_writing
 
 _FILES_KEPT_AFTER_A_LOSS = timedelta(days=30)
 """Long enough for someone to restore the rows that Meta cannot give again."""
@@ -63,53 +69,43 @@ def open_own(lake: Lake, path: str, known: Collection[str]) -> Snapshot | None:
     return snapshot
 
 
-def remove_damaged_files(lake: Lake, path: str) -> bool:
-    """Returns whether the table had any. A damaged ledger is left for a sync to rebuild."""
-    state = LakeState(lake, Ledger(), {}, {})
-    return path != LEDGER_PATH and repair_table(state, path) is not state
-
-
-def maintain_lake(settings: Settings, lake: Lake) -> Iterator[Maintained]:
+def maintain_lake(settings: Settings, lake: Lake, write: Writer) -> Iterator[Maintained]:
     """Compacts and vacuums each table, and then the ledger. One's error does not stop the rest."""
-    ledger = load_ledger_for_writing(lake)
-    paths, writes = known_paths(settings, ledger), list[Write]()
+    ledger = open_for_writing(lake, settings.tables, write).ledger
+    paths = known_paths(settings, ledger)
     groups = account_groups(settings, known_accounts(settings, ledger))
-    for path in (*paths, LEDGER_PATH):
+    for path in (*paths, *(f"{REPLACED}/{path}" for path in paths), LEDGER_PATH):
         try:
             if path == LEDGER_PATH:
-                if writes:
-                    append(lake, writes)
-                compact_ledger(lake, partial(with_merged_reads, settings))
+                compact_ledger(lake, {c.path: c.lookback_days for c in settings.tables})
             if snapshot := open_own(lake, path, paths):
-                yield (result := _maintain_table(lake, ledger, snapshot, groups))
-                if (known := ledger.latest(Write, path)) and not result.has_lost_rows:
-                    # The log of the version that the ledger names may now be cleaned up.
-                    latest = snapshot.after_write()
-                    if latest.version != known.version and descends_from(latest, known):
-                        writes.append(write_event(path, latest))
+                yield _maintain_table(ledger, snapshot, groups)
         except LakeError as error:
             yield Maintained(path, error=error)
 
 
 def _maintain_table(
-    lake: Lake, ledger: Ledger, snapshot: Snapshot, groups: Sequence[Sequence[str]]
+    ledger: Ledger, snapshot: Snapshot, groups: Sequence[Sequence[str]]
 ) -> Maintained:
-    path, now = snapshot.path, datetime.now(UTC)
-    with storage_errors("maintain", lake.uri(path)):
-        if _has_lost_rows(ledger, snapshot, now):
-            return Maintained(path, has_lost_rows=True)
+    lake, path = snapshot.lake, snapshot.path
     try:
-        with storage_errors("maintain", lake.uri(path)):
+        with storage_errors("maintain", snapshot.uri):
+            # The ledger must have heard of each commit before the vacuum cleans it from the log.
+            if (known := ledger.latest(Write, path)) and (
+                news := account_for(path, known, snapshot)
+            ):
+                ledger = ledger.after(append(lake, news, since=ledger.version))
+            if _has_lost_rows(ledger, path):
+                return Maintained(path, has_lost_rows=True)
             return Maintained(path, compact(snapshot, groups), vacuum(snapshot))
     except LakeError:
-        if not remove_damaged_files(lake, path):
+        # Nothing can fill the ledger or the replaced rows again, so their files stay.
+        if path not in ledger.paths_loaded or not remove_damaged_files(lake, path):
             raise
         return Maintained(path, has_lost_rows=True)
 
 
-def _has_lost_rows(ledger: Ledger, snapshot: Snapshot, now: datetime) -> bool:
-    known = ledger.latest(Write, snapshot.path)
-    if known and known.identity == snapshot.identity and not descends_from(snapshot, known):
-        return True
-    losses = (loss for a in ledger.accounts for loss in ledger.history(snapshot.path, a).losses)
-    return any(loss.message and now - loss.at < _FILES_KEPT_AFTER_A_LOSS for loss in losses)
+def _has_lost_rows(ledger: Ledger, path: str) -> bool:
+    losses = (loss for id_ in ledger.accounts_named for loss in ledger.history(path, id_).losses)
+    since = datetime.now(UTC) - _FILES_KEPT_AFTER_A_LOSS
+    return any(loss.message and not NEVER < loss.at < since for loss in losses)

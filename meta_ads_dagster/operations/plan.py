@@ -8,7 +8,7 @@ from meta_ads_dagster.lake import DefinitionChanged, Lake, next_archive_path
 from meta_ads_dagster.ledger import LakeState, open_lake
 from meta_ads_dagster.operations.estimate import Estimate, estimate
 from meta_ads_dagster.planning import Mode, PlannedRun, Planner, SyncRequest
-from meta_ads_dagster.sync import is_change_of_form, needs_archive
+from meta_ads_dagster.sync.conversion import is_change_of_form, needs_archive
 
 
 @dataclass(frozen=True)

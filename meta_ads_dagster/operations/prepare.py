@@ -24,7 +24,7 @@ from meta_ads_dagster.planning import (
     known_accounts,
     start_date_notices,
 )
-from meta_ads_dagster.sync import accounts_to_load
+from meta_ads_dagster.sync.accounts import accounts_to_load
 
 
 class PreparedSync(NamedTuple):
@@ -68,7 +68,7 @@ def prepare_sync(
     if ledger.pinned_start is None or mode.rereads:
         notes += start_date_notices(settings, now.date())
 
-    request = SyncRequest(mode, now, select_tables(settings, tables))
+    request = SyncRequest(mode, now, ledger.version, select_tables(settings, tables))
     if since:
         start = first_day(settings, default_start(ledger, now))
         days, adjustments = select_days(since, until, start, now)

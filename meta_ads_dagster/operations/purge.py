@@ -1,29 +1,22 @@
 """Removing all that the lake holds of some ad accounts."""
 
 from collections.abc import Collection, Iterator
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 from meta_ads_dagster.config import Settings
 from meta_ads_dagster.lake import (
     Lake,
     LakeError,
+    account_digest,
     delete_accounts,
     delete_old_versions,
     may_hold,
+    remove_damaged_files,
     storage_errors,
 )
-from meta_ads_dagster.ledger import (
-    LEDGER_PATH,
-    Ledger,
-    Purge,
-    Write,
-    account_digest,
-    append,
-    load_ledger_for_writing,
-    losses_since,
-)
-from meta_ads_dagster.operations.maintain import known_paths, open_own, remove_damaged_files
+from meta_ads_dagster.ledger import LEDGER_PATH, Purge, append
+from meta_ads_dagster.operations.maintain import known_paths, open_own
+from meta_ads_dagster.sync.repair import Writer, open_for_writing
 
 _LOADED_AGAIN = (
     "A sync loaded the accounts during the purge, so some tables may hold them again. Take the "
@@ -41,21 +34,23 @@ class Purged(NamedTuple):
     error: LakeError | None = None
 
 
-def purge_accounts(settings: Settings, lake: Lake, accounts: Collection[str]) -> Iterator[Purged]:
+def purge_accounts(
+    settings: Settings, lake: Lake, write: Writer, accounts: Collection[str]
+) -> Iterator[Purged]:
     """Deletes the accounts' rows from each table and archive, and then all earlier versions.
 
     The ledger goes first, so that a crash cannot leave days that are claimed but missing. For the
     same reason its error is raised, whereas a table's does not stop the rest.
     """
-    ledger = load_ledger_for_writing(lake)
-    paths = sorted({*known_paths(settings, ledger), *_found_paths(lake)})
-    events = sum(each.rows for each in _purge_ledger(lake, paths, accounts))
+    known = known_paths(settings, open_for_writing(lake, settings.tables, write).ledger)
+    events = sum(each.rows for each in _purge_ledger(lake, known, accounts))
+    # The tables are listed after the marker, which a step looks for once it has created one.
+    paths = sorted({*known, *_found_paths(lake)})
 
     # Derived tables go last, so that a build beside the purge finds nothing to write back.
     derived = {config.path for config in settings.derived}
     for path in sorted(paths, key=derived.__contains__):
         try:
-            _record_losses(lake, ledger, path)
             yield from _purge_table(lake, path, paths, accounts)
         except LakeError as error:
             yield Purged(path, error=error)
@@ -66,21 +61,12 @@ def purge_accounts(settings: Settings, lake: Lake, accounts: Collection[str]) ->
         yield again._replace(rows=events + again.rows, error=overlap)
 
 
-def _record_losses(lake: Lake, ledger: Ledger, path: str) -> None:
-    """The purge's own commits would hide that the table was restored or changed before."""
-    with storage_errors("read", lake.uri(path)):
-        losses = list(losses_since(ledger.latest(Write, path), lake.open(path)))
-    if losses:
-        append(lake, losses)
-
-
 def _purge_ledger(
     lake: Lake, known: Collection[str], accounts: Collection[str]
 ) -> Iterator[Purged]:
     if lake.open(LEDGER_PATH):
         # This tells the syncs that are under way to drop what they have read of the accounts.
-        now = datetime.now(UTC)
-        append(lake, [Purge(at=now, account_digest=account_digest(id_)) for id_ in accounts])
+        append(lake, [Purge(account_digest=account_digest(id_)) for id_ in accounts])
     yield from _purge_table(lake, LEDGER_PATH, known, accounts)
 
 
@@ -102,7 +88,7 @@ def _purge_table(
             spared = [lake.uri(f"{path}/{file}") for file in delete_old_versions(snapshot)]
     except LakeError:
         # A damaged file cannot be rewritten without the accounts' rows, so it goes whole.
-        if not remove_damaged_files(lake, path):
+        if path == LEDGER_PATH or not remove_damaged_files(lake, path):
             raise
         yield from _purge_table(lake, path, known, accounts)
     else:

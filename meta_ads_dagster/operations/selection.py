@@ -58,13 +58,13 @@ def select_account_ids(
     """The ids of these accounts, given by id or name, and of this client's. None named: empty."""
     has_names = re.search(r"[^\d\s,;]", re.sub(r"(?i)act_", "", _joined(accounts)))
     ledger = load_ledger(lake) if has_names else Ledger()
-    names = {id_: ledger.account_state(id_).name for id_ in ledger.accounts_tried}
+    names = {id_: ledger.account_state(id_).name for id_ in ledger.accounts_named}
     return select_accounts(settings, names, accounts, client) or []
 
 
 def not_refreshed_notes(settings: Settings, lake: Lake, ledger: Ledger) -> list[str]:
     """A note for each table that was once loaded, is still in the lake, and is not enabled."""
-    notes = {path: settings.not_refreshed(path) for path in sorted(ledger.paths_read)}
+    notes = {path: settings.not_refreshed(path) for path in sorted(ledger.paths_loaded)}
     stale = {path: note for path, note in notes.items() if note and _is_there(lake, path)}
     if len(stale) <= _MOST_NOTES:
         return list(stale.values())

@@ -1,22 +1,28 @@
 """What the lake holds for each account and table, and what needs attention."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Any
 
-from meta_ads_dagster.catalog import DerivedTable, Table
-from meta_ads_dagster.config import Settings, TableConfig, is_config_of
-from meta_ads_dagster.lake import NO_DAYS, Days, Lake
+from msgspec.structs import replace
+
+from meta_ads_dagster.catalog import Reader, Table
+from meta_ads_dagster.config import Settings, TableConfig
+from meta_ads_dagster.lake import Days, Lake
 from meta_ads_dagster.ledger import (
+    ZERO,
     Cause,
     Failure,
+    HeldBack,
     Invalidation,
     LakeState,
+    Ledger,
     Mismatch,
     Notice,
+    Sums,
+    describe,
     explain,
-    latest_per_day,
     name_some,
     open_lake,
 )
@@ -25,38 +31,14 @@ from meta_ads_dagster.planning import (
     Due,
     Mode,
     Planner,
+    Reasons,
     SyncRequest,
+    TableState,
+    denial,
     known_accounts,
-    needs_rebuild,
     start_date_notices,
-    unbuilt_days,
+    table_state,
 )
-
-
-@dataclass(frozen=True)
-class TableStatus:
-    """One table of one account. A derived table also has the problems of its source."""
-
-    path: str
-    has_days: bool
-    last_read_at: datetime | None
-    failures: Sequence[Failure]
-    """Those that are still open, the newest for each day."""
-    mismatches: Sequence[Mismatch]
-    notices: Sequence[Notice | Invalidation]
-    loaded: Days = NO_DAYS
-    withheld: Days = NO_DAYS
-    """Read, but an opt-in breakdown answered with no rows."""
-    missing: Days = NO_DAYS
-    """From the start date to yesterday, and not read."""
-
-    @property
-    def held_back(self) -> Days:
-        return Days.union(each.days for each in self.mismatches if each.is_held_back)
-
-    @property
-    def needs_attention(self) -> bool:
-        return bool(self.failures or self.mismatches or self.missing or not self.last_read_at)
 
 
 @dataclass(frozen=True)
@@ -64,7 +46,9 @@ class AccountStatus:
     id: str
     name: str
     today: date
-    tables: list[TableStatus]
+    tables: list[TableState]
+    due: Mapping[str, Reasons]
+    """By table, the days that a refresh would load now."""
     lost: Failure | None
     """The first denial of the account as a whole, if nothing has been read since."""
 
@@ -76,13 +60,16 @@ class Status:
     accounts: list[AccountStatus]
     table_errors: Mapping[str, str]
     """Why a table cannot be opened, or cannot take rows of the settings' definition."""
+    damage: Sequence[Invalidation]
+    """The days of any account that are missing because of a damaged file."""
     notices: list[str]
     """Those that are about no one account."""
 
     @property
     def needs_attention(self) -> bool:
         tables = [table for account in self.accounts for table in account.tables]
-        return bool(self.table_errors or not tables) or any(t.needs_attention for t in tables)
+        is_unwell = self.table_errors or self.damage or not tables
+        return bool(is_unwell) or any(table.needs_attention for table in tables)
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -95,12 +82,12 @@ class Status:
                     "name": account.name,
                     "today": account.today.isoformat(),
                     "lost_since": account.lost.at.isoformat() if account.lost else None,
-                    "tables": {table.path: _table_json(table) for table in account.tables},
+                    "tables": {t.path: _table_json(t, account.due[t.path]) for t in account.tables},
                 }
                 for account in self.accounts
             ],
             "table_errors": dict(self.table_errors),
-            "notices": self.notices,
+            "notices": [*self.notices, *describe(self.damage)],
         }
 
 
@@ -113,13 +100,10 @@ def lake_status(
 ) -> Status:
     """For these accounts, or else those of the settings, or else those in the lake."""
     configs = [config for config in settings.tables if paths is None or config.path in paths]
-    needed = {path for config in configs for path in (config.path, *config.sources)}
-    state = open_lake(lake, (config for config in settings.tables if config.path in needed))
+    state = open_lake(lake, settings.with_upstream(config.path for config in configs))
     ledger = state.ledger
-    ids = (
-        accounts or known_accounts(settings, ledger, ledger.accounts_tried) or ledger.accounts_tried
-    )
-    planner = Planner(settings, ledger, SyncRequest(Mode.REFRESH, now))
+    ids = accounts or known_accounts(settings, ledger) or ledger.accounts_named
+    planner = Planner(settings, ledger, SyncRequest.at(Mode.REFRESH, now, ledger))
     # A sync rebuilds a derived table whose definition has changed, without being asked.
     errors = {c.path: state.errors.get(c.path) if c.sources else state.error(c) for c in configs}
     return Status(
@@ -127,14 +111,29 @@ def lake_status(
         now,
         [account_status(planner.due(account), configs) for account in ids],
         {path: str(error) for path, error in errors.items() if error},
+        [loss for config in configs for loss in damage_of(ledger, config.path, accounts)],
         [*settings.notices, *start_date_notices(settings, now.date()), *_notices(settings, state)],
     )
 
 
 def account_status(due: Due, configs: Sequence[TableConfig[Table]]) -> AccountStatus:
-    tables = [_table_status(due, config) for config in configs if config.is_for(due.account)]
-    name = due.ledger.account_state(due.account).name
-    return AccountStatus(due.account, name, due.today, tables, _loss(due))
+    own = [config for config in configs if config.is_for(due.account)]
+    return AccountStatus(
+        due.account,
+        due.ledger.account_state(due.account).name,
+        due.today,
+        [table_state(due, config) for config in own],
+        {config.path: due.reasons(config) for config in own},
+        _denial(due),
+    )
+
+
+def damage_of(ledger: Ledger, path: str, accounts: Collection[str] = ()) -> Iterator[Invalidation]:
+    """Why days of these accounts, or of any, are missing because of a damaged file."""
+    for account, days in ledger.days_lost_to_damage(path).items():
+        for loss in ledger.history(path, account).losses:
+            if loss.days & days and (not accounts or account in accounts):
+                yield replace(loss, account_id=account)
 
 
 def _notices(settings: Settings, state: LakeState) -> Iterator[str]:
@@ -146,90 +145,59 @@ def _notices(settings: Settings, state: LakeState) -> Iterator[str]:
             f"The lake also holds accounts that are not in the settings: {name_some(former)}. "
             "Their rows stay until `meta-ads purge` removes them."
         )
-    others = sorted(ledger.paths.difference(config.path for config in settings.tables))
-    others = [path for path in others if state.lake.open(path)]
-    for path in others:
-        yield from (f"{path}: {notice.message}" for notice in ledger.events(Notice, path)[:1])
+    for path in sorted(ledger.paths.difference(config.path for config in settings.tables)):
+        archives = [each for each in ledger.events(Notice, path) if each.cause == "archive"]
+        if archives and state.lake.open(path):
+            yield f"{path}: {archives[0].message}"
     yield from not_refreshed_notes(settings, state.lake, ledger)
 
 
-def _table_status(due: Due, config: TableConfig[Table]) -> TableStatus:
-    history = due.history(config)
-    table = TableStatus(
-        config.path,
-        config.table.has_days,
-        history.last_read_at,
-        latest_per_day(history.failures),
-        history.mismatches,
-        [*history.notices, *(loss for loss in history.losses if loss.message)],
-    )
-    if is_config_of(config, DerivedTable):
-        source = _table_status(due, next(iter(config.inputs.values())))
-        built = history.covered
-        if not needs_rebuild(due.ledger, config):
-            built -= unbuilt_days(due.ledger, config, due.account)
-        return replace(
-            table,
-            last_read_at=table.last_read_at and source.last_read_at,
-            failures=[*table.failures, *source.failures],
-            mismatches=source.mismatches,
-            loaded=source.loaded & built,
-            withheld=source.withheld,
-            missing=source.missing | (source.loaded - built).until(due.yesterday),
-        )
-    if not config.table.has_days:
-        return table
-    wanted, covered = due.wanted(config), history.covered - history.provisional
-    return replace(
-        table,
-        # No sync reads a day that is no longer wanted, so nothing could end its problems.
-        failures=[failure for failure in table.failures if failure.days & wanted],
-        mismatches=[mismatch for mismatch in table.mismatches if mismatch.days & wanted],
-        loaded=covered - history.withheld,
-        withheld=history.withheld,
-        missing=wanted.until(due.yesterday) - covered,
-    )
-
-
-def _loss(due: Due) -> Failure | None:
+def _denial(due: Due) -> Failure | None:
     """Any access lets us read an account's own row and totals. An edge may be denied alone."""
     settings = due.settings
-    vital = [settings.totals, *(config for config in settings.objects if config.table.edge is None)]
-    denials = [
-        f for config in vital for f in due.history(config).failures if f.cause is Cause.ACCESS
-    ]
-    if not denials:
+    vital = [settings.totals, *(c for c in settings.objects if c.table.reader is Reader.ACCOUNT)]
+    denials = (denial(due.history(config)) for config in vital)
+    if not (denied := [each for each in denials if each and each.cause is Cause.ACCESS]):
         return None
-    reads = (due.history(config).last_read_at for config in settings.tables if not config.sources)
-    last_read = max(filter(None, reads), default=None)
-    since = (denial for denial in denials if last_read is None or denial.at > last_read)
-    return min(since, key=lambda denial: denial.at, default=None)
+    first = min(denied, key=lambda each: each.sequence)
+    reads = (
+        r for c in (*vital, *settings.objects, *settings.reports) for r in due.history(c).reads
+    )
+    return None if any(r.sequence > first.sequence and r.fields for r in reads) else first
 
 
-def _table_json(table: TableStatus) -> dict[str, Any]:
+def _table_json(table: TableState, due: Reasons) -> dict[str, Any]:
     def spans(days: Days) -> list[list[str]] | None:
         return [list(map(str, span)) for span in days.spans()] if table.has_days else None
 
-    def finding(event: Failure | Mismatch, message: str) -> dict[str, Any]:
+    def finding(event: Failure | HeldBack | Mismatch, message: str) -> dict[str, Any]:
         when = {"at": event.at.isoformat(), "days": spans(event.days)}
         return when | {"cause": event.cause, "message": message}
 
+    def gap(doubt: HeldBack | Mismatch, message: str) -> dict[str, Any]:
+        sums = Sums.of([ZERO, *doubt.by_day.values()])
+        accepted_at = doubt.accepted_at if isinstance(doubt, HeldBack) else None
+        return finding(doubt, message) | {
+            "spend": f"{sums.spend:.6f}",
+            "impressions": round(sums.impressions),
+            "currency": doubt.currency,
+            "held_back": isinstance(doubt, HeldBack),
+            "accepted_at": accepted_at and accepted_at.isoformat(),
+            "settled": isinstance(doubt, Mismatch) and doubt.is_settled,
+        }
+
     return {
         "last_read_at": table.last_read_at.isoformat() if table.last_read_at else None,
+        "states": {state.value: spans(days) for state, days in table.days.items()},
+        "due": {reason.value: spans(days) for reason, days in due.items()},
         "loaded": spans(table.loaded),
         "missing": spans(table.missing),
         "withheld": spans(table.withheld),
         "held_back": spans(table.held_back),
         "failures": [finding(failure, failure.message) for failure in table.failures],
         "gaps": [
-            finding(mismatch, explain(mismatch))
-            | {
-                "spend": str(mismatch.spend),
-                "impressions": mismatch.impressions,
-                "currency": mismatch.currency,
-                "held_back": mismatch.is_held_back,
-            }
-            for mismatch in table.mismatches
+            *(gap(each, explain([each])) for each in table.held),
+            *(gap(each, explain([each])) for each in table.mismatches),
         ],
         "notices": [notice.message for notice in table.notices],
     }

@@ -2,52 +2,77 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
 from typing import TypeVar
 
-from meta_ads_dagster.lake import Days
+from meta_ads_dagster.config import TOTALS_TABLE
+from meta_ads_dagster.lake import NO_DAYS, Days
 from meta_ads_dagster.ledger import (
-    NEVER,
     AccountState,
+    Change,
     Event,
     Failure,
+    HeldBack,
     Invalidation,
     Ledger,
     Mismatch,
     Notice,
     Read,
-    Restatement,
+    days_of_all,
     describe,
     name_accounts,
     name_some,
 )
 from meta_ads_dagster.operations.wording import count
-from meta_ads_dagster.planning import Planner
+from meta_ads_dagster.planning import Planner, State, TableState, table_state, worst_states
 
 E = TypeVar("E", bound=Event)
+_NOT_MATCHING = (State.FAILED, State.MISSING, State.HELD_BACK, State.UNCONFIRMED, State.MISMATCHED)
 
 
 @dataclass(frozen=True)
 class SyncResult:
     """Days are calendar days. One counts as matching only if it does in every account and table."""
 
-    days: Days
-    """The days that the sync's reports should hold."""
-    unloaded: Days
-    mismatched: Days
-    """The days whose stored rows do not reconcile with Meta's totals, or cannot be shown to."""
-    held_back: Days
-    """The days whose stored rows stay in place of Meta's latest answer."""
+    tables: Sequence[TableState]
+    """The totals and each report of each account, cut to the days that the sync covers."""
     events: Sequence[Event]
     """What the sync recorded in the ledger."""
     notes: Sequence[str]
     errors: Sequence[str]
     """What stopped a run, beyond the failures among the events."""
     seconds: float
-    unloaded_tables: Sequence[str] = ()
-    """The tables that lack the `unloaded` days, if other reports have them."""
+
+    @cached_property
+    def states(self) -> Mapping[State, Days]:
+        """Each day under the worst state that it has in any account and table."""
+        return worst_states(self.tables)
+
+    @property
+    def days(self) -> Days:
+        """The days that the sync's reports should hold."""
+        return Days.union(self.states.values())
+
+    @property
+    def unloaded(self) -> Days:
+        return self._in(State.FAILED, State.MISSING)
+
+    @property
+    def mismatched(self) -> Days:
+        """The days whose stored rows do not add up to Meta's totals."""
+        return self._in(State.MISMATCHED)
+
+    @property
+    def held_back(self) -> Days:
+        """The days whose stored rows stay in place of Meta's latest answer."""
+        return self._in(State.HELD_BACK)
+
+    @property
+    def matches(self) -> bool:
+        """Whether every day matches Meta."""
+        return not self._in(*_NOT_MATCHING)
 
     @property
     def ok(self) -> bool:
@@ -56,16 +81,17 @@ class SyncResult:
 
     @cached_property
     def restated(self) -> Days:
-        return Days.union(each.days for each in self._of(Restatement) if each.spend is not None)
+        return days_of_all(each for each in self._of(Change) if each.spend is not None)
 
     @cached_property
     def restated_spend(self) -> Mapping[str, Decimal]:
         """The change in spend, by currency."""
-        changes: dict[str, Decimal] = {}
-        for each in self._of(Restatement):
-            if each.spend is not None:
-                changes[each.currency] = changes.get(each.currency, Decimal()) + each.spend
-        return changes
+        return self._restated("spend")
+
+    @cached_property
+    def restated_revenue(self) -> Mapping[str, Decimal]:
+        """The change in purchase value, by currency."""
+        return self._restated("revenue")
 
     @property
     def verdict(self) -> str:
@@ -75,7 +101,7 @@ class SyncResult:
     @property
     def rows_by_table(self) -> Mapping[str, int]:
         rows = Counter[str]()
-        for read in self._of(Read):
+        for read in (read for read in self._of(Read) if read.fields):
             rows[read.table_path] += read.rows
         return rows
 
@@ -98,11 +124,11 @@ class SyncResult:
     @property
     def mismatches(self) -> list[str]:
         """The answers of this sync that were published although they do not reconcile."""
-        return describe(each for each in self._of(Mismatch) if not each.is_held_back)
+        return describe(each for each in self._of(Mismatch) if each.needs_attention)
 
     @property
     def held_back_answers(self) -> list[str]:
-        return describe(each for each in self._of(Mismatch) if each.is_held_back)
+        return describe(self._of(HeldBack))
 
     def __repr__(self) -> str:
         return f"SyncResult(ok={self.ok}, verdict={self.verdict!r})"
@@ -110,32 +136,68 @@ class SyncResult:
     def _of(self, kind: type[E]) -> list[E]:
         return [event for event in self.events if isinstance(event, kind)]
 
-    def _sentences(self) -> Iterator[str]:
-        def were(days: Days) -> str:
-            return f"{len(days):,} {'was' if len(days) == 1 else 'were'}"
+    def _in(self, *states: State) -> Days:
+        return Days.union(table.of(*states) for table in self.tables)
 
-        total, matching = len(self.days), len(self.days - self.unloaded - self.mismatched)
+    def _restated(self, figure: str) -> dict[str, Decimal]:
+        changes: dict[str, Decimal] = {}
+        for each in self._of(Change):
+            if (amount := getattr(each, figure)) is not None:
+                changes[each.currency] = changes.get(each.currency, Decimal()) + amount
+        return changes
+
+    def _sentences(self) -> Iterator[str]:
+        """An account that has failed is named apart, so that the verdict speaks for the others."""
+        failed = sorted({t.account for t in self.tables if t.of(State.FAILED, State.MISSING)})
+        others = [table for table in self.tables if table.account not in failed]
+        tables, where = self.tables, ""
+        if failed and others:
+            tables, where = others, f" in {count(len({t.account for t in others}), 'account')}"
+        states = worst_states(tables)
+
+        def some(*wanted: State) -> tuple[int, str]:
+            """How many days have these states, and where, unless it is in every report."""
+            days = Days.union(states.get(state, NO_DAYS) for state in wanted)
+            paths = sorted({table.path for table in tables if table.of(*wanted) & days})
+            spared = {table.path for table in tables}.difference(paths, [TOTALS_TABLE])
+            return len(days), f" in {name_some(paths)}" if spared else ""
+
+        def were(number: int) -> str:
+            return f"{number:,} {'was' if number == 1 else 'were'}"
+
+        total = sum(map(len, states.values()))
         if not total:
             yield "The tables are loaded." if self.ok else "Some tables could not be loaded."
-        elif matching == total:
-            yield "The one day matches Meta." if total == 1 else f"All {total:,} days match Meta."
+        elif (matching := total - some(*_NOT_MATCHING)[0]) < total:
+            yield f"{matching:,} of {count(total, 'day')} match Meta{where}."
         else:
-            yield f"{matching:,} of {count(total, 'day')} match Meta."
+            subject = "The one day matches" if total == 1 else f"All {total:,} days match"
+            yield f"{subject} Meta{where}."
         if self.restated:
-            changes = (
-                f"{amount:+,.2f} {code}".strip() for code, amount in self.restated_spend.items()
-            )
-            yield f"{were(self.restated)} restated ({', '.join(changes)})."
-        if self.held_back:
-            yield f"{were(self.held_back)} held back."
-        if differing := self.mismatched - self.held_back:
-            verb = "differs" if len(differing) == 1 else "differ"
-            yield f"{len(differing):,} {verb} from Meta's totals."
-        if self.unloaded:
-            where = f" in {name_some(self.unloaded_tables)}" if self.unloaded_tables else ""
-            yield f"{len(self.unloaded):,} could not be synced{where}."
-        if total and not self.ok and not self.unloaded:
+            yield f"{were(len(self.restated))} restated ({self._amounts()})."
+        if held := some(State.HELD_BACK)[0]:
+            yield f"{were(held)} held back."
+        for state, singular, plural in (
+            (State.UNCONFIRMED, "is unconfirmed", "are unconfirmed"),
+            (State.MISMATCHED, "differs from Meta's totals", "differ from Meta's totals"),
+        ):
+            if (found := some(state))[0]:
+                yield f"{found[0]:,} {singular if found[0] == 1 else plural}{found[1]}."
+        if where:
+            yield f"{count(len(failed), 'account')} failed: {name_some(failed)}."
+        elif (found := some(State.FAILED, State.MISSING))[0]:
+            yield f"{found[0]:,} could not be synced{found[1]}."
+        elif total and not self.ok:
             yield "Some tables could not be loaded."
+
+    def _amounts(self) -> str:
+        def signed(amounts: Mapping[str, Decimal], of: str = "") -> list[str]:
+            return [f"{n:+,.2f} {code}".strip() + of for code, n in amounts.items() if n or not of]
+
+        if not any(self.restated_revenue.values()):
+            return ", ".join(signed(self.restated_spend))
+        spend = signed(self.restated_spend, " of spend")
+        return ", ".join([*spend, *signed(self.restated_revenue, " of purchase value")])
 
 
 def judge_sync(
@@ -148,34 +210,30 @@ def judge_sync(
     seconds: float,
 ) -> SyncResult:
     """Judges the request's tables and days by the ledger as the sync has left it."""
-    settings, request = after.settings, after.request
+    settings, request, tables = after.settings, after.request, []
     configs = [c for c in (settings.totals, *settings.reports) if c.path in after.chosen]
-    days = unloaded = mismatched = held_back = Days()
-    unconfirmed, lacking = [], set[str]()
-    for due in map(after.due, accounts):
-        for config in configs:
-            history, wanted = due.history(config), request.among(due.wanted(config), due.today)
-            if request.days is not None:
-                wanted &= request.days
-            unread = wanted - history.answered_since(NEVER)
-            if lacks := unread.until(due.yesterday) | (wanted & history.failed):
-                unloaded |= lacks
-                lacking.add(config.path)
+    purged = after.ledger.purged_since(request.began, accounts)
+    for due in (after.due(account) for account in accounts if account not in purged):
+        for config in (config for config in configs if config.is_for(due.account)):
+            state = table_state(due, config)
             # A today that was never read is not late yet, but neither does it match.
-            days |= (wanted - unread) | unloaded
-            mismatched |= wanted & history.unreconciled
-            held_back |= wanted & history.held_back
-            if wanted & history.provisional:
-                unconfirmed.append(due.account)
+            wanted = request.among(state.wanted, due.today) - state.of(State.MISSING).since(
+                due.today
+            )
+            tables.append(replace(state, days={s: days & wanted for s, days in state.days.items()}))
     notes = [*notes, *describe(_news(before, events))]
-    if unconfirmed:
+    unconfirmed = [table for table in tables if table.of(State.UNCONFIRMED)]
+    if ids := sorted({table.account for table in unconfirmed if table.path == TOTALS_TABLE}):
         notes.append(
-            f"Meta reported no delivery at all for {name_accounts(unconfirmed)}. The next "
-            "sync asks again before those days count as loaded."
+            f"Meta reported no delivery at all for {name_accounts(ids)}. The next sync asks again "
+            "before those days count as loaded."
         )
-    has_whole_report = any(c.path not in lacking for c in configs if c is not settings.totals)
-    some = sorted(lacking) if has_whole_report else []
-    return SyncResult(days, unloaded, mismatched, held_back, events, notes, errors, seconds, some)
+    if paths := sorted({table.path for table in unconfirmed if table.account not in ids}):
+        notes.append(
+            f"Meta's first answer for {name_some(paths)} lacks rows or conversions that its totals "
+            "have. The next sync asks again before those days count as loaded."
+        )
+    return SyncResult(tables, events, notes, errors, seconds)
 
 
 def _news(before: Ledger, events: Sequence[Event]) -> Iterator[Notice | Invalidation]:

@@ -1,7 +1,7 @@
 """Everything that Dagster sees: resources, assets, checks, jobs, schedules and sensors.
 
-A run goes through `run_scope` (what it was asked), `steps` (the load), `partitions` (which days
-turn green) and `checks`. `assets` wires these into assets, and `automation/` requests the runs.
+A run goes through `run_scope` (what it was asked), `assets` (the load), `partitions` (which days
+are recorded) and `checks`. `automation/` requests the runs.
 """
 
 from meta_ads_dagster.orchestration.build import build_definitions

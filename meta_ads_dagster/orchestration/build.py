@@ -56,7 +56,7 @@ def build_definitions(
     has_accounts = bool(settings.accounts or settings.all_accounts)
     running = settings.automation.enabled and can_connect and has_accounts
     assets = dg.Definitions(
-        syncer.assets,
+        [syncer.assets],
         jobs=[syncer.job],
         resources=resources_for(syncer.project, resource, io_manager),
     )

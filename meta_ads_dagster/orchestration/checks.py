@@ -1,6 +1,6 @@
 """The asset checks. `operations/asset_checks.py` judges the tables, and this tells Dagster."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 
 import dagster as dg
@@ -15,15 +15,15 @@ from meta_ads_dagster.operations.asset_checks import (
     check_totals,
     reconciled_report,
 )
-from meta_ads_dagster.operations.table_state import table_states
 from meta_ads_dagster.orchestration.project import Project
 from meta_ads_dagster.orchestration.run_scope import RunScope
-from meta_ads_dagster.sync import Difference
+from meta_ads_dagster.planning import TableState
+from meta_ads_dagster.sync.reports.sums import Difference
 
 COMPLETE, UNIQUE_KEYS, MATCHES_TOTALS = "complete", "unique_keys", "matches_totals"
 
 _DESCRIPTIONS = {
-    COMPLETE: "Every account has every day up to yesterday, and no day failed or was held back.",
+    COMPLETE: "Each day up to yesterday is loaded and confirmed, and none is held back.",
     UNIQUE_KEYS: "No key is in two rows.",
     MATCHES_TOTALS: "The stored rows add up to Meta's own totals, by account and day.",
 }
@@ -56,22 +56,22 @@ def run_checks(
     project: Project,
     scope: RunScope,
     lake: LakeState,
+    states_of: Callable[[str], Sequence[TableState]],
     selected: Sequence[tuple[TableConfig[Table], str]],
 ) -> Iterator[dg.AssetCheckResult]:
     """Those that read rows look at the run's days, or at all if the run has none."""
     settings, ledger, now = project.settings, lake.ledger, datetime.now(UTC)
-    accounts, days = scope.all_accounts(settings, ledger), scope.days or scope.all_partitions
+    days = scope.days or scope.all_partitions
     # Today is still moving, so a run of today alone needs an earlier day to compare.
     to_compare = days | scope.all_partitions.since(now.date() - timedelta(days=2))
     for config, name in selected:
         if name == UNIQUE_KEYS:
             result = check_keys(lake, config, days)
         elif name == COMPLETE:
-            result = check_complete(config, table_states(settings, ledger, config, accounts, now))
+            result = check_complete(config, states_of(config.path))
         elif report := reconciled_report(settings, config):
-            states = table_states(settings, ledger, report, accounts, now)
             within = to_compare if now.date() in days else days
-            result = check_totals(settings, lake, report, states, within)
+            result = check_totals(settings, lake, report, states_of(report.path), within)
         yield _for_dagster(project.specs[config.path].key, name, result, ledger)
 
 

@@ -4,7 +4,9 @@ from typing import Any, NamedTuple
 
 import dagster as dg
 
-from meta_ads_dagster.orchestration.steps import CONTAINED
+CONTAINED = "meta_ads/other_problems"
+"""A run's failure has this metadata if the rest of its work was done. The ledger has the failures
+of reads and commits, and the metadata lists any other problem."""
 
 
 class RunError(NamedTuple):

@@ -2,33 +2,41 @@
 
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from uuid import uuid4
 
 import dagster as dg
 
 from meta_ads_dagster.config import Settings, load_connection
 from meta_ads_dagster.lake import Lake
-from meta_ads_dagster.ledger import name_some, open_lake
+from meta_ads_dagster.ledger import Event, LakeState, name_some, open_lake
 from meta_ads_dagster.orchestration.build import resources_for
 from meta_ads_dagster.orchestration.command_runs import delete_killed_runs, shown_as_alive
 from meta_ads_dagster.orchestration.failures import run_error, step_error
 from meta_ads_dagster.orchestration.project import Project
 from meta_ads_dagster.orchestration.resource import MetaAdsResource
-from meta_ads_dagster.orchestration.run_scope import COMMAND_TAG, STARTED_AT_TAG, UNWATCHED_TAG
+from meta_ads_dagster.orchestration.run_scope import BEGAN_TAG, COMMAND_TAG, UNWATCHED_TAG
 from meta_ads_dagster.orchestration.syncing import Syncer
 from meta_ads_dagster.planning import PlannedRun, Planner, SyncRequest
 
+_TRIES = 3
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
 @dataclass
 class Outcome:
-    """What the ledger cannot tell of a sync."""
+    """What the runs of a sync had to tell."""
 
-    run_ids: list[str] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+    """What its steps found out."""
     errors: list[str] = field(default_factory=list)
     """The errors that stopped a step, and the keys that are not unique."""
+
+    def state(self, settings: Settings, lake: Lake) -> LakeState:
+        """The lake now. An account that Meta never knew has failed here, and not in the ledger."""
+        state = open_lake(lake, settings.tables)
+        unrecorded = (event for event in self.events if not event.sequence)
+        return replace(state, ledger=state.ledger.after(unrecorded))
 
 
 def sync_in_process(
@@ -46,23 +54,24 @@ def sync_in_process(
     Args:
         on_run: Is told of each run as it begins, and of how many more are planned.
     """
-    syncer, outcome, tried = Syncer(Project(settings)), Outcome(), list[PlannedRun]()
+    outcome, tried = Outcome(), list[PlannedRun]()
+    syncer = Syncer(Project(settings, on_events=outcome.events.extend))
     job, is_watched = _job(syncer), bool(os.environ.get("DAGSTER_HOME"))
-    tags = {STARTED_AT_TAG: request.started_at.isoformat()}
+    tags = {BEGAN_TAG: str(request.began)}
     tags |= {} if is_watched else {UNWATCHED_TAG: "true"}
     with dg.DagsterInstance.get() if is_watched else dg.DagsterInstance.ephemeral() as instance:
         delete_killed_runs(instance)
         while True:
-            ledger = open_lake(lake, settings.tables).ledger
+            ledger = outcome.state(settings, lake).ledger
             plan = Planner(settings, ledger, request).runs(accounts)
-            # A run that left its work due, to the day, would do so again.
-            stuck = [run for run in plan if run in tried]
-            if not (plan := [run for run in plan if run not in tried]):
+            # A run that lost to another leaves its work due. One that keeps doing so is stuck.
+            stuck = [run for run in plan if tried.count(run) >= _TRIES]
+            if not (plan := [run for run in plan if run not in stuck]):
                 outcome.errors += map(_left_due, stuck)
                 return outcome
             tried.append(plan[0])
             on_run(plan[0], len(plan) - 1)
-            outcome.run_ids.append(run_id := str(uuid4()))
+            run_id = str(uuid4())
             run = syncer.request(plan[0], request, tags | {COMMAND_TAG: run_id}, one_partition=True)
             with shown_as_alive(instance, run_id):
                 result = job.execute_in_process(
@@ -82,7 +91,7 @@ def _job(syncer: Syncer) -> dg.JobDefinition:
     api = MetaAdsResource.of(load_connection(syncer.project.settings))
     resources = resources_for(syncer.project, api.with_defaults_from(syncer.project.settings))
     repository = dg.create_repository_using_definitions_args(
-        "command", syncer.assets, jobs=[syncer.job], resources=resources
+        "command", [syncer.assets], jobs=[syncer.job], resources=resources
     )
     return repository.get_job(syncer.job.name)
 

@@ -1,15 +1,18 @@
 """One set of settings, and the names that its definitions have in Dagster."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import dagster as dg
+import polars as pl
 
 from meta_ads_dagster.catalog import DerivedTable, Report, Table
 from meta_ads_dagster.config import Settings, TableConfig
 from meta_ads_dagster.lake import Lake
+from meta_ads_dagster.ledger import Event
 from meta_ads_dagster.orchestration.freshness import freshness_policy
 from meta_ads_dagster.orchestration.io_manager import TABLE_KEY, TABLE_PATH, DeltaIOManager
 from meta_ads_dagster.orchestration.resource import MetaAdsResource
@@ -22,10 +25,17 @@ OBJECTS, REPORTS, DERIVED = "objects", "reports", "marts"
 
 
 def group_of(config: TableConfig[Table]) -> str:
-    """The asset group, whose tables are loaded in one step."""
+    """The asset group."""
     if isinstance(config.table, DerivedTable):
         return DERIVED
     return REPORTS if isinstance(config.table, Report) else OBJECTS
+
+
+def _type_name(dtype: pl.DataType) -> str:
+    """A struct's fields would make the column of types so wide that descriptions are cut off."""
+    if isinstance(dtype, pl.List) and isinstance(dtype.inner, pl.Struct):
+        return "List(Struct)"
+    return "Datetime (UTC)" if isinstance(dtype, pl.Datetime) else re.sub(r"\w+=", "", str(dtype))
 
 
 @dataclass(frozen=True)
@@ -35,9 +45,16 @@ class Project:
     settings: Settings
     key_prefix: Sequence[str] = ("meta_ads",)
     customize_spec: SpecHook | None = None
+    on_events: Callable[[Sequence[Event]], object] = lambda events: None
+    """Is told what each step finds out, for a command that runs the assets in its own process."""
 
     def name(self, suffix: str) -> str:
         return "_".join([*self.key_prefix, suffix]).replace("-", "_")
+
+    @property
+    def op_name(self) -> str:
+        """Run config goes under this name."""
+        return self.name("tables")
 
     @property
     def resource_keys(self) -> set[str]:
@@ -71,7 +88,9 @@ class Project:
 
     def _spec(self, config: TableConfig[Table], deps: list[dg.AssetKey]) -> dg.AssetSpec:
         table, path, settings = config.table, config.path, self.settings
-        columns = [dg.TableColumn(c.name, str(c.dtype), c.description) for c in table.columns]
+        columns = [
+            dg.TableColumn(c.name, _type_name(c.dtype), c.description) for c in table.columns
+        ]
         metadata = {
             "meta_ads/notices": " ".join(settings.notices),
             "dagster/column_schema": dg.TableSchema(columns),

@@ -6,8 +6,8 @@ import dagster as dg
 
 from meta_ads_dagster.orchestration.assets import build_assets
 from meta_ads_dagster.orchestration.checks import check_names
-from meta_ads_dagster.orchestration.project import Project, group_of
-from meta_ads_dagster.orchestration.run_scope import MODE_TAG
+from meta_ads_dagster.orchestration.project import Project
+from meta_ads_dagster.orchestration.run_scope import MODE_TAG, PART_TAG
 from meta_ads_dagster.planning import PlannedRun, SyncRequest
 
 _DESCRIPTION = "Loads Meta Ads into Delta. A run that is launched by hand reads every day again."
@@ -21,7 +21,7 @@ class Syncer:
         self.assets = build_assets(project)
         self.job = dg.define_asset_job(
             project.name("sync"),
-            selection=self.assets,
+            selection=[self.assets],
             description=" ".join([*project.settings.notices, _DESCRIPTION]),
             executor_def=dg.in_process_executor,
         )
@@ -61,11 +61,12 @@ class Syncer:
                 for table in tables
                 for name in check_names(project.settings, table)
             ],
-            run_config={"ops": {project.name(group_of(t)): {"config": config} for t in tables}},
+            run_config={"ops": {project.op_name: {"config": config}}},
             tags={
                 "dagster/asset_partition_range_start": first.isoformat(),
                 "dagster/asset_partition_range_end": last.isoformat(),
                 MODE_TAG: request.mode.value,
+                PART_TAG: "objects" if run.reads_objects else "reports",
                 **tags,
             },
         )

@@ -1,18 +1,31 @@
-"""What is due, and how it is cut into runs. Everything here is pure: it does no I/O."""
+"""What is due and why, how it is cut into runs, and each day's state. It does no I/O."""
 
-from meta_ads_dagster.planning.accounts import NO_ACCOUNTS, account_groups, known_accounts
-from meta_ads_dagster.planning.buckets import (
-    FIRST_DAY,
-    REACH_MONTHS,
-    Buckets,
-    days_of,
-    oldest_day,
+from meta_ads_dagster.planning.buckets import FIRST_DAY, REACH_MONTHS, Buckets, days_of, oldest_day
+from meta_ads_dagster.planning.due import (
+    Due,
+    Reason,
+    Reasons,
+    can_be_accepted,
+    default_start,
+    first_day,
+    start_date_notices,
 )
-from meta_ads_dagster.planning.compaction import with_merged_reads
-from meta_ads_dagster.planning.derived import followed_sources, needs_rebuild, unbuilt_days
-from meta_ads_dagster.planning.due import Due, default_start, first_day, start_date_notices
 from meta_ads_dagster.planning.planner import PlannedRun, Planner
-from meta_ads_dagster.planning.request import Mode, SyncRequest
+from meta_ads_dagster.planning.request import (
+    NO_ACCOUNTS,
+    Mode,
+    SyncRequest,
+    account_groups,
+    known_accounts,
+)
+from meta_ads_dagster.planning.state import (
+    State,
+    TableState,
+    denial,
+    table_state,
+    table_states,
+    worst_states,
+)
 
 __all__ = [
     "FIRST_DAY",
@@ -23,16 +36,21 @@ __all__ = [
     "Mode",
     "PlannedRun",
     "Planner",
+    "Reason",
+    "Reasons",
+    "State",
     "SyncRequest",
+    "TableState",
     "account_groups",
+    "can_be_accepted",
     "days_of",
     "default_start",
+    "denial",
     "first_day",
-    "followed_sources",
     "known_accounts",
-    "needs_rebuild",
     "oldest_day",
     "start_date_notices",
-    "unbuilt_days",
-    "with_merged_reads",
+    "table_state",
+    "table_states",
+    "worst_states",
 ]

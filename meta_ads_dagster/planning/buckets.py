@@ -8,7 +8,7 @@ from dateutil.relativedelta import relativedelta
 
 from meta_ads_dagster.catalog import Report
 from meta_ads_dagster.graph import Period
-from meta_ads_dagster.lake import NO_DAYS, Days
+from meta_ads_dagster.lake import EVERY_DAY, NO_DAYS, Days
 
 FIRST_DAY = date(2023, 11, 1)
 """Meta had forgotten every earlier day before this program existed."""
@@ -76,9 +76,9 @@ class Buckets:
         """All days of the buckets that hold any of these."""
         return days & self.days if self._increment == 1 else days_of(self.periods(days))
 
-    def replaced_by(self, days: Days) -> Days | None:
-        """The `date_start`s of the stored rows that a read of these days replaces; None for all."""
-        return None if self._increment == "all_days" else days
+    def replaced_by(self, days: Days) -> Days:
+        """The `date_start`s of the stored rows that a read of these days replaces."""
+        return EVERY_DAY if days and self._increment == "all_days" else days
 
 
 def days_of(periods: Iterable[Period]) -> Days:

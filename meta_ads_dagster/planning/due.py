@@ -1,38 +1,66 @@
-"""Works out which days of a table still need loading, for one account."""
+"""Works out which days of a table are due for one account, and why."""
 
-from collections.abc import Iterator
+from collections import defaultdict
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
+from enum import StrEnum
 from functools import cached_property
-from itertools import takewhile
 
-from meta_ads_dagster.catalog import SETTLING_DAYS, DerivedTable, ObjectTable, Report, Table, Totals
+from meta_ads_dagster.catalog import (
+    SETTLING_DAYS,
+    DerivedTable,
+    ObjectTable,
+    RatesTable,
+    Report,
+    Table,
+    Totals,
+)
 from meta_ads_dagster.config import Settings, TableConfig, is_config_of
 from meta_ads_dagster.lake import NO_DAYS, Days
 from meta_ads_dagster.ledger import (
+    LOOKS_END_AFTER,
+    WAIT,
     Audit,
     Cause,
+    Doubt,
+    Event,
+    HeldBack,
     History,
     Ledger,
     Mismatch,
     Read,
-    Restatement,
+    Replacement,
+    Unbuilt,
+    days_of_all,
     fields_read,
 )
-from meta_ads_dagster.planning.buckets import (
-    DEFAULT_HISTORY,
-    FIRST_DAY,
-    Buckets,
-    oldest_day,
-)
-from meta_ads_dagster.planning.derived import unbuilt_days
+from meta_ads_dagster.planning.buckets import DEFAULT_HISTORY, FIRST_DAY, Buckets, oldest_day
 from meta_ads_dagster.planning.request import Mode, SyncRequest
 
 AUDIT_INTERVAL = timedelta(days=7)
 
 _ALWAYS_RETRIED_FOR = timedelta(hours=1)
 # These lie in the rows of certain days, and say nothing of the account's other days.
-_CAUSES_BOUND_TO_DAYS = (Cause.TOO_MUCH_DATA, Cause.BAD_VALUE)
+_CAUSES_BOUND_TO_DAYS = (Cause.TOO_MUCH_DATA, Cause.BAD_VALUE, Cause.RATES)
+
+
+class Reason(StrEnum):
+    """Why a day is due. A day that has several is given the first."""
+
+    REQUESTED = "asked for"
+    FAILED = "last read failed"
+    ROWS_GONE = "stored rows gone"
+    NEVER_READ = "never read"
+    RESTATED = "restated"
+    DOUBTED = "held back, unconfirmed or mismatched"
+    NEW_FIELD = "new field"
+    LOOKBACK = "in the lookback"
+    SETTLED = f"turned {SETTLING_DAYS} days old"
+    LOOK_AGAIN = "second look"
+    SOURCE_CHANGED = "source changed"
+
+
+Reasons = dict[Reason, Days]
 
 
 def default_start(ledger: Ledger, now: datetime) -> date:
@@ -57,194 +85,241 @@ def start_date_notices(settings: Settings, today: date) -> list[str]:
     ]
 
 
+def can_be_accepted(doubt: HeldBack | Mismatch) -> bool:
+    """A mismatch can, once Meta has stood by it for a day."""
+    return isinstance(doubt, HeldBack) or (doubt.needs_attention and doubt.at - doubt.since >= WAIT)
+
+
 @dataclass(frozen=True)
 class Due:
-    """What is due for one account, as of its own `today`."""
+    """What is due for one account."""
 
     settings: Settings
     ledger: Ledger
     request: SyncRequest
     account: str
-    today: date
 
-    def start(self, config: TableConfig[Table]) -> date:
-        """The totals begin with the account's earliest report."""
-        if isinstance(config.table, Totals) and (reports := self.settings.reports):
-            own = [report for report in reports if report.is_for(self.account)]
-            return min(self.start(report) for report in own or reports)
-        start = config.start_date or default_start(self.ledger, self.request.started_at)
-        return max(start, FIRST_DAY)
-
-    def history(self, config: TableConfig[Table]) -> History:
-        return self.ledger.history(config.path, self.account)
-
-    def buckets(self, config: TableConfig[Report], stored: Days = NO_DAYS) -> Buckets:
-        stored |= self.history(config).covered
-        return Buckets(config.table, self.start(config), self.today, stored)
-
-    def wanted(self, config: TableConfig[Table]) -> Days:
-        """The days that a table read from Meta should cover, and that Meta can still answer."""
-        if not config.is_for(self.account):
-            return NO_DAYS
-        if is_config_of(config, Report) or is_config_of(config, Totals):
-            return self.buckets(config).days
-        return self.until_today
+    @cached_property
+    def today(self) -> date:
+        """The date in the account's time zone."""
+        return self.ledger.account_state(self.account).date_at(self.request.now)
 
     @property
     def yesterday(self) -> date:
         """The last day that can be missing. Today has only begun, and the next refresh reads it."""
         return self.today - timedelta(days=1)
 
-    @property
-    def until_today(self) -> Days:
-        """What a read of objects covers: they have no days, only changes up to one."""
+    def history(self, config: TableConfig[Table]) -> History:
+        return self.ledger.history(config.path, self.account)
+
+    def start(self, config: TableConfig[Table]) -> date:
+        """The totals begin with the account's earliest report."""
+        if isinstance(config.table, Totals) and (reports := self.settings.reports):
+            own = [report for report in reports if report.is_for(self.account)]
+            return min(self.start(report) for report in own or reports)
+        return max(config.start_date or self._default_start, FIRST_DAY)
+
+    def buckets(self, config: TableConfig[Report], stored: Days = NO_DAYS) -> Buckets:
+        stored |= self.history(config).covered
+        return Buckets(config.table, self.start(config), self.today, stored)
+
+    def wanted(self, config: TableConfig[Table]) -> Days:
+        """The days that the table should cover, and that Meta can still answer.
+
+        Objects have no days, so a read of them covers every day up to today.
+        """
+        if not config.is_for(self.account):
+            return NO_DAYS
+        if config.sources:
+            return self.wanted(self.settings.table(config.sources[0]))
+        if is_config_of(config, Report) or is_config_of(config, Totals):
+            return self.buckets(config).days
         return Days.between(FIRST_DAY, self.today)
 
-    def report(self, config: TableConfig[Report]) -> Days:
-        history, wanted = self.history(config), self.request.among(self.wanted(config), self.today)
-        if self.request.mode is Mode.REPAIR and history.answers:
-            wanted = wanted.until(self.yesterday) | (wanted & history.failed)
-        current = Days.union(self._current_days(history, config))
-        retries = Days.union(m.days for m in history.mismatches if self._retries(m, history))
-        retries |= Days.union(n.days for n in history.notices if self._audited_since(n.at))
-        return self._worth_trying(history, wanted - (current - history.failed - retries))
+    def days(self, config: TableConfig[Table]) -> Days:
+        return Days.union(self.reasons(config).values())
 
-    def objects(self, config: TableConfig[ObjectTable]) -> bool:
+    def reasons(self, config: TableConfig[Table]) -> Reasons:
+        """The due days, each under one reason."""
         history = self.history(config)
-        last = history.last_read_at
-        if last and (last >= self.request.started_at or self.request.mode is Mode.REPAIR):
-            return bool(self._worth_trying(history, history.failed))
-        return config.is_for(self.account) and bool(self._worth_trying(history, self.until_today))
+        if is_config_of(config, DerivedTable):
+            history, found = self.ledger.history(config.path, ""), self._derived(config)
+        elif is_config_of(config, RatesTable):
+            found = self._rates(history)
+        elif is_config_of(config, ObjectTable):
+            found = self._objects(config, history)
+        else:
+            found = self._report(config, history)
+        reasons, left = {}, self._worth_trying(history, Days.union(found.values()))
+        for reason in Reason if left else ():
+            if days := found.get(reason, NO_DAYS) & left:
+                reasons[reason], left = days, left - days
+        return reasons
 
-    def derived(self, config: TableConfig[DerivedTable]) -> Days:
-        unbuilt = unbuilt_days(self.ledger, config, self.account)
-        return self._worth_trying(self.history(config), unbuilt | self.resupplied(config))
-
-    def resupplied(self, config: TableConfig[DerivedTable]) -> Days:
-        """An input from outside the lake may change at any time, so each sync looks at it once.
-
-        That makes only the newest day due, and any that failed. Its build finds the other days.
-        """
-        history, loaded = self.history(config), self.history(self.settings.totals).covered
-        if not (config.table.supplied and loaded):
+    def restated(self, config: TableConfig[Table]) -> Days:
+        """The days of a report whose totals have changed since they judged its answer."""
+        totals = self.history(self.settings.totals)
+        if config is self.settings.totals or not totals.changes:
             return NO_DAYS
-        newest = NO_DAYS if self.request.mode is Mode.REPAIR else Days.of([loaded.last])
-        return (newest - history.answered_since(self.request.started_at)) | history.failed
+        answers = self.history(config).answers
+        return Days.union(a.days & totals.changed_after(a.totals_revision) for a in answers)
 
-    def can_try(self, config: TableConfig[Table]) -> bool:
-        """Whether the table is free of recent failures that would stop any read of it."""
-        return bool(self._worth_trying(self.history(config), self.until_today))
+    def unbuilt(self, config: TableConfig[Table]) -> list[Unbuilt]:
+        events = self.ledger.events
+        return [*events(Unbuilt, config.path), *events(Unbuilt, config.path, self.account)]
+
+    def read_in_this_sync(self, config: TableConfig[Table]) -> Days:
+        """The short answer that confirms empty totals asks for no fields, and does not count."""
+        answers = (a for a in self.history(config).answers if isinstance(a, HeldBack) or a.fields)
+        return days_of_all(filter(self._is_of_this_sync, answers))
 
     @property
     def audit_is_overdue(self) -> bool:
         """A first load counts as an audit."""
-        reads = self.history(self.settings.totals).reads
-        last = self._last_audit or (reads[-1] if reads else None)
-        return last is not None and self.request.started_at - last.at > AUDIT_INTERVAL
+        audit = self._last_audit
+        return audit is not None and abs(self.request.now - audit.at) > AUDIT_INTERVAL
 
-    def _current_days(self, history: History, config: TableConfig[Report]) -> Iterator[Days]:
-        """The days of each answer that need not be read again."""
-        is_totals, fields = isinstance(config.table, Totals), fields_read(config.table)
-        rereads, known = self.request.mode.rereads, self._known_current_days
+    def _report(self, config: TableConfig[Table], history: History) -> Reasons:
+        mode = self.request.mode
+        wanted = self.request.among(self.wanted(config), self.today)
+        wanted -= self.read_in_this_sync(config)
+        if mode.rereads:
+            return {Reason.REQUESTED: wanted}
+        doubts: list[HeldBack | Mismatch] = [*history.held, *history.mismatches]
+        if mode is Mode.ACCEPT:
+            accepted = days_of_all(doubt for doubt in doubts if can_be_accepted(doubt))
+            following = self.restated(config) & self.read_in_this_sync(self.settings.totals)
+            return {Reason.REQUESTED: wanted & accepted, Reason.RESTATED: wanted & following}
+        if mode is Mode.REPAIR and history.answers:
+            wanted = wanted.until(self.yesterday) | (wanted & history.failed)
+
+        found: Reasons = defaultdict(Days)
+        found[Reason.FAILED] = history.failed
+        found[Reason.ROWS_GONE] = history.lost - history.held_back
+        found[Reason.NEVER_READ] = wanted - days_of_all(history.answers)
+        found[Reason.RESTATED] = self.restated(config)
+        found[Reason.DOUBTED] = days_of_all(d for d in doubts if self._looks_again(d, history))
+        again = (each for each in history.replacements if self._looks_again(each, history))
+        audited = (notice for notice in history.notices if self._audited_since(notice))
+        found[Reason.LOOK_AGAIN] = days_of_all((*again, *audited))
         for answer in history.answers:
-            if answer.at >= self.request.started_at:
-                yield answer.days
-            elif not rereads and (is_totals or not self._lacks_data(answer, fields, history)):
-                refreshes = self._refreshes(answer.at, history)
-                is_provisional = isinstance(answer, Read) and answer.is_provisional
-                rule = (config.lookback_days, is_totals, is_provisional, refreshes)
-                key = (answer.at, answer.days, answer.today, rule)
-                if (days := known.get(key)) is None:
-                    days = known[key] = self._not_stale(answer, *rule)
-                yield days
+            # A run has committed these days, and has died or has yet to record them.
+            found[Reason.FAILED] |= answer.days & history.changed_after(answer.revision)
+            if self._refreshes(answer, history):
+                # Counted from the day of the read, the lookback spans an outage of any length.
+                first = min(answer.today, self.today) - timedelta(days=config.lookback_days)
+                found[Reason.LOOKBACK] |= answer.days.since(first)
+            if isinstance(answer, Read) and (due := self._outdated(config, answer, history)):
+                found[due[0]] |= due[1]
+        return {reason: days & wanted for reason, days in found.items()}
 
-    @cached_property
-    def _known_current_days(self) -> dict[object, Days]:
-        """An account's reports are mostly read together, and so go stale together."""
-        return {}
+    def _outdated(
+        self, config: TableConfig[Table], read: Read, history: History
+    ) -> tuple[Reason, Days] | None:
+        """The days of a read that a new one could add to, although nothing was restated."""
+        if read.is_unconfirmed and (self._refreshes(read, history) or not read.fields):
+            return Reason.DOUBTED, read.days
+        if config is self.settings.totals:
+            return (Reason.REQUESTED, read.days) if self.request.mode is Mode.AUDIT else None
+        if not read.fields >= fields_read(config.table):
+            return Reason.NEW_FIELD, read.days
+        if read.is_withheld:
+            with_rows = [r.sequence for r in history.reads if r.rows and not r.is_withheld]
+            has_opted_in = min(with_rows, default=-1) > read.sequence
+            if has_opted_in or self._audited_since(read):
+                return Reason.LOOK_AGAIN, read.days
+        audit = self._last_audit
+        audited_on = self.today if self.request.mode is Mode.AUDIT else audit and audit.today
+        if audited_on and read.unsettled:
+            last = min(audited_on, self.today) - timedelta(days=SETTLING_DAYS)
+            return Reason.SETTLED, (read.days & read.unsettled).until(last)
+        return None
 
-    def _not_stale(
-        self,
-        answer: Read | Mismatch,
-        lookback_days: int,
-        is_totals: bool,
-        is_provisional: bool,
-        refreshes: bool,
-    ) -> Days:
-        # Counted from the day of the read, the lookback also spans an outage of any length.
-        lookback = answer.days.since(answer.today - timedelta(days=lookback_days))
-        if is_provisional:
-            lookback = answer.days
-        if is_totals:
-            stale = answer.days if self.request.mode is Mode.AUDIT else lookback
-        else:
-            stale = lookback | self.restated_since(answer.at) | self._settled_since(answer)
-        return answer.days - (stale if refreshes else stale - lookback)
-
-    def _lacks_data(self, read: Read | Mismatch, fields: frozenset[str], history: History) -> bool:
-        """Whether the table has gained a field since, or a withheld breakdown may now answer."""
-        if not isinstance(read, Read):
-            return False
-        if not read.fields >= fields:
+    def _looks_again(self, doubt: Doubt, history: History) -> bool:
+        """Each wait is as long as the doubt has lasted, and one ends when a day has passed."""
+        lasted = doubt.at - doubt.since
+        is_urgent = isinstance(doubt, HeldBack) or (
+            isinstance(doubt, Mismatch) and doubt.needs_attention
+        )
+        if is_urgent and self._audited_since(doubt):
             return True
-        if not read.is_withheld:
+        if lasted >= LOOKS_END_AFTER and not is_urgent:
             return False
-        with_rows = [r.at for r in history.reads if r.rows and not r.is_withheld]
-        return (bool(with_rows) and min(with_rows) > read.at) or self._audited_since(read.at)
+        if isinstance(doubt, Replacement):
+            wait = max(lasted, WAIT)
+        elif lasted < _ALWAYS_RETRIED_FOR:
+            wait = timedelta()
+        else:
+            wait = min(lasted, WAIT - lasted) if lasted < WAIT else lasted
+        return abs(self.request.now - doubt.at) >= wait and self._refreshes(doubt, history)
 
-    def _refreshes(self, since: datetime, history: History) -> bool:
-        """Whether this is a refresh, or takes up what a refresh since that moment has left.
+    def _objects(self, config: TableConfig[ObjectTable], history: History) -> Reasons:
+        mode, wanted = self.request.mode, self.wanted(config)
+        if self.read_in_this_sync(config):
+            return {}
+        if mode is Mode.ACCEPT:
+            return {Reason.REQUESTED: wanted} if history.held else {}
+        if history.failed or any(history.changed_after(read.revision) for read in history.reads):
+            return {Reason.FAILED: wanted}
+        if not history.reads:
+            return {Reason.ROWS_GONE if history.lost else Reason.NEVER_READ: wanted}
+        if mode is Mode.REPAIR and history.reads[0].at >= self.request.refresh_asked_at:
+            return {}
+        return {Reason.REQUESTED if mode.rereads else Reason.LOOKBACK: wanted}
+
+    def _rates(self, history: History) -> Reasons:
+        """A rate may be corrected at any time, so each sync compares them all, on any one day."""
+        loaded = self.history(self.settings.totals).covered.until(self.today)
+        found = {
+            Reason.FAILED: history.failed & loaded,
+            Reason.NEVER_READ: loaded - history.covered,
+        }
+        is_read = any(map(self._is_of_this_sync, (*history.reads, *history.failures)))
+        if loaded and not is_read and self.request.mode not in (Mode.REPAIR, Mode.ACCEPT):
+            found[Reason.LOOKBACK] = Days.of([loaded.last])
+        return found
+
+    def _derived(self, config: TableConfig[DerivedTable]) -> Reasons:
+        """Any run builds all that is stale, so it needs only one day of its range."""
+        if not (self.unbuilt(config) and self.ledger.exists(config.sources[0])):
+            return {}
+        return {Reason.SOURCE_CHANGED: Days.of([self.today])}
+
+    def _refreshes(self, event: Event, history: History) -> bool:
+        """Whether this is a refresh, or takes up what a refresh since the event has left.
 
         A scheduled refresh is one run, over the newest days alone.
         """
-        return self.request.mode is not Mode.REPAIR or since < history.last_refreshed_at
-
-    def _retries(self, mismatch: Mismatch, history: History) -> bool:
-        """Each wait is as long as the mismatch has lasted, and every audit retries it."""
-        if mismatch.at >= self.request.started_at or not history.answers:
-            return False
-        lasted = mismatch.at - mismatch.since
-        waited = lasted < _ALWAYS_RETRIED_FOR or self.request.started_at - mismatch.at >= lasted
-        return (waited and self._refreshes(mismatch.at, history)) or self._audited_since(
-            mismatch.at
-        )
+        if self.request.mode is not Mode.REPAIR or event.at < self.request.refresh_asked_at:
+            return True
+        # A read of today alone is no refresh, and leaves no lookback for a repair to finish.
+        wider = [answer for answer in history.answers if answer.days.first < answer.today]
+        return bool(wider) and event.began < max(wider, key=lambda each: each.days.last).began
 
     def _worth_trying(self, history: History, days: Days) -> Days:
         """Leaves out what has failed in this sync, or in a repair's backoff."""
         for failure in history.failures:
-            since = self.request.started_at
             # The repair sensor waits for a token that works, so that cause needs no backoff.
-            if self.request.mode is Mode.REPAIR and failure.cause is not Cause.TOKEN:
-                since -= history.backoff
-            if failure.at >= since:
-                is_general = failure.cause not in _CAUSES_BOUND_TO_DAYS
-                if is_general and not history.answered_since(failure.at):
+            backs_off = self.request.mode is Mode.REPAIR and failure.cause is not Cause.TOKEN
+            is_recent = backs_off and abs(self.request.now - failure.at) <= history.backoff
+            if is_recent or self._is_of_this_sync(failure):
+                has_answered = any(answer.began >= failure.began for answer in history.answers)
+                if failure.cause not in _CAUSES_BOUND_TO_DAYS and not has_answered:
                     return NO_DAYS
                 days -= failure.days
         return days
 
-    def restated_since(self, moment: datetime) -> Days:
-        later = takewhile(lambda each: each.at > moment, self._restatements)
-        return Days.union(each.days for each in later)
+    def _is_of_this_sync(self, event: Event) -> bool:
+        return event.began >= self.request.began
 
-    @cached_property
-    def _restatements(self) -> list[Restatement]:
-        return self.ledger.events(Restatement, account=self.account)
-
-    def _settled_since(self, answer: Read | Mismatch) -> Days:
-        """The days that Meta could still restate when read, and no longer at the last audit."""
+    def _audited_since(self, event: Event) -> bool:
         audit = self._last_audit
-        audited_on = self.today if self.request.mode is Mode.AUDIT else audit and audit.today
-        if not audited_on:
-            return NO_DAYS
-        young = answer.days.since(answer.today - timedelta(days=SETTLING_DAYS - 1))
-        return young.until(audited_on - timedelta(days=SETTLING_DAYS))
-
-    def _audited_since(self, moment: datetime) -> bool:
-        audit = self._last_audit
-        is_audited = self.request.mode is Mode.AUDIT or bool(audit and audit.at > moment)
-        return is_audited and moment < self.request.started_at
+        return self.request.mode is Mode.AUDIT or bool(audit and audit.began > event.began)
 
     @cached_property
     def _last_audit(self) -> Audit | None:
         return self.ledger.latest(Audit, account=self.account)
+
+    @cached_property
+    def _default_start(self) -> date:
+        return default_start(self.ledger, self.request.now)

@@ -7,12 +7,11 @@ from functools import cached_property
 
 from dateutil.relativedelta import relativedelta
 
-from meta_ads_dagster.catalog import DerivedTable
+from meta_ads_dagster.catalog import Table
 from meta_ads_dagster.config import Settings, TableConfig
 from meta_ads_dagster.lake import Days
 from meta_ads_dagster.ledger import Ledger
-from meta_ads_dagster.planning.derived import followed_sources, has_source, needs_rebuild
-from meta_ads_dagster.planning.due import Due, first_day
+from meta_ads_dagster.planning.due import Due, Reasons
 from meta_ads_dagster.planning.request import Mode, SyncRequest
 
 _RECENT = timedelta(days=30)
@@ -22,7 +21,7 @@ _CHUNK_MONTHS = 12
 _LONGEST_IDLE_STRETCH = timedelta(days=31)
 """Dagster records every partition of a run's range, due or not, so a range skips longer ones."""
 
-_DueDays = Iterator[tuple[str, Days]]
+_Due = dict[tuple[str, str], Reasons]
 
 
 @dataclass(frozen=True)
@@ -30,14 +29,18 @@ class PlannedRun:
     """Tables to materialize over a range of partitions."""
 
     days: Days
-    due: Mapping[tuple[str, str], Days]
+    reasons: Mapping[tuple[str, str], Reasons]
     """By table and account, the due days that the run loads."""
     paths: tuple[str, ...]
     reads_objects: bool = False
 
+    @cached_property
+    def due(self) -> dict[tuple[str, str], Days]:
+        return {pair: Days.union(reasons.values()) for pair, reasons in self.reasons.items()}
+
     @property
     def accounts(self) -> list[str]:
-        return sorted({account for _, account in self.due})
+        return sorted({account for _, account in self.reasons})
 
 
 @dataclass(frozen=True)
@@ -49,31 +52,36 @@ class Planner:
     request: SyncRequest
 
     def due(self, account: str) -> Due:
-        today = self.ledger.account_state(account).date_at(self.request.started_at)
-        return Due(self.settings, self.ledger, self.request, account, today)
+        return Due(self.settings, self.ledger, self.request, account)
 
     def runs(self, accounts: Sequence[str]) -> list[PlannedRun]:
         """The runs that would load what is due: the objects, the last month or so, older days."""
-        request = self.request
-        dues = [
-            self.due(a) for a in accounts if not self.ledger.purged_since(a, request.started_at)
-        ]
-        if not dues:
+        purged = self.ledger.purged_since(self.request.began, accounts)
+        if not (dues := [self.due(account) for account in accounts if account not in purged]):
             return []
-        today = max(due.today for due in dues)
-        runs = []
-        objects = {(p, due.account): days for due in dues for p, days in self._objects(due) if days}
-        if objects:
-            runs.append(PlannedRun(Days.of([today]), objects, self._with_derived(objects), True))
+        today, runs = max(due.today for due in dues), []
+        tables = [config for config in self.settings.tables if config.path in self.chosen]
 
-        reports = {(path, due.account): days for due in dues for path, days in self._reports(due)}
-        all_days = Days.union(reports.values())
-        if request.days is not None:
-            all_days &= request.days
-        in_one_run = request.mode is Mode.FULL_REFRESH and all_days
+        without_days = [config for config in tables if not config.table.has_days]
+        if objects := self._due(dues, without_days):
+            paths = self._run_paths(objects).intersection(c.path for c in without_days)
+            runs.append(PlannedRun(Days.of([today]), objects, tuple(sorted(paths)), True))
+
+        reports = self._due(dues, [config for config in tables if config.table.has_days])
+        if from_meta := {k: v for k, v in reports.items() if not self.settings.table(k[0]).sources}:
+            # Any run builds all that is stale, so a derived table needs no days of its own.
+            reports, waiting = from_meta, reports.keys() - from_meta.keys()
+        else:
+            waiting = set()
+        all_days = Days.union(days for reasons in reports.values() for days in reasons.values())
+        in_one_run = self.request.mode is Mode.FULL_REFRESH and all_days
         for chunk in [all_days.filled()] if in_one_run else _chunks(all_days, today):
-            part = {pair: days & chunk for pair, days in reports.items() if days & chunk}
-            runs.append(PlannedRun(chunk, part, self._with_derived(part)))
+            part = {
+                pair: own
+                for pair, reasons in reports.items()
+                if (own := {why: days & chunk for why, days in reasons.items() if days & chunk})
+            }
+            runs.append(PlannedRun(chunk, part, tuple(sorted(self._run_paths({*part, *waiting})))))
         return runs
 
     def needs_audit(self, accounts: Sequence[str]) -> bool:
@@ -86,61 +94,37 @@ class Planner:
         """The request's tables, the totals beside any report, and what is derived from them."""
         settings, asked = self.settings, self.request.tables
         chosen = {config.path for config in settings.tables} if asked is None else set(asked)
-        if self.request.mode.rereads:
-            # To read a derived table again is to read what it is built from.
+        if self.request.mode.rereads or self.request.mode is Mode.ACCEPT:
+            # To read a derived table again is to read what gives it its rows.
             for config in reversed(settings.derived):
                 if config.path in chosen:
-                    chosen.update(followed_sources(config))
+                    chosen.update(config.sources[:1] if config.table.has_days else config.sources)
+        chosen = self._with_downstream(chosen)
         # The rates cost no call to Meta, and go together with the tables that they convert.
-        for rates in (config for config in settings.derived if config.table.supplied):
-            together = {rates.path, *(c.path for c in settings.derived if rates.path in c.sources)}
-            if together & self._and_dependents(chosen):
-                chosen |= together if rates.path in (asked or ()) else {rates.path}
-        return self._and_dependents(chosen)
+        used = {source for path in chosen for source in settings.table(path).sources}
+        return chosen | used.intersection(config.path for config in settings.rates)
 
-    def _and_dependents(self, paths: set[str]) -> set[str]:
+    def _with_downstream(self, paths: set[str]) -> set[str]:
         if any(config.path in paths for config in self.settings.reports):
-            paths.add(self.settings.totals.path)
-        for config in self.settings.derived:
-            if paths.intersection(followed_sources(config)):
-                paths.add(config.path)
-        return paths
+            paths = paths | {self.settings.totals.path}
+        return {config.path for config in self.settings.with_downstream(paths)}
 
-    def _with_derived(self, due: Collection[tuple[str, str]]) -> tuple[str, ...]:
-        return tuple(sorted(self._and_dependents({path for path, _ in due})))
+    def _run_paths(self, due: Collection[tuple[str, str]]) -> set[str]:
+        return self._with_downstream({path for path, _ in due})
 
-    def _objects(self, due: Due) -> _DueDays:
-        for config in self.settings.objects:
-            if config.path in self.chosen and due.objects(config):
-                yield config.path, due.until_today
-        yield from self._derived(due, with_days=False)
-
-    def _reports(self, due: Due) -> _DueDays:
-        for config in self.settings.reports:
-            if config.path in self.chosen:
-                yield config.path, due.report(config)
-        totals = self.settings.totals
-        if totals.path in self.chosen and (days := due.report(totals)):
-            if not self.request.mode.rereads:
-                # Stored totals are compared in any run, so they need only one day of its range.
-                days = (days - due.history(totals).covered) | Days.of([days.last])
-            yield totals.path, days
-        yield from self._derived(due, with_days=True)
-
-    def _derived(self, due: Due, *, with_days: bool) -> _DueDays:
-        for config in self._buildable:
-            if config.table.has_days == with_days:
-                days = due.derived(config)
-                in_range = days.since(first_day(self.settings))
-                if days != in_range or (needs_rebuild(self.ledger, config) and due.can_try(config)):
-                    # Any run builds all that is unbuilt, so this needs only one partition.
-                    in_range |= Days.of([due.today])
-                yield config.path, in_range
-
-    @cached_property
-    def _buildable(self) -> list[TableConfig[DerivedTable]]:
-        chosen = (config for config in self.settings.derived if config.path in self.chosen)
-        return [config for config in chosen if has_source(self.ledger, config)]
+    def _due(self, dues: Sequence[Due], configs: Sequence[TableConfig[Table]]) -> _Due:
+        found: _Due = {}
+        for due in dues:
+            for config in configs:
+                reasons = due.reasons(config)
+                if reasons and config is self.settings.totals and self.request.mode.compares:
+                    # Stored totals are compared in any run, so they need only one day of its range.
+                    history, last = due.history(config), max(d.last for d in reasons.values())
+                    stored = history.covered - history.unconfirmed - Days.of([last])
+                    reasons = {why: days - stored for why, days in reasons.items() if days - stored}
+                if reasons:
+                    found[config.path, due.account] = reasons
+        return found
 
 
 def _chunks(days: Days, today: date) -> Iterator[Days]:

@@ -3,24 +3,22 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, date, datetime, timedelta
-from itertools import product
+from datetime import date, datetime, timedelta
 from typing import Any, TypeVar
 
 import msgspec
+from anyio.from_thread import start_blocking_portal
 from msgspec.structs import replace
 
 from meta_ads_dagster.config import Settings
 from meta_ads_dagster.graph import AccountClient, GraphClient, TokenRejected, printable
-from meta_ads_dagster.lake import Days
-from meta_ads_dagster.ledger import AccountState, Event, Ledger, append
+from meta_ads_dagster.ledger import AccountState, Ledger
 from meta_ads_dagster.planning import Mode, known_accounts
-from meta_ads_dagster.sync.concurrency import Connect, together, with_graph
-from meta_ads_dagster.sync.context import SyncContext
 from meta_ads_dagster.sync.progress import AccountProgress, Tally, describe_progress
 from meta_ads_dagster.sync.spool import Spool
+from meta_ads_dagster.sync.step import Connect, Step, failure
 
 log = logging.getLogger(__name__)
 
@@ -61,18 +59,14 @@ class Account:
 
     async def describe(self) -> None:
         """Learns the account's time zone, unless it was learned within a day."""
-        if self.read_at - self.state.described_at > DESCRIPTION_LIFETIME:
+        if abs(self.read_at - self.state.described_at) > DESCRIPTION_LIFETIME:
             listing = await self.client.node(list(DESCRIPTION_FIELDS))
             self.state = described(self.state, listing.rows, self.read_at)
 
-    def state_event(self, run_id: str) -> AccountState:
+    def state_event(self) -> AccountState:
+        client = self.client
         return replace(
-            self.state,
-            at=max(datetime.now(UTC), self.read_at),
-            run_id=run_id,
-            memory=self.client.memory,
-            calls=self.client.calls,
-            seconds_throttled=self.client.waited,
+            self.state, memory=client.memory, calls=client.calls, seconds_throttled=client.waited
         )
 
 
@@ -99,45 +93,56 @@ def accounts_to_load(settings: Settings, ledger: Ledger, connect: Connect) -> li
     return known_accounts(settings, ledger, listed)
 
 
+def accounts_of(step: Step, connect: Connect) -> list[str]:
+    """The run's accounts, less any that was purged since its sync began."""
+    run = step.run
+    ids = run.accounts or accounts_to_load(run.settings, step.ledger, connect)
+    purged = step.ledger.purged_since(run.request.began, ids)
+    return [id_ for id_ in ids if id_ not in purged]
+
+
 def visit_accounts(
-    context: SyncContext,
+    step: Step,
     connect: Connect,
+    ids: Sequence[str],
     spool: Spool,
     work: Callable[[list[Account]], Awaitable[T]],
-) -> tuple[T, list[Event]]:
-    """Opens a client for each of the step's accounts, and runs `work` on them.
-
-    Returns:
-        Its result, and what was learned of the accounts. If it raises, that is recorded here.
-    """
-    ledger, request = context.ledger, context.request
-    ids = context.accounts or accounts_to_load(context.settings, ledger, connect)
-    ids = [id_ for id_ in ids if not ledger.purged_since(id_, request.started_at)]
+) -> T:
+    """Opens a client for each account, runs `work` on them, and notes what was learned of them."""
+    run = step.run
     # A full refresh is one commit, so it cannot leave any days for later.
-    is_unlimited = request.mode is Mode.FULL_REFRESH
-    time_limit = None if is_unlimited else context.settings.account_minutes * 60
+    time_limit = (
+        None if run.request.mode is Mode.FULL_REFRESH else run.settings.account_minutes * 60
+    )
     accounts: list[Account] = []
 
     async def visit(graph: GraphClient) -> T:
-        for state in map(ledger.account_state, ids):
+        for state in map(step.ledger.account_state, ids):
             client = graph.account(state.account_id, state.memory, time_limit)
-            accounts.append(Account(client, state, context.read_at, spool))
+            accounts.append(Account(client, state, step.read_at, spool))
         return await work(accounts)
 
-    def states() -> list[Event]:
-        return [account.state_event(context.run_id) for account in accounts if account.client.calls]
-
     try:
-        return with_graph(connect, visit), states()
-    except BaseException as error:
-        events = states()
-        if isinstance(error, TokenRejected):
-            for id_, path in product(ids, context.paths):
-                newest = Days.of([min(context.days.last, context.due(id_).today)])
-                events += context.failure(path, id_, newest, error)
-        if events:
-            append(context.lake, events)
+        return with_graph(connect, visit)
+    except TokenRejected as error:
+        for due in map(step.due, ids):
+            own = _of_last_token(error, due.ledger.account_state(due.account))
+            for config in step.configs:
+                days = due.days(config)
+                if days := days & run.days if config.table.has_days else days:
+                    step.note([failure(config.path, due.account, days, own)])
         raise
+    finally:
+        step.note(account.state_event() for account in accounts if account.client.calls)
+
+
+def _of_last_token(error: TokenRejected, account: AccountState) -> TokenRejected:
+    """When every token is dead, an account still waits only for the one that has read it."""
+    variable = account.memory.token
+    if variable is None or error.variables == (variable,):
+        return error
+    hint = f"Put a new token with the ads_read permission in {variable}."
+    return TokenRejected(error.problem, hint=hint, variables=(variable,))
 
 
 async def each_account(accounts: list[Account], work: Callable[[Account], Awaitable[T]]) -> list[T]:
@@ -161,3 +166,28 @@ async def each_account(accounts: list[Account], work: Callable[[Account], Awaita
         return await together(map(counted, accounts))
     finally:
         reporter.cancel()
+
+
+def with_graph(connect: Connect, work: Callable[[GraphClient], Awaitable[T]]) -> T:
+    """Do some work at Meta, from code that is not async.
+
+    The loop gets a thread of its own. Dagster raises its interrupts in the main thread wherever
+    that happens to be, and a loop running there would swallow some of them.
+    """
+
+    async def connected() -> T:
+        async with connect() as graph:
+            return await work(graph)
+
+    with start_blocking_portal() as portal:
+        return portal.call(connected)
+
+
+async def together(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
+    """Like `asyncio.gather`, but the first error cancels the rest."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(piece) for piece in work]
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
+    return [task.result() for task in tasks]

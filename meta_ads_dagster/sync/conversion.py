@@ -1,7 +1,6 @@
 """Converting a table's stored rows when only their form has changed in the settings."""
 
 from dataclasses import replace
-from datetime import UTC, datetime
 
 import polars as pl
 
@@ -16,17 +15,7 @@ from meta_ads_dagster.catalog import (
     Report,
     Table,
 )
-from meta_ads_dagster.config import TableConfig
-from meta_ads_dagster.lake import (
-    LakeError,
-    Snapshot,
-    archive,
-    extended,
-    rewrite,
-    storage_errors,
-    struct_fields,
-)
-from meta_ads_dagster.ledger import Event, LakeState, Notice, append, write_event
+from meta_ads_dagster.lake import Snapshot, extended, struct_fields
 
 _FORMS = ("action_columns", "scd_type")
 
@@ -43,33 +32,6 @@ def needs_archive(snapshot: Snapshot, table: Table) -> bool:
     if not is_change_of_form(snapshot, table):
         return snapshot.conflict(table) is not None
     return table.action_columns == "map" if isinstance(table, Report) else not table.keeps_history
-
-
-def archive_notice(path: str, archive_path: str, run_id: str) -> Notice:
-    message = f"This is {path} as it was before its definition changed. No sync changes it."
-    now = datetime.now(UTC)
-    return Notice(at=now, run_id=run_id, table_path=archive_path, cause="archive", message=message)
-
-
-def convert_form(state: LakeState, config: TableConfig[Table], run_id: str) -> LakeState:
-    """Rewrites every stored row in the table's new form, if that is all that has changed."""
-    lake, path, table = state.lake, config.path, config.table
-    if not (path in state.snapshots and is_change_of_form(state.snapshots[path], table)):
-        return state
-    try:
-        with storage_errors("convert", lake.uri(path)):
-            snapshot = lake.open_or_create(path, table)
-            if needs_archive(snapshot, table):
-                append(lake, [archive_notice(path, archive(snapshot), run_id)])
-            rows = converted_rows(snapshot.scan(), table)
-            converted = rewrite(
-                snapshot, _with_stored_columns(table, rows), rows, identity=snapshot.identity
-            )
-    except LakeError as error:
-        return state.without(path, error)
-    events: list[Event] = [write_event(path, converted, run_id)]
-    append(lake, events)
-    return state.with_version(converted, events)
 
 
 def action_entries(name: str, dtype: pl.DataType, entry: pl.Struct) -> pl.Expr:
@@ -125,12 +87,12 @@ def json_without_nulls(entry: pl.Expr) -> pl.Expr:
     )
 
 
-def _with_stored_columns(table: Table, rows: pl.LazyFrame) -> Table:
+def as_stored(table: Table, stored: pl.Schema) -> Table:
     """The table, with the columns and windows that only the stored rows have."""
     described = {column.name: column for column in (*table.columns, IMPORTED_FROM_COLUMN)}
     return table.with_columns(
         replace(described[name], dtype=dtype)
         if name in described
         else Column(name, dtype, "No longer read from Meta.")
-        for name, dtype in extended(rows.collect_schema(), table.schema).items()
+        for name, dtype in extended(stored, table.schema).items()
     )

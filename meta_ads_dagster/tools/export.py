@@ -18,6 +18,7 @@ from meta_ads_dagster.config import (
 )
 from meta_ads_dagster.lake import (
     ACCOUNT_AS_TEXT,
+    REPLACED,
     Lake,
     Snapshot,
     delete_old_versions,
@@ -100,7 +101,8 @@ def _copies(
     accounts = settings.clients[client].accounts
     own = {config.path: config for config in tables_of_client(settings, client)}
     definition = f"export for {client.casefold()}"
-    known = dict.fromkeys([*own, *sorted(ledger.paths_read)])
+    known = dict.fromkeys([*own, *sorted(ledger.paths_loaded)])
+    known |= dict.fromkeys(p for each in known if lake.open(p := f"{REPLACED}/{each}"))
     for path in dict.fromkeys([*known, *destination.table_paths()]):
         earlier, config = destination.open(path), own.get(path)
         if earlier and earlier.definition != definition:
@@ -110,7 +112,7 @@ def _copies(
                 f"{destination.uri(path)} holds a table that is not an export for {client}, so "
                 "nothing was written. Export to an empty place."
             )
-        source, warning = lake.open(path), settings.not_refreshed(path)
+        source, warning = lake.open(path), settings.not_refreshed(path.removeprefix(f"{REPLACED}/"))
         if source and not config and CLIENT.name in source.schema:
             # Without its definition, nothing tells which conversions are other clients'.
             source, warning = None, f"{path} is not enabled, so its rows are not exported."
@@ -139,10 +141,10 @@ def _copies(
 
 def _as_stored(source: Snapshot, only: Table | None) -> Table:
     """The stored table's columns and comments, or those of them that `only` has."""
-    comments = {f.name: str(f.metadata.get("comment", "")) for f in source.delta.schema().fields}
+    comments = {f.name: str(f.metadata.get("comment", "")) for f in source.log.schema().fields}
     if only:
         comments = {c.name: c.description for c in only.columns if c.name in comments}
-    metadata = source.delta.metadata()
+    metadata = source.log.metadata()
     return Table(
         name=source.path,
         description=metadata.description or "",

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from meta_ads_dagster.catalog import OBJECTS, configure_object
 from meta_ads_dagster.catalog.object_fields import KINDS
-from meta_ads_dagster.sync.objects.rows import content, parse_objects
+from meta_ads_dagster.sync.objects.normalize import content, parse_objects
 
 READ_AT = datetime(2026, 5, 2, 6, tzinfo=UTC)
 WIDEST = {name: configure_object(t, fields=KINDS[t.node]) for name, t in OBJECTS.items()}

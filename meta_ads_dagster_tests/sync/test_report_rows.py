@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from meta_ads_dagster.catalog import REPORTS, account_totals, configure_report, custom_report
 from meta_ads_dagster.catalog.insights_fields import MEASURES
-from meta_ads_dagster.sync.reports.rows import parse_page, wire_schema
-from meta_ads_dagster.sync.reports.shared_requests import project, request_key, shared_report
+from meta_ads_dagster.sync.reports.normalize import parse_page, wire_schema
+from meta_ads_dagster.sync.reports.requests import project, request_key, shared_report
 
 READ_AT = datetime(2026, 5, 2, 6, tzinfo=UTC)
 BASIC = REPORTS["basic_ad_report"]

@@ -1,8 +1,7 @@
 """The sensor that tells people what is wrong, each cause once."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
-from typing import Any
 
 import dagster as dg
 from pydantic import BaseModel
@@ -24,12 +23,12 @@ from meta_ads_dagster.orchestration.automation.problems import (
     problem,
     problems_of,
     token_problem,
-    tokens_named_by,
+    tokens_of,
 )
 from meta_ads_dagster.orchestration.automation.runs import GROUP_TAG
 from meta_ads_dagster.orchestration.failures import run_error
 from meta_ads_dagster.orchestration.project import Project
-from meta_ads_dagster.orchestration.run_scope import MODE_TAG
+from meta_ads_dagster.orchestration.run_scope import MODE_TAG, PART_TAG
 from meta_ads_dagster.planning import NO_ACCOUNTS
 
 _DAY = timedelta(days=1)
@@ -169,9 +168,9 @@ def _note_ended_runs(
     for end in ours:
         if not (run := instance.get_run_by_id(end.run_id)):
             continue
-        run_config: Mapping[str, Any] = run.run_config
-        ops = sorted(run_config.get("ops", {}))
-        work = " ".join([run.job_name, *(run.tags.get(t, "") for t in (GROUP_TAG, MODE_TAG)), *ops])
+        work = " ".join(
+            [run.job_name, *(run.tags.get(t, "") for t in (GROUP_TAG, MODE_TAG, PART_TAG))]
+        )
         cursor.failed_runs.pop(work, None)
         if run.is_failure and (reasons := run_error(end.get_dagster_event()).problems):
             lines = [*reasons, f"The log is in Dagster, under run {run.run_id}."]
@@ -197,7 +196,7 @@ def _read_ledger(
         variable: failure.at
         for failure in sorted(failures, key=lambda failure: failure.at)
         if failure.cause is Cause.TOKEN
-        for variable in tokens_named_by(failure.message)
+        for variable in tokens_of(failure)
     }
 
 
@@ -228,7 +227,9 @@ def _check_token(
         if settings.all_accounts and all_work and not list_accounts(api):
             problems.append(failure_problem(Cause.ACCESS, [NO_ACCOUNTS]))
     except TokenRejected as error:
-        problems += (token_problem(name, [str(error)]) for name in tokens_named_by(str(error)))
+        problems += (
+            token_problem(name, [str(error)]) for name in error.variables or [ACCESS_TOKEN]
+        )
     except (AccessDenied, Refused) as error:
         problems.append(failure_problem(Cause.ACCESS, [str(error)]))
     except MetaError as error:

@@ -17,7 +17,8 @@ def maintenance_job(project: Project) -> dg.JobDefinition:
     def tidy_tables(context: dg.OpExecutionContext) -> None:
         failures = []
         try:
-            for result in maintain_lake(project.settings, project.lake(context.resources)):
+            io_manager = project.io_manager(context.resources)
+            for result in maintain_lake(project.settings, io_manager.lake, io_manager.write):
                 context.log.info(str(result))
                 if result.error:
                     failures.append(str(result))

@@ -15,7 +15,7 @@ from meta_ads_dagster.graph import (
     Unavailable,
 )
 from meta_ads_dagster.orchestration.resource import MetaAdsResource
-from meta_ads_dagster.sync import together, with_graph
+from meta_ads_dagster.sync.accounts import together, with_graph
 
 _TIMEOUT_SECONDS = 20
 
@@ -42,8 +42,7 @@ def check_tokens(api: MetaAdsResource, settings: Settings) -> dict[str, TokenSta
         except TokenRejected as error:
             return error
         if info and not info.valid:
-            hint = token.rename(TokenRejected.hint)
-            return TokenRejected("The access token has expired or been revoked", hint=hint)
+            return token.rejection("The access token has expired or been revoked")
         return info
 
     async def check_all(graph: GraphClient) -> dict[str, TokenState]:

@@ -7,10 +7,11 @@ from datetime import datetime
 from pydantic import BaseModel
 
 from meta_ads_dagster.config import ACCESS_TOKEN, Settings
-from meta_ads_dagster.ledger import Cause, Failure, Ledger, Mismatch, describe, token_variables
-from meta_ads_dagster.operations.table_state import table_states
-from meta_ads_dagster.planning import known_accounts
+from meta_ads_dagster.lake import Days
+from meta_ads_dagster.ledger import Cause, Failure, HeldBack, Ledger, Mismatch, describe
+from meta_ads_dagster.planning import known_accounts, table_states
 
+_Finding = Failure | HeldBack | Mismatch
 _MOST_LINES = 10
 _LONGEST_LINE = 1000
 
@@ -19,6 +20,7 @@ TITLES: dict[str, str] = {
     Cause.ACCESS: "Access to ad accounts is lost",
     Cause.REFUSED: "Meta refuses a request",
     Cause.THROTTLED: "Meta's rate limit stopped a load",
+    Cause.OUT_OF_TIME: "A load ran out of time",
     Cause.UNAVAILABLE: "Meta is not answering",
     Cause.TOO_MUCH_DATA: "A report is too large for Meta",
     Cause.BAD_VALUE: "Meta sent a value that cannot be stored",
@@ -30,7 +32,7 @@ _MISMATCH_TITLES = {
     "held_back": "Meta's answers were held back, and the stored rows stay",
     "mismatch": "Reports do not add up to Meta's totals",
 }
-_CAUSES_OF_EVERYTHING = (Cause.THROTTLED, Cause.UNAVAILABLE, Cause.LAKE)
+_CAUSES_OF_EVERYTHING = (Cause.THROTTLED, Cause.OUT_OF_TIME, Cause.UNAVAILABLE, Cause.LAKE)
 _CAUSES_OF_ONE_TABLE = (Cause.REFUSED, Cause.TOO_MUCH_DATA, Cause.BAD_VALUE, Cause.DEFINITION)
 _NEW_TOKEN = "Under `dagster dev`, a new token in .env is used at once. Otherwise restart Dagster."
 
@@ -42,7 +44,7 @@ class Problem(BaseModel):
     title: str
     text: str
     subjects: list[str] = []
-    """The accounts or tables that it touches, where a further one is worth another alert."""
+    """The accounts, tables or days that it touches, where a further one is worth another alert."""
 
 
 def problem(cause: str, title: str, lines: Iterable[str], subjects: Iterable[str] = ()) -> Problem:
@@ -63,56 +65,68 @@ def token_problem(variable: str, lines: Iterable[str]) -> Problem:
     return problem(variable, TITLES[Cause.TOKEN] + which, [*lines, _NEW_TOKEN])
 
 
-def tokens_named_by(message: str) -> list[str]:
+def tokens_of(failure: Failure) -> list[str]:
     """The variables of the tokens that a rejection concerns."""
-    return token_variables(message) or [ACCESS_TOKEN]
+    return sorted(failure.fields) or [ACCESS_TOKEN]
 
 
 def open_findings(
     settings: Settings, ledger: Ledger, now: datetime
-) -> tuple[list[Failure], list[Mismatch]]:
-    """The open failures and mismatches. Those of days that have left the settings never close."""
-    failures, mismatches = list[Failure](), list[Mismatch]()
-    accounts = known_accounts(settings, ledger, ledger.accounts_tried)
+) -> tuple[list[Failure], list[HeldBack | Mismatch]]:
+    """The open failures, and the doubts that need attention, on days that are still wanted."""
+    failures, doubts = list[Failure](), list[HeldBack | Mismatch]()
+    accounts = known_accounts(settings, ledger)
     for config in settings.tables:
-        troubled = [a for a in accounts if ledger.history(config.path, a).has_problems]
+        failures += ledger.history(config.path, "").failures[:1]
+        histories = ((account, ledger.history(config.path, account)) for account in accounts)
+        troubled = [id_ for id_, each in histories if each.failures or each.held or each.mismatches]
         for state in table_states(settings, ledger, config, troubled, now):
-            failures += (each for each in state.failures if each.table_path == config.path)
-            mismatches += (each for each in state.mismatches if each.table_path == config.path)
-    return failures, mismatches
+            failures += state.failures
+            doubts += (*state.held, *(each for each in state.mismatches if each.needs_attention))
+    return failures, doubts
 
 
-def problems_of(findings: Iterable[Failure | Mismatch]) -> list[Problem]:
-    alike: dict[str, list[Failure | Mismatch]] = defaultdict(list)
+def problems_of(findings: Iterable[_Finding]) -> list[Problem]:
+    alike: dict[str, list[_Finding]] = defaultdict(list)
     for finding in findings:
         if isinstance(finding, Failure) and finding.cause is Cause.TOKEN:
-            for variable in tokens_named_by(finding.message):
+            for variable in tokens_of(finding):
                 alike[variable].append(finding)
         elif isinstance(finding, Failure):
             alike[finding.cause].append(finding)
         else:
-            alike["held_back" if finding.is_held_back else "mismatch"].append(finding)
+            alike["held_back" if isinstance(finding, HeldBack) else "mismatch"].append(finding)
     problems = []
     for cause, group in alike.items():
+        subjects = _subjects(group)
         if cause in _MISMATCH_TITLES:
-            accounts = [finding.account_id for finding in group]
-            problems.append(problem(cause, _MISMATCH_TITLES[cause], _lines(group), accounts))
+            problems.append(problem(cause, _MISMATCH_TITLES[cause], _lines(group), subjects))
         elif group[0].cause is Cause.TOKEN:
             problems.append(token_problem(cause, _lines(group)))
         else:
-            problems.append(failure_problem(cause, _lines(group), _subjects(cause, group)))
+            problems.append(failure_problem(cause, _lines(group), subjects))
     return problems
 
 
-def _subjects(cause: str, findings: Sequence[Failure | Mismatch]) -> list[str]:
-    if cause in _CAUSES_OF_EVERYTHING:
-        return []
-    return [each.account_id if cause == Cause.ACCESS else each.table_path for each in findings]
+def _subjects(findings: Sequence[_Finding]) -> set[str]:
+    """What is news although its cause is open already, so that one stuck day hides no other."""
+    subjects, failed = set(), defaultdict[str, Days](Days)
+    for each in findings:
+        if not isinstance(each, Failure):
+            subjects.add(f"{each.account_id} {each.since.isoformat()}")
+        elif each.cause is Cause.ACCESS:
+            subjects.add(each.account_id)
+        else:
+            failed["" if each.cause in _CAUSES_OF_EVERYTHING else each.table_path] |= each.days
+    # A failure that goes on only lengthens its stretch of days, whereas a new one begins another.
+    return subjects | {
+        f"{path} {first}" for path, days in failed.items() for first, _ in days.spans()
+    }
 
 
-def _lines(findings: Sequence[Failure | Mismatch]) -> list[str]:
+def _lines(findings: Sequence[_Finding]) -> list[str]:
     """Explains each cause once, for its first account, and only names the other accounts."""
-    alike: dict[tuple[str, str], list[Failure | Mismatch]] = defaultdict(list)
+    alike: dict[tuple[str, str], list[_Finding]] = defaultdict(list)
     for finding in findings:
         table = finding.table_path if finding.cause in _CAUSES_OF_ONE_TABLE else ""
         alike[finding.cause, table].append(finding)

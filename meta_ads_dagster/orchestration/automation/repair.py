@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import dagster as dg
@@ -11,6 +12,7 @@ from meta_ads_dagster.config import Settings
 from meta_ads_dagster.graph import MetaError, TokenRejected
 from meta_ads_dagster.ledger import (
     NEVER,
+    Audit,
     Cause,
     Failure,
     Ledger,
@@ -29,6 +31,7 @@ from meta_ads_dagster.orchestration.automation.runs import (
     queue_tags,
 )
 from meta_ads_dagster.orchestration.resource import MetaAdsResource
+from meta_ads_dagster.orchestration.run_scope import MODE_TAG, REFRESH_ASKED_AT_TAG
 from meta_ads_dagster.orchestration.syncing import Syncer
 from meta_ads_dagster.planning import (
     NO_ACCOUNTS,
@@ -42,6 +45,7 @@ from meta_ads_dagster.planning import (
 _BETWEEN_PLANS = timedelta(minutes=10)
 _BETWEEN_LISTINGS = timedelta(hours=1)
 _AFTER_AN_ERROR = timedelta(minutes=2)
+_FAILED_RUNS_SEEN = 100
 
 
 class _Attempts(BaseModel):
@@ -113,13 +117,14 @@ def _plan(
     waiting: set[str] = set()
     if stopped := {failure.account_id for failure in failures if failure.cause is Cause.TOKEN}:
         try:
-            waiting = _still_without_token(api, settings, ledger, stopped)
+            if waiting := _still_without_token(api, settings, ledger, stopped):
+                cursor.plan_again_at = now + _AFTER_AN_ERROR
         except TokenRejected:
             raise
         except MetaError as error:
             errors.append(f"Could not ask Meta about the token. {error}")
 
-    planner, requests = Planner(settings, ledger, SyncRequest(Mode.REPAIR, now)), []
+    requests, failed = [], _failed_schedules(context.instance, syncer)
     groups = groups_of(project, known_accounts(settings, ledger, cursor.listed))
     cursor.attempts = {group: cursor.attempts.get(group, {}) for group in groups}
     for group, members in groups.items():
@@ -127,8 +132,21 @@ def _plan(
         if group in busy or None in busy:
             continue
         members = [account for account in members if account not in waiting]
-        if members and (run := _next_run(planner.runs(members), cursor.attempts[group], now)):
-            requests.append(syncer.request(run, planner.request, queue_tags(group, Mode.REPAIR)))
+        # What a failed refresh or audit was to read stays due, whatever made it fail.
+        asked_at = max(failed.get((group, mode), NEVER) for mode in (Mode.REFRESH, Mode.AUDIT))
+        request = SyncRequest(Mode.REPAIR, now, ledger.version, refresh_asked_at=asked_at)
+        troubled = {failure.account_id for failure in failures if failure.cause is not Cause.TOKEN}
+        audited_at = failed.get((group, Mode.AUDIT), NEVER)
+        if unaudited := [
+            a for a in members if a not in troubled and _last_audit(ledger, a) < audited_at
+        ]:
+            request, members = replace(request, mode=Mode.AUDIT), unaudited
+        plan = Planner(settings, ledger, request).runs(members)
+        if request.mode is Mode.AUDIT:
+            plan = [run for run in plan if not run.reads_objects]
+        if run := _next_run(plan, cursor.attempts[group], now):
+            tags = queue_tags(group, Mode.REPAIR) | {REFRESH_ASKED_AT_TAG: asked_at.isoformat()}
+            requests.append(syncer.request(run, request, tags))
 
     lines = [*errors, *_waits(ledger, failures, cursor, now)]
     if under_way := len(pending) + len(requests):
@@ -137,10 +155,32 @@ def _plan(
         )
     if mismatches:
         accounts = name_accounts(sorted({mismatch.account_id for mismatch in mismatches}))
-        lines.append(f"Some days of {accounts} do not reconcile, and refreshes retry them.")
+        lines.append(
+            f"Some days of {accounts} are held back or do not reconcile. Refreshes retry them."
+        )
     lines = lines or ["Everything is loaded." if groups else NO_ACCOUNTS]
     lines += not_refreshed_notes(settings, project.lake(context.resources), ledger)
     return requests, lines
+
+
+def _failed_schedules(
+    instance: dg.DagsterInstance, syncer: Syncer
+) -> dict[tuple[str | None, Mode], datetime]:
+    """By group and mode, when the last refresh or audit was requested that did not succeed."""
+    wanted = dg.RunsFilter(
+        job_name=syncer.job.name,
+        statuses=[dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED],
+        tags={MODE_TAG: [Mode.REFRESH.value, Mode.AUDIT.value]},
+    )
+    records = reversed(instance.get_run_records(wanted, limit=_FAILED_RUNS_SEEN))
+    tagged = ((record.dagster_run.tags, record.create_timestamp) for record in records)
+    return {(tags.get(GROUP_TAG), Mode(tags[MODE_TAG])): at for tags, at in tagged}
+
+
+def _last_audit(ledger: Ledger, account: str) -> datetime:
+    """An account that was never loaded needs no audit."""
+    audit = ledger.latest(Audit, account=account)
+    return audit.at if audit else datetime.now(UTC)
 
 
 def _still_without_token(
@@ -182,12 +222,13 @@ def _waits(
         pairs = {(each.table_path, each.account_id) for each in failures if each.cause is cause}
         histories = [ledger.history(*pair) for pair in pairs]
         again_at = min(history.failures[0].at + history.backoff for history in histories)
-        accounts = name_accounts(sorted({account for _, account in pairs}))
+        ids = sorted({account for _, account in pairs} - {""})
+        whose = f" for {name_accounts(ids)}" if ids else ""
         if again_at > now and cause is not Cause.TOKEN:
             cursor.plan_again_at = min(cursor.plan_again_at, again_at)
-            yield f"{TITLES[cause]} for {accounts}. The next try is at {_time(again_at)}."
+            yield f"{TITLES[cause]}{whose}. The next try is at {_time(again_at)}."
         else:
-            yield f"Some days of {accounts} failed: {TITLES[cause]}."
+            yield f"Some days failed{whose}: {TITLES[cause]}."
     attempts = (tried for group in cursor.attempts.values() for tried in group.values())
     if times := [tried.again_at for tried in attempts if tried.again_at and tried.again_at > now]:
         cursor.plan_again_at = min(cursor.plan_again_at, *times)

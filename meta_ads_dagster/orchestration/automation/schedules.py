@@ -6,7 +6,7 @@ import dagster as dg
 
 from meta_ads_dagster.config import Settings
 from meta_ads_dagster.graph import MetaError
-from meta_ads_dagster.ledger import open_lake
+from meta_ads_dagster.ledger import Ledger, open_lake
 from meta_ads_dagster.orchestration.automation.meta_calls import list_accounts
 from meta_ads_dagster.orchestration.automation.runs import (
     GROUP_TAG,
@@ -34,12 +34,12 @@ def sync_schedules(syncer: Syncer, status: dg.DefaultScheduleStatus) -> list[dg.
     return [_schedule(syncer, mode, cron, status) for mode, cron in crons.items()]
 
 
-def _request(settings: Settings, mode: Mode) -> SyncRequest:
+def _request(settings: Settings, ledger: Ledger, mode: Mode) -> SyncRequest:
     if mode is not Mode.REREAD:
-        return SyncRequest(mode, datetime.now(UTC))
+        return SyncRequest.at(mode, datetime.now(UTC), ledger)
     paths = (c.path for c in settings.reports if c.table.name == "basic_ad_report")
     tables = frozenset({settings.totals.path, *paths})
-    return SyncRequest(mode, datetime.now(UTC), tables, since_days_ago=0)
+    return SyncRequest(mode, datetime.now(UTC), ledger.version, tables, since_days_ago=0)
 
 
 def _schedule(
@@ -71,7 +71,7 @@ def _schedule(
         if not (accounts := known_accounts(settings, ledger, listed)):
             return dg.SkipReason(no_accounts)
 
-        planner = Planner(settings, ledger, _request(settings, mode))
+        planner = Planner(settings, ledger, _request(settings, ledger, mode))
         pending = pending_runs(context.instance, project, syncer.job.name)
         busy = {run.tags.get(GROUP_TAG) for run in pending if run.tags.get(MODE_TAG) == mode.value}
         requests = []

@@ -8,15 +8,19 @@ import polars as pl
 
 from meta_ads_dagster.catalog import (
     ACTIVITY_IDENTITY,
+    CHANGES,
+    CHANGES_KEPT_DAYS,
     END_AT,
     IMPORTED_FROM,
     IS_LISTED,
+    READ_AT,
     START_AT,
+    TIMESTAMP,
+    TRACKED_AMOUNTS,
     ObjectTable,
 )
 from meta_ads_dagster.lake import ACCOUNT, conform
-from meta_ads_dagster.sync.objects.changes import with_changes
-from meta_ads_dagster.sync.objects.rows import content
+from meta_ads_dagster.sync.objects.normalize import content
 from meta_ads_dagster.sync.versions import with_versions
 
 UNREAD = "_unread"
@@ -24,7 +28,6 @@ UNREAD = "_unread"
 
 _KEY = [ACCOUNT, "id"]
 _NOT_CARRIED = (START_AT, END_AT, IMPORTED_FROM)
-_SHORT_LISTING_GRACE = timedelta(days=7)
 
 
 @dataclass(frozen=True)
@@ -38,13 +41,6 @@ class Reading:
     """By account, the columns that the last read had for every object."""
     new_columns: Collection[str]
     """Those that the stored table lacks."""
-
-
-def is_short_listing(listed_before: int, now_missing: int, has_lasted: timedelta) -> bool:
-    """Whether so many objects are missing that the listing, and not the account, is at fault."""
-    return (
-        now_missing > 0 and 2 * now_missing >= listed_before and has_lasted < _SHORT_LISTING_GRACE
-    )
 
 
 def merged(
@@ -67,7 +63,7 @@ def merged(
             .alias(name)
             for name in unread
         ).drop(f"{name} stored" for name in unread)
-    fresh = with_changes(table, current, fresh, reading.known_columns, reading.at)
+    fresh = _with_changes(table, current, fresh, reading.known_columns, reading.at)
     if table.append_only:
         current, fresh = _each_event_once(table, current, fresh)
     missing = current.join(fresh.select(_KEY), on=_KEY, how="anti")
@@ -95,3 +91,55 @@ def _each_event_once(
     counts = stored.group_by(second).len().join(fresh.group_by(second).len("fresh"), on=second)
     replaced = counts.filter(pl.col("fresh") >= pl.col("len"))
     return stored.join(replaced, on=second, how="anti"), fresh
+
+
+def _with_changes(
+    table: ObjectTable,
+    current: pl.LazyFrame,
+    fresh: pl.LazyFrame,
+    known_columns: Mapping[str, Collection[str]],
+    read_at: datetime,
+) -> pl.LazyFrame:
+    """The fresh rows, each with its recent changes and those that this read shows.
+
+    Args:
+        known_columns: by account, the columns that the last read had for every object. In any
+            other column a stored null may mean unknown, so a first value is no change.
+    """
+
+    def value(name: str, suffix: str = "") -> pl.Expr:
+        column = pl.col(name + suffix)
+        # Meta writes an unset amount as 0, or leaves it out.
+        return (column.replace(0, None) if name in TRACKED_AMOUNTS else column).cast(pl.String)
+
+    def change(name: str) -> pl.Expr:
+        old, new = value(name, " stored"), value(name)
+        accounts = [account for account, names in known_columns.items() if name in names]
+        was_unset = pl.col(ACCOUNT).is_in(accounts) & pl.col(f"{IS_LISTED} stored")
+        return pl.when(old.ne_missing(new) & (old.is_not_null() | was_unset)).then(
+            pl.struct(
+                attribute=pl.lit(name),
+                old_value=old,
+                new_value=new,
+                old_seen_at=f"{READ_AT} stored",
+                seen_at=READ_AT,
+                updated_time=updated_time,
+            )
+        )
+
+    if not (names := table.tracked_columns):
+        return fresh
+    has_time = "updated_time" in table.schema
+    updated_time = pl.col("updated_time") if has_time else pl.lit(None, TIMESTAMP)
+    is_recent = pl.element().struct["seen_at"] > read_at - timedelta(days=CHANGES_KEPT_DAYS)
+    earlier = pl.col(f"{CHANGES} stored").list.filter(is_recent).fill_null([])
+    noted = pl.concat_list(earlier, *map(change, names)).list.drop_nulls()
+    if IMPORTED_FROM in current.collect_schema():
+        # Another connector's last version says nothing of when the object changed.
+        current = current.filter(pl.col(IMPORTED_FROM).is_null())
+    stored = current.select(ACCOUNT, "id", *names, READ_AT, IS_LISTED, CHANGES)
+    return (
+        fresh.join(stored, on=[ACCOUNT, "id"], how="left", suffix=" stored")
+        .with_columns(pl.when(noted.list.len() > 0).then(noted).alias(CHANGES))
+        .select(fresh.collect_schema().names())
+    )

@@ -2,144 +2,171 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from contextlib import nullcontext
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
 
+import msgspec
 import polars as pl
 
-from meta_ads_dagster.catalog import IS_LISTED, THUMBNAILS, ObjectTable
+from meta_ads_dagster.catalog import IS_LISTED, ObjectTable
 from meta_ads_dagster.config import TableConfig
-from meta_ads_dagster.graph import AccessDenied, ReadFailed, Skipped
-from meta_ads_dagster.lake import ACCOUNT, Days, Scope, Slice
-from meta_ads_dagster.ledger import (
-    Event,
-    Mismatch,
-    MismatchCause,
-    Notice,
-    Read,
-    fields_read,
-    name_some,
+from meta_ads_dagster.graph import AccessDenied, Listing, ReadFailed, Skipped
+from meta_ads_dagster.lake import ACCOUNT, Days, Scope, read_every_column
+from meta_ads_dagster.ledger import Event, Flaw, HeldBack, Notice, Read, fields_read, name_some
+from meta_ads_dagster.planning import FIRST_DAY, Due, Mode
+from meta_ads_dagster.sync.accounts import (
+    Account,
+    accounts_of,
+    each_account,
+    together,
+    visit_accounts,
 )
-from meta_ads_dagster.sync.accounts import Account, each_account, visit_accounts
-from meta_ads_dagster.sync.concurrency import Connect, together
-from meta_ads_dagster.sync.context import SyncContext
-from meta_ads_dagster.sync.objects.listing import Listed, list_objects, still_listed
-from meta_ads_dagster.sync.objects.merge import (
-    UNREAD,
-    Reading,
-    is_short_listing,
-    merged,
-)
-from meta_ads_dagster.sync.objects.notices import notices_of, unread_fields
-from meta_ads_dagster.sync.objects.rows import BadCell, parse_objects
-from meta_ads_dagster.sync.publish import Load, Publish, StepResult, publish_loads
-from meta_ads_dagster.sync.repair import read_every_column
+from meta_ads_dagster.sync.objects.merge import UNREAD, Reading, merged
+from meta_ads_dagster.sync.objects.normalize import BadCell, parse_objects
+from meta_ads_dagster.sync.objects.readers import Listed, reader_of
 from meta_ads_dagster.sync.spool import Spooled, open_spool, scan_spooled
+from meta_ads_dagster.sync.step import Connect, Load, Run, Step, failure, open_step
 
 _Config = TableConfig[ObjectTable]
-_StoredIds = Mapping[str, Mapping[str, bool]]
-"""By account and id, whether the object is listed."""
-_ACCOUNTS_WITH_PICTURES_IN_MEMORY = 4
+_StoredIds = Mapping[str, bool]
+"""By id, whether the object is listed."""
+
+_SHORT_LISTING_WAIT = timedelta(days=7)
 
 
 @dataclass(frozen=True)
-class _Staged:
+class _Answer:
     """One account's objects of one table, or why there are none."""
 
-    path: str
-    account: str
+    config: _Config
+    due: Due
     page: Spooled | None = None
-    rows: int = 0
-    missing: int = 0
-    """How many objects were listed until now, and are not in this listing."""
-    is_partial: bool = False
-    notices: Mapping[str, str] = field(default_factory=dict)
-    """Their messages, by cause."""
+    is_complete: bool = False
+    """Whether an object that it lacks is no longer listed."""
+    events: Sequence[Event] = ()
     error: Exception | None = None
 
 
-def sync_objects(context: SyncContext, connect: Connect, publish: Publish) -> StepResult:
-    """Loads the context's tables. The run's range does not matter: objects have no days."""
-    configs = [config for config in context.settings.objects if config.path in context.paths]
-    context, stored = context.read_stored(configs, _stored_ids)
-
-    picture_slots = asyncio.Semaphore(_ACCOUNTS_WITH_PICTURES_IN_MEMORY)
-
-    async def stage(account: Account, config: _Config) -> _Staged:
-        async with picture_slots if config.table.node == THUMBNAILS.node else nullcontext():
-            read = _stage(context, account, config, stored[config.path])
-            return await account.tally.reading([config.path], read)
-
-    async def read_account(account: Account) -> list[_Staged]:
-        due = [config for config in configs if context.due(account.id).objects(config)]
-        # The account's own row comes first: a denial there spares the calls for its edges.
-        nodes = [config for config in due if config.table.edge is None]
-        edges = [config for config in due if config.table.edge is not None]
-        staged = await together(stage(account, config) for config in nodes)
-        if denial := next((s.error for s in staged if isinstance(s.error, AccessDenied)), None):
-            return staged + [_Staged(config.path, account.id, error=denial) for config in edges]
-        return staged + await together(stage(account, config) for config in edges)
-
-    with open_spool() as spool:
-        by_account, events = visit_accounts(
-            context, connect, spool, lambda accounts: each_account(accounts, read_account)
-        )
-        context, loads = context.after(events), []
+def sync_objects(run: Run, configs: Collection[_Config], connect: Connect) -> None:
+    """The run's range does not matter, since objects have no days."""
+    with open_step(run, configs) as step, open_spool() as spool:
+        ids = accounts_of(step, connect)
         for config in configs:
-            staged = [each for some in by_account for each in some if each.path == config.path]
-            for each in staged:
+            step.convert(config)
+        stored = {c.path: step.read(c, lambda c: _stored_ids(step, c, ids)) for c in configs}
+        slots = {
+            c.path: asyncio.Semaphore(reader_of(c).accounts_at_once or len(ids)) for c in configs
+        }
+
+        async def read(account: Account, config: _Config) -> _Answer:
+            due = step.due(account.id)
+            if error := step.error(config):
+                return _Answer(config, due, error=error)
+            async with slots[config.path]:
+                answer = _read(account, config, due, stored[config.path].get(account.id, {}))
+                return await account.tally.reading([config.path], answer)
+
+        async def read_account(account: Account) -> list[_Answer]:
+            due = step.due(account.id)
+            tables = [config for config in configs if due.days(config)]
+            later = [config for config in tables if not reader_of(config).comes_first]
+            first = await together(read(account, c) for c in tables if reader_of(c).comes_first)
+            if denial := next((a.error for a in first if isinstance(a.error, AccessDenied)), None):
+                return first + [_Answer(config, due, error=denial) for config in later]
+            return first + await together(read(account, config) for config in later)
+
+        by_account = visit_accounts(
+            step, connect, ids, spool, lambda accounts: each_account(accounts, read_account)
+        )
+        for config in configs:
+            answers = [each for some in by_account for each in some if each.config is config]
+            for each in answers:
                 if each.error:
-                    days = context.due(each.account).until_today
-                    events += context.failure(config.path, each.account, days, each.error)
-            read = [each for each in staged if not each.error]
-            if read or not (staged or context.state.error(config)):
-                loads.append(_load(context, config, read, stored[config.path]))
-        return publish_loads(context, loads, events, publish)
+                    days = each.due.wanted(config)
+                    step.note([failure(config.path, each.due.account, days, each.error)])
+            good = [each for each in answers if not each.error]
+            if good or not (answers or step.state.error(config)):
+                step.load(_load(step, config, good))
 
 
-def _stored_ids(context: SyncContext, config: _Config) -> _StoredIds:
-    rows = config.table.current(context.state.rows(config))
-    if context.accounts:
-        rows = rows.filter(pl.col(ACCOUNT).is_in(list(context.accounts)))
+def _stored_ids(step: Step, config: _Config, accounts: list[str]) -> dict[str, _StoredIds]:
+    rows = config.table.current(step.state.rows(config)).filter(pl.col(ACCOUNT).is_in(accounts))
     # This finds a damaged file before Meta is asked for only what has changed.
     read_every_column(rows)
     ids = rows.group_by(ACCOUNT).agg("id", IS_LISTED).collect().iter_rows()
     return {account: dict(zip(each, listed, strict=True)) for account, each, listed in ids}
 
 
-async def _stage(
-    context: SyncContext, account: Account, config: _Config, stored: _StoredIds
-) -> _Staged:
-    path, table, stored_ids = config.path, config.table, stored.get(account.id, {})
-    if error := context.error(config):
-        return _Staged(path, account.id, error=error)
+async def _read(account: Account, config: _Config, due: Due, stored: _StoredIds) -> _Answer:
+    table, reader, history = config.table, reader_of(config), due.history(config)
     try:
-        listed = await list_objects(account, config, context.due(account.id), stored_ids)
+        listed = await reader.read(account, due, stored)
     except ReadFailed as error:
-        return _Staged(path, account.id, error=error)
-    rows, bad_cells = parse_objects(table, listed.listing.rows, account.id, context.read_at)
+        return _Answer(config, due, error=error)
+    rows, bad_cells = parse_objects(table, listed.listing.rows, account.id, account.read_at)
     # An activity has no id of Meta's, so a listing names it by its time.
     times = (str(row.get("event_time")) for row in listed.listing.rows)
     unread = _unread_columns(table, listed, bad_cells, times if table.append_only else rows["id"])
     page = account.spool.write(rows.with_columns(pl.Series(UNREAD, unread, pl.List(pl.String))))
-    missing = {id_ for id_, is_listed in stored_ids.items() if is_listed}.difference(rows["id"])
-    notices = dict(notices_of(listed.listing, bad_cells))
-    if listed.only_new and table.node != THUMBNAILS.node:
-        # What was wrong with the objects that were not read again is still wrong.
-        earlier = context.due(account.id).history(config).notices
-        notices |= {notice.cause: notice.message for notice in earlier}
-    if not listed.is_partial and (left_out := await still_listed(account.client, table, missing)):
-        notices["left_out"] = (
+
+    notices = {notice.cause: notice for notice in _notices(listed.listing, bad_cells)}
+    if listed.keeps_notices:
+        notices |= {notice.cause: notice for notice in history.notices}
+    were_listed = {id_ for id_, is_listed in stored.items() if is_listed}
+    missing = set() if listed.is_partial else were_listed.difference(rows["id"])
+    if left_out := missing and await reader.still_listed(account.client, missing):
+        message = (
             f"Meta's listing left out {name_some(sorted(left_out))}, which it still has. Their "
             "stored rows stay until the next sync."
         )
-        return _Staged(path, account.id, page, rows.height, 0, True, notices)
-    if listed.is_partial:
-        count = len({*stored_ids, *rows["id"]})
+        notices["left_out"], missing = Notice(cause="left_out", message=message), set()
+
+    days, today = Days.between(FIRST_DAY, account.today), account.today
+    count = len({*stored, *rows["id"]}) if listed.is_partial else rows.height
+    events: list[Event] = [Read(days=days, today=today, rows=count, fields=fields_read(table))]
+    since = min((each.since for each in history.held), default=account.read_at)
+    # If half of the objects vanish at once, the listing is more likely at fault than the account.
+    is_short = bool(missing) and 2 * len(missing) >= len(were_listed)
+    is_short &= (
+        account.read_at - since < _SHORT_LISTING_WAIT and due.request.mode is not Mode.ACCEPT
+    )
+    if is_short:
+        until = since + _SHORT_LISTING_WAIT
+        cause = Flaw.SHORT_LISTING
+        events.append(HeldBack(days=days, today=today, since=since, cause=cause, accepted_at=until))
+    # Any later read ends a notice on this day.
+    events += (msgspec.structs.replace(n, days=Days.of([FIRST_DAY])) for n in notices.values())
+    return _Answer(
+        config,
+        due,
         # Without a new row, the stored ones need not be written again.
-        return _Staged(path, account.id, page if rows.height else None, count, 0, True, notices)
-    return _Staged(path, account.id, page, rows.height, len(missing), False, notices)
+        page if rows.height or not listed.is_partial else None,
+        not (listed.is_partial or left_out or is_short),
+        [msgspec.structs.replace(event, account_id=account.id) for event in events],
+    )
+
+
+def _load(step: Step, config: _Config, answers: Sequence[_Answer]) -> Load:
+    table, with_rows = config.table, [each for each in answers if each.page is not None]
+    scope = Scope.whole(each.due.account for each in with_rows)
+    rows = step.state.rows(config).filter(scope.contains())
+    if with_rows:
+        known_columns = {}
+        for each in with_rows:
+            if (history := each.due.history(config)).reads:
+                lacking = table.columns_from({f for n in history.notices for f in n.fields})
+                known_columns[each.due.account] = history.reads[0].fields.difference(lacking)
+        snapshot = step.state.snapshots.get(config.path)
+        reading = Reading(
+            step.read_at,
+            [each.due.account for each in with_rows if not each.is_complete],
+            known_columns,
+            table.schema.keys() - (snapshot.schema if snapshot else table.schema).keys(),
+        )
+        pages = [each.page for each in with_rows if each.page is not None]
+        rows = merged(table, rows, scan_spooled(pages, table.schema), reading)
+    return Load(config, rows, scope, [event for each in answers for event in each.events])
 
 
 def _unread_columns(
@@ -154,44 +181,34 @@ def _unread_columns(
     return [table.columns_from(fields[None] | fields[object_id]) for object_id in ids]
 
 
-def _load(context: SyncContext, config: _Config, read: list[_Staged], stored: _StoredIds) -> Load:
-    path, table = config.path, config.table
-    events: list[Event] = []
-    incomplete, known_columns = [], {}
-    for staged in read:
-        account, due = staged.account, context.due(staged.account)
-        days, today, fields = due.until_today, due.today, fields_read(table)
-        events.append(
-            context.event(Read, path, account, days, today=today, rows=staged.rows, fields=fields)
+def _notices(listing: Listing, bad_cells: Sequence[BadCell]) -> Iterator[Notice]:
+    """One for each kind of loss, however many objects it hit."""
+    if skipped := listing.skipped:
+        yield Notice(
+            cause="unreadable",
+            message=f"Meta would not give {_named(skipped)}; stored values stay. "
+            + skipped[0].reason,
+            fields=frozenset(each.field for each in skipped),
         )
-        # Any later read ends a notice on this day. Today may move back once the zone is known.
-        day = Days.of([days.first])
-        for cause, message in staged.notices.items():
-            events.append(context.event(Notice, path, account, day, cause=cause, message=message))
-        history = due.history(config)
-        if history.reads:
-            lacking = table.columns_from(unread_fields(history.notices))
-            known_columns[account] = history.reads[0].fields.difference(lacking)
-        since = min((m.since for m in history.mismatches), default=context.read_at)
-        listed = sum(stored.get(account, {}).values())
-        if staged.is_partial:
-            incomplete.append(account)
-        elif not table.append_only and is_short_listing(
-            listed, staged.missing, context.read_at - since
-        ):
-            incomplete.append(account)
-            cause = MismatchCause.SHORT_LISTING
-            events.append(
-                context.event(Mismatch, path, account, days, today=today, since=since, cause=cause)
-            )
+    if bad_cells:
+        object_id, field, value = bad_cells[0]
+        more = f", and {len(bad_cells) - 1:,} more such values" if len(bad_cells) > 1 else ""
+        yield Notice(
+            cause="bad_value",
+            message=f"Meta sent {value} as {field} of object {object_id!a}{more}. A value that "
+            "does not fit its column is left as it was stored, or null.",
+            fields=frozenset(each.field for each in bad_cells),
+        )
+    if reason := listing.partial_reason:
+        message = f"Only the creatives that an ad uses were read. {reason}"
+        yield Notice(cause="through_ads", message=message)
 
-    scope = Scope(
-        {staged.account: Slice(context.read_at) for staged in read if staged.page is not None}
-    )
-    rows = context.state.rows(config).filter(scope.contains())
-    if pages := [staged.page for staged in read if staged.page is not None]:
-        snapshot = context.state.snapshots.get(path)
-        new_columns = table.schema.keys() - (snapshot.schema if snapshot else table.schema).keys()
-        reading = Reading(context.read_at, incomplete, known_columns, new_columns)
-        rows = merged(table, rows, scan_spooled(pages, table.schema), reading)
-    return Load(config, rows, scope, events)
+
+def _named(skipped: list[Skipped]) -> str:
+    parts = []
+    if for_all := sorted({each.field for each in skipped if each.object_id is None}):
+        parts.append(name_some(for_all))
+    if ids := sorted({each.object_id for each in skipped if each.object_id}):
+        fields = name_some(sorted({each.field for each in skipped if each.object_id}))
+        parts.append(f"{fields} of {len(ids):,} object{'s' * (len(ids) > 1)} ({name_some(ids)})")
+    return ", nor ".join(parts)

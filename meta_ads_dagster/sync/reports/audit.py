@@ -1,177 +1,340 @@
-"""The one decision on whether a day's stored rows are replaced. It is a pure function."""
+"""The one decision on whether a day's stored rows are replaced. Holding back is a delay.
 
-from collections.abc import Iterable
-from enum import Enum
-from typing import NamedTuple
+One answer cannot show whether Meta has failed or has restated, but time can. So the audit need not
+be clever: it waits, keeps what it replaces, and has the day read again. Nothing here does I/O.
+"""
 
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from datetime import date, datetime
+from typing import NamedTuple, TypeVar
 
-class Sums(NamedTuple):
-    """What the rows of one account and bucket add up to."""
+from meta_ads_dagster.catalog import Grain, Report
+from meta_ads_dagster.graph import Period
+from meta_ads_dagster.lake import NO_DAYS, Days
+from meta_ads_dagster.ledger import (
+    WAIT,
+    ZERO,
+    Doubt,
+    Flaw,
+    HeldBack,
+    History,
+    Mismatch,
+    Sums,
+    days_of_all,
+)
+from meta_ads_dagster.planning import REACH_MONTHS, Mode, can_be_accepted, oldest_day
+from meta_ads_dagster.sync.reports.staged import AccountTotals, Answer, Staged
+from meta_ads_dagster.sync.reports.sums import (
+    ACTIONS,
+    DELIVERY,
+    FIGURES,
+    IMPRESSIONS,
+    ROUNDING,
+    Summary,
+    Tolerance,
+    figures_of,
+    within,
+)
 
-    spend: float = 0
-    impressions: float = 0
-    actions: float = 0
-    purchases: float = 0
-    value: float = 0
+D = TypeVar("D", bound=Doubt)
 
-    @property
-    def delivery(self) -> tuple[float, float]:
-        """Spend and impressions, which order two sums by the first that differs."""
-        return self.spend, self.impressions
-
-    @classmethod
-    def of(cls, parts: Iterable["Sums"]) -> "Sums":
-        return cls(*map(sum, zip(*parts, strict=True)))
-
-
-ZERO = Sums()
-SPEND, IMPRESSIONS, ACTIONS, PURCHASES, VALUE = range(len(ZERO))
-DELIVERY = (SPEND, IMPRESSIONS)
-CONVERSIONS = (ACTIONS, PURCHASES, VALUE)
-
-MONEY_ROUNDING = 0.0101
-DELIVERY_TOLERANCE = 0.0001
-"""The share by which spend and impressions may differ from the totals."""
-_ROUNDING = Sums(spend=MONEY_ROUNDING, actions=0.5, purchases=0.5, value=MONEY_ROUNDING)
-_CONVERSION_TOLERANCE = 0.01
-"""Meta models some conversions, and rounds them at each level."""
-_COUNTED_ONCE = 1.05
-"""Up to this multiple of the totals, the rows are taken to count each figure once."""
-_MARKED_SHARE = 0.2
-_SMALLEST_MARKED_CHANGE = Sums(spend=0.1, impressions=10, actions=10, purchases=3, value=0.1)
-"""A few conversions may move from one ad to another while the totals stay as they are."""
-
-
-class Verdict(Enum):
-    PUBLISH = "publish"
-    MISMATCH = "publish, and record a mismatch"
-    HOLD_BACK = "leave the stored rows as they are"
-    RETAIN = "keep the stored rows, flagged as no longer returned"
+MOST_EMPTY_DAYS = 7
+"""More days than this do not vanish from an account at once, unless Meta is failing."""
+_LARGE_SHARE = 0.2
+_NEGLIGIBLE_SHARE = 0.01
 
 
 class Evidence(NamedTuple):
     """What is known of one table, account and bucket. None means no rows, or no reading."""
 
-    staged: Sums | None
+    new: Sums | None
     stored: Sums | None
-    totals: Sums | None
+    totals: Sums | None = None
     totals_when_stored: Sums | None = None
-    compared: tuple[int, ...] = (*DELIVERY, *CONVERSIONS)
-    """The measures that the report carries in full, and that should add up to the totals."""
-    tolerance: float = DELIVERY_TOLERANCE
-    still_moving: Sums | None = None
-    """If the bucket holds today: how far two reads a moment apart may differ."""
-    lost_a_column: bool = False
-    """A metric has stored values, and none in the staged rows."""
-    lost_a_basic_column: bool = False
-    """It is one that any delivery has, so no restatement can have emptied it."""
+    tolerance: Tolerance = Tolerance()
+    is_totals: bool = False
+    empty_columns: Collection[str] = ()
+    """Those that have stored values, and none in the new rows."""
+    may_grow: bool = False
+    """Whether the stored rows were read before the bucket ended."""
+    empty_days: int = 0
+    """How many of the account's days would be empty, counting those already held back."""
+    usual_shortfall: float = 0
+    """The share of the totals that this breakdown is known to leave out, and as much again."""
+    waited_for: Flaw | None = None
+    """The flaw that Meta's answer has had for a day, or that the user now accepts."""
+    is_accepted: bool = False
+    replaced: Sums | None = None
+    """The figures that the stored rows took the place of, if that is still in doubt."""
 
 
-def audit(evidence: Evidence) -> Verdict:
-    staged, stored, totals = evidence.staged, evidence.stored, evidence.totals
-    if stored is None or not any(stored):
-        return Verdict.PUBLISH if reconciles(evidence, staged) else Verdict.MISMATCH
-    if totals is not None and not any(totals):
-        return Verdict.RETAIN
-    keep = Verdict.RETAIN if staged is None else Verdict.HOLD_BACK
-    if _changed_without_the_totals(evidence, stored):
-        return keep
-    if reconciles(evidence, staged):
-        return Verdict.PUBLISH
-    return keep if staged is None or _is_further(evidence, staged, stored) else Verdict.MISMATCH
+class Verdict(NamedTuple):
+    """Without `is_held_back`, the new rows are published. A flaw is then a mismatch."""
+
+    flaw: Flaw | None = None
+    gap: Sums = ZERO
+    """What the answer lacks of the totals, or in a sharp change, of the stored rows."""
+    is_held_back: bool = False
+    needs_accept: bool = False
+    """Whether waiting does not end it."""
+    keeps_old_rows: bool = False
 
 
-def has_lost_figures(before: Sums, now: Sums) -> bool:
-    """Whether a day's totals lack a whole kind of figure, which restatements seldom take away."""
-    had_many_actions = before.actions >= _SMALLEST_MARKED_CHANGE.actions
-    kept_conversions = (
-        now.purchases >= before.purchases if before.purchases else now.actions >= before.actions
-    )
-    return (
-        (any(before) and not any(now))
-        or (before.impressions > 0 and not now.impressions)
-        or (had_many_actions and not now.actions and 2 * now.impressions > before.impressions)
-        or (before.value > 0 and not now.value and kept_conversions)
-    )
+PUBLISHED = Verdict()
+Judged = Mapping[Period, tuple[Evidence, Verdict]]
+"""An account's buckets that were not simply published."""
 
 
-def reconciles(
-    evidence: Evidence, rows: Sums | None, measures: Iterable[int] | None = None
-) -> bool:
-    """Whether the rows add up to the totals, in every measure that can be compared."""
-    measures = evidence.compared if measures is None else measures
-    return not any(_excess(evidence, rows or ZERO, measure) for measure in measures)
+def judge(evidence: Evidence) -> Verdict:
+    gap = evidence.tolerance.gap(evidence.new, evidence.totals)
+    published = Verdict(_flaw(evidence.new, gap), gap) if any(gap) else PUBLISHED
+    if not (evidence.stored and any(evidence.stored)):
+        return published
+    held_back = _objection(evidence, evidence.stored, published)
+    if held_back and not _is_over(evidence, held_back):
+        return held_back
+    takes_away = bool(evidence.empty_columns or _gone(evidence, evidence.stored))
+    return published._replace(keeps_old_rows=bool(held_back) or takes_away)
 
 
-def _allowance(evidence: Evidence, totals: Sums, measure: int) -> float:
-    share = evidence.tolerance if measure in DELIVERY else _CONVERSION_TOLERANCE
-    return _ROUNDING[measure] + share * abs(totals[measure])
+def _objection(evidence: Evidence, stored: Sums, published: Verdict) -> Verdict | None:
+    """The first of the three reasons to hold an answer back."""
+    new, totals, tolerance = evidence.new, evidence.totals, evidence.tolerance
+    if totals and _misses_delivery(published.gap, totals, evidence.usual_shortfall):
+        stored_gap = tolerance.gap(stored, totals)
+        if not any(stored_gap[figure] for figure in DELIVERY):
+            return published._replace(is_held_back=True, needs_accept=True)
+    if new is None and evidence.empty_days > MOST_EMPTY_DAYS:
+        return Verdict(Flaw.EMPTY, stored, is_held_back=True, needs_accept=True)
+    if any(change := _sharp_change(evidence, stored)):
+        return Verdict(_flaw(new, change), change, is_held_back=True)
+    # If a whole figure is gone and the totals explain that, they explain its columns too.
+    if evidence.empty_columns and not _gone(evidence, stored):
+        return Verdict(Flaw.EMPTY_COLUMN, is_held_back=True)
+    return None
 
 
-def _excess(evidence: Evidence, rows: Sums, measure: int) -> float:
-    """By how much the rows are further from the totals than they may be."""
-    if (totals := evidence.totals) is None:
-        return 0
-    allowance = _allowance(evidence, totals, measure) + (evidence.still_moving or ZERO)[measure]
-    return max(abs(rows[measure] - totals[measure]) - allowance, 0)
-
-
-def _is_further(evidence: Evidence, staged: Sums, stored: Sums) -> bool:
-    """Spend and impressions decide, and conversions only where those are as near as before."""
-    totals = evidence.totals or ZERO
-    earlier = evidence.totals_when_stored or totals
-    for group in (DELIVERY, CONVERSIONS):
-        worse_by = 0.0
-        for measure in set(group).intersection(evidence.compared):
-            # A restatement may by chance move the totals toward rows that always fell short.
-            was_off = max(abs(stored[measure] - each[measure]) for each in (totals, earlier))
-            change = abs(staged[measure] - totals[measure]) - was_off
-            if abs(change) > _allowance(evidence, totals, measure):
-                worse_by += change / max(abs(totals[measure]), 1)
-        if worse_by:
-            return worse_by > 0
-    return False
-
-
-def _changed_without_the_totals(evidence: Evidence, stored: Sums) -> bool:
-    """Whether a figure that the totals cannot vouch for changed markedly, while they did not."""
-    staged = evidence.staged or ZERO
-    before, now = _totals_then_and_now(evidence)
-    if evidence.compared and any(before) and stored.spend > (1 + _MARKED_SHARE) * before.spend:
-        return False  # The stored rows were inflated, so a fall corrects them.
-    if evidence.lost_a_basic_column or (evidence.lost_a_column and now == before):
-        return True
-    measures = [*DELIVERY, *CONVERSIONS]
-    if 0 < abs(staged.purchases - stored.purchases) < _SMALLEST_MARKED_CHANGE.purchases:
-        measures.remove(VALUE)  # A purchase or two can carry any value.
-    return any(_changed_markedly(evidence, stored, measure) for measure in measures)
-
-
-def _changed_markedly(evidence: Evidence, stored_sums: Sums, measure: int) -> bool:
-    """Whether one measure fell, or rose past the totals, by more than the totals explain."""
-    staged_sums = evidence.staged or ZERO
-    is_settled = evidence.totals is not None and evidence.still_moving is None
-    # A breakdown need not have all conversions, but if it has, they are right.
-    if is_settled and evidence.compared and not _excess(evidence, staged_sums, measure):
+def _is_over(evidence: Evidence, held_back: Verdict) -> bool:
+    is_repeated = evidence.waited_for is held_back.flaw
+    if evidence.is_accepted:
+        # A report follows the totals of a day that the user has accepted as empty.
+        return is_repeated or (evidence.new is None and evidence.totals == ZERO)
+    if held_back.needs_accept:
         return False
-
-    staged, stored = staged_sums[measure], stored_sums[measure]
-    before, now = (totals[measure] for totals in _totals_then_and_now(evidence))
-    # Under some breakdowns one impression counts in several rows.
-    weight = max(stored / before, 1) if before else 1
-    restated, change = weight * (now - before), staged - stored
-    marked = max(_MARKED_SHARE * abs(stored), _SMALLEST_MARKED_CHANGE[measure])
-    if min(restated, 0) - change >= marked:
-        return True
-
-    passes_totals = weight < _COUNTED_ONCE and staged > (1 + _MARKED_SHARE) * now
-    # A day that was stored early shows nothing of how often its figures count.
-    was_whole = evidence.totals_when_stored is not None and restated < _MARKED_SHARE * before
-    can_judge = is_settled and (was_whole or measure in evidence.compared)
-    return can_judge and passes_totals and change - max(restated, 0) >= marked
+    new, replaced = evidence.new, evidence.replaced
+    is_back = new and replaced and not any(_is_far(new, replaced, replaced, f) for f in FIGURES)
+    return is_repeated or bool(is_back and not evidence.empty_columns)
 
 
-def _totals_then_and_now(evidence: Evidence) -> tuple[Sums, Sums]:
-    """A reading that is missing is taken to equal the other."""
+def _sharp_change(evidence: Evidence, stored: Sums) -> Sums:
+    """The stored figures less the new ones, where the totals do not explain a large change."""
+    new, tolerance = evidence.new or ZERO, evidence.tolerance._replace(margin=ZERO)
+    if evidence.is_totals:
+        return Sums(*(stored[f] if f in _gone(evidence, stored) else 0 for f in FIGURES))
+    # A reading that is missing is taken to equal the other.
     now = evidence.totals or evidence.totals_when_stored or ZERO
-    return evidence.totals_when_stored or now, now
+    before = evidence.totals_when_stored or now
+    change = [0.0] * len(FIGURES)
+    for f in (f for f in FIGURES if stored[f] and stored[f] != new[f]):
+        if evidence.totals and now[f] and tolerance.is_near(new, now, f):
+            continue
+        # Under some breakdowns one impression counts in several rows.
+        weight = max(stored[f] / before[f], 1) if before[f] else 1
+        ends = [stored[f], stored[f] + weight * (now[f] - before[f])]
+        ends += [now[f]] if evidence.totals and f in tolerance.compared and now[f] else []
+        ends += [new[f]] if evidence.may_grow and new[f] > stored[f] else []
+        explained = new._replace(**{Sums._fields[f]: min(max(new[f], min(ends)), max(ends))})
+        if _is_far(new, explained, stored, f):
+            change[f] = stored[f] - new[f]
+    return Sums(*change)
+
+
+def _is_far(new: Sums, expected: Sums, base: Sums, figure: int) -> bool:
+    """Whether a figure is gone, or is off by a large share of `base` and more than one count."""
+    off = abs(new[figure] - expected[figure])
+    if not new[figure]:
+        return off > ROUNDING[figure]
+    return off >= max(_LARGE_SHARE * base[figure], 4 * ROUNDING[figure])
+
+
+def _gone(evidence: Evidence, stored: Sums) -> list[int]:
+    return [f for f in FIGURES if stored[f] > 0 and not (evidence.new or ZERO)[f]]
+
+
+def _misses_delivery(gap: Sums, totals: Sums, usual_shortfall: float) -> bool:
+    return any(not 0 <= gap[f] <= usual_shortfall * totals[f] for f in DELIVERY)
+
+
+def _flaw(new: Sums | None, gap: Sums) -> Flaw:
+    if new is None:
+        return Flaw.EMPTY
+    if not (delivery := gap.spend or gap.impressions):
+        return Flaw.CONVERSIONS
+    return Flaw.SHORT if delivery > 0 else Flaw.EXCESS
+
+
+def doubt_on(day: date, doubts: Collection[D]) -> D | None:
+    return next((doubt for doubt in doubts if day in doubt.days), None)
+
+
+def with_past(
+    evidence: Evidence, history: History, day: date, now: datetime, *, is_accepted: bool
+) -> Evidence:
+    """The evidence, with what earlier answers for the bucket that begins on this day add."""
+    held, replacement = doubt_on(day, history.held), doubt_on(day, history.replacements)
+    if not (held or replacement or is_accepted):
+        return evidence
+    return evidence._replace(
+        waited_for=held.cause if held and (is_accepted or now - held.since >= WAIT) else None,
+        is_accepted=is_accepted,
+        replaced=replacement.by_day.get(day) if replacement else None,
+    )
+
+
+def held_as_empty(events: Collection[object]) -> Days:
+    return days_of_all(e for e in events if isinstance(e, HeldBack) and e.cause is Flaw.EMPTY)
+
+
+def standing(
+    evidence: Evidence, verdict: Verdict, earlier: Mismatch | None, now: datetime
+) -> Mismatch:
+    """A published mismatch has settled once a read a day later repeats it, or it is accepted."""
+    flaw = verdict.flaw or Flaw.SHORT
+    gaps = zip(verdict.gap, evidence.totals or ZERO, strict=True)
+    share = max(abs(gap) / max(total, abs(gap)) for gap, total in gaps if gap)
+    was_held_back = evidence.is_accepted and evidence.waited_for is not None
+    if (
+        not earlier
+        or share > 2 * earlier.share
+        or (flaw is Flaw.EMPTY) != (earlier.cause is Flaw.EMPTY)
+    ):
+        since, is_accepted = now, was_held_back
+    else:
+        since = min(earlier.since, now)
+        is_accepted = earlier.is_settled and not earlier.needs_attention
+        is_accepted |= was_held_back or (evidence.is_accepted and can_be_accepted(earlier))
+    # A day with delivery and no rows never settles by itself.
+    is_settled = is_accepted or (now - since >= WAIT and flaw is not Flaw.EMPTY)
+    return Mismatch(
+        cause=flaw, since=since, share=share, is_settled=is_settled, needs_attention=not is_accepted
+    )
+
+
+def needs_attention(report: Report, mismatch: Mismatch, usual: float) -> bool:
+    """`usual` is the report's `usual_shortfall`."""
+    if not mismatch.needs_attention:
+        return False
+    if report.breakdowns:
+        return not (
+            mismatch.is_settled or (mismatch.cause is Flaw.SHORT and mismatch.share <= usual)
+        )
+    return not mismatch.is_settled or mismatch.share > _NEGLIGIBLE_SHARE
+
+
+def usual_shortfall(report: Report, mismatches: Iterable[Mismatch]) -> float:
+    """Meta does not break everything down, so a breakdown's settled shortfall will come again."""
+    settled = (each for each in mismatches if each.is_settled and report.breakdowns)
+    return 2 * max(
+        (e.share for e in settled if e.cause not in (Flaw.EXCESS, Flaw.EMPTY)), default=0
+    )
+
+
+def audit(table: Staged, answer: Answer, totals: AccountTotals) -> Judged:
+    """Judges one account's new rows of one table."""
+    due, history, now = answer.due, answer.due.history(table.config), answer.due.request.now
+    withheld, dropped = answer.withheld(totals), table.dropped.of(answer.account)
+    found = {p: each for p, each in _evidence(table, answer, totals) if p.since not in withheld}
+    emptied = [period for period, each in found.items() if each.stored and not each.new]
+    earlier = (
+        held_as_empty(history.held) - answer.days
+        if table.config.table.grain is Grain.DAY
+        else NO_DAYS
+    )
+    of_totals = held_as_empty(due.history(due.settings.totals).held)
+    empty_days = len(Days.of(period.since for period in emptied) | earlier | of_totals)
+    shortfall, is_accepted = (
+        usual_shortfall(table.config.table, history.mismatches),
+        due.request.mode is Mode.ACCEPT,
+    )
+    judged = {}
+    for period, evidence in found.items():
+        if evidence.stored:
+            evidence = evidence._replace(empty_days=empty_days, usual_shortfall=shortfall)
+        evidence = with_past(evidence, history, period.since, now, is_accepted=is_accepted)
+        verdict = judge(evidence)
+        if dropped and dropped & Days.between(*period) and not verdict.is_held_back:
+            verdict = verdict._replace(keeps_old_rows=True)
+        if verdict != PUBLISHED:
+            judged[period] = evidence, verdict
+    return judged
+
+
+def _evidence(
+    table: Staged, answer: Answer, totals: AccountTotals
+) -> Iterator[tuple[Period, Evidence]]:
+    report, history = table.config.table, answer.due.history(table.config)
+    new_sums, stored_sums = (s.get(answer.account, {}) for s in (table.sums, table.stored_sums))
+    usual, metrics = Tolerance.of(report), set(report.metrics)
+    omissions = [each for part in answer.parts for each in part.omissions]
+    reach_ends = oldest_day(totals.today, REACH_MONTHS)
+    for period in answer.periods:
+        omitted = {name for each in omissions if period in each.periods for name in each.fields}
+        tolerance = totals.with_margin(Tolerance.of(report, omitted) if omitted else usual, period)
+        new, now = within(new_sums, period), totals.of(period)
+        since, stored = _stored_bucket(report, stored_sums, period)
+        if stored is None or (report.last_days and since != period.since and now == ZERO):
+            # In a bucket that moves, the last day with delivery may just have left.
+            yield period, Evidence(new.sums if new else None, None, now, tolerance=tolerance)
+            continue
+        forgotten = report.short_lived_fields if period.since < reach_ends else ()
+        lacking = stored.filled_columns - new.filled_columns if new else frozenset()
+        stored_days = Days.between(since, stored.until)
+        evidence = Evidence(
+            new.sums if new else None,
+            stored.sums,
+            now,
+            totals.as_of(stored.read_at, stored_days),
+            tolerance,
+            empty_columns=sorted((metrics & lacking).difference(omitted, forgotten)),
+            may_grow=Period(since, stored.until) != period
+            or bool(stored_days & history.unfinished),
+        )
+        yield period, evidence
+
+
+def _stored_bucket(
+    report: Report, stored: Mapping[date, Summary], period: Period
+) -> tuple[date, Summary | None]:
+    """A bucket may have been stored with another first day, as when `start_date` has moved."""
+    since = period.since
+    if report.grain is Grain.LIFETIME and stored:
+        latest = max(each.read_at for each in stored.values())
+        since = min(day for day, each in stored.items() if each.read_at == latest)
+        if report.last_days:
+            return since, stored[since]
+    elif report.grain is Grain.PERIOD:
+        since = min((day for day in stored if period.since <= day <= period.until), default=since)
+    return since, within(stored, Period(min(since, period.since), period.until))
+
+
+def lacking_figures(table: Staged, answer: Answer, totals: AccountTotals) -> Days:
+    """The finished days on which the rows lack a kind of figure that the totals have.
+
+    A report that has only a part of the delivery may lack any figure on any one day, so there it
+    counts only if no day has it.
+    """
+    report, new = table.config.table, table.sums.get(answer.account, {})
+    expected = set(figures_of(report)) - {DELIVERY[0]}
+    if not report.has_off_meta_conversions:
+        expected &= {IMPRESSIONS, ACTIONS}
+    if not report.adds_up or report.action_breakdowns != ("action_type",):
+        stored = table.stored_sums.get(answer.account, {})
+        seen = Sums.of([ZERO, *(each.sums for each in (*new.values(), *stored.values()))])
+        expected = {figure for figure in expected if not seen[figure]}
+    lacking = NO_DAYS
+    for period in answer.periods if expected else ():
+        of_totals, rows = totals.of(period) or ZERO, within(new, period)
+        is_judged = period.until < totals.today and of_totals.impressions
+        if is_judged and any(of_totals[f] and not (rows and rows.sums[f]) for f in expected):
+            lacking |= Days.between(*period)
+    return lacking - answer.withheld(totals)

@@ -4,118 +4,180 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
+from typing import NamedTuple
 
 import polars as pl
 
-from meta_ads_dagster.catalog import IMPORTED_FROM, WINDOWS
-from meta_ads_dagster.graph import ReadFailed
-from meta_ads_dagster.lake import ACCOUNT, DAY, Days, struct_fields
+from meta_ads_dagster.catalog import IMPORTED_FROM, WINDOWS, Grain
+from meta_ads_dagster.graph import Omission, ReadFailed
+from meta_ads_dagster.lake import ACCOUNT, DAY, Days, Scope, struct_fields
+from meta_ads_dagster.ledger import ZERO, Sums
 from meta_ads_dagster.planning import REACH_MONTHS, oldest_day
-from meta_ads_dagster.sync.accounts import Account
-from meta_ads_dagster.sync.concurrency import together
-from meta_ads_dagster.sync.reports.omitted import with_omitted
-from meta_ads_dagster.sync.reports.pages import Part
-from meta_ads_dagster.sync.reports.rows import KEY
-from meta_ads_dagster.sync.reports.stage import StagedTable, with_retained
-
-_Entities = Mapping[str, set[str]]
-"""The ids of ads, ad sets or campaigns, by account."""
+from meta_ads_dagster.sync.accounts import Account, together
+from meta_ads_dagster.sync.reports.normalize import KEY, Part
+from meta_ads_dagster.sync.reports.staged import AccountTotals, Answer, Staged, with_retained
+from meta_ads_dagster.sync.reports.sums import (
+    FIGURE_COLUMNS,
+    FIGURES,
+    Tolerance,
+    row_figures,
+    within,
+)
 
 _STORED = " stored"
 
 
+class _Vanished(NamedTuple):
+    """An ad, ad set or campaign that has stored rows in a bucket, and no new ones."""
+
+    account: str
+    id: str
+    day: date
+    """The first day of the stored rows."""
+    sums: Sums
+    is_still_reported: bool
+    """Whether the answer has rows of it in another bucket."""
+
+
 async def carry_over(
-    accounts: Sequence[Account], tables: Sequence[StagedTable]
-) -> list[StagedTable]:
+    accounts: Sequence[Account], tables: Sequence[Staged], totals: Mapping[str, AccountTotals]
+) -> list[Staged]:
     """The tables, with the stored rows and values that must outlive the new answer.
 
-    A living entity without rows had them withdrawn. One that is deleted or gone did not.
+    If an ad still exists, Meta has withdrawn its rows, so ours go too. Those of a deleted ad stay,
+    unless a report of its level adds up without them.
     """
     vanished = [_vanished(table) for table in tables]
+    needless = {
+        (table.request.level, *each[:3])
+        for table, own in zip(tables, vanished, strict=True)
+        for each in _needless(table, own, totals)
+    }
+    candidates = [
+        [v for v in own if not v.is_still_reported and (t.request.level, *v[:3]) not in needless]
+        for t, own in zip(tables, vanished, strict=True)
+    ]
     questions: dict[tuple[str, str], set[str]] = defaultdict(set)
-    for table, (recent, _, of_blank_days) in zip(tables, vanished, strict=True):
-        for account, ids in (*recent.items(), *of_blank_days.items()):
-            questions[account, table.request.level] |= ids
+    for table, own in zip(tables, candidates, strict=True):
+        for each in own:
+            if each.day >= table.answers[each.account].buckets.oldest:
+                questions[each.account, table.request.level].add(each.id)
     clients = {account.id: account.client for account in accounts}
 
-    async def living(account: str, level: str) -> set[str] | ReadFailed:
+    async def ask(account: str, level: str) -> set[str] | ReadFailed:
         try:
             return await clients[account].living(level, questions[account, level])
         except ReadFailed as error:
             return error
 
-    answers = dict(zip(questions, await together(living(*key) for key in questions), strict=True))
-    carried = []
-    for table, (recent, too_old, of_blank_days) in zip(tables, vanished, strict=True):
-        forgotten = defaultdict(set, too_old)
-        for account, ids in recent.items():
-            answer, fetched = answers[account, table.request.level], table.fetched[account]
-            if isinstance(answer, ReadFailed):
-                table = table.with_fetched([fetched.with_parts([Part(fetched.days, error=answer)])])
-            else:
-                forgotten[account] |= ids - answer
-        for account, ids in of_blank_days.items():
-            answer = answers[account, table.request.level]
-            if not (isinstance(answer, ReadFailed) or ids & answer):
-                forgotten[account] |= ids
-        carried.append(_with_stored(table, forgotten))
-    return carried
+    living = dict(zip(questions, await together(ask(*key) for key in questions), strict=True))
+    return [
+        _carried(
+            table,
+            all_,
+            own,
+            {a: ids for (a, lvl), ids in living.items() if lvl == table.request.level},
+        )
+        for table, all_, own in zip(tables, vanished, candidates, strict=True)
+    ]
 
 
-def _vanished(table: StagedTable) -> tuple[_Entities, _Entities, _Entities]:
-    """The entities with stored rows and no fresh ones.
-
-    Returns:
-        The recent ones, those past Meta's limit, and those of days without any fresh row. Such a
-        day is explained only if all of these are gone, and is otherwise left to the audit.
-    """
-    known = {a: each for a, each in table.fetched.items() if a in table.stored_sums}
-    answered = {account: each.with_rows & each.days for account, each in known.items()}
-    recent: dict[str, set[str]] = defaultdict(set)
-    too_old: dict[str, set[str]] = defaultdict(set)
-    of_blank_days: dict[str, set[str]] = defaultdict(set)
-    for account, id_, first_day in _without_fresh_rows(table, answered):
-        is_too_old = first_day < known[account].buckets.oldest
-        (too_old if is_too_old else recent)[account].add(id_)
-    if not table.request.opt_in_feature:
-        blank = {a: (each.asked & each.days) - each.with_rows for a, each in known.items()}
-        for account, id_, _ in _without_fresh_rows(table, blank):
-            of_blank_days[account].add(id_)
-    return recent, too_old, of_blank_days
-
-
-def _without_fresh_rows(
-    table: StagedTable, days: Mapping[str, Days]
-) -> Iterator[tuple[str, str, date]]:
-    """The account, id and first stored day of each such entity of these days."""
-    if table.request.level == "account" or not (scope := table.scope_of(days)):
-        return
-    entity = pl.col(table.request.entity_column).alias("entity")
-    fresh = table.fresh.select(ACCOUNT, entity).unique()
-    stored = table.stored.filter(scope.contains()).group_by(ACCOUNT, entity)
-    vanished = stored.agg(pl.col(DAY).min()).join(fresh, on=[ACCOUNT, "entity"], how="anti")
-    for account, id_, first_day in vanished.collect(engine="streaming").iter_rows():
+def _vanished(table: Staged) -> list[_Vanished]:
+    report = table.config.table
+    days = {
+        # Without its opt-in a breakdown answers with no rows, and the stored ones simply stay.
+        account: each.days & (each.with_rows if report.opt_in_feature else each.asked)
+        for account, each in table.answers.items()
+        if account in table.stored_sums
+    }
+    if report.level == "account" or not (scope := table.scope_of(days)):
+        return []
+    entity = [ACCOUNT, report.entity_column]
+    bucket = entity if report.grain is Grain.LIFETIME else [*entity, DAY]
+    fresh = table.fresh.select(bucket).unique()
+    found = (
+        table.stored.filter(scope.contains())
+        .join(fresh, bucket, "anti")
+        .with_columns(row_figures(report))
+        .group_by(*entity, DAY)
+        .agg(pl.col(FIGURE_COLUMNS).sum())
+        .join(fresh.select(entity).unique().with_columns(_seen=True), entity, "left")
+    )
+    return [
+        _Vanished(account, id_, day, Sums(*sums), bool(seen))
+        for account, id_, day, *sums, seen in found.collect(engine="streaming").iter_rows()
         # The row of an earlier moving bucket is replaced by the new bucket.
-        if not table.config.table.last_days or first_day in table.fetched[account].days:
-            yield account, id_, first_day
+        if not report.last_days or day in table.answers[account].days
+    ]
 
 
-def _with_stored(table: StagedTable, forgotten: _Entities) -> StagedTable:
+def _needless(
+    table: Staged, vanished: Sequence[_Vanished], totals: Mapping[str, AccountTotals]
+) -> Iterator[_Vanished]:
+    """Those without which their bucket adds up, and with which it would be further off."""
+    tolerance, by_bucket = Tolerance.of(table.config.table), defaultdict(list)
+    for each in vanished if tolerance.compared else ():
+        for period in table.answers[each.account].buckets.periods(Days.of([each.day])):
+            by_bucket[each.account, period].append(each)
+    for (account, period), own in by_bucket.items():
+        expected, rows = totals[account].of(period), within(table.sums.get(account, {}), period)
+        if expected is None or period.until >= totals[account].today:
+            continue
+        new, old = rows.sums if rows else ZERO, Sums.of(each.sums for each in own)
+        if all(
+            tolerance.is_near(new, expected, f) and expected[f] - new[f] < old[f] / 2
+            for f in FIGURES
+            if old[f]
+        ):
+            yield from own
+
+
+def _carried(
+    table: Staged,
+    vanished: Sequence[_Vanished],
+    candidates: Sequence[_Vanished],
+    living: Mapping[str, set[str] | ReadFailed],
+) -> Staged:
+    forgotten: list[_Vanished] = []
+    for account in {each.account for each in candidates}:
+        answer, own = (
+            table.answers[account],
+            [each for each in candidates if each.account == account],
+        )
+        if isinstance(alive := living.get(account, set()), ReadFailed):
+            table = table.with_answers([answer.with_parts([Part(answer.days, error=alive)])])
+            continue
+        # A day without any row is explained only if all of its ads are gone. Otherwise the audit
+        # must see that it is empty.
+        blank = answer.days - answer.with_rows
+        is_explained = not any(each.id in alive for each in own if each.day in blank)
+        gone = [v for v in own if v.id not in alive and (is_explained or v.day not in blank)]
+        days = answer.buckets.widen(Days.of(each.day for each in gone))
+        table = table.with_answers(
+            [replace(answer, with_deleted_ads=answer.with_deleted_ads | days)]
+        )
+        forgotten += gone
     if not (table.scope and table.stored_sums):
         return table
+
     stored = table.stored.filter(table.scope.contains())
     rows = _with_stored_windows(table, _with_stored_columns(table, stored), stored)
-    entity = pl.col(table.request.entity_column)
-    kept = [
-        (pl.col(ACCOUNT) == a) & entity.is_in(sorted(ids)) for a, ids in forgotten.items() if ids
-    ]
-    if kept:
-        rows = with_retained(rows, stored.filter(pl.any_horizontal(kept)))
-    rows = with_omitted(table, rows, stored)
-    return table if rows is table.fresh else replace(table, carried_over=rows)
+    if forgotten:
+        schema = {ACCOUNT: pl.String, table.request.entity_column: pl.String, DAY: pl.Date}
+        keys = pl.LazyFrame([each[:3] for each in forgotten], schema, orient="row")
+        rows = with_retained(rows, stored.join(keys, list(schema), "semi"))
+    rows = _with_omitted(table, rows, stored)
+    omitted = {(a.account, o.object_id) for a in table.answers.values() for o in omissions_of(a)}
+    gone_for_good = (
+        each for each in set(vanished).difference(forgotten) if each[:2] not in omitted
+    )
+    dropped = Scope.union(Scope({each.account: Days.of([each.day])}) for each in gone_for_good)
+    if rows is table.fresh and not dropped:
+        return table
+    return replace(table, carried_over=rows, dropped=dropped)
 
 
-def _with_stored_columns(table: StagedTable, stored: pl.LazyFrame) -> pl.LazyFrame:
+def _with_stored_columns(table: Staged, stored: pl.LazyFrame) -> pl.LazyFrame:
     """Keeps the columns that the settings no longer name, and reach once Meta has dropped it."""
     report, rows = table.config.table, table.fresh
     fresh_names = {*report.schema, IMPORTED_FROM}
@@ -125,7 +187,7 @@ def _with_stored_columns(table: StagedTable, stored: pl.LazyFrame) -> pl.LazyFra
     # Past 13 months Meta leaves reach out under a breakdown, so the stored figure is the last.
     limits = [
         limit
-        for each in table.fetched.values()
+        for each in table.answers.values()
         if each.days and each.days.first < (limit := oldest_day(each.buckets.today, REACH_MONTHS))
     ]
     if not (limits and (names := report.short_lived_fields)):
@@ -143,9 +205,7 @@ def _with_stored_columns(table: StagedTable, stored: pl.LazyFrame) -> pl.LazyFra
     )
 
 
-def _with_stored_windows(
-    table: StagedTable, rows: pl.LazyFrame, stored: pl.LazyFrame
-) -> pl.LazyFrame:
+def _with_stored_windows(table: Staged, rows: pl.LazyFrame, stored: pl.LazyFrame) -> pl.LazyFrame:
     """Keeps the figures of the attribution windows that the settings no longer name."""
     report, schema = table.config.table, stored.collect_schema()
     asked = report.action_entry.to_schema()
@@ -196,3 +256,39 @@ def _entries(rows: pl.LazyFrame, name: str) -> pl.LazyFrame:
 def _with_list(rows: pl.LazyFrame, entries: pl.LazyFrame, entry: pl.Expr) -> pl.LazyFrame:
     lists = entries.group_by(KEY).agg(entry)
     return rows.drop(entry.meta.output_name()).join(lists, on=KEY, how="left")
+
+
+def _with_omitted(table: Staged, rows: pl.LazyFrame, stored: pl.LazyFrame) -> pl.LazyFrame:
+    """The rows, with the stored values and rows that Meta could not be asked for."""
+    cells: dict[str, list[pl.Expr]] = {}
+    unanswered = []
+    for answer in table.answers.values():
+        for omission in omissions_of(answer):
+            concerned = (
+                (pl.col(ACCOUNT) == answer.account)
+                & (pl.col(table.request.entity_column) == omission.object_id)
+                & pl.col(DAY).is_in([period.since for period in omission.periods])
+            )
+            for name in omission.fields:
+                cells.setdefault(name, []).append(concerned)
+            # A row with only late conversions may not come back unless actions are asked for.
+            unanswered.append(
+                concerned & (pl.col("impressions") == 0) if omission.fields else concerned
+            )
+    if not unanswered:
+        return rows
+    for name, masks in cells.items():
+        old = stored.filter(pl.any_horizontal(masks)).select(KEY, name)
+        rows = rows.join(old, on=KEY, how="left", suffix=_STORED)
+        rows = rows.with_columns(pl.coalesce(name, name + _STORED)).drop(name + _STORED)
+    kept = stored.filter(pl.any_horizontal(unanswered)).join(rows, on=KEY, how="anti")
+    return with_retained(rows, kept)
+
+
+def omissions_of(answer: Answer) -> Iterator[Omission]:
+    """Those that concern this table, among those of the request that it shares."""
+    own = set(answer.config.table.fields)
+    for omission in (each for part in answer.parts for each in part.omissions):
+        fields = tuple(name for name in omission.fields if name in own)
+        if fields or not omission.fields:
+            yield Omission(omission.object_id, omission.periods, fields)

@@ -1,147 +1,315 @@
 """The step that loads the account totals and the reports, stage by stage."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from functools import cache, partial
 
+import msgspec
 import polars as pl
 
 from meta_ads_dagster.catalog import Grain, Report
 from meta_ads_dagster.config import TableConfig
-from meta_ads_dagster.lake import ACCOUNT, NO_DAYS, Days
-from meta_ads_dagster.ledger import Event
-from meta_ads_dagster.planning import Mode
-from meta_ads_dagster.sync.accounts import Account, each_account, visit_accounts
-from meta_ads_dagster.sync.concurrency import Connect
-from meta_ads_dagster.sync.context import SyncContext
-from meta_ads_dagster.sync.publish import Load, Publish, StepResult, publish_loads
-from meta_ads_dagster.sync.reports.audit import (
-    DELIVERY,
-    Verdict,
-    audit,
-    reconciles,
+from meta_ads_dagster.graph import AccessDenied, ReadFailed, Throttled
+from meta_ads_dagster.lake import (
+    ACCOUNT,
+    EVERY_DAY,
+    NO_DAYS,
+    Days,
+    LakeError,
+    Scope,
+    storage_errors,
 )
+from meta_ads_dagster.ledger import Audit, Event, Invalidation, Notice, days_of_all
+from meta_ads_dagster.planning import Due, Mode
+from meta_ads_dagster.sync.accounts import (
+    Account,
+    accounts_of,
+    each_account,
+    together,
+    visit_accounts,
+)
+from meta_ads_dagster.sync.reports.audit import audit
 from meta_ads_dagster.sync.reports.carry_over import carry_over
-from meta_ads_dagster.sync.reports.deleted_ads import with_deleted_ads
-from meta_ads_dagster.sync.reports.evidence import gather_evidence
-from meta_ads_dagster.sync.reports.outcome import Objection, Objections, failures, report_load
-from meta_ads_dagster.sync.reports.read_account import AccountAnswers, read_account
-from meta_ads_dagster.sync.reports.recheck import recheck
-from meta_ads_dagster.sync.reports.shared_requests import RequestGroup, request_groups
-from meta_ads_dagster.sync.reports.stage import StagedTable
-from meta_ads_dagster.sync.reports.stored_totals import load_stored_totals
-from meta_ads_dagster.sync.reports.sums import Summaries, summarize
+from meta_ads_dagster.sync.reports.extract import (
+    extract,
+    short_and_whole,
+    with_deleted_ads,
+    worth_asking,
+)
+from meta_ads_dagster.sync.reports.normalize import Part
+from meta_ads_dagster.sync.reports.record import failures, report_load
+from meta_ads_dagster.sync.reports.requests import RequestGroup, request_groups
+from meta_ads_dagster.sync.reports.staged import AccountTotals, Answer, Staged
+from meta_ads_dagster.sync.reports.sums import (
+    Summaries,
+    differences,
+    stored_buckets,
+    summarize,
+)
 from meta_ads_dagster.sync.reports.totals import (
-    AccountTotals,
-    restatements,
-    totals_load,
+    Reading,
+    audit_totals,
+    read_again,
+    read_totals,
+    versioned_rows,
+    with_figures,
 )
 from meta_ads_dagster.sync.spool import open_spool
+from meta_ads_dagster.sync.step import Connect, Load, Run, Step, failure, open_step
+
+_Config = TableConfig[Report]
+_CHANGED_ROWS = "The stored rows no longer add up to Meta's totals, so their days are read again."
+_LONGEST_BUCKET_SHIFT = timedelta(days=31)
 
 
-def sync_reports(context: SyncContext, connect: Connect, publish: Publish) -> StepResult:
-    """Loads the context's tables. The totals are read whether or not they are among them."""
-    settings = context.settings
-    configs = [config for config in settings.reports if config.path in context.paths]
-    groups = request_groups(configs)
-    context, stored_sums = context.read_stored(configs, _stored_sums)
-    context, stored_totals = context.read_stored(
-        [settings.totals], lambda c, config: load_stored_totals(c.state, config, c.accounts)
-    )
+@dataclass(frozen=True)
+class _Extracted:
+    """One account after the first three stages."""
 
-    async def read(account: Account) -> AccountAnswers:
-        own_totals = stored_totals[settings.totals.path][account.id]
-        return await read_account(context, account, groups, own_totals, stored_sums)
-
-    async def stages(accounts: list[Account]) -> tuple[list[Load], list[Event]]:
-        answers = await each_account(accounts, read)
-        totals = {each.account: each.totals for each in answers if each.totals}
-        described = context.after(account.state_event(context.run_id) for account in accounts)
-        tables = _staged(described, groups, stored_sums, answers)
-        tables = await with_deleted_ads(accounts, tables, totals)
-        tables = await carry_over(accounts, tables)
-        objections = [_audit(table, totals) for table in tables]
-        objections, totals, events = await recheck(described, accounts, objections, totals)
-        events += (event for answer in answers for event in answer.events)
-        for account, own in totals.items():
-            events += restatements(described, described.due(account), own)
-        events += (failure for table in tables for failure in failures(table))
-        return list(_loads(described, tables, objections, totals, answers)), events
-
-    with open_spool() as spool:
-        (loads, events), states = visit_accounts(context, connect, spool, stages)
-        return publish_loads(context, loads, [*states, *events], publish)
+    account: Account
+    due: Due
+    """As of before its totals were read."""
+    reading: Reading
+    totals: AccountTotals
+    answers: Sequence[Answer]
 
 
-def _stored_sums(context: SyncContext, config: TableConfig[Report]) -> Summaries:
-    covers_all_days = context.request.mode in (Mode.AUDIT, Mode.FULL_REFRESH)
-    is_cut = config.table.grain is Grain.DAY and not covers_all_days
-    rows = context.state.rows(config, context.days if is_cut else NO_DAYS)
-    if context.accounts:
-        rows = rows.filter(pl.col(ACCOUNT).is_in(list(context.accounts)))
-    is_stored = config.path in context.state.snapshots
-    return summarize(config.table, rows, with_columns=True) if is_stored else {}
+def sync_reports(run: Run, configs: Collection[_Config], connect: Connect) -> None:
+    """The totals are read and stored with any report, since they judge it."""
+    with open_step(run, [run.settings.totals, *configs]) as step, open_spool() as spool:
+        ids = accounts_of(step, connect)
+        for config in step.configs:
+            step.convert(config)
+        reports = _Reports(step, configs, ids)
+        tables, totals = visit_accounts(step, connect, ids, spool, reports.stage)
+        reports.load(tables, totals)
 
 
-def _staged(
-    context: SyncContext,
-    groups: Sequence[RequestGroup],
-    stored_sums: Mapping[str, Summaries],
-    answers: Sequence[AccountAnswers],
-) -> list[StagedTable]:
-    fetched = [each for answer in answers for each in answer.fetched]
-    tables = []
-    for configs, request in groups:
-        for config in configs:
-            table = StagedTable(context, config, request, stored_sums[config.path], fetched={})
-            tables.append(table.with_fetched(fetched))
-    return tables
+class _Reports:
+    """The reports of one step, and what the lake holds of them."""
 
+    def __init__(self, step: Step, configs: Collection[_Config], accounts: list[str]) -> None:
+        self.step, self.run, self.configs = step, step.run, configs
+        self.totals, self.groups = step.run.settings.totals, request_groups(configs)
+        self.sums = {c.path: step.read(c, partial(self._stored_sums, accounts)) for c in configs}
+        self.versions = step.read(self.totals, partial(self._stored_totals, accounts))
+        self.unread: set[str] = set()
+        """The tables for which days were due, and that a failure has left unread."""
+        self.notices: list[Event] = []
 
-def _audit(table: StagedTable, totals: Mapping[str, AccountTotals]) -> Objections:
-    return {
-        account: [
-            Objection(period, evidence, verdict)
-            for period, evidence in gather_evidence(table, account, totals[account])
-            if (verdict := audit(evidence)) is not Verdict.PUBLISH
+    async def stage(self, accounts: list[Account]) -> tuple[list[Staged], dict[str, AccountTotals]]:
+        """All stages that call Meta."""
+        extracted = [each for each in await each_account(accounts, self._extract) if each]
+        answers = [answer for each in extracted for answer in each.answers]
+        tables = [
+            self._staged(config, group.report, answers)
+            for group in self.groups
+            for config in group.configs
         ]
-        for account, fetched in table.fetched.items()
-        if fetched.days
-    }
+        totals = {each.account.id: each.totals for each in extracted}
+        tables = await with_deleted_ads(accounts, tables, totals)
+        checked = await together(self._with_second_reading(each, tables) for each in extracted)
+        totals = dict(zip(totals, checked, strict=True))
+        with storage_errors("read", self.run.lake.root):
+            return await carry_over(accounts, tables, totals), totals
 
+    def load(self, tables: Sequence[Staged], totals: Mapping[str, AccountTotals]) -> None:
+        """Audits and commits each table. One for which nothing was due is still created."""
+        step, revisions = self.step, self._load_totals(totals)
 
-def _loads(
-    context: SyncContext,
-    tables: list[StagedTable],
-    objections: list[Objections],
-    totals: Mapping[str, AccountTotals],
-    answers: Sequence[AccountAnswers],
-) -> Iterator[Load]:
-    """A table gets a load if anything was read for it, or if nothing was due."""
-    unread = {path for answer in answers for path in answer.unread_paths}
+        @cache
+        def whole_days(level: str, account: str) -> Days:
+            own = (table for table in tables if table.request.level == level)
+            return short_and_whole(own, account, totals[account])[1]
 
-    def is_idle(config: TableConfig[Report]) -> bool:
-        return config.path not in unread and not context.state.error(config)
+        for table in tables:
+            step.note(failures(table))
+            answers = [answer for answer in table.answers.values() if answer.days]
+            if not (answers or (not table.answers and self._is_idle(table.config))):
+                continue
+            try:
+                with storage_errors("read", self.run.lake.uri(table.config.path)):
+                    verdicts = {a.account: audit(table, a, totals[a.account]) for a in answers}
+                    whole = partial(whole_days, table.request.level)
+                    step.load(report_load(table, verdicts, totals, revisions, whole))
+            except LakeError as error:
+                step.note(failure(table.config.path, a.account, a.days, error) for a in answers)
 
-    config = context.settings.totals
-    has_totals = any(each.days for each in totals.values()) and not context.error(config)
-    if config.path in context.paths and (has_totals or is_idle(config)):
-        yield totals_load(context, totals)
+    async def _extract(self, account: Account) -> _Extracted | None:
+        """Reads an account's totals, and then the days that they leave due."""
+        due, stored = self.step.due(account.id), self._versions_of(account.id)
+        try:
+            # Insights have a quota of their own, and can do with the last known time zone.
+            with suppress(Throttled):
+                await account.describe()
+            if account.today != due.today:
+                due = replace(due, ledger=due.ledger.after([account.state]))
+            if not (days := self._totals_to_read(due)):
+                return None
+            reading = await read_totals(account, due, stored, days)
+            for part in reading.parts:
+                if isinstance(part.error, AccessDenied | Throttled):
+                    raise part.error
+        except ReadFailed as error:
+            for config in (self.totals, *self.configs):
+                if days := self._due_in_run(due, config):
+                    self._fail(config, account.id, days, error)
+            return None
 
-    whole = _whole_days(tables, objections)
-    for table, by_account in zip(tables, objections, strict=True):
-        if by_account or (not table.fetched and is_idle(table.config)):
-            yield report_load(table, by_account, totals, whole[table.request.level])
+        # After any other error in the totals the reports go ahead, and no day is taken for empty.
+        totals = audit_totals(reading, due, stored, self._accepted)
+        if (warning := account.client.version_warning) and due.today in totals.days:
+            # The next sync reads this day again, which ends the notice unless Meta repeats it.
+            notice = Notice(days=Days.of([due.today]), cause="api_version", message=warning)
+            self.notices.append(msgspec.structs.replace(notice, account_id=account.id))
+        later = self._after_totals(account, due, reading, totals)
+        if self.run.request.mode is Mode.AUDIT:
+            losses = [loss for c in self.configs for loss in self._changed_rows(later, c, totals)]
+            self.step.note(losses)
+            later = replace(later, ledger=later.ledger.after(map(self.step.stamped, losses)))
 
+        async def read(group: RequestGroup) -> list[Answer]:
+            each = (self._to_ask(later, config, totals) for config in group.configs)
+            tables = [answer for answer in each if answer.wanted]
+            answers = extract(account, group.report, tables, totals)
+            return await account.tally.reading((table.config.path for table in tables), answers)
 
-def _whole_days(
-    tables: Sequence[StagedTable], objections: Sequence[Objections]
-) -> Mapping[str, Mapping[str, Days]]:
-    """By level and account, the days on which a report without a breakdown has all delivery."""
-    whole: dict[str, dict[str, Days]] = defaultdict(lambda: defaultdict(Days))
-    for table, by_account in zip(tables, objections, strict=True):
-        if table.request.breakdowns:
-            continue
-        for account, own in by_account.items():
-            short = (o.days for o in own if not reconciles(o.evidence, o.evidence.staged, DELIVERY))
-            whole[table.request.level][account] |= table.fetched[account].days - Days.union(short)
-    return whole
+        answers = [answer for some in await together(map(read, self.groups)) for answer in some]
+        return _Extracted(account, due, reading, totals, answers)
+
+    def _after_totals(
+        self, account: Account, due: Due, reading: Reading, totals: AccountTotals
+    ) -> Due:
+        """Notes what became of the totals, and returns what is due once they are stored."""
+        for part in reading.parts:
+            if part.error:
+                self._fail(self.totals, account.id, part.days, part.error)
+        events: list[Event] = []
+        is_audit = self.run.request.mode is Mode.AUDIT and reading.days
+        is_whole = not any(part.error for part in reading.parts)
+        # A first load counts as an audit.
+        if (is_audit and is_whole) or not due.ledger.latest(Audit, account=account.id):
+            events.append(Audit(account_id=account.id, today=due.today))
+        self.step.note(events)
+        path = self.totals.path
+        pending = {"table_path": path, "revision": due.ledger.revision(path) + 1}
+        events += (msgspec.structs.replace(event, **pending) for event in totals.events)
+        return replace(due, ledger=due.ledger.after(map(self.step.stamped, events)))
+
+    async def _with_second_reading(
+        self, own: _Extracted, tables: Sequence[Staged]
+    ) -> AccountTotals:
+        stored = self._versions_of(own.account.id)
+        reading = await read_again(own.account, own.due, stored, own.reading, own.totals, tables)
+        if reading is own.reading:
+            return own.totals
+        return audit_totals(reading, own.due, stored, self._accepted)
+
+    def _load_totals(self, totals: Mapping[str, AccountTotals]) -> dict[str, int]:
+        """Returns, by account, the revision of the totals that the reports are judged by."""
+        step, config, before = self.step, self.totals, self.step.ledger.revision(self.totals.path)
+        read, commit = {account: each for account, each in totals.items() if each.days}, None
+        if error := step.error(config):
+            step.note(failure(config.path, id_, each.days, error) for id_, each in read.items())
+        elif read or self._is_idle(config):
+            days = Days.union(each.days for each in read.values())
+            rows, scope = versioned_rows(step.state.rows(config, days), read, step.read_at)
+            events = [event for each in read.values() for event in each.events]
+            kept = Scope({account: each.kept for account, each in read.items()})
+            commit = step.load(Load(config, rows, scope, events + self.notices, kept))
+        # Where another run's totals have won, these reports were not judged by them.
+        after, scope = (
+            step.ledger.revision(config.path),
+            Scope({a: t.days for a, t in totals.items()}),
+        )
+        lost = scope - commit.won(scope) if commit else scope
+        return {account: before if account in lost else after for account in totals}
+
+    def _stored_sums(self, accounts: list[str], config: _Config) -> Summaries:
+        if config.path not in self.step.state.snapshots:
+            return {}
+        covers_all_days = self.run.request.mode in (Mode.AUDIT, Mode.FULL_REFRESH)
+        is_cut = config.table.grain is Grain.DAY and not covers_all_days
+        rows = self.step.state.rows(config, self.run.days if is_cut else EVERY_DAY)
+        return summarize(
+            config.table, rows.filter(pl.col(ACCOUNT).is_in(accounts)), with_columns=True
+        )
+
+    def _stored_totals(self, accounts: list[str], config: _Config) -> dict[str, pl.DataFrame]:
+        """By account, and under "" for one that has none, the versions of the days to be read."""
+        days = Days.union(self._totals_to_read(self.step.due(account)) for account in accounts)
+        since = min((days | self.run.days).first - _LONGEST_BUCKET_SHIFT, self.step.read_at.date())
+        rows = self.step.state.rows(config, EVERY_DAY.since(since))
+        versions = with_figures(self.totals.table, rows.filter(pl.col(ACCOUNT).is_in(accounts)))
+        found = versions.partition_by(ACCOUNT, as_dict=True)
+        return {"": versions.clear()} | {str(key[0]): own for key, own in found.items()}
+
+    def _versions_of(self, account: str) -> pl.DataFrame:
+        return self.versions.get(account, self.versions[""])
+
+    def _stored_days(self, config: _Config, account: str) -> Days:
+        buckets = self.sums[config.path].get(account, {}).items()
+        return Days.union(Days.between(since, summary.until) for since, summary in buckets)
+
+    def _due_in_run(self, due: Due, config: _Config) -> Days:
+        days, mode = due.days(config), self.run.request.mode
+        if config is self.totals and mode.compares:
+            return days & (self.run.days | due.history(config).covered - self._surveyed(due))
+        return days if mode is Mode.FULL_REFRESH else days & self.run.days
+
+    def _surveyed(self, due: Due) -> Days:
+        return days_of_all(read for read in due.history(self.totals).reads if not read.fields)
+
+    def _totals_to_read(self, due: Due) -> Days:
+        """The totals' own days, and those of every bucket that they may make due."""
+        days = own = self._due_in_run(due, self.totals)
+        for config in self.configs:
+            if config.is_for(due.account):
+                may_be_due = self._due_in_run(due, config) | (own & self.run.days)
+                days |= due.buckets(config, self._stored_days(config, due.account)).widen(
+                    may_be_due
+                )
+        return days.filled()
+
+    def _to_ask(self, due: Due, config: _Config, totals: AccountTotals) -> Answer:
+        stored = self._stored_days(config, due.account)
+        buckets = due.buckets(config, stored)
+        days = buckets.widen(self._due_in_run(due, config))
+        if error := self.step.error(config):
+            return Answer(config, due, buckets, days, parts=[Part(days, error=error)])
+        asked = buckets.widen(worth_asking(days, totals.empty - stored))
+        return Answer(config, due, buckets, days, asked)
+
+    def _staged(self, config: _Config, request: Report, answers: Sequence[Answer]) -> Staged:
+        own = {answer.account: answer for answer in answers if answer.config is config}
+        days = Days.union(answer.buckets.replaced_by(answer.wanted) for answer in own.values())
+        return Staged(
+            config, request, own, self.step.state.rows(config, days), self.sums[config.path]
+        )
+
+    def _changed_rows(self, due: Due, config: _Config, totals: AccountTotals) -> Iterator[Event]:
+        """An audit sums the stored rows, since the ledger cannot vouch for them."""
+        history = due.history(config)
+        known = history.withheld | history.held_back | days_of_all(history.mismatches)
+        days = (history.finished & totals.days & due.wanted(config)) - totals.unconfirmed
+        days -= known | due.read_in_this_sync(config) | due.days(config)
+        buckets = list(stored_buckets(self.sums[config.path].get(due.account, {}), days))
+        found = differences(config.table, due.account, buckets, totals.by_day)
+        if changed := Days.union(difference.days for difference in found):
+            path, account = config.path, due.account
+            yield Invalidation(
+                table_path=path, account_id=account, days=changed, message=_CHANGED_ROWS
+            )
+
+    @property
+    def _accepted(self) -> Days:
+        return self.run.days if self.run.request.mode is Mode.ACCEPT else NO_DAYS
+
+    def _fail(self, config: _Config, account: str, days: Days, error: Exception) -> None:
+        self.unread.add(config.path)
+        self.step.note([failure(config.path, account, days, error)])
+
+    def _is_idle(self, config: _Config) -> bool:
+        return config.path not in self.unread and not self.step.state.error(config)

@@ -1,7 +1,7 @@
-"""Adding up rows by account and bucket, for the audit."""
+"""Adding up rows by account and bucket, and comparing the sums with the totals."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Mapping
 from datetime import date, datetime
 from functools import lru_cache
 from typing import NamedTuple
@@ -9,24 +9,23 @@ from typing import NamedTuple
 import polars as pl
 
 from meta_ads_dagster.catalog import IS_RETAINED, READ_AT, Report
-from meta_ads_dagster.lake import ACCOUNT, DAY
+from meta_ads_dagster.graph import Period
+from meta_ads_dagster.lake import ACCOUNT, DAY, Days
+from meta_ads_dagster.ledger import ZERO, Sums
 from meta_ads_dagster.sync.conversion import action_entries
-from meta_ads_dagster.sync.reports.audit import (
-    ACTIONS,
-    DELIVERY,
-    DELIVERY_TOLERANCE,
-    PURCHASES,
-    VALUE,
-    Sums,
-)
 
-BASIC_COLUMNS = {"reach", "frequency", "clicks"}
-"""Every row with delivery has them."""
+SPEND, IMPRESSIONS, ACTIONS, PURCHASES, REVENUE = FIGURES = range(len(ZERO))
+DELIVERY = (SPEND, IMPRESSIONS)
+FIGURE_COLUMNS = [f"_{name}" for name in Sums._fields]
+ROUNDING = Sums(spend=0.0101, actions=0.5, purchases=0.5, revenue=0.0101)
 
 _ENTRY = pl.Struct({"action_type": pl.String, "value": pl.Float64})
-
-_BREAKDOWN_TOLERANCE = 0.001
+_IN_EVERY_ROW = {"reach", "frequency", "clicks"}
+_DELIVERY_SHARE = 0.0001
+_BREAKDOWN_SHARE = 0.001
 """Meta calls the figures under a breakdown estimates."""
+_CONVERSION_SHARE = 0.01
+"""Meta models some conversions, and rounds them at each level."""
 
 
 class Summary(NamedTuple):
@@ -38,19 +37,48 @@ class Summary(NamedTuple):
     read_at: datetime
     filled_columns: frozenset[str]
 
-    @classmethod
-    def of(cls, parts: Collection["Summary"]) -> "Summary":
-        return cls(
-            Sums.of(part.sums for part in parts),
-            sum(part.rows for part in parts),
-            max(part.until for part in parts),
-            max(part.read_at for part in parts),
-            frozenset[str]().union(*(part.filled_columns for part in parts)),
-        )
 
-
-Summaries = dict[str, dict[date, Summary]]
+Summaries = Mapping[str, Mapping[date, Summary]]
 """By account, and by the bucket's first day."""
+
+
+class Tolerance(NamedTuple):
+    """Which of a report's figures should add up to the totals, and how closely."""
+
+    compared: Collection[int] = FIGURES
+    delivery_share: float = _DELIVERY_SHARE
+    margin: Sums = ZERO
+    """For a bucket that holds today: how far two reads a moment apart may differ."""
+
+    @classmethod
+    def of(cls, report: Report, omitted: Collection[str] = ()) -> "Tolerance":
+        """`omitted` are the fields that Meta fails to give for some ad."""
+        if not report.adds_up:
+            return cls((), _BREAKDOWN_SHARE)
+        # Some breakdowns drop the conversions made outside Meta, and a split list may repeat them.
+        if report.breakdowns or report.action_breakdowns != ("action_type",):
+            return cls(DELIVERY, _BREAKDOWN_SHARE if report.breakdowns else _DELIVERY_SHARE)
+        return cls(figures_of(report, omitted))
+
+    def is_near(self, rows: Sums, totals: Sums, figure: int) -> bool:
+        share = self.delivery_share if figure in DELIVERY else _CONVERSION_SHARE
+        allowed = ROUNDING[figure] + share * abs(totals[figure]) + self.margin[figure]
+        return abs(rows[figure] - totals[figure]) <= allowed
+
+    def gap(self, rows: Sums | None, totals: Sums | None) -> Sums:
+        """The totals less the rows, in each compared figure in which they are not near."""
+        rows = rows or ZERO
+        if totals is None or rows == totals:
+            return ZERO
+        far = [f for f in self.compared if not self.is_near(rows, totals, f)]
+        return Sums(*(totals[f] - rows[f] if f in far else 0 for f in FIGURES))
+
+
+def figures_of(report: Report, omitted: Collection[str] = ()) -> tuple[int, ...]:
+    """Those that the report's fields give."""
+    metrics = set(report.metrics).difference(omitted)
+    counts = (ACTIONS, PURCHASES) if "actions" in metrics else ()
+    return (*DELIVERY, *counts, *([REVENUE] if "action_values" in metrics else []))
 
 
 def summarize(report: Report, rows: pl.LazyFrame, *, with_columns: bool = False) -> Summaries:
@@ -58,17 +86,17 @@ def summarize(report: Report, rows: pl.LazyFrame, *, with_columns: bool = False)
     names = report.schema.names() if with_columns else []
     filled = (pl.when(_is_filled(name)).then(pl.lit(name)) for name in names)
     grouped = (
-        rows.with_columns(row_measures(report))
+        rows.with_columns(row_figures(report))
         .group_by(ACCOUNT, DAY)
         .agg(
             pl.len(),
-            pl.col("date_stop").max(),
+            pl.col("date_stop" if "date_stop" in report.schema else DAY).max().alias("_until"),
             pl.col(READ_AT).max(),
             pl.concat_str(pl.lit(""), *filled, separator=" ", ignore_nulls=True).alias("_filled"),
-            pl.col(MEASURE_COLUMNS).sum(),
+            pl.col(FIGURE_COLUMNS).sum(),
         )
     )
-    summaries: Summaries = defaultdict(dict)
+    summaries: dict[str, dict[date, Summary]] = defaultdict(dict)
     for account, day, count, until, read_at, columns, *sums in grouped.collect(
         engine="streaming"
     ).iter_rows():
@@ -76,56 +104,86 @@ def summarize(report: Report, rows: pl.LazyFrame, *, with_columns: bool = False)
     return summaries
 
 
+def within(summaries: Mapping[date, Summary], period: Period) -> Summary | None:
+    """A retained row keeps its first day, which is later than its bucket's once that has grown."""
+    if period.since == period.until:
+        return summaries.get(period.since)
+    if not (parts := [s for day, s in summaries.items() if period.since <= day <= period.until]):
+        return None
+    return Summary(
+        Sums.of(part.sums for part in parts),
+        sum(part.rows for part in parts),
+        max(part.until for part in parts),
+        max(part.read_at for part in parts),
+        frozenset[str]().union(*(part.filled_columns for part in parts)),
+    )
+
+
+def row_figures(report: Report) -> list[pl.Expr]:
+    """Each row's share of `Sums`, under the names in `FIGURE_COLUMNS`."""
+    field = pl.element().struct.field
+
+    def values(name: str, only: pl.Expr | None = None) -> pl.Expr:
+        if name not in report.metrics:
+            return pl.lit([0.0])
+        entries = action_entries(name, report.schema[name], _ENTRY)
+        return entries.list.eval(field("value") if only is None else field("value") * only)
+
+    # Several action types repeat the same sales, and the widest of them has them all.
+    is_purchase = field("action_type").str.ends_with("purchase")
+    figures = (
+        pl.col("spend"),
+        pl.col("impressions"),
+        values("actions").list.sum(),
+        values("actions", is_purchase).list.max(),
+        values("action_values", is_purchase).list.max(),
+    )
+    return [
+        figure.cast(pl.Float64).fill_null(0).alias(name)
+        for figure, name in zip(figures, FIGURE_COLUMNS, strict=True)
+    ]
+
+
+class Difference(NamedTuple):
+    """A bucket whose stored rows do not add up to the totals."""
+
+    account: str
+    days: Days
+    rows: Sums
+    totals: Sums
+
+
+def stored_buckets(stored: Mapping[date, Summary], days: Days) -> Iterator[tuple[Days, Sums]]:
+    """The buckets that lie wholly in these days. A day without rows is a bucket of its own."""
+    buckets: list[tuple[Days, Sums]] = []
+    for since, summary in sorted(stored.items()):
+        span, sums = Days.between(since, summary.until), summary.sums
+        if buckets and not span - buckets[-1][0]:
+            span, others = buckets.pop()
+            sums = Sums.of([sums, others])
+        buckets.append((span, sums))
+    yield from ((span, sums) for span, sums in buckets if not span - days)
+    for day in days - Days.union(span for span, _ in buckets):
+        yield Days.of([day]), ZERO
+
+
+def differences(
+    report: Report, account: str, buckets: list[tuple[Days, Sums]], totals: Mapping[date, Sums]
+) -> Iterator[Difference]:
+    tolerance = Tolerance.of(report)
+    for days, rows in buckets:
+        expected = Sums.of(totals.get(day, ZERO) for day in days)
+        if any(tolerance.gap(rows, expected)):
+            yield Difference(account, days, rows, expected)
+
+
 def _is_filled(name: str) -> pl.Expr:
     has_value = pl.col(name).is_not_null()
-    if name not in BASIC_COLUMNS:
+    if name not in _IN_EVERY_ROW:
         return has_value.any()
     # A deleted ad's retained rows must not hide that the others lack the column.
     is_live = ~pl.col(IS_RETAINED) & (pl.col("impressions") > 0)
     return (has_value & (is_live | ~is_live.any())).any()
-
-
-MEASURE_COLUMNS = [f"_{name}" for name in Sums._fields]
-
-
-def row_measures(report: Report) -> list[pl.Expr]:
-    """Each row's share of `Sums`, under the names in `MEASURE_COLUMNS`."""
-
-    def added_up(name: str, only: pl.Expr | None = None) -> pl.Expr:
-        if name not in report.metrics:
-            return pl.lit(0.0)
-        value = pl.element().struct.field("value")
-        entries = action_entries(name, report.schema[name], _ENTRY)
-        return entries.list.eval(value if only is None else value * only).list.sum()
-
-    is_purchase = pl.element().struct.field("action_type").str.ends_with("purchase")
-    measures = (
-        pl.col("spend"),
-        pl.col("impressions"),
-        added_up("actions"),
-        added_up("actions", only=is_purchase),
-        added_up("action_values"),
-    )
-    return [
-        measure.cast(pl.Float64).fill_null(0).alias(name)
-        for measure, name in zip(measures, MEASURE_COLUMNS, strict=True)
-    ]
-
-
-def compared_measures(report: Report, omitted: Collection[str] = ()) -> tuple[int, ...]:
-    """The measures that the report carries in full, when some entity lacks the omitted fields."""
-    if not report.adds_up:
-        return ()
-    # Some breakdowns drop the conversions made outside Meta, and a split list may repeat them.
-    if report.breakdowns or report.action_breakdowns != ("action_type",):
-        return DELIVERY
-    metrics = set(report.metrics).difference(omitted)
-    counts = (ACTIONS, PURCHASES) if "actions" in metrics else ()
-    return (*DELIVERY, *counts, *([VALUE] if "action_values" in metrics else []))
-
-
-def tolerance(report: Report) -> float:
-    return _BREAKDOWN_TOLERANCE if report.breakdowns else DELIVERY_TOLERANCE
 
 
 @lru_cache(maxsize=1024)

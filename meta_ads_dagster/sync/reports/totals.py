@@ -1,231 +1,320 @@
 """Reading Meta's own daily figures for an account, which decide what is read and check it."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from datetime import date, timedelta
+from dataclasses import dataclass, replace
+from datetime import date, datetime, timedelta
+from decimal import Decimal
 from functools import cached_property
+from typing import Any
 
-import msgspec
 import polars as pl
+from msgspec.structs import replace as replace_event
 
-from meta_ads_dagster.catalog import IS_RETAINED, READ_AT, Totals
+from meta_ads_dagster.catalog import END_AT, IS_RETAINED, READ_AT, START_AT, Totals
 from meta_ads_dagster.graph import Period, Unavailable
-from meta_ads_dagster.lake import ACCOUNT, DAY, NO_DAYS, Days, Scope, Slice, conform
+from meta_ads_dagster.lake import ACCOUNT, DAY, NO_DAYS, Days, Scope, conform
 from meta_ads_dagster.ledger import (
+    ZERO,
+    Change,
     Event,
-    Mismatch,
-    MismatchCause,
     Read,
-    Restatement,
+    Replacement,
+    Sums,
+    days_of_all,
     fields_read,
 )
-from meta_ads_dagster.planning import Due
+from meta_ads_dagster.planning import Due, days_of
 from meta_ads_dagster.sync.accounts import Account
-from meta_ads_dagster.sync.context import SyncContext
-from meta_ads_dagster.sync.publish import Load
-from meta_ads_dagster.sync.reports.audit import ZERO, Sums, has_lost_figures
-from meta_ads_dagster.sync.reports.findings import amounts, bad_value_notice, money, open_since
-from meta_ads_dagster.sync.reports.pages import Part, read_periods
-from meta_ads_dagster.sync.reports.stored_totals import StoredTotals, compare_readings
-from meta_ads_dagster.sync.reports.sums import MEASURE_COLUMNS, row_measures
+from meta_ads_dagster.sync.reports.audit import (
+    PUBLISHED,
+    Evidence,
+    Judged,
+    held_as_empty,
+    judge,
+    with_past,
+)
+from meta_ads_dagster.sync.reports.extract import read_periods
+from meta_ads_dagster.sync.reports.normalize import Part
+from meta_ads_dagster.sync.reports.record import bad_value_notices, held_back_events
+from meta_ads_dagster.sync.reports.staged import AccountTotals, Staged
+from meta_ads_dagster.sync.reports.sums import FIGURE_COLUMNS, Tolerance, row_figures, within
 from meta_ads_dagster.sync.spool import scan_spooled
 from meta_ads_dagster.sync.versions import with_versions
 
+_Row = Mapping[str, Any]
 _SURVEY_FIELDS = ("account_id", DAY, "date_stop", "spend", "impressions")
+_NUMBERS, _LISTS = ("spend", "impressions", "clicks"), ("actions", "action_values")
+# Meta promises no order within a list, and an absent count is a count of nothing.
+_DIGEST = pl.struct(pl.col(_NUMBERS).fill_null(0), pl.col(_LISTS).list.sort()).hash()
 _IS_RESTATED = "_is_restated"
+_LARGEST_AMOUNT = 1e17
 
 
 @dataclass(frozen=True)
-class AccountTotals:
-    """One account's totals, as read in this step."""
+class Reading:
+    """Meta's answer for an account's totals, before the audit has judged it."""
 
-    table: Totals
-    stored: StoredTotals
     rows: pl.DataFrame
-    """In the stored table's schema. A doubted day has its stored row."""
+    """In the stored table's schema, with the `FIGURE_COLUMNS`."""
     parts: Sequence[Part]
-    doubted: Days = NO_DAYS
-    """The days that had delivery, actions or their values, and have none in this answer."""
-    doubted_sums: Mapping[date, Sums] = field(default_factory=dict)
-    """What this answer says of the doubted days."""
-    restated: Days = NO_DAYS
-    provisional: Days = NO_DAYS
-    """The days that are empty by this answer alone."""
+    unconfirmed: Days = NO_DAYS
+    surveyed_empty: Days = NO_DAYS
+    """Further days, which a short answer for all of history has shown to be empty."""
 
     @cached_property
     def days(self) -> Days:
-        """The days that were read. Of any other, nothing is known."""
         failed = Days.union(part.days for part in self.parts if part.error)
         return Days.union(part.days for part in self.parts) - failed
 
     @cached_property
-    def empty(self) -> Days:
-        """The days on which the account had no delivery and no action."""
-        return self.days - Days.of(self.rows[DAY])
-
-    @cached_property
     def by_day(self) -> dict[date, Sums]:
-        rows = self.rows.select(DAY, *row_measures(self.table)).select(DAY, *MEASURE_COLUMNS)
-        return {day: Sums(*sums) for day, *sums in rows.iter_rows()}
+        return _by_day(self.rows)
 
-    @cached_property
-    def delivered(self) -> Days:
-        return Days.of(day for day, sums in self.by_day.items() if sums.impressions > 0)
+    @property
+    def empty(self) -> Days:
+        return self.days - Days.of(self.by_day)
 
-    @cached_property
-    def currency(self) -> str:
-        return str(self.rows["account_currency"].drop_nulls().first() or "")
-
-    def of(self, period: Period) -> Sums | None:
-        """The period's totals; None unless all of its days were read."""
-        if period.since == period.until:
-            return self.by_day.get(period.since, ZERO) if period.since in self.days else None
-        days = Days.between(*period)
-        return None if days - self.days else Sums.of(self.by_day.get(day, ZERO) for day in days)
+    def corrected(self, later: "Reading", days: Days) -> "Reading":
+        """The reading, with a later one for these days."""
+        rows = pl.concat([_on(self.rows, self.days - days), _on(later.rows, days)])
+        return replace(self, rows=rows, unconfirmed=self.unconfirmed - days)
 
 
-async def fetch_totals(
-    account: Account, table: Totals, stored: StoredTotals, days: Days
-) -> AccountTotals:
-    """One answer, as it came."""
+def with_figures(table: Totals, rows: pl.LazyFrame) -> pl.DataFrame:
+    return rows.with_columns(row_figures(table)).collect()
+
+
+async def ask_totals(account: Account, table: Totals, stored: pl.DataFrame, days: Days) -> Reading:
+    """One answer, as it came. `stored` are the account's stored versions, `with_figures`."""
     parts = await read_periods(account, table.request, [Period(day, day) for day in days])
     rows = scan_spooled([page for part in parts for page in part.pages], table.request.schema)
-    return AccountTotals(table, stored, conform(rows, stored.current.schema).collect(), parts)
+    schema = stored.drop(FIGURE_COLUMNS).schema
+    return Reading(with_figures(table, conform(rows, schema)), parts)
 
 
-async def read_totals(
-    account: Account, due: Due, stored: StoredTotals, days: Days
-) -> AccountTotals:
-    """Reads the days, confirms empty ones with a second request, and compares with the stored."""
+async def read_totals(account: Account, due: Due, stored: pl.DataFrame, days: Days) -> Reading:
+    """Asks for the days. One empty answer proves nothing, so a second question may follow."""
     config = due.settings.totals
-    totals = await fetch_totals(account, config.table, stored, days)
-    # The next refresh reads the newest days again anyway.
-    unproven = (totals.empty - due.history(config).covered).until(due.today - timedelta(days=2))
-    if unproven - account.state.surveyed_days:
-        await _survey(account, config.table, due.wanted(config) | unproven)
-    if left_out := unproven & account.state.active_days:
-        totals = await fetch_totals(account, config.table, stored, days)
-        error = Unavailable("Meta's totals left out days on which the account had delivery")
-        if left_out := left_out & totals.empty:
-            totals = replace(totals, parts=[*totals.parts, Part(left_out, error=error)])
-    proven = account.state.surveyed_days if account.state.active_days else NO_DAYS
-    return _against_stored(replace(totals, provisional=(unproven & totals.empty) - proven))
+    history, reading = due.history(config), await ask_totals(account, config.table, stored, days)
+    just_doubted = history.unconfirmed & due.read_in_this_sync(config)
+    answered = (history.covered - just_doubted) | Days.of(stored[DAY])
+    new = (reading.empty - answered).until(due.yesterday)
+    # The next refresh reads yesterday again anyway.
+    if new.until(due.yesterday - timedelta(days=1)) and (reading.by_day or not just_doubted):
+        surveyed, active = await _survey(account, config.table, due.wanted(config) | new)
+        if new & active:
+            reading = await ask_totals(account, config.table, stored, days)
+        if left_out := new & active & reading.empty:
+            error = Unavailable("Meta's totals left out days on which the account had delivery")
+            reading = replace(reading, parts=[*reading.parts, Part(left_out, error=error)])
+        if active:
+            elsewhere = (surveyed - active - days - history.covered).until(due.yesterday)
+            reading = replace(reading, surveyed_empty=elsewhere)
+            new -= surveyed
+    elif reading.by_day:
+        new = NO_DAYS
+    if new := new & reading.empty:
+        new |= (reading.empty - history.covered).since(due.today)
+    return replace(reading, unconfirmed=new)
 
 
-async def _survey(account: Account, table: Totals, days: Days) -> None:
-    """Asks once for all of history which days had delivery, so that no later run has to."""
+async def _survey(account: Account, table: Totals, days: Days) -> tuple[Days, Days]:
+    """The days that Meta answers for in a few fields, and those of them that had delivery."""
     periods = [Period(day, day) for day in days.filled()]
     parts = await read_periods(account, table.request, periods, fields=_SURVEY_FIELDS)
     rows = scan_spooled([page for part in parts for page in part.pages], table.request.schema)
     active = rows.filter(pl.col("impressions") > 0).select(DAY).collect()[DAY]
-    surveyed = Days.union(part.days for part in parts if not part.error)
-    account.state = msgspec.structs.replace(
-        account.state, surveyed_days=surveyed, active_days=Days.of(active)
+    return Days.union(part.days for part in parts if not part.error), Days.of(active)
+
+
+async def read_again(
+    account: Account,
+    due: Due,
+    stored: pl.DataFrame,
+    first: Reading,
+    totals: AccountTotals,
+    tables: Sequence[Staged],
+) -> Reading:
+    """Meta may restate a day between two requests, so a new mismatch has the totals read again.
+
+    The second reading counts on the days on which a report bears it out.
+    """
+    disputes, proven = [], NO_DAYS
+    for table in (table for table in tables if account.id in table.answers):
+        usual, sums = Tolerance.of(table.config.table), table.sums.get(account.id, {})
+        known = days_of_all(due.history(table.config).mismatches) - totals.restated
+        for period in table.answers[account.id].periods if usual.compared else ():
+            tolerance, rows = totals.with_margin(usual, period), within(sums, period)
+            if rows and any(tolerance.gap(rows.sums, totals.of(period))):
+                disputes += [] if period.since in known else [(period, tolerance, rows.sums)]
+            elif rows and period.since == period.until and len(usual.compared) == len(ZERO):
+                proven |= Days.of([period.since])
+    disputes = [each for each in disputes if Days.between(*each[0]) - proven]
+    if not disputes:
+        return first
+    days = days_of(period for period, *_ in disputes).filled()
+    second = await ask_totals(account, due.settings.totals.table, stored, days)
+    seen = replace(totals, days=second.days, by_day=second.by_day, unconfirmed=NO_DAYS)
+    borne_out = days_of(
+        period
+        for period, tolerance, sums in disputes
+        if (expected := seen.of(period)) and not any(tolerance.gap(sums, expected))
     )
+    return first.corrected(second, borne_out) if borne_out else first
 
 
-def _against_stored(totals: AccountTotals) -> AccountTotals:
-    stored, fresh = totals.stored, totals.rows
-    without_spend = Days.of(fresh.filter(pl.col("spend").is_null())[DAY])
-
-    def has_vanished(day: date, before: Sums) -> bool:
-        lost_spend = before.spend > 0 and day in without_spend
-        return lost_spend or has_lost_figures(before, totals.by_day.get(day, ZERO))
-
-    doubted = Days.of(day for day, sums in stored.sums.items() if has_vanished(day, sums))
-    doubted &= totals.days
-
-    def on(rows: pl.DataFrame, days: Days) -> pl.DataFrame:
-        return rows.filter(pl.col(DAY).is_in(list(days)))
-
-    believed = totals.days - doubted
-    restated, wider = compare_readings(on(stored.current, believed), on(fresh, believed))
-    read_at = fresh[READ_AT].first()
+def audit_totals(reading: Reading, due: Due, stored: pl.DataFrame, accepted: Days) -> AccountTotals:
+    """The totals that stand, and the days on which they differ from the stored ones."""
+    current = _on(stored.filter(pl.col(END_AT).is_null()), reading.days)
+    before, judged = _by_day(current), _judged(reading, due, current, accepted)
+    held = Days.of(period.since for period, (_, verdict) in judged.items() if verdict.is_held_back)
+    believed, fresh = reading.days - held, reading.rows
+    restated, wider = _compare(_on(current, believed), _on(fresh, believed))
+    read_at = pl.lit(due.request.now, fresh.schema[READ_AT]).alias(READ_AT)
     rows = pl.concat(
         [
-            on(fresh, believed - wider),
-            on(stored.current, wider).with_columns(
-                pl.lit(read_at, fresh.schema[READ_AT]).alias(READ_AT),
-                pl.lit(False).alias(IS_RETAINED),
-            ),
-            on(stored.current, doubted).with_columns(pl.lit(True).alias(IS_RETAINED)),
+            _on(fresh, believed - wider),
+            _on(current, wider).with_columns(read_at, pl.lit(False).alias(IS_RETAINED)),
+            _on(current, held).with_columns(pl.lit(True).alias(IS_RETAINED)),
         ]
     )
-    sums = {day: totals.by_day.get(day, ZERO) for day in doubted}
-    return replace(totals, rows=rows, doubted=doubted, doubted_sums=sums, restated=restated)
-
-
-def with_second_reading(first: AccountTotals, second: AccountTotals, days: Days) -> AccountTotals:
-    """The totals, with a later answer for the days on which the reports have borne it out."""
-    second = _against_stored(second)
-    is_replaced = pl.col(DAY).is_in(list(days))
-    return replace(
-        first,
-        rows=pl.concat([first.rows.filter(~is_replaced), second.rows.filter(is_replaced)]),
-        doubted=(first.doubted - days) | (second.doubted & days),
-        restated=(first.restated - days) | (second.restated & days),
-        provisional=first.provisional - days,
+    by_day = {day: sums for day, sums in reading.by_day.items() if day in believed}
+    by_day |= {day: before[day] for day in held}
+    versions = stored.select(DAY, START_AT, END_AT, *FIGURE_COLUMNS)
+    totals = AccountTotals(
+        due.today, reading.days, by_day, rows, versions, (), restated, reading.unconfirmed
     )
+    events = [*_reads(reading, due, believed), *_restatements(due, totals, before)]
+    events += held_back_events(due, due.settings.totals, judged, totals)
+    events += bad_value_notices(due.settings.totals, due.account, reading.parts, reading.days)
+    kept = Days.of(
+        period.since for period, (_, verdict) in judged.items() if verdict.keeps_old_rows
+    )
+    return replace(totals, events=events, kept=kept)
 
 
-def restatements(context: SyncContext, due: Due, totals: AccountTotals) -> Iterator[Event]:
+def _judged(reading: Reading, due: Due, current: pl.DataFrame, accepted: Days) -> Judged:
+    history, before = due.history(due.settings.totals), _by_day(current)
+    emptied = Days.of(before) & reading.empty
+    empty_days = len(emptied | (held_as_empty(history.held) - reading.days))
+    stored_columns, new_columns = _filled(current), _filled(reading.rows)
+    judged = {}
+    for day, stored in before.items():
+        evidence = Evidence(
+            reading.by_day.get(day),
+            stored,
+            is_totals=True,
+            empty_columns=sorted(stored_columns[day] - new_columns.get(day, stored_columns[day])),
+            empty_days=empty_days,
+        )
+        evidence = with_past(evidence, history, day, due.request.now, is_accepted=day in accepted)
+        if (verdict := judge(evidence)) != PUBLISHED:
+            judged[Period(day, day)] = evidence, verdict
+    return judged
+
+
+def _reads(reading: Reading, due: Due, believed: Days) -> Iterator[Event]:
+    config, history = due.settings.totals, due.history(due.settings.totals)
+    read = Read(account_id=due.account, today=due.today, fields=fields_read(config.table))
+    if sure := believed - reading.unconfirmed:
+        yield replace_event(read, days=sure, rows=len(sure - reading.empty))
+    if reading.unconfirmed:
+        yield replace_event(read, days=reading.unconfirmed, is_unconfirmed=True)
+    if reading.surveyed_empty:
+        # The run that loads those days reads their totals, and so gives the second answer.
+        survey = {"days": reading.surveyed_empty, "fields": frozenset(), "is_unconfirmed": True}
+        yield replace_event(read, **survey)
+    # Two answers without any delivery may be one outage, so their days are looked at again.
+    doubted = [*history.replacements, *(e for e in history.reads if e.is_unconfirmed and e.fields)]
+    for each in doubted:
+        if days := each.days & sure & reading.empty:
+            since = each.since if isinstance(each, Replacement) else each.at
+            yield Replacement(account_id=due.account, days=days, since=since)
+
+
+def _restatements(due: Due, totals: AccountTotals, before: Mapping[date, Sums]) -> Iterator[Event]:
     """A day that was still under way when it was last read has grown, and was not restated."""
-    finished = due.history(due.settings.totals).finished
-    if days := totals.restated & finished:
-        now, before = (
-            sum(sums.get(day, ZERO).spend for day in days)
-            for sums in (totals.by_day, totals.stored.sums)
+    history = due.history(due.settings.totals)
+    if days := totals.restated & history.finished - history.unconfirmed:
+        now, was = (Sums.of(sums.get(d, ZERO) for d in days) for sums in (totals.by_day, before))
+        yield Change(
+            account_id=due.account,
+            days=days,
+            spend=_money(now.spend - was.spend),
+            revenue=_money(now.revenue - was.revenue),
+            currency=totals.currency or due.ledger.account_state(due.account).currency,
         )
-        change, currency = money(now - before), totals.currency
-        yield context.event(Restatement, "", due.account, days, spend=change, currency=currency)
-    if days := totals.restated - finished:
-        yield context.event(Restatement, "", due.account, days)
+    if others := totals.restated - days:
+        yield Change(account_id=due.account, days=others)
 
 
-def totals_load(context: SyncContext, by_account: Mapping[str, AccountTotals]) -> Load:
+def versioned_rows(
+    stored: pl.LazyFrame, totals: Mapping[str, AccountTotals], read_at: datetime
+) -> tuple[pl.LazyFrame, Scope]:
     """The totals that were read, as versions beside the stored ones."""
-    config = context.settings.totals
-    read = {account: totals for account, totals in by_account.items() if totals.days}
-    scope = Scope({account: Slice(context.read_at, t.days) for account, t in read.items()})
-    rows = context.state.rows(config, scope.days).filter(scope.contains())
-    if read:
+    scope = Scope({account: each.days for account, each in totals.items()})
+    rows = stored.filter(scope.contains())
+    if scope:
         fresh = pl.concat(
-            totals.rows.with_columns(pl.col(DAY).is_in(list(totals.restated)).alias(_IS_RESTATED))
-            for totals in read.values()
-        )
-        stored = rows.with_columns(pl.lit(False).alias(_IS_RESTATED))
-        key, content = [ACCOUNT, DAY], [pl.col(_IS_RESTATED)]
-        rows = with_versions(stored, fresh.lazy(), key, content, context.read_at)
-    events = [event for id_, totals in read.items() for event in _events(context, id_, totals)]
-    return Load(config, rows, scope, events)
+            each.rows.with_columns(pl.col(DAY).is_in(list(each.restated)).alias(_IS_RESTATED))
+            for each in totals.values()
+        ).drop(FIGURE_COLUMNS)
+        rows = rows.with_columns(pl.lit(False).alias(_IS_RESTATED))
+        rows = with_versions(rows, fresh.lazy(), [ACCOUNT, DAY], [pl.col(_IS_RESTATED)], read_at)
+    return rows, scope
 
 
-def _events(context: SyncContext, account: str, totals: AccountTotals) -> Iterator[Event]:
-    config, due = context.settings.totals, context.due(account)
-    sure = totals.days - totals.doubted - totals.provisional
-    for days, is_provisional in ((sure, False), (totals.provisional, True)):
-        if days:
-            yield context.event(
-                Read,
-                config.path,
-                account,
-                days,
-                today=due.today,
-                rows=len(days - totals.empty),
-                fields=fields_read(config.table),
-                is_provisional=is_provisional,
-            )
-    since = open_since(due.history(config))
-    for day in totals.doubted:
-        yield context.event(
-            Mismatch,
-            config.path,
-            account,
-            Days.of([day]),
-            today=due.today,
-            cause=MismatchCause.EMPTY_TOTALS,
-            since=since.get(day, context.read_at),
-            is_held_back=True,
-            **amounts(totals.by_day[day], totals.doubted_sums.get(day, ZERO), totals.currency),
-        )
-    yield from bad_value_notice(context, config, account, totals.parts, totals.days)
+def _compare(stored: pl.DataFrame, fresh: pl.DataFrame) -> tuple[Days, Days]:
+    """Compares two readings of the same days, in the same schema.
+
+    Returns:
+        The days on which a figure that both asked for differs. Then those of the other days on
+        which the stored reading has attribution windows that the fresh one lacks.
+    """
+    if stored.is_empty():
+        return Days.of(fresh[DAY]), NO_DAYS
+    old, new = (set(rows.select(DAY, _DIGEST.alias("_")).iter_rows()) for rows in (stored, fresh))
+    differing = Days.of(day for day, _ in old ^ new)
+    before, now = (
+        {row[DAY]: row for row in _on(rows, differing).iter_rows(named=True)}
+        for rows in (stored, fresh)
+    )
+    same = {day for day in before.keys() & now.keys() if not _is_restated(before[day], now[day])}
+    wider = (day for day in same if _figure_keys(before[day]) - _figure_keys(now[day]))
+    return differing - Days.of(same), Days.of(wider)
+
+
+def _is_restated(before: _Row, now: _Row) -> bool:
+    """Asking for another attribution window adds figures, and restates none."""
+    if any((before[name] or 0) != (now[name] or 0) for name in _NUMBERS):
+        return True
+    shared = _figure_keys(before) & _figure_keys(now) | {"value"}
+    return any(_figures(before[name], shared) != _figures(now[name], shared) for name in _LISTS)
+
+
+def _figure_keys(row: _Row) -> set[str]:
+    entries = (entry for name in _LISTS for entry in row[name] or () if entry)
+    return {key for entry in entries for key, value in entry.items() if isinstance(value, float)}
+
+
+def _figures(entries: list[_Row] | None, keys: set[str]) -> set[tuple[str, str, float]]:
+    return {(e["action_type"], key, e[key]) for e in entries or () if e for key in keys if e[key]}
+
+
+def _on(rows: pl.DataFrame, days: Days) -> pl.DataFrame:
+    return rows.filter(rows[DAY].is_in(list(days))) if days and rows.height else rows.clear()
+
+
+def _by_day(rows: pl.DataFrame) -> dict[date, Sums]:
+    return {day: Sums(*sums) for day, *sums in rows[[DAY, *FIGURE_COLUMNS]].iter_rows()}
+
+
+def _filled(rows: pl.DataFrame) -> dict[date, set[str]]:
+    """By day, the columns with a value that no figure stands for."""
+    names = ("clicks", "action_values")
+    flags = zip(rows[DAY], *(rows[name].is_not_null() for name in names), strict=True)
+    return {day: {n for n, flag in zip(names, own, strict=True) if flag} for day, *own in flags}
+
+
+def _money(amount: float) -> Decimal:
+    return Decimal(f"{max(min(amount, _LARGEST_AMOUNT), -_LARGEST_AMOUNT):.6f}")

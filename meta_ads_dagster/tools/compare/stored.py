@@ -20,7 +20,8 @@ from meta_ads_dagster.catalog import (
 )
 from meta_ads_dagster.config import Settings, TableConfig, load_lake
 from meta_ads_dagster.lake import ACCOUNT, DAY, Days, stored_rows
-from meta_ads_dagster.ledger import load_ledger
+from meta_ads_dagster.ledger import open_lake
+from meta_ads_dagster.planning import State, table_states
 
 PERFORMANCE, ACTIONS = "ad_performance_daily", "ad_actions_daily"
 
@@ -50,7 +51,7 @@ class Stored:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         lake = load_lake(settings)
-        self._ledger = load_ledger(lake)
+        self._ledger = open_lake(lake, [settings.totals, *settings.reports]).ledger
         self._open = cache(lake.open)
 
     def accounts(self, since: date, until: date) -> dict[str, Account]:
@@ -69,13 +70,9 @@ class Stored:
         return dict(sorted(accounts.items()))
 
     def gaps(self, config: TableConfig[Table], account: str, since: date, until: date) -> Gaps:
-        history = self._ledger.history(config.path, account)
-        today = self._ledger.account_state(account).date_at(datetime.now(UTC))
-        if unloaded := Days.between(since, min(until, today)) - history.covered:
-            # Imported days have rows and no read.
-            rows = self.days(config, account, unloaded.first, unloaded.last)
-            unloaded -= Days.of(rows.select(DAY).unique().collect()[DAY])
-        return Gaps(unloaded, history.unreconciled)
+        [state] = table_states(self.settings, self._ledger, config, [account], datetime.now(UTC))
+        unloaded = Days.between(since, min(until, state.today)) - state.loaded - state.withheld
+        return Gaps(unloaded, state.of(State.MISMATCHED, State.HELD_BACK))
 
     def rows(self, config: TableConfig[Table], account: str) -> pl.LazyFrame:
         """The account's rows, of which a table that is not loaded has none."""

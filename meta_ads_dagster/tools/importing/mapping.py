@@ -166,33 +166,6 @@ def with_parents(rows: pl.LazyFrame, ads: pl.LazyFrame, currencies: pl.LazyFrame
     return filled(filled(rows, parents, ["ad_id"]), currencies, ["account_id"])
 
 
-def changed_rows(stored: pl.LazyFrame, new: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
-    """The rows that `new` adds to the `stored` ones or changes. It may have fewer columns.
-
-    The row that the connector loaded later counts, and the other fills its nulls. So neither an
-    older export nor one with fewer tables makes a row worse.
-    """
-    if (earlier := stored.select(new.columns).collect()).is_empty():
-        return new
-    added = new.join(earlier, on=key, how="anti")
-    # Most rows of a second import are the same, and only the others need all of their columns.
-    offered = _differing(new.lazy(), earlier.lazy(), key).collect().lazy()
-    before = stored.join(offered, on=key, how="semi").collect().lazy()
-    both = pl.concat([before, offered], how="diagonal").sort(READ_AT, maintain_order=True)
-    merged = filled(both.unique(key, keep="last"), both.unique(key, keep="first"), key)
-    updated = _differing(merged, before, key).collect()
-    return pl.concat([added, updated], how="diagonal") if updated.height else added
-
-
-def _differing(rows: pl.LazyFrame, stored: pl.LazyFrame, key: Sequence[str]) -> pl.LazyFrame:
-    """The rows that have a stored row of their key with other values."""
-    names = rows.collect_schema().names()
-    differs = (pl.col(n).ne_missing(pl.col(f"{n} stored")) for n in names if n not in key)
-    return (
-        rows.join(stored, on=key, suffix=" stored").filter(pl.any_horizontal(differs)).select(names)
-    )
-
-
 def all_objects(export: ConnectorExport, table: str, reported: pl.LazyFrame) -> pl.LazyFrame:
     """The objects in the export's own table, and those that only the `reported` rows name."""
     named = _reported_objects(reported, table).drop("date_start")

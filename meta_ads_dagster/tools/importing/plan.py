@@ -20,11 +20,12 @@ from meta_ads_dagster.catalog import (
     Grain,
     Table,
 )
-from meta_ads_dagster.config import TableConfig
-from meta_ads_dagster.lake import ACCOUNT, DAY, Scope, Slice, conform
+from meta_ads_dagster.config import Settings, TableConfig
+from meta_ads_dagster.lake import ACCOUNT, DAY, Days, Scope, changed_scope, conform
 from meta_ads_dagster.ledger import LakeState
-from meta_ads_dagster.planning import oldest_day
-from meta_ads_dagster.sync import converted_rows, unsplit_keys
+from meta_ads_dagster.planning import oldest_day, table_states
+from meta_ads_dagster.sync.conversion import converted_rows
+from meta_ads_dagster.sync.reports.normalize import unsplit_keys
 from meta_ads_dagster.tabular import BadFile
 from meta_ads_dagster.tools.importing import mapping
 from meta_ads_dagster.tools.importing.connectors import REPORT
@@ -37,11 +38,15 @@ _OBJECT_KEY = [ACCOUNT, "id"]
 
 @dataclass(frozen=True)
 class Change:
-    """The rows that are new or differ in one table, for one month if the table has days."""
+    """All rows of the days or accounts that change in one table, for one month if it has days."""
 
     config: TableConfig[Table]
     file: Path
+    scope: Scope
+    replaced: Scope
+    """Where an earlier import's rows give way."""
     rows: int
+    """How many are new or differ."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,7 @@ def marked(config: TableConfig[Table]) -> TableConfig[Table]:
 class ImportPlanner:
     """Compares an export with the lake. It writes only to `scratch`."""
 
+    settings: Settings
     export: ConnectorExport
     state: LakeState
     configs: Sequence[TableConfig[Table]]
@@ -77,9 +83,9 @@ class ImportPlanner:
             rows = self._ad_days(month)
             reported.append(mapping.last_days(rows.lazy()).collect())
             for config, own in self._by_table(rows):
-                outcomes, changed = self._month(config, month, own)
+                outcomes, change = self._month(config, month, own)
                 days.append(outcomes)
-                changes += self._spool(config, changed, month)
+                changes += change
         all_days = pl.concat(days).sort(_ACCOUNT_DAY)
 
         accounts = all_days.filter(pl.col("outcome") != ImportOutcome.LEFT_OUT.value)[
@@ -88,8 +94,7 @@ class ImportPlanner:
         for config in self.configs:
             if config.table.name in mapping.REPORTED_OBJECTS:
                 own_accounts = list(filter(config.is_for, accounts))
-                changed = self._objects(config, pl.concat(reported).lazy(), own_accounts)
-                changes += self._spool(config, changed, "")
+                changes += self._objects(config, pl.concat(reported).lazy(), own_accounts)
         return Plan(all_days, changes)
 
     def _ad_days(self, month: str) -> pl.DataFrame:
@@ -137,9 +142,9 @@ class ImportPlanner:
 
     def _month(
         self, config: TableConfig[Table], month: str, rows: pl.DataFrame
-    ) -> tuple[pl.DataFrame, pl.DataFrame]:
-        """What becomes of each account's day, and the rows that change."""
-        stored = self.state.rows(marked(config)).filter(pl.col(REPORT_MONTH) == month)
+    ) -> tuple[pl.DataFrame, list[Change]]:
+        """What becomes of each account's day. A later import replaces the days that it has."""
+        stored = self.state.rows(marked(config), Days.of(rows[DAY].unique()))
         days = self._outcomes(config, rows, stored)
         outcome = pl.col("outcome")
         open_days = days.lazy().filter(outcome == ImportOutcome.IMPORTED.value).select(_ACCOUNT_DAY)
@@ -152,15 +157,14 @@ class ImportPlanner:
             pl.lit(self.export.connector.name).alias(IMPORTED_FROM),
             date_stop=DAY,
         )
-        earlier = stored.join(open_days, on=_ACCOUNT_DAY, how="semi")
-        changed = mapping.changed_rows(earlier, _like(new, config, stored), REPORT.key)
-
-        touched = changed.select(_ACCOUNT_DAY).unique().with_columns(is_changed=True)
-        is_same = (outcome == ImportOutcome.IMPORTED.value) & pl.col("is_changed").is_null()
-        days = days.join(touched, on=_ACCOUNT_DAY, how="left").with_columns(
-            outcome=pl.when(is_same).then(pl.lit(ImportOutcome.UNCHANGED.value)).otherwise(outcome)
-        )
-        return days.drop("is_changed"), changed
+        new = _like(new, config, stored)
+        changed = changed_scope(new, stored, Scope.of_rows(open_days), ignoring=[READ_AT])
+        is_same = (outcome == ImportOutcome.IMPORTED.value) & ~changed.contains()
+        unchanged = pl.lit(ImportOutcome.UNCHANGED.value)
+        days = days.with_columns(outcome=pl.when(is_same).then(unchanged).otherwise(outcome))
+        new, replaced = new.filter(changed.contains()), changed & Scope.of_rows(stored)
+        count = new.select(pl.len()).collect().item()
+        return days, self._spool(config, month, new, changed, replaced, count)
 
     def _outcomes(
         self, config: TableConfig[Table], rows: pl.DataFrame, stored: pl.LazyFrame
@@ -176,8 +180,8 @@ class ImportPlanner:
         first_days = pl.col(ACCOUNT).replace_strict({id_: self._first_day(id_) for id_ in accounts})
         is_at_meta = pl.col(DAY) >= first_days
         # A day without delivery has been read, and has no rows.
-        days_read = self.state.ledger.confirmed_days
-        read = Scope({id_: Slice(self.now, days_read(config.path, id_)) for id_ in accounts})
+        states = table_states(self.settings, self.state.ledger, config, accounts, self.now)
+        read = Scope({state.account: state.loaded for state in states})
         rules = {
             ImportOutcome.LEFT_OUT: ~pl.col(ACCOUNT).is_in(chosen),
             ImportOutcome.FROM_META: pl.col("is_metas") | (is_at_meta & read.contains()),
@@ -208,9 +212,10 @@ class ImportPlanner:
 
     def _objects(
         self, config: TableConfig[Table], reported: pl.LazyFrame, accounts: list[str]
-    ) -> pl.DataFrame:
-        """The objects that the lake lacks, and those of earlier imports that have gained values."""
-        stored = config.table.current(self.state.rows(marked(config)))
+    ) -> list[Change]:
+        """The objects that the lake lacks, and those that differ from an earlier import's."""
+        versions = self.state.rows(marked(config))
+        stored = config.table.current(versions)
         name = self.export.connector.name
         is_imported = pl.col(IMPORTED_FROM).eq_missing(name)
         new = (
@@ -219,23 +224,39 @@ class ImportPlanner:
             .join(stored.filter(~is_imported), on=_OBJECT_KEY, how="anti")
             .with_columns(pl.lit(False).alias(IS_LISTED), pl.lit(name).alias(IMPORTED_FROM))
         )
-        earlier = stored.filter(is_imported)
-        changed = mapping.changed_rows(earlier, _like(new, config, stored), _OBJECT_KEY)
+        compared = [name for name in stored.collect_schema() if name not in (READ_AT, START_AT)]
+        is_stored = pl.struct(compared).hash().is_in(_hashes(stored, compared))
+        changed = _like(new, config, stored).filter(~is_stored).collect()
         if config.table.keeps_history:
-            changed = conform(changed.lazy(), stored.collect_schema()).collect()
-            changed = changed.with_columns(pl.coalesce(START_AT, READ_AT, pl.lit(self.now)))
-        return changed
+            changed = changed.with_columns(pl.coalesce(READ_AT, pl.lit(self.now)).alias(START_AT))
+        scope = Scope.whole(changed[ACCOUNT].unique())
+        earlier = stored.join(changed.lazy(), on=_OBJECT_KEY, how="semi")
+        replaced = Scope.whole(earlier.select(pl.col(ACCOUNT).unique()).collect()[ACCOUNT])
+        kept = versions.filter(scope.contains()).join(earlier, on=config.table.key, how="anti")
+        rows = pl.concat([kept, changed.lazy()])
+        return self._spool(config, "", rows, scope, replaced, changed.height)
 
-    def _spool(self, config: TableConfig[Table], rows: pl.DataFrame, month: str) -> list[Change]:
-        if rows.is_empty():
+    def _spool(
+        self,
+        config: TableConfig[Table],
+        month: str,
+        rows: pl.LazyFrame,
+        scope: Scope,
+        replaced: Scope,
+        count: int,
+    ) -> list[Change]:
+        if not scope:
             return []
         file = self.scratch / f"change-{self.configs.index(config)}-{month}.parquet"
-        rows.write_parquet(file, compression="lz4")
-        return [Change(marked(config), file, rows.height)]
+        rows.collect().write_parquet(file, compression="lz4")
+        return [Change(marked(config), file, scope, replaced, count)]
 
 
-def _like(rows: pl.LazyFrame, config: TableConfig[Table], stored: pl.LazyFrame) -> pl.DataFrame:
-    """Those of the rows' columns that the settings keep, in the stored types."""
-    kept = marked(config).table.schema.keys() & rows.collect_schema().keys()
-    schema = pl.Schema((n, dtype) for n, dtype in stored.collect_schema().items() if n in kept)
-    return conform(rows, schema).collect()
+def _hashes(rows: pl.LazyFrame, names: list[str]) -> list[int]:
+    return rows.select(pl.struct(names).hash()).collect().to_series().to_list()
+
+
+def _like(rows: pl.LazyFrame, config: TableConfig[Table], stored: pl.LazyFrame) -> pl.LazyFrame:
+    """The rows in the stored schema, with values only in the columns that the settings keep."""
+    kept = [name for name in rows.collect_schema() if name in marked(config).table.schema]
+    return conform(rows.select(kept), stored.collect_schema()).collect().lazy()

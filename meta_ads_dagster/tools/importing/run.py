@@ -1,55 +1,46 @@
 """An import from start to end: read, plan, commit, and rebuild the derived tables."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from datetime import UTC, datetime
-from functools import partial
+from collections.abc import Callable, Collection, Iterator, Sequence
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import polars as pl
 
-from meta_ads_dagster.catalog import REPORT_MONTH, Table
+from meta_ads_dagster.catalog import Table
 from meta_ads_dagster.config import Settings, SettingsError, TableConfig, suggest
-from meta_ads_dagster.lake import (
-    ACCOUNT,
-    DAY,
-    NO_DAYS,
-    Days,
-    Lake,
-    LakeError,
-    Scope,
-    Slice,
-    TableBatch,
-    commit,
-    conform,
-    storage_errors,
-    stored_rows,
-)
+from meta_ads_dagster.lake import ACCOUNT, Lake, LakeError, Scope, storage_errors
 from meta_ads_dagster.ledger import (
     Cause,
+    Event,
     Failure,
-    Invalidation,
     LakeState,
     Notice,
-    append,
+    Read,
+    describe,
     load_ledger,
     open_lake,
-    write_event,
 )
 from meta_ads_dagster.operations.wording import count
 from meta_ads_dagster.planning import Mode, SyncRequest
-from meta_ads_dagster.sync import SyncContext, sync_derived, undo_purged
+from meta_ads_dagster.sync.derive import sync_derived
+from meta_ads_dagster.sync.rates import sync_rates
+from meta_ads_dagster.sync.repair import Writer
+from meta_ads_dagster.sync.step import Load, Run, Step, open_step
 from meta_ads_dagster.tools.importing.connectors import CONNECTORS, REPORT
 from meta_ads_dagster.tools.importing.mapping import REPORTED_OBJECTS, unmatched_entries
-from meta_ads_dagster.tools.importing.plan import Change, ImportPlanner
+from meta_ads_dagster.tools.importing.plan import Change, ImportPlanner, Plan
 from meta_ads_dagster.tools.importing.result import ImportResult, TableRead
 from meta_ads_dagster.tools.importing.staging import ConnectorExport, stage
+
+_ATTEMPTS = 5
 
 
 def import_history(
     settings: Settings,
     lake: Lake,
+    write: Writer,
     connector: str,
     folder: Path,
     *,
@@ -65,7 +56,9 @@ def import_history(
         hint = suggest(name, CONNECTORS, otherwise=f"Choose {' or '.join(CONNECTORS)}.")
         raise SettingsError(f"Exports of {connector!r} cannot be imported. {hint}")
     settings.refuse_excluded(accounts or ())
-    configs, began = _destinations(settings), datetime.now(UTC)
+    configs, events = _destinations(settings), list[Event]()
+    request = SyncRequest.at(Mode.REFRESH, datetime.now(UTC), load_ledger(lake))
+    run = Run(settings, lake, write, request, on_events=events.extend)
 
     def is_chosen(account: str) -> bool:
         return account in accounts if accounts else account not in settings.excluded_accounts
@@ -73,12 +66,26 @@ def import_history(
     with TemporaryDirectory(prefix="meta-ads-import-") as scratch:
         with storage_errors("write", scratch):
             export = stage(known, folder, Path(scratch))
-        now, state = datetime.now(UTC), _opened(lake, configs)
-        with storage_errors("read", lake.root):
-            plan = ImportPlanner(export, state, configs, is_chosen, now, Path(scratch)).plan()
-        notes = [*_missing_parts(export), *_missing_accounts(accounts or (), plan.days)]
-        errors = _apply(settings, lake, plan.changes, began) if plan.changes and not dry_run else []
 
+        def plan_for(state: LakeState) -> Plan:
+            for config in configs:
+                if error := state.error(config):
+                    raise LakeError(f"{config.path}: {error} Nothing was imported.") from error
+            planner = ImportPlanner(
+                settings, export, state, configs, is_chosen, request.now, Path(scratch)
+            )
+            with storage_errors("read", lake.root):
+                return planner.plan()
+
+        plan = plan_for(state := open_lake(lake, [settings.totals, *configs]))
+        if plan.changes and not dry_run:
+            _apply(run, configs, state, plan, plan_for)
+    notes = [*_missing_parts(export), *_missing_accounts(accounts or (), plan.days)]
+    errors = describe(
+        e
+        for e in events
+        if isinstance(e, Failure) or (isinstance(e, Notice) and e.cause == Cause.RATES)
+    )
     objects = Counter[str]()
     for change in plan.changes:
         if not change.config.table.has_days:
@@ -94,14 +101,6 @@ def _destinations(settings: Settings) -> list[TableConfig[Table]]:
             f"History is imported into {REPORT.name}, which is not enabled. Add it to extra_tables."
         )
     return [*reports, *(c for c in settings.objects if c.table.name in REPORTED_OBJECTS)]
-
-
-def _opened(lake: Lake, configs: Sequence[TableConfig[Table]]) -> LakeState:
-    state = open_lake(lake, configs)
-    for config in configs:
-        if error := state.error(config):
-            raise LakeError(f"{config.path}: {error} Nothing was imported.") from error
-    return state
 
 
 def _missing_parts(export: ConnectorExport) -> Iterator[str]:
@@ -132,57 +131,41 @@ def _missing_accounts(accounts: Collection[str], days: pl.DataFrame) -> Iterator
         yield f"The export has no rows of account {account}."
 
 
-def _apply(settings: Settings, lake: Lake, changes: Sequence[Change], began: datetime) -> list[str]:
-    """Commits the changes, and returns the errors of the derived tables."""
-    paths = {change.config.path for change in changes}
-    derived: list[str] = []
-    for config in settings.derived:
-        if {*paths, *derived}.intersection(config.sources):
-            derived.append(config.path)
-
-    def context(of: Collection[str]) -> SyncContext:
-        request = SyncRequest(Mode.REFRESH, datetime.now(UTC))
-        return SyncContext.open(settings, lake, request, of, NO_DAYS)
-
-    def outdated() -> list[Invalidation]:
-        return [Invalidation(at=datetime.now(UTC), table_path=path) for path in derived]
-
-    # Opening records any change by another program, which the events below would otherwise hide.
-    versions = {path: each.version for path, each in context(paths).state.snapshots.items()}
-    if derived:
-        # However the import ends, the next sync then rebuilds them.
-        append(lake, outdated())
-    for change in changes:
-        path = change.config.path
-        done = commit(lake, _batch(lake, change, versions.get(path, -1)))
-        versions[path] = done.snapshot.version
-        append(lake, [write_event(path, done.snapshot), *outdated()])
-        undo_purged(lake, load_ledger(lake), [done], set(), began)
-
-    # One at a time, since one may be built from another.
-    steps = (sync_derived(context([path]), partial(commit, lake)) for path in derived)
-    events = [event for step in steps for event in step.events]
-    problems = (
-        e
-        for e in events
-        if isinstance(e, Failure) or (isinstance(e, Notice) and e.cause == Cause.RATES)
-    )
-    return sorted({f"{e.table_path}: {e.message}" for e in problems})
-
-
-def _batch(lake: Lake, change: Change, base_version: int) -> TableBatch:
-    """The changed rows, with the stored ones that share their accounts and days."""
-    path, table = change.config.path, change.config.table
-    now, rows = datetime.now(UTC), pl.scan_parquet(change.file, glob=False)
-    if table.has_days:
-        days = rows.group_by(ACCOUNT).agg(pl.col(DAY).unique()).collect().rows()
-        scope = Scope({account: Slice(now, Days.of(some)) for account, some in days})
-        near = pl.col(REPORT_MONTH) == f"{scope.days.first:%Y-%m}"
+def _apply(
+    run: Run,
+    configs: Sequence[TableConfig[Table]],
+    planned_on: LakeState,
+    plan: Plan,
+    plan_for: Callable[[LakeState], Plan],
+) -> None:
+    """Commits the changes, and has the derived tables follow."""
+    settings = run.settings
+    for _ in range(_ATTEMPTS):
+        with open_step(run, [settings.totals, *configs]) as step:
+            if any(
+                step.ledger.revision(c.path) != planned_on.ledger.revision(c.path) for c in configs
+            ):
+                plan, planned_on = plan_for(step.state), step.state
+            # What another run has come first for is planned again, against that run's rows.
+            if all([_commit(step, change) for change in plan.changes]):  # noqa: C419
+                break
     else:
-        accounts = rows.select(pl.col(ACCOUNT).unique()).collect().to_series()
-        scope, near = Scope(dict.fromkeys(accounts, Slice(now))), pl.lit(True)
-    if snapshot := lake.open(path):
-        stored = stored_rows(snapshot, table).filter(near, scope.contains())
-        kept = stored.join(rows, on=table.key, how="anti")
-        rows = pl.concat([kept, conform(rows, stored.collect_schema())])
-    return TableBatch(path, table, rows, scope, base_version)
+        raise LakeError("Other runs kept changing the same rows. Import again when they are done.")
+    following = {config.path for config in settings.with_downstream(c.path for c in configs)}
+    if rates := [config for config in settings.rates if config.path in following]:
+        sync_rates(run, rates)
+    sync_derived(run, [config for config in settings.derived if config.path in following])
+
+
+def _commit(step: Step, change: Change) -> bool:
+    """Returns whether the change is done with."""
+    reads = [
+        Read(account_id=account, days=days, today=days.last + timedelta(days=1), is_imported=True)
+        for account, days in change.scope.items()
+        if change.config.table.has_days
+    ]
+    rows = pl.scan_parquet(change.file, glob=False)
+    commit = step.load(Load(change.config, rows, change.scope, reads, change.replaced))
+    purged = load_ledger(step.run.lake).purged_since(step.run.request.began, change.scope)
+    wanted = change.scope - Scope.whole(purged)
+    return commit is None or commit.won(wanted) == wanted

@@ -4,7 +4,6 @@ deltalake lists a version's files, and obstore fetches their bytes with the cred
 DuckDB reads them as Parquet, so it skips the partitions, row groups and columns it does not need.
 """
 
-import re
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
@@ -14,16 +13,18 @@ import duckdb
 import polars as pl
 from arro3.core import Table as ArrowTable
 from fsspec import AbstractFileSystem
-from obstore.exceptions import BaseError, UnknownConfigurationKeyError
-from obstore.store import LocalStore, from_url
 
-from meta_ads_dagster.lake import Lake, LakeError, Snapshot, identifier, literal, storage_errors
+from meta_ads_dagster.lake import (
+    Lake,
+    LakeError,
+    Snapshot,
+    identifier,
+    literal,
+    storage_errors,
+    store_client,
+)
 
 _BEYOND_PARQUET = {"columnMapping", "deletionVectors"}
-_CLIENT_OPTION = re.compile(
-    r"allow_http|allow_invalid_certificates|default_content_type|user_agent|randomize_addresses"
-    r"|(connect_|read_)?timeout|(http[12]|pool|proxy)_\w+"
-)
 
 
 class LakeViews:
@@ -61,24 +62,24 @@ class LakeViews:
         )
 
     def _types(self, table: Snapshot) -> dict[str, str]:
-        empty = ArrowTable.from_batches([], schema=table.delta.schema().to_arrow())
+        empty = ArrowTable.from_batches([], schema=table.log.schema().to_arrow())
         relation = self._connection.from_arrow(empty)
         return dict(zip(relation.columns, map(str, relation.types), strict=True))
 
     def _select(self, table: Snapshot) -> str:
-        protocol = table.delta.protocol()
+        protocol = table.log.protocol()
         features = _BEYOND_PARQUET.intersection(protocol.reader_features or ())
-        if features or protocol.min_reader_version == 2 or not table.delta.file_uris():
+        if features or protocol.min_reader_version == 2 or not table.files:
             # `read_parquet` needs a file, and knows nothing of what other writers may turn on.
             copy = identifier(f"_{table.path}")
-            self._connection.from_arrow(table.delta.scan()).create(copy)
+            self._connection.from_arrow(table.open_delta().scan()).create(copy)
             return f"FROM {copy}"
 
-        actions = pl.DataFrame(table.delta.get_add_actions())
+        actions = pl.DataFrame(table.log.get_add_actions())
         sizes = {unquote(path): size for path, size in actions.select("path", "size_bytes").rows()}
         types = self._types(table)
         columns = {name: identifier(name) for name in types}
-        for name in table.delta.metadata().partition_columns:
+        for name in table.log.metadata().partition_columns:
             values = actions["partition"].struct[name].cast(pl.String)
             listed = ", ".join("NULL" if value is None else literal(value) for value in values)
             columns[name] = f"[{listed}][file_index::INT + 1]::{types[name]} AS {identifier(name)}"
@@ -108,7 +109,7 @@ class _Files(AbstractFileSystem):  # type: ignore[misc]
 
     @cached_property
     def _store(self) -> Any:
-        return _object_store(self._lake)
+        return store_client(self._lake.root, self._lake.storage_options)
 
     def add(self, table: str, sizes: dict[str, int]) -> list[str]:
         """Returns the files' addresses. They are numbers, as DuckDB takes a path for a pattern."""
@@ -140,26 +141,3 @@ class _Files(AbstractFileSystem):  # type: ignore[misc]
     def _open(self, path: str, mode: str = "rb", **options: Any) -> Any:
         # DuckDB asks for the ranges that it needs, so reading ahead would only fetch more.
         return super()._open(path, mode, **options | {"cache_type": "none"})
-
-
-def _object_store(lake: Lake) -> Any:
-    """deltalake takes all options together and ignores unknown ones, whereas obstore does not."""
-    if "://" not in lake.root:
-        return LocalStore(lake.root)
-    config: Any = {}
-    client: Any = {}
-    for key, value in lake.storage_options.items():
-        if _CLIENT_OPTION.fullmatch(name := re.sub("^(aws|azure|google)_", "", key.lower())):
-            client[name] = value
-        elif _is_option_of(lake.root, key):
-            config[key] = value
-    return from_url(lake.root, config=config, client_options=client or None)
-
-
-def _is_option_of(root: str, key: str) -> bool:
-    config: Any = {key: ""}
-    try:
-        from_url(root, config=config)
-    except BaseError as error:
-        return not isinstance(error, UnknownConfigurationKeyError)
-    return True

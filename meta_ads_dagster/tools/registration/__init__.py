@@ -65,7 +65,7 @@ def register_tables(
             if dialect == "bigquery" and odd:
                 unfit[config.path] = odd[0]
                 continue
-            fields = stored.delta.schema().fields
+            fields = stored.log.schema().fields
             comments = {field.name: field.metadata.get("comment", "") for field in fields}
             tables.append(ExternalTable(config.path, lake.uri(config.path), config.table, comments))
         else:

@@ -19,7 +19,7 @@ from meta_ads_dagster.tools.report.measures import (
     with_summable_results,
 )
 from meta_ads_dagster.tools.report.period import Period
-from meta_ads_dagster.tools.report.reconciliation import IN_PROGRESS, NOT_LOADED
+from meta_ads_dagster.tools.report.reconciliation import IN_PROGRESS, NOT_LOADED, UNCONFIRMED
 
 MIXED = "mixed"
 _RESULT = ("result_indicator", "result_name")
@@ -73,7 +73,7 @@ def report_figures(sources: Sources, period: Period) -> Figures:
         .collect()
     )
     checks = sources.checks
-    incomplete = checks.filter(pl.col("status").is_in([NOT_LOADED, IN_PROGRESS]))
+    incomplete = checks.filter(pl.col("status").is_in([NOT_LOADED, UNCONFIRMED, IN_PROGRESS]))
     now = rows.filter(period.contains())
     before = rows.filter(period.previous.contains()).join(incomplete, on="currency", how="anti")
     # A campaign that has stopped explains a fall, so it stays in view with zeros.
@@ -142,7 +142,9 @@ def _days(rows: pl.DataFrame, checks: pl.DataFrame) -> pl.DataFrame:
         ["currency", "date_start"],
         ("spend", "impressions", "link_clicks", "purchase_value"),
     )
-    loaded = checks.group_by(by).agg(is_loaded=(pl.col("status") != NOT_LOADED).all())
+    loaded = checks.group_by(by).agg(
+        is_loaded=~pl.col("status").is_in([NOT_LOADED, UNCONFIRMED]).any()
+    )
     sums = rows.group_by(by).agg(*map(total, names), has_rows=True)
     days = loaded.join(sums, on=by, how="left").filter(pl.col("is_loaded") | pl.col("has_rows"))
     figures = (pl.when("has_rows").then(name).otherwise(0) for name in names)

@@ -1,6 +1,6 @@
 """Says of each account and day in a report whether its figures match Meta's own totals."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 
@@ -8,12 +8,21 @@ import polars as pl
 
 from meta_ads_dagster.catalog import MONEY
 from meta_ads_dagster.lake import Days
-from meta_ads_dagster.sync import DELIVERY_TOLERANCE, MONEY_ROUNDING
+from meta_ads_dagster.planning import State
 
 MATCHES = "matches Meta"
 DIFFERS = "differs from Meta"
 IN_PROGRESS = "read before the day ended"
 NOT_LOADED = "not loaded"
+UNCONFIRMED = State.UNCONFIRMED.value
+_LABELS = {
+    State.LOADED: MATCHES,
+    State.MISMATCHED: DIFFERS,
+    State.UNFINISHED: IN_PROGRESS,
+    State.MISSING: NOT_LOADED,
+    State.FAILED: "last read failed",
+}
+"""The other states keep their own names."""
 
 _KEY = ["account_id", "date_start"]
 
@@ -25,19 +34,13 @@ class AccountDays:
     id: str
     name: str
     currency: str | None
-    loaded: Days
-    complete: Days
-    """The days that were last read after they had ended."""
-    mismatched: Days
+    states: Mapping[State, Days]
 
 
 def check_days(
     accounts: Sequence[AccountDays], days: list[date], rows: pl.LazyFrame, totals: pl.LazyFrame
 ) -> pl.DataFrame:
-    """One row per account and day, with the spend in `rows`, Meta's total and a `status`.
-
-    The sums are compared here too, since the rows may have changed behind the ledger's back.
-    """
+    """One row per account and day, with the spend in `rows`, Meta's total and a `status`."""
     calendar = pl.LazyFrame(
         [
             (account.id, account.name, account.currency, day, _status(account, day))
@@ -54,7 +57,7 @@ def check_days(
     ours = rows.group_by(_KEY).agg(pl.col("spend").sum())
     metas = totals.group_by(_KEY).agg(meta_spend=pl.col("spend").sum())
     status, spend, meta_spend = pl.col("status"), pl.col("spend"), pl.col("meta_spend")
-    is_loaded = status != NOT_LOADED
+    is_loaded = ~status.is_in([NOT_LOADED, UNCONFIRMED])
     return (
         calendar.join(ours, on=_KEY, how="left")
         .join(metas, on=_KEY, how="left")
@@ -62,25 +65,11 @@ def check_days(
             pl.when(is_loaded).then(each.fill_null(0)).otherwise(each).cast(MONEY)
             for each in (spend, meta_spend)
         )
-        .with_columns(
-            status=pl.when((status == MATCHES) & _differ(spend, meta_spend))
-            .then(pl.lit(DIFFERS))
-            .otherwise(status)
-        )
         .sort(_KEY)
         .collect()
     )
 
 
 def _status(account: AccountDays, day: date) -> str:
-    if day not in account.loaded:
-        return NOT_LOADED
-    if day not in account.complete:
-        return IN_PROGRESS
-    return DIFFERS if day in account.mismatched else MATCHES
-
-
-def _differ(ours: pl.Expr, metas: pl.Expr) -> pl.Expr:
-    """Meta rounds each ad's spend, so the sum may be a little off its own total."""
-    ours, metas = ours.cast(pl.Float64), metas.cast(pl.Float64)
-    return (ours - metas).abs() > MONEY_ROUNDING + DELIVERY_TOLERANCE * metas
+    state = next((state for state, days in account.states.items() if day in days), State.MISSING)
+    return _LABELS.get(state, state.value)

@@ -1,7 +1,7 @@
 """Reads what a report needs from the lake, for the report's own accounts only."""
 
 from collections.abc import Sequence
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 
 import polars as pl
 
@@ -12,10 +12,10 @@ from meta_ads_dagster.config import (
     load_lake,
     select_accounts,
 )
-from meta_ads_dagster.lake import ACCOUNT, Days
-from meta_ads_dagster.ledger import Restatement, open_lake
+from meta_ads_dagster.lake import ACCOUNT
+from meta_ads_dagster.ledger import open_lake
 from meta_ads_dagster.operations.errors import OperationError
-from meta_ads_dagster.planning import known_accounts, unbuilt_days
+from meta_ads_dagster.planning import State, known_accounts, table_states, worst_states
 from meta_ads_dagster.tools.report.figures import Sources
 from meta_ads_dagster.tools.report.period import Period
 from meta_ads_dagster.tools.report.reconciliation import NOT_LOADED, AccountDays, check_days
@@ -32,6 +32,7 @@ class ReportLake:
 
     def __init__(self, settings: Settings, accounts: Names, client: Names) -> None:
         self._configs = [config for config in settings.tables if config.table.name in _TABLES]
+        self._settings = settings
         self._performance = [c for c in settings.derived if c.table.name == _PERFORMANCE]
         if not self._performance:
             raise OperationError(
@@ -114,19 +115,16 @@ class ReportLake:
     def _days(self, account: str) -> AccountDays:
         ledger, state = self._state.ledger, self._accounts[account]
         config = next((c for c in self._performance if c.is_for(account)), self._performance[0])
-        history = ledger.history(config.sources[0], account)
-        restated = (
-            read.days & restatement.days
-            for restatement in ledger.events(Restatement, account=account)
-            for read in history.reads
-            if restatement.at > read.at
+        [own, totals] = (
+            next(
+                iter(table_states(self._settings, ledger, each, [account], datetime.now(UTC))), None
+            )
+            for each in (config, self._settings.totals)
         )
-        built = ledger.history(config.path, account).covered - unbuilt_days(ledger, config, account)
+        states = worst_states(filter(None, (own, totals))) if own else {}
+        # A failed read leaves the earlier rows, but a day that has none is simply not loaded.
+        if own and (never := own.of(State.FAILED) - own.loaded):
+            states = {State.MISSING: never | states.pop(State.MISSING, never), **states}
         return AccountDays(
-            id=account,
-            name=state.name or account,
-            currency=state.currency or None,
-            loaded=ledger.confirmed_days(config.sources[0], account) & built,
-            complete=history.finished,
-            mismatched=Days.union(restated) | history.unreconciled,
+            id=account, name=state.name or account, currency=state.currency or None, states=states
         )

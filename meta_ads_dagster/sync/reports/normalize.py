@@ -4,9 +4,11 @@ A value with one meaning is read, however it is written. Any other becomes null,
 """
 
 import hashlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import date, datetime
 from functools import cache, lru_cache
+from pathlib import Path
 from typing import NamedTuple, cast
 
 import polars as pl
@@ -20,10 +22,12 @@ from meta_ads_dagster.catalog import (
     Grain,
     Report,
 )
-from meta_ads_dagster.graph import MISSHAPEN, printable
-from meta_ads_dagster.lake import DAY, Days
+from meta_ads_dagster.graph import MISSHAPEN, Omission, Period, printable
+from meta_ads_dagster.lake import DAY, NO_DAYS, Days
+from meta_ads_dagster.planning import days_of
 from meta_ads_dagster.sync.conversion import json_without_nulls
-from meta_ads_dagster.sync.reports.shared_requests import SharedReport, json_column
+from meta_ads_dagster.sync.reports.requests import SharedReport, json_column
+from meta_ads_dagster.sync.spool import Spool, Spooled, scan_spooled
 
 KEY = "insight_id"
 
@@ -45,6 +49,76 @@ class BadCell(NamedTuple):
 class ParsedPage(NamedTuple):
     rows: pl.DataFrame
     bad_cells: list[BadCell]
+
+
+@dataclass(frozen=True)
+class Part:
+    """Days that were read completely, or could not be."""
+
+    days: Days
+    pages: Sequence[Spooled] = ()
+    days_with_rows: Days = NO_DAYS
+    bad_cells: Sequence[BadCell] = ()
+    error: Exception | None = None
+    omissions: Sequence[Omission] = ()
+
+
+class Pages:
+    """One answer's pages. Of each row only its days and a hash of its key stay in memory."""
+
+    def __init__(self, report: Report, account: str, read_at: datetime, spool: Spool) -> None:
+        self._account, self._read_at, self._spool = account, read_at, spool
+        self._report = report
+        self._pages: list[Spooled] = []
+        self._hashes = pl.Series(dtype=pl.UInt64)
+        self._periods: set[Period] = set()
+        self._bad_cells: list[BadCell] = []
+
+    def add(self, page: pl.DataFrame) -> None:
+        rows, bad_cells = parse_page(self._report, page, self._account, self._read_at)
+        hashes = rows[KEY].hash()
+        self._bad_cells += bad_cells
+        if hashes.n_unique() < rows.height:
+            self._bad_cells += _clashing_rows(self._report, rows)
+        self._hashes.append(hashes)
+        self._periods.update(map(Period._make, rows.select(DAY, "date_stop").unique().iter_rows()))
+        self._pages.append(self._spool.write(rows))
+
+    def discard(self) -> None:
+        for page in self._pages:
+            if isinstance(page, Path):
+                page.unlink()
+
+    def close(self, periods: Sequence[Period]) -> Part:
+        """Keeps each row once, and only the rows of these periods."""
+        days, ends = days_of(periods), dict(periods)
+        kept = {p for p in self._periods if p.since in ends and p.until <= ends[p.since]}
+        strays = [
+            BadCell(since, DAY, "", f"a row for {since} to {until}, which was not asked for,")
+            for since, until in self._periods - kept
+            if since in days
+        ]
+        pages = self._pages
+        if kept != self._periods or self._hashes.n_unique() < self._hashes.len():
+            # Cursors are row offsets, so a result that changes between pages can repeat a row.
+            wanted = pl.LazyFrame(list(kept), {DAY: pl.Date, "date_stop": pl.Date}, orient="row")
+            rows = scan_spooled(pages, self._report.schema).join(
+                wanted, on=[DAY, "date_stop"], how="semi", maintain_order="left"
+            )
+            pages = [file := self._spool.new_file()]
+            rows.unique(KEY, keep="last").sink_parquet(file, compression="lz4")
+            self.discard()
+        bad_cells = [cell for cell in self._bad_cells if cell.day is None or cell.day in days]
+        return Part(days, pages, Days.of(period.since for period in kept), bad_cells + strays)
+
+
+def _clashing_rows(report: Report, rows: pl.DataFrame) -> list[BadCell]:
+    """Different rows under one key are no repeat, and only one of them can be stored."""
+    clashing = rows.unique([KEY, "spend", "impressions"]).filter(pl.col(KEY).is_duplicated())
+    return [
+        BadCell(day, KEY, entity, "different rows with the same breakdown values")
+        for entity, day in clashing.select(report.entity_column, DAY).unique().iter_rows()
+    ]
 
 
 @cache

@@ -1,0 +1,274 @@
+"""A table's Delta log: the folder in which deltalake works on it, and what each commit changed.
+
+deltalake fetches each log file of an object store several times, in pieces: about 16 requests to
+open a table, and as many again to commit to it. It works on a local copy instead, for which each
+file is fetched once. A commit is then stored by a write that fails if the file exists.
+"""
+
+import logging
+import re
+import weakref
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+from uuid import uuid4
+
+import msgspec
+from deltalake.exceptions import CommitFailedError
+from obstore.exceptions import AlreadyExistsError, BaseError, UnknownConfigurationKeyError
+from obstore.store import LocalStore, from_url
+
+from meta_ads_dagster.catalog import REPORT_MONTH
+from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.lake.files import DataFile
+from meta_ads_dagster.lake.memory import scratch_folder
+from meta_ads_dagster.lake.scope import NO_SCOPE, Scope, account_digest
+
+logger = logging.getLogger(__name__)
+
+_POINTER = "_last_checkpoint"
+_LOG_FILE = re.compile(r"\d{20}\.(json|checkpoint\.[\w.-]+)")
+_DOWNLOADS_AT_ONCE = 8
+_CLIENT_OPTION = re.compile(
+    r"allow_http|allow_invalid_certificates|default_content_type|user_agent|randomize_addresses"
+    r"|(connect_|read_)?timeout|(http[12]|pool|proxy)_\w+"
+)
+_SCOPE, _PURGED, _DAMAGED = "meta_ads.days", "meta_ads.purged", "meta_ads.damaged"
+
+
+class LogEntry(NamedTuple):
+    """What one commit did."""
+
+    version: int
+    scope: Scope | None = None
+    """The rows that it changed. None if it is missing, or changed rows without naming them."""
+    purged: Collection[str] = ()
+    """The digests of the accounts that it purged."""
+    damaged: Mapping[str, Days] = {}
+    """The damaged files that it took out, each with the days that it may have held."""
+    added: Collection[str] = ()
+    removed: Sequence[DataFile] = ()
+
+    def touched(self, scope: Scope) -> Scope:
+        """The part of the scope whose rows it may have changed."""
+        if self.scope is None:
+            return scope
+        gone = Days.union(self.damaged.values())
+        purged = (id_ for id_ in scope if self.purged and account_digest(id_) in self.purged)
+        return scope & (self.scope | Scope(dict.fromkeys(scope, gone)) | Scope.whole(purged))
+
+
+def commit_metadata(
+    scope: Scope = NO_SCOPE, purged: Collection[str] = (), damaged: Sequence[DataFile] = ()
+) -> dict[str, Any]:
+    """What a commit says of itself, so that `LogEntry` can tell it later."""
+    return {
+        _SCOPE: {account: days.isoformat() for account, days in scope.items()},
+        _PURGED: list(map(account_digest, purged)),
+        _DAMAGED: {file.path: file.days.isoformat() for file in damaged},
+    }
+
+
+class Log:
+    """The log of a table on a local disk, on which deltalake works in place."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._files = folder / "_delta_log"
+
+    def entries(self, since: int, until: int) -> list[LogEntry]:
+        """The commits after the first version, up to the second."""
+        found = []
+        for version in range(until, since, -1):
+            try:
+                found.append(_entry(version, self._read(f"{version:020}.json")))
+            except (FileNotFoundError, msgspec.DecodeError, StopIteration):
+                found.append(LogEntry(version))
+                break
+        return found[::-1]
+
+    @contextmanager
+    def committing(self, version: int) -> Iterator[None]:
+        """Stores the commit that the block makes in `folder`. Raises `CommitFailedError`."""
+        yield
+
+    def _read(self, name: str) -> bytes:
+        return (self._files / name).read_bytes()
+
+
+class ObjectStore:
+    """A lake's bucket or container, and the folder for the copies of its logs."""
+
+    def __init__(self, root: str, storage_options: Mapping[str, str]) -> None:
+        self.client = store_client(root, storage_options)
+        cleanup = ExitStack()
+        self.scratch = cleanup.enter_context(scratch_folder())
+        weakref.finalize(self, cleanup.close)
+
+
+def store_client(root: str, storage_options: Mapping[str, str]) -> Any:
+    """An obstore client for a lake. It takes apart the options that deltalake takes together."""
+    if "://" not in root:
+        return LocalStore(root)
+    config: Any = {}
+    client: Any = {}
+    retries: Any = {}
+    for key, value in storage_options.items():
+        name = re.sub("^(aws|azure_storage|azure|google)_", "", key.lower())
+        if _CLIENT_OPTION.fullmatch(name):
+            client[name] = value
+        elif name == "max_retries":
+            retries[name] = int(value)
+        elif _is_option_of(root, key):
+            config[key.lower()] = value
+    return from_url(
+        root, config=config, client_options=client or None, retry_config=retries or None
+    )
+
+
+def _is_option_of(root: str, key: str) -> bool:
+    """deltalake ignores an option that the store does not know, whereas obstore refuses it."""
+    config: Any = {key.lower(): ""}
+    try:
+        from_url(root, config=config)
+    except BaseError as error:
+        return not isinstance(error, UnknownConfigurationKeyError)
+    return True
+
+
+class LogCopy(Log):
+    """A copy of the log of a table in an object store, from its last checkpoint on."""
+
+    def __init__(self, store: ObjectStore, path: str) -> None:
+        super().__init__(store.scratch / uuid4().hex)
+        self._files.mkdir(parents=True)
+        self._store, self._prefix = store, f"{path}/_delta_log"
+        self._tags: dict[str, str | None] = {}
+        """By name, the ETag of each file that the copy has."""
+        self._older: dict[str, bytes] = {}
+        self._first_version = self._last_checkpoint()
+
+    def pull(self) -> bool:
+        """Fetches what is new. False if the copy is of no more use, as after a table's deletion."""
+        listed = self._list()
+        if not self._tags.items() <= listed.items():
+            return False
+        checkpoint = f"{self._first_version:020}.checkpoint."
+        if self._first_version and not any(name.startswith(checkpoint) for name in listed):
+            self._first_version = 0
+            listed = self._list()
+        with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
+            names = list(listed.keys() - self._tags.keys())
+            files = list(pool.map(self._get, names))
+        for name, content in zip(names, files, strict=True):
+            (self._files / name).write_bytes(content)
+        self._tags = listed
+        return True
+
+    @contextmanager
+    def committing(self, version: int) -> Iterator[None]:
+        commit, checkpoint = f"{version:020}.json", f"{version:020}.checkpoint.parquet"
+        try:
+            yield
+            if version and not self._is_of_stored_table():
+                raise CommitFailedError("The table was deleted.")
+            self._put(commit, mode="create")
+        except BaseException as error:
+            for name in {commit, checkpoint, _POINTER}.difference(self._tags):
+                (self._files / name).unlink(missing_ok=True)
+            if isinstance(error, AlreadyExistsError):
+                raise CommitFailedError(f"Version {version} already exists.") from None
+            raise
+        if (self._files / checkpoint).exists():
+            try:
+                self._put(checkpoint)
+                self._store.client.put(f"{self._prefix}/{_POINTER}", self._files / _POINTER)
+            except (BaseError, OSError):
+                logger.warning("No checkpoint was stored in %s. The commit was.", self._prefix)
+
+    def _read(self, name: str) -> bytes:
+        if name in self._tags:
+            return super()._read(name)
+        if name not in self._older:
+            self._older[name] = self._get(name)
+        return self._older[name]
+
+    def _is_of_stored_table(self) -> bool:
+        """A commit to a table that has been deleted would begin a log that nothing can open."""
+        newest = max(self._tags)
+        with suppress(FileNotFoundError):
+            found = self._store.client.head(f"{self._prefix}/{newest}")
+            return _tag(found) == self._tags[newest]
+        return False
+
+    def _last_checkpoint(self) -> int:
+        """The pointer is only a hint. Without it the whole log is listed."""
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            return msgspec.json.decode(self._get(_POINTER), type=_Pointer).version
+        return 0
+
+    def _list(self) -> dict[str, str | None]:
+        offset = f"{self._prefix}/{self._first_version:020}"
+        found = self._store.client.list(self._prefix, offset=offset).collect()
+        tags = {file["path"].removeprefix(f"{self._prefix}/"): _tag(file) for file in found}
+        return {name: tag for name, tag in tags.items() if _LOG_FILE.fullmatch(name)}
+
+    def _get(self, name: str) -> bytes:
+        return bytes(self._store.client.get(f"{self._prefix}/{name}").bytes())
+
+    def _put(self, name: str, **options: Any) -> None:
+        content, key = (self._files / name).read_bytes(), f"{self._prefix}/{name}"
+        self._tags[name] = _tag(
+            self._store.client.put(key, content, use_multipart=False, **options)
+        )
+
+
+def _tag(file: Mapping[str, Any]) -> str | None:
+    """Azure quotes an ETag in a header, but not in a listing."""
+    return file["e_tag"] and str(file["e_tag"]).strip('"')
+
+
+class _Pointer(msgspec.Struct):
+    version: int
+
+
+class _FileAction(msgspec.Struct, rename="camel"):
+    path: str
+    data_change: bool = True
+    partition_values: dict[str, str | None] | None = None
+    size: int | None = None
+
+    @property
+    def file(self) -> DataFile:
+        month = (self.partition_values or {}).get(REPORT_MONTH)
+        return DataFile(unquote(self.path), month, self.size or 0)
+
+
+class _Action(msgspec.Struct, rename="camel"):
+    commit_info: dict[str, Any] | None = None
+    add: _FileAction | None = None
+    remove: _FileAction | None = None
+
+
+def _entry(version: int, content: bytes) -> LogEntry:
+    actions = msgspec.json.Decoder(_Action).decode_lines(content)
+    # A power cut can leave a commit's file empty.
+    info = next(action.commit_info for action in actions if action.commit_info)
+    added = [action.add for action in actions if action.add]
+    removed = [action.remove for action in actions if action.remove]
+    scope = None
+    if _SCOPE in info:
+        scope = Scope({id_: Days.fromisoformat(days) for id_, days in info[_SCOPE].items()})
+    elif not any(action.data_change for action in (*added, *removed)):
+        scope = NO_SCOPE
+    return LogEntry(
+        version,
+        scope,
+        info.get(_PURGED, ()),
+        {path: Days.fromisoformat(days) for path, days in info.get(_DAMAGED, {}).items()},
+        [action.file.path for action in added],
+        [action.file for action in removed],
+    )

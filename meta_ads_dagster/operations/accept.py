@@ -1,0 +1,81 @@
+"""What `accept` would publish, and what became of it."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+import msgspec
+
+from meta_ads_dagster.lake import REPLACED, Lake
+from meta_ads_dagster.ledger import (
+    HeldBack,
+    Invalidation,
+    Mismatch,
+    Replacement,
+    append,
+    describe,
+    summarize,
+)
+from meta_ads_dagster.operations.status import damage_of
+from meta_ads_dagster.operations.sync_result import SyncResult
+from meta_ads_dagster.planning import Planner, can_be_accepted
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    """In a dry run, it says what would be accepted."""
+
+    doubts: Sequence[HeldBack | Mismatch]
+    """The answers that were held back, and the lasting mismatches."""
+    damage: Sequence[Invalidation]
+    """The days that a damaged file has cost."""
+    sync: SyncResult | None = None
+    """The sync that read those days again, if there was one."""
+    replaced: Sequence[str] = ()
+    """The tables that now hold the old rows."""
+
+    @property
+    def ok(self) -> bool:
+        """Whether all was accepted. Meta may fail, or may now give another doubtful answer."""
+        return self.sync is None or (self.sync.ok and not self.sync.held_back_answers)
+
+    @property
+    def changes(self) -> list[str]:
+        """A line for each kind of change."""
+        return [*summarize(self.doubts), *describe(self.damage)]
+
+
+def to_accept(planner: Planner, accounts: Sequence[str], named: Collection[str]) -> Acceptance:
+    """What the request covers. `named` are the accounts that the user has chosen, if any."""
+    request, doubts = planner.request, list[HeldBack | Mismatch]()
+    configs = [config for config in planner.settings.tables if config.path in planner.chosen]
+    for due in map(planner.due, accounts):
+        for config in configs:
+            history, wanted = due.history(config), due.wanted(config)
+            if config.table.has_days:
+                wanted = request.among(wanted, due.today)
+            own: list[HeldBack | Mismatch] = [*history.held, *history.mismatches]
+            for each in filter(can_be_accepted, own):
+                if days := each.days & wanted:
+                    doubts.append(msgspec.structs.replace(each, days=days))
+    losses = (loss for config in configs for loss in damage_of(planner.ledger, config.path, named))
+    damage = [loss for loss in losses if request.among(loss.days, request.now.date())]
+    return Acceptance(doubts, damage)
+
+
+def accept_damage(planner: Planner, lake: Lake, damage: Sequence[Invalidation]) -> None:
+    """The files need no more attention. One that does come back is still put back."""
+    files = {
+        file
+        for loss in damage
+        for file in planner.ledger.damaged_files(loss.table_path)
+        if file.days & loss.days
+    }
+    if files:
+        append(lake, (msgspec.structs.replace(file, needs_attention=False) for file in files))
+
+
+def accepted(planned: Acceptance, sync: SyncResult, lake: Lake) -> Acceptance:
+    paths = {e.table_path for e in sync.events if isinstance(e, Replacement) and e.by_day}
+    return replace(
+        planned, sync=sync, replaced=[lake.uri(f"{REPLACED}/{p}") for p in sorted(paths)]
+    )

@@ -1,0 +1,192 @@
+"""The one answer to whether a day is loaded. All that shows a day's state asks `table_state`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import date, datetime, timedelta
+from enum import StrEnum
+
+import msgspec
+
+from meta_ads_dagster.catalog import DerivedTable, Report, Table
+from meta_ads_dagster.config import Settings, TableConfig, is_config_of
+from meta_ads_dagster.lake import NO_DAYS, Days
+from meta_ads_dagster.ledger import (
+    Cause,
+    Failure,
+    HeldBack,
+    History,
+    Invalidation,
+    Ledger,
+    Mismatch,
+    Notice,
+    days_of_all,
+    latest_per_day,
+)
+from meta_ads_dagster.planning.due import Due
+from meta_ads_dagster.planning.request import Mode, SyncRequest
+
+
+class State(StrEnum):
+    """The state of one table, account and day. Of several that apply, it is the first."""
+
+    FAILED = "failed"
+    MISSING = "missing"
+    HELD_BACK = "held back"
+    UNCONFIRMED = "unconfirmed"
+    MISMATCHED = "mismatched"
+    UNFINISHED = "read before it ended"
+    IMPORTED = "imported"
+    LOADED = "loaded"
+
+
+@dataclass(frozen=True)
+class TableState:
+    """One table of one account. A derived table also has the problems of its first source."""
+
+    path: str
+    account: str
+    has_days: bool
+    today: date
+    wanted: Days
+    """The days that the table should cover. For objects, that is every day up to today."""
+    days: Mapping[State, Days]
+    """The wanted days, and any others that the table holds. A state without days is left out."""
+    loaded: Days
+    """The days for which the table holds a confirmed answer, whether or not it is the latest."""
+    withheld: Days
+    """Read, but an opt-in breakdown answered with no rows."""
+    last_read_at: datetime | None
+    failures: Sequence[Failure]
+    """Those that are still open, the newest for each day."""
+    held: Sequence[HeldBack]
+    mismatches: Sequence[Mismatch]
+    notices: Sequence[Notice | Invalidation]
+    denial: Failure | None
+    """The first refusal of the token or of its access, if nothing has been read since."""
+
+    def of(self, *states: State) -> Days:
+        return Days.union(self.days.get(state, NO_DAYS) for state in states)
+
+    @property
+    def missing(self) -> Days:
+        """Up to yesterday, since today has only begun. Objects are missing until they are read."""
+        if not self.has_days and self.last_read_at:
+            return NO_DAYS
+        lacking = self.of(State.MISSING) | (self.of(State.FAILED) - self.loaded - self.withheld)
+        return lacking.until(self.today - timedelta(days=1))
+
+    @property
+    def held_back(self) -> Days:
+        return days_of_all(self.held)
+
+    @property
+    def needs_attention(self) -> bool:
+        accepted = days_of_all(each for each in self.mismatches if not each.needs_attention)
+        doubted = self.of(State.FAILED, State.HELD_BACK, State.UNCONFIRMED, State.MISMATCHED)
+        is_unread = not (self.last_read_at or self.of(State.IMPORTED))
+        return bool(doubted - accepted or self.failures or self.held or self.missing or is_unread)
+
+
+def worst_states(states: Iterable[TableState]) -> dict[State, Days]:
+    """Each day under the worst state that it has in any of these tables and accounts."""
+    states = list(states)
+    return _first_of({state: Days.union(each.of(state) for each in states) for state in State})
+
+
+def table_states(
+    settings: Settings,
+    ledger: Ledger,
+    config: TableConfig[Table],
+    accounts: Iterable[str],
+    now: datetime,
+) -> list[TableState]:
+    """The state of each of these accounts that the table is kept for."""
+    request = SyncRequest.at(Mode.REFRESH, now, ledger)
+    own = filter(config.is_for, accounts)
+    return [table_state(Due(settings, ledger, request, account), config) for account in own]
+
+
+def table_state(due: Due, config: TableConfig[Table]) -> TableState:
+    if is_config_of(config, DerivedTable):
+        return _derived_state(due, config)
+    history, totals = due.history(config), due.history(due.settings.totals)
+    wanted, covered = due.wanted(config), history.covered.until(due.today)
+    # No sync reads a day that is no longer wanted, so nothing could end its problems.
+    failures = [each for each in latest_per_day(history.failures) if each.days & wanted]
+    held = [each for each in history.held if each.days & wanted]
+    mismatches = [each for each in history.mismatches if each.days & wanted]
+    unconfirmed, mismatched = history.unconfirmed, days_of_all(mismatches)
+    if is_config_of(config, Report):
+        # The report was never asked for the days that only one empty answer calls empty.
+        unconfirmed |= totals.unconfirmed & covered
+        if config.table.breakdowns:
+            # Meta does not break everything down, so a settled shortfall is its true answer.
+            mismatched = days_of_all(each for each in mismatches if each.needs_attention)
+        if config.table.adds_up:
+            mismatched |= due.restated(config) & wanted & history.finished - history.withheld
+    days = {
+        State.FAILED: days_of_all(failures) & wanted,
+        State.MISSING: wanted - covered - days_of_all(held),
+        State.HELD_BACK: days_of_all(held) & wanted,
+        State.UNCONFIRMED: unconfirmed & wanted,
+        State.MISMATCHED: mismatched & wanted,
+        State.UNFINISHED: history.unfinished & covered if config.table.has_days else NO_DAYS,
+        State.IMPORTED: history.imported,
+        State.LOADED: covered,
+    }
+    return TableState(
+        config.path,
+        due.account,
+        config.table.has_days,
+        due.today,
+        wanted,
+        _first_of(days),
+        covered - unconfirmed - history.withheld,
+        history.withheld,
+        history.last_read_at,
+        failures,
+        held,
+        mismatches,
+        [*history.notices, *(loss for loss in history.losses if loss.message)],
+        # Any access lets us read the totals, so their denial speaks for a table that is new.
+        denial(history) or denial(totals),
+    )
+
+
+def denial(history: History) -> Failure | None:
+    """The first refusal of the token or of its access, if nothing has been read since."""
+    last_read = max((read.sequence for read in history.reads if not read.is_imported), default=-1)
+    denials = (each for each in history.failures if each.cause in (Cause.ACCESS, Cause.TOKEN))
+    since = (each for each in denials if each.sequence > last_read)
+    return min(since, key=lambda each: each.sequence, default=None)
+
+
+def _derived_state(due: Due, config: TableConfig[DerivedTable]) -> TableState:
+    source = table_state(due, due.settings.table(config.sources[0]))
+    own, unbuilt = due.ledger.history(config.path, ""), days_of_all(due.unbuilt(config))
+    unbuilt &= Days.union(source.days.values())
+    failed = unbuilt or Days.of([due.today])
+    failures = [msgspec.structs.replace(each, days=failed) for each in own.failures[:1]]
+    days = {
+        **source.days,
+        State.FAILED: source.of(State.FAILED) | days_of_all(failures),
+        State.MISSING: source.of(State.MISSING) | unbuilt,
+    }
+    return replace(
+        source,
+        path=config.path,
+        has_days=config.table.has_days,
+        days=_first_of(days),
+        loaded=source.loaded - unbuilt,
+        last_read_at=source.last_read_at if source.loaded - unbuilt or not unbuilt else None,
+        failures=[*failures, *source.failures],
+        notices=own.notices,
+    )
+
+
+def _first_of(days: Mapping[State, Days]) -> dict[State, Days]:
+    found, seen = {}, NO_DAYS
+    for state in State:
+        if own := days.get(state, NO_DAYS) - seen:
+            found[state], seen = own, seen | own
+    return found
