@@ -41,7 +41,8 @@ _FILE = "_file"
 _LONGEST_SYNC = timedelta(days=1)
 _KINDS: dict[str, type[Event]] = {
     kind.__name__: kind
-    for kind in (*Event.__subclasses__(), *ev.Doubt.__subclasses__())
+    for parent in (Event, ev.Doubt, ev.Invalidation)
+    for kind in parent.__subclasses__()
     if kind not in (ev.Doubt, ev.Unbuilt)
 }
 _TEXT, _INTEGER, _FLAG = pl.String(), pl.Int64(), pl.Boolean()
