@@ -15,6 +15,8 @@ _WITHOUT_A_KEY = {
     variables.APP_SECRET: "The secret of your Meta app",
     variables.SMTP_PASSWORD: "The password at the mail server",
     variables.ALERT_WEBHOOK_URL: "An HTTPS webhook that takes alerts in Slack's format",
+    variables.HEARTBEAT_URL: "An HTTPS address that is requested after each refresh that "
+    "succeeds, for an [outside monitor](automation.md#heartbeat)",
     variables.CONFIG: "The settings file, or a [Lakeflow bundle](migrating.md#lakeflow-connect). "
     "Default: `./meta_ads.yaml` or `./meta_ads.yml`",
 }

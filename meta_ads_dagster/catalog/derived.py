@@ -37,10 +37,12 @@ class DerivedTable(Table):
     """For a table with days: by lookup, its key and the first input's column that this matches.
     A change in such a lookup makes only the matching days stale. One in any other makes all."""
     latest_names: Mapping[str, str] = field(default_factory=dict, hash=False)
-    """By id column, a name that an object's every row takes from its latest day in the first
-    input, if no lookup has the object."""
+    """By lookup in `joins`, the first input's column with the object's name. An object that the
+    lookup lacks takes that name from its latest day, on all of its rows."""
     has_running_sums: bool = False
     """Whether one day's rows depend on other days, so that an account is always built whole."""
+    needs_loaded_days: bool = False
+    """Whether `build` also gets `LOADED_DAYS`, to tell an empty day from an unread one."""
     dated_by: str | None = None
     """For a table without days, the column whose day's exchange rate converts a row's amounts."""
     keeps_rows: bool = False
@@ -61,6 +63,11 @@ class DerivedTable(Table):
     def built_columns(self) -> list[str]:
         """Those that `build` returns."""
         return [name for name in self.schema if name != IS_HELD_BACK]
+
+    @property
+    def is_built_by_day(self) -> bool:
+        """Whether some of an account's days can be built without the others."""
+        return self.has_days and not self.has_running_sums
 
     @property
     def marks_held_back(self) -> bool:

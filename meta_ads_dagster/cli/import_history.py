@@ -21,9 +21,9 @@ def import_history(connector: str, folder: Path, **options: Any) -> None:
     never replaced, and importing twice changes nothing. It needs no token.
 
     A day that Meta still has is left to a sync. Where the lake has Meta's rows, the summary
-    compares the two. A day from the other connector stays, and one from an earlier import is merged
-    by ad: the row that was loaded later counts. Every account in the export comes in, but those
-    under `exclude_accounts`.
+    compares the two. A day from the other connector stays. One from an earlier import of the same
+    connector is replaced whole, and its old rows go to `_replaced/`. Every account in the export
+    comes in, but those under `exclude_accounts`.
 
     \b
     A table  a local file or folder with its name, in any case, with any

@@ -1,22 +1,29 @@
-"""Places each derived table beside its sources."""
+"""Shapes each analyst table by the settings, and places it beside its sources."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import PurePosixPath
 
 from meta_ads_dagster.catalog import (
+    CatalogError,
     DerivedTable,
     Report,
     Table,
     account_totals,
 )
-from meta_ads_dagster.config.agency import agency_tables
 from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.config.model import ANALYSTS_SOURCE, Config, Options
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.config.table_config import BUILT_IN, TableConfig
-from meta_ads_dagster.marts import RATES_TABLE, analyst_tables, exchange_rates
+from meta_ads_dagster.marts import (
+    RATES_TABLE,
+    analyst_tables,
+    exchange_rates,
+    with_client,
+    with_reporting_currency,
+    with_variants,
+)
 
 INPUT_TABLES: Mapping[str, Table] = {
     **BUILT_IN,
@@ -51,10 +58,43 @@ def tables_of_client(settings: Settings, client: str) -> list[TableConfig[Table]
 
 
 def _defined(options: Options, sources: Sequence[TableConfig[Table]]) -> list[DerivedTable]:
+    """The analyst tables, with the columns that these options add. Raises `SettingsError`."""
     reports = [BUILT_IN[ANALYSTS_SOURCE], *(source.table for source in sources)]
     own = [each for each in reports if isinstance(each, Report) and each.name == ANALYSTS_SOURCE]
     windows = list(dict.fromkeys(window for report in own for window in report.window_keys))
-    return agency_tables(options, partial(analyst_tables, windows=windows))
+    tables = _with_clients_conversions(options, windows)
+    if client_of := {id_: name for name, c in options.clients.items() for id_ in c.accounts}:
+        tables = [with_client(table, client_of) for table in tables]
+    if currency := options.reporting_currency:
+        converted = (with_reporting_currency(table, currency) for table in tables)
+        tables = [exchange_rates(currency), *converted]
+    for table in tables:
+        [(name, times)] = Counter(column.name for column in table.columns).most_common(1)
+        if times > 1:
+            raise SettingsError(
+                f"conversions: {table.name} already has a column {name}. Choose another name."
+            )
+    return tables
+
+
+def _with_clients_conversions(options: Options, windows: Sequence[str]) -> list[DerivedTable]:
+    def defined(conversions: Mapping[str, tuple[str, ...]], place: str) -> Sequence[DerivedTable]:
+        try:
+            return analyst_tables({**options.conversions, **conversions}, windows)
+        except CatalogError as error:
+            raise SettingsError(f"{place}{error.option}: {error}") from None
+
+    shared = defined({}, "")
+    clients = {name: client for name, client in options.clients.items() if client.conversions}
+    if not clients:
+        return list(shared)
+    own = {c.accounts: defined(c.conversions, f"clients.{name}.") for name, c in clients.items()}
+    everyones = {name: types for c in clients.values() for name, types in c.conversions.items()}
+    widest = defined(everyones, "clients.*.")
+    return [
+        with_variants(table, {ids: tables[n] for ids, tables in own.items()}, widest[n])
+        for n, table in enumerate(shared)
+    ]
 
 
 def _place(

@@ -12,7 +12,7 @@ OBJECT_CHANGES = "object_changes"
 CHANGE_COLUMNS = ("account_id", "object_id", "attribute", "changed_at", "seen_at")
 ACCOUNT_COLUMNS = ("account_id", "name", "timezone_name")
 
-REPORTED_NAMES = {f"{level}_id": f"{level}_name" for level in LEVEL_TABLES}
+REPORTED_NAMES = {table: f"{level}_name" for level, table in LEVEL_TABLES.items()}
 
 _time_zones = cache(available_timezones)
 
@@ -27,7 +27,7 @@ def with_names(rows: pl.LazyFrame, inputs: Inputs) -> pl.LazyFrame:
 
     An object that its own table lacks takes the name that the report has on its latest day.
     """
-    ids, names = list(REPORTED_NAMES), list(REPORTED_NAMES.values())
+    ids, names = [f"{level}_id" for level in LEVEL_TABLES], list(REPORTED_NAMES.values())
     reported = rows.group_by("account_id", *ids, *names).agg(pl.col("date_start").max())
     rows = rows.drop(names)
     for table, id_, name in zip(LEVEL_TABLES.values(), ids, names, strict=True):

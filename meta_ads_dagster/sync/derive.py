@@ -1,8 +1,13 @@
-"""Building the derived tables, with no call to Meta. Each follows its sources' commits."""
+"""The step that builds the derived tables from the lake, with no call to Meta.
+
+The backlog names the commits that a table has not followed yet. `_stale` turns them into accounts
+and days, `inputs_of` reads the declared columns for those, and the table's `build` returns their
+rows. `Step.load` then writes only the days whose rows differ.
+"""
 
 import json
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator
 
 import polars as pl
 from polars.exceptions import PolarsError
@@ -44,7 +49,6 @@ from meta_ads_dagster.planning import Mode
 from meta_ads_dagster.sync.step import Load, Run, Step, failure, open_step
 
 _Config = TableConfig[DerivedTable]
-Inputs = dict[str, pl.LazyFrame]
 
 _ATTEMPTS = 8
 _SOURCE_ROWS_PER_PASS = 250_000
@@ -57,83 +61,93 @@ def sync_derived(run: Run, configs: Iterable[_Config]) -> None:
     for wave in _waves(configs):
         for _ in range(_ATTEMPTS):
             with open_step(run, wave) as step:
-                # A build costs no call, so one that another commit has come between is done again.
-                if not (wave := [config for config in wave if not _build(step, config)]):
-                    break
+                # A build costs no call, so one that loses to another run's commit starts again.
+                wave = [config for config in wave if not _build(step, config)]
+            if not wave:
+                break
 
 
 def _waves(configs: Iterable[_Config]) -> Iterator[list[_Config]]:
-    """The tables that can be built together, each after its sources."""
+    """The tables in groups that can be built together. A group comes after its sources."""
     left = list(configs)
     while left:
         waiting = {config.path for config in left}
-        wave = [config for config in left if waiting.isdisjoint(config.sources)]
+        yield [config for config in left if waiting.isdisjoint(config.sources)]
         left = [config for config in left if not waiting.isdisjoint(config.sources)]
-        yield wave
 
 
 def _build(step: Step, config: _Config) -> bool:
-    """Returns whether the table is done with."""
-    load = step.read(config, lambda config: None if _error(step, config) else _load(step, config))
-    if error := _error(step, config):
+    """Brings one table up to date, or notes why it cannot. False if another commit came first."""
+    load = step.read(config, lambda config: _load(step, config))
+    if error := input_error(step, config):
         step.note([failure(config.path, "", EVERY_DAY, error)])
     if load is None or (commit := step.load(load)) is None:
         return True
-    if commit.is_void or any(other.scope != NO_SCOPE or other.purged for other in commit.others):
+    if commit.is_void or any(other.changes_rows for other in commit.others):
         return False
-    ledger, path = step.ledger, config.path
-    sources = json.dumps({source: ledger.revision(source) for source in config.sources})
-    held_back = step.state.held_back(config).items()
-    step.note([Build(table_path=path, sources=sources, options=build_options(config))])
-    step.note(Build(table_path=path, account_id=id_, days=days) for id_, days in held_back)
+    step.note(_built_from(step.state, config))
     step.note(step.read(config, lambda config: _notices(step.state, config)))
     return True
 
 
-def _error(step: Step, config: _Config) -> Exception | None:
-    """Built without a source that exists but cannot be read, it would lose what it had from it."""
+def input_error(step: Step, config: _Config) -> Exception | None:
+    """Why the table cannot be built. Without an unreadable source, it would lose values."""
     unreadable = (step.state.errors.get(source) for source in config.sources)
     return step.error(config) or next(filter(None, unreadable), None)
 
 
+def _built_from(state: LakeState, config: _Config) -> Iterator[Build]:
+    """The events from which the next backlog starts."""
+    revisions = json.dumps({source: state.ledger.revision(source) for source in config.sources})
+    yield Build(table_path=config.path, sources=revisions, options=build_options(config))
+    for account, days in state.held_back(config).items():
+        yield Build(table_path=config.path, account_id=account, days=days)
+
+
 def _load(step: Step, config: _Config) -> Load | None:
-    """None if the table is up to date, or has no source yet."""
-    state, mode, table = step.state, step.run.request.mode, config.table
-    if config.sources[0] not in state.snapshots:
+    """The rows of the stale days. None if the table is up to date, or cannot be built."""
+    state, mode = step.state, step.run.request.mode
+    if input_error(step, config) or config.sources[0] not in state.snapshots:
         return None
     if mode is Mode.AUDIT:
-        read_every_column(state.rows(config))  # No build rewrites the older months.
-    backlog = state.backlog(config)
+        read_every_column(state.rows(config))  # No build would meet a damaged file of old days.
+    backlog, has_failed = state.backlog(config), state.ledger.history(config.path, "").failures
     if backlog.is_whole or mode is Mode.FULL_REFRESH:
         scope = Scope.whole(accounts_with_rows(state, config))
-    elif (
-        backlog.held_back
-        or any(backlog.commits.values())
-        or state.ledger.history(config.path, "").failures
-    ):
+    elif backlog.held_back or any(backlog.commits.values()) or has_failed:
         scope = _stale(state, config, backlog)
     else:
         return None
 
-    by_day = table.has_days and not table.has_running_sums
-    scope = scope if by_day else Scope.whole(scope)
-    days = scope.days if by_day else EVERY_DAY
-    rows = pl.LazyFrame(schema=table.schema)
-    if scope:
-        # An object's latest name may stand on any later day.
-        inputs = inputs_of(state, config, scope, EVERY_DAY.since(days.first))
-        rows = table.build(inputs).select(table.built_columns).filter(scope.contains())
-        if table.marks_held_back:
-            rows = rows.with_columns(state.held_back(config).contains().alias(IS_HELD_BACK))
-    by_month = Counter[str]()
-    for file in state.snapshots[config.sources[0]].files:
-        by_month[file.month or ""] += (file.rows or 0) if file.days & days else 0
-    if not by_day or by_month.total() <= _SOURCE_ROWS_BUILT_ONCE:
+    if not config.table.is_built_by_day:
+        scope = Scope.whole(scope)
+    rows, source_rows = _rows(state, config, scope), _source_rows_by_month(state, config, scope)
+    if not config.table.is_built_by_day or source_rows.total() <= _SOURCE_ROWS_BUILT_ONCE:
         return Load(config, rows.collect(engine="streaming").lazy(), scope)
-    return Load(config, rows, scope, split_at=list(_pass_starts(by_month)))
+    return Load(config, rows, scope, split_at=list(_pass_starts(source_rows)))
 
 
-def _pass_starts(rows_by_month: Mapping[str, int]) -> Iterator[str]:
+def _rows(state: LakeState, config: _Config, scope: Scope) -> pl.LazyFrame:
+    table = config.table
+    if not scope:
+        return pl.LazyFrame(schema=table.schema)
+    # The later days are read too, since an object's latest name may be on any of them.
+    inputs = inputs_of(state, config, scope, EVERY_DAY.since(scope.days.first))
+    rows = table.build(inputs).select(table.built_columns).filter(scope.contains())
+    if table.marks_held_back:
+        return rows.with_columns(state.held_back(config).contains().alias(IS_HELD_BACK))
+    return rows
+
+
+def _source_rows_by_month(state: LakeState, config: _Config, scope: Scope) -> Counter[str]:
+    counts, days = Counter[str](), scope.days
+    for file in state.snapshots[config.sources[0]].files:
+        if file.days & days:
+            counts[file.month or ""] += file.rows or 0
+    return counts
+
+
+def _pass_starts(rows_by_month: Counter[str]) -> Iterator[str]:
     """A query with joins holds its rows in memory, so a long history is built in passes."""
     held = 0
     for month, count in sorted(rows_by_month.items()):
@@ -145,33 +159,35 @@ def _pass_starts(rows_by_month: Mapping[str, int]) -> Iterator[str]:
 
 def _stale(state: LakeState, config: _Config, backlog: Backlog) -> Scope:
     """The days that the commits since the last build may have changed."""
-    table, (first, *lookups) = config.table, config.inputs
+    # A commit to the table itself is a build that died before it was recorded, or another run's.
     stale = [backlog.scope(config.path), backlog.held_back]
-    if table.has_days:
-        stale.append(backlog.scope(config.sources[0]))
-    keys: list[pl.DataFrame] = []
-    for name in (first, *lookups) if table.latest_names or not table.has_days else lookups:
-        path = config.inputs[name].path
-        if not (touched := backlog.scope(path)):
-            continue
-        both = rows_before_and_after(state.snapshots[path], backlog.commits[path])
-        before, after = (_declared(config, name, rows.filter(touched.contains())) for rows in both)
-        try:
-            if name == first and table.has_days:
-                keys += _renamed(state, config, before, after)
-            elif name in table.joins and not table.has_running_sums:
-                key, column = table.joins[name]
-                keys.append(_differing(before, after, key).rename({key: column}))
-            else:
-                stale.append(Scope.whole(_differing(before, after)[ACCOUNT]))
-        except (PolarsError, OSError):
-            stale.append(Scope.whole(touched))  # A vacuum has deleted the earlier files.
-    for changed in (each for each in keys if each.height):
-        rows = changed.lazy()
-        if DAY not in changed.columns:
-            rows = state.rows(config.inputs[first]).join(rows, changed.columns, "semi")
-        stale.append(Scope.of_rows(rows))
+    for name, source in config.inputs.items():
+        if touched := backlog.scope(source.path):
+            try:
+                stale.append(_stale_through(state, config, name, backlog))
+            except (PolarsError, OSError):
+                stale.append(Scope.whole(touched))  # A vacuum has deleted the earlier files.
     return Scope.union(stale)
+
+
+def _stale_through(state: LakeState, config: _Config, name: str, backlog: Backlog) -> Scope:
+    """The days that one input's commits have made stale, judged by its declared columns alone."""
+    table, path = config.table, config.inputs[name].path
+    touched = backlog.scope(path)
+    gives_days = table.has_days and path == config.sources[0]
+    if gives_days and not table.latest_names:
+        return touched
+    versions = rows_before_and_after(state.snapshots[path], backlog.commits[path])
+    before, after = (declared(config, name, rows.filter(touched.contains())) for rows in versions)
+    if gives_days:
+        later = _input(state, config, name, touched, EVERY_DAY.since(touched.days.first))
+        untouched = later.filter(~touched.contains())
+        renamed = _renamed(state, config, pl.concat([before, untouched]), later)
+        return Scope.union([touched, *(_days_with(state, config, ids) for ids in renamed)])
+    if table.is_built_by_day and name in table.joins:
+        key, column = table.joins[name]
+        return _days_with(state, config, _differing(before, after, key).rename({key: column}))
+    return Scope.whole(_differing(before, after)[ACCOUNT])
 
 
 def _differing(before: pl.LazyFrame, after: pl.LazyFrame, *keys: str) -> pl.DataFrame:
@@ -181,25 +197,31 @@ def _differing(before: pl.LazyFrame, after: pl.LazyFrame, *keys: str) -> pl.Data
     return both.filter(pl.struct(pl.all()).is_unique()).select(ACCOUNT, *keys).unique().collect()
 
 
+def _days_with(state: LakeState, config: _Config, keys: pl.DataFrame) -> Scope:
+    """The days on which the first input has a row with one of these keys."""
+    if keys.is_empty():
+        return NO_SCOPE
+    if DAY in keys.columns:
+        return Scope.of_rows(keys.lazy())
+    rows = state.rows(next(iter(config.inputs.values())))
+    return Scope.of_rows(rows.join(keys.lazy(), keys.columns, "semi"))
+
+
 def _renamed(
     state: LakeState, config: _Config, before: pl.LazyFrame, after: pl.LazyFrame
 ) -> Iterator[pl.DataFrame]:
-    """The objects that no lookup names, and whose latest name in the first input may differ."""
-    table = config.table
-    for id_, name in table.latest_names.items():
+    """For each id column, the objects whose latest name differs, less those that a lookup names."""
+    for lookup, name in config.table.latest_names.items():
+        key, id_ = config.table.joins[lookup]
         latest = pl.col(name).sort_by(DAY, name).drop_nulls().last()
         old, new = (rows.group_by(ACCOUNT, id_).agg(latest) for rows in (before, after))
-        changed = _differing(old, new, id_)
-        for lookup, (key, column) in table.joins.items():
-            if changed.height and column == id_ and "name" in table.needs[lookup]:
-                named = _input(state, config, lookup, changed[ACCOUNT]).drop_nulls("name")
-                named = named.select(ACCOUNT, pl.col(key).alias(id_))
-                changed = changed.join(named.collect(), [ACCOUNT, id_], "anti")
-        yield changed
+        if (renamed := _differing(old, new, id_)).height:
+            named = _input(state, config, lookup, renamed[ACCOUNT]).drop_nulls("name").collect()
+            yield renamed.join(named, left_on=[ACCOUNT, id_], right_on=[ACCOUNT, key], how="anti")
 
 
 def accounts_with_rows(state: LakeState, config: _Config) -> set[str]:
-    """Those of the table and of its sources, which the ledger may have forgotten or never known."""
+    """The accounts in the table and in its sources, of which the ledger may not know all."""
     paths = config.sources[:1] if config.table.has_days else config.sources
     sources = (stored_rows(state.snapshots[path]) for path in paths if path in state.snapshots)
     ids = pl.concat(
@@ -210,8 +232,8 @@ def accounts_with_rows(state: LakeState, config: _Config) -> set[str]:
 
 def inputs_of(
     state: LakeState, config: _Config, accounts: Collection[str], days: Days = EVERY_DAY
-) -> Inputs:
-    """These accounts' current rows of each input, and for a table that keeps its rows, its own.
+) -> dict[str, pl.LazyFrame]:
+    """What a table's `build` is handed for these accounts.
 
     Args:
         days: Those to take from the first input.
@@ -230,15 +252,15 @@ def _input(
 ) -> pl.LazyFrame:
     source, ids = config.inputs.get(name), sorted(set(accounts))
     if source is None or source.path not in state.snapshots:
-        return _declared(config, name, None)
+        return declared(config, name, None)
     rows = stored_rows(state.snapshots[source.path], None, days).filter(pl.col(ACCOUNT).is_in(ids))
     if isinstance(source.table, Report):
         rows = _marked_as_read(state.ledger, source.path, source.table, rows, ids)
-    return _declared(config, name, rows)
+    return declared(config, name, rows)
 
 
-def _declared(config: _Config, name: str, rows: pl.LazyFrame | None) -> pl.LazyFrame:
-    """An input's current rows, with just the columns that the table declares."""
+def declared(config: _Config, name: str, rows: pl.LazyFrame | None) -> pl.LazyFrame:
+    """An input's current rows, with just the columns that the table declares. None has no rows."""
     needed = config.table.needs[name]
     # A field that the input has only when it is asked for has no type among its defaults.
     untyped = dict.fromkeys(needed, pl.Null())
@@ -254,9 +276,12 @@ def _declared(config: _Config, name: str, rows: pl.LazyFrame | None) -> pl.LazyF
 
 
 def _marked_as_read(
-    ledger: Ledger, path: str, report: Report, rows: pl.LazyFrame, accounts: Sequence[str]
+    ledger: Ledger, path: str, report: Report, rows: pl.LazyFrame, accounts: Iterable[str]
 ) -> pl.LazyFrame:
-    """Meta leaves an empty list out. Here a list is null only on days that did not ask for it."""
+    """The rows with `WINDOWS_READ`, and with a null list only on days that did not ask for it.
+
+    Meta leaves an empty list out, so only the ledger can tell one from a list that was not read.
+    """
     reads = {account: ledger.history(path, account).reads for account in accounts}
     # An import writes empty lists and zeros out, so its nulls are what the export lacked.
     is_metas = pl.col(IMPORTED_FROM).is_null() if IMPORTED_FROM in rows.collect_schema() else True
@@ -268,22 +293,22 @@ def _marked_as_read(
         }
         return ~Scope(without).contains() & is_metas
 
-    columns = []
-    for name, dtype in rows.collect_schema().items():
-        if name in MEASURES and dtype.is_nested():
-            # With a series as the literal, a later filter by day would not reach the scan.
-            filled = pl.col(name).fill_null(_empty(dtype))
-            columns.append(pl.when(was_read(name)).then(filled).otherwise(name))
+    lists = (
+        pl.when(was_read(name)).then(pl.col(name).fill_null(_empty(dtype))).otherwise(name)
+        for name, dtype in rows.collect_schema().items()
+        if name in MEASURES and dtype.is_nested()
+    )
     windows = [
         pl.when(was_read(window)).then(pl.lit(window))
         for window in report.window_keys
         if window in fields_read(report)
     ]
     marked = pl.when(is_metas).then(pl.concat_list(windows or pl.lit(None, pl.String)))
-    return rows.with_columns(*columns, marked.alias(WINDOWS_READ))
+    return rows.with_columns(*lists, marked.alias(WINDOWS_READ))
 
 
 def _empty(dtype: pl.DataType) -> pl.Expr:
+    """With a series as the literal, a later filter by day would not reach the scan."""
     if isinstance(dtype, pl.Map):
         return _empty(pl.List(pl.Struct({"key": dtype.key, "value": dtype.value}))).cast(dtype)
     return pl.lit([], dtype)

@@ -1,14 +1,18 @@
-"""The step that loads `exchange_rates`, from the user's file or from the ECB."""
+"""The step that loads `exchange_rates`, from the user's file or from the ECB.
+
+A rate can be corrected at any time and no commit tells of it, so each sync works out every day's
+rate anew. Only the days that differ are written, and the derived tables follow that commit.
+"""
 
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import polars as pl
 
-from meta_ads_dagster.catalog import RatesTable
+from meta_ads_dagster.catalog import Inputs, RatesTable
 from meta_ads_dagster.config import Settings, TableConfig
 from meta_ads_dagster.lake import ACCOUNT, DAY, Days, Scope
-from meta_ads_dagster.ledger import Cause, Event, Notice, Read, name_days
+from meta_ads_dagster.ledger import Cause, Event, LakeState, Notice, Read, name_days
 from meta_ads_dagster.marts import (
     LOADED_DAYS,
     PUBLISHED_RATES,
@@ -18,8 +22,8 @@ from meta_ads_dagster.marts import (
     days_with_amounts,
 )
 from meta_ads_dagster.planning import known_accounts
-from meta_ads_dagster.sync.derive import Inputs, accounts_with_rows, inputs_of
-from meta_ads_dagster.sync.published_rates import Rates, RatesError, read_ecb_rates, read_rates_file
+from meta_ads_dagster.sync.derive import accounts_with_rows, input_error, inputs_of
+from meta_ads_dagster.sync.published_rates import RatesError, read_ecb_rates, read_rates_file
 from meta_ads_dagster.sync.step import Load, Run, Step, failure, open_step
 
 _Config = TableConfig[RatesTable]
@@ -27,7 +31,7 @@ _REPORT = "basic_ad_report"
 
 
 def sync_rates(run: Run, configs: Collection[_Config]) -> None:
-    """Works out every day's rate anew, and writes the days that differ."""
+    """A day without a rate is stored with a null, and stays failed until it has one."""
     with open_step(run, configs) as step:
         for config in configs:
             if load := step.read(config, lambda config: _load(step, config)):
@@ -35,27 +39,23 @@ def sync_rates(run: Run, configs: Collection[_Config]) -> None:
 
 
 def _load(step: Step, config: _Config) -> Load | None:
-    """A day without a rate is stored with a null, and stays failed until it has one."""
-    settings, state, ledger = step.run.settings, step.state, step.ledger
+    """None if the rates cannot be worked out. The stored ones then stay."""
+    settings, state = step.run.settings, step.state
     if config.sources[0] not in state.snapshots:
         return None
-    synced = set(step.run.accounts or known_accounts(settings, ledger))
-    # A former or imported account has no run of its own, yet a new rate must reach its rows.
-    held = {*accounts_with_rows(state, config), *filter(ledger.has_imported, ledger.accounts_named)}
-    accounts = synced | held.difference(known_accounts(settings, ledger))
-    dated = [source.path for source in config.inputs.values() if source.table.has_days]
-    loaded = Scope.union(
-        Scope({id_: ledger.history(path, id_).covered for id_ in accounts}) for path in dated
-    )
+    synced = set(step.run.accounts or known_accounts(settings, state.ledger))
+    accounts = synced | _accounts_without_a_sync(settings, state, config)
+    loaded = _loaded_days(state, config, accounts)
     try:
-        if error := step.error(config) or next(iter(state.errors.values()), None):
+        if error := input_error(step, config):
             raise RatesError(str(error))
-        inputs = _inputs(step, config, accounts, loaded)
+        inputs = _stored_inputs(state, config, accounts) | {LOADED_DAYS: _as_rows(loaded)}
+        inputs[PUBLISHED_RATES] = _published_rates(settings, inputs)
     except RatesError as error:
         step.note(failure(config.path, id_, loaded[id_], error) for id_ in synced & loaded.keys())
         return None
 
-    rows = config.table.build(inputs).select(config.table.schema.names()).collect().lazy()
+    rows = config.table.build(inputs).select(config.table.built_columns).collect().lazy()
     events: list[Event] = [
         Read(account_id=id_, days=days, today=step.due(id_).today, is_imported=id_ not in synced)
         for id_, days in (loaded | Scope.of_rows(rows)).items()
@@ -69,47 +69,65 @@ def _load(step: Step, config: _Config) -> Load | None:
     return Load(config, rows, Scope.whole(accounts), events)
 
 
-def _inputs(step: Step, config: _Config, accounts: Collection[str], loaded: Scope) -> Inputs:
-    """Raises `RatesError`."""
-    settings, state = step.run.settings, step.state
+def _accounts_without_a_sync(settings: Settings, state: LakeState, config: _Config) -> set[str]:
+    """A former or imported account has no run of its own, yet a new rate must reach its rows."""
+    imported = filter(state.ledger.has_imported, state.ledger.accounts_named)
+    in_lake = accounts_with_rows(state, config).union(imported)
+    return in_lake.difference(known_accounts(settings, state.ledger))
+
+
+def _loaded_days(state: LakeState, config: _Config, accounts: Collection[str]) -> Scope:
+    """The days that the totals or the report cover, with or without delivery."""
+    return Scope.union(
+        Scope({id_: state.ledger.history(source.path, id_).covered for id_ in accounts})
+        for source in config.inputs.values()
+        if source.table.has_days
+    )
+
+
+def _as_rows(scope: Scope) -> pl.LazyFrame:
+    spans = [(account, *span) for account, days in scope.items() for span in days.spans()]
+    return (
+        pl.LazyFrame(spans, {ACCOUNT: pl.String, "first": pl.Date, "last": pl.Date}, orient="row")
+        .select(ACCOUNT, pl.date_ranges("first", "last").alias(DAY))
+        .explode(DAY, empty_as_null=False)
+    )
+
+
+def _stored_inputs(
+    state: LakeState, config: _Config, accounts: Collection[str]
+) -> dict[str, pl.LazyFrame]:
+    """The accounts' days and currencies.
+
+    The totals have every day that Meta gave, so the report only adds the imported days. Those that
+    have a rate are known from the stored rates, which spares reading the report's whole history.
+    """
     inputs = inputs_of(state, config, accounts)
     if report := config.inputs.get(_REPORT):
-        # The totals have every day that Meta gave. Of the imported days, those that have a rate
-        # are known already, so the report's history is read only for the others.
-        known = (
-            state.rows(config).filter(Scope.whole(accounts).contains()).drop_nulls("exchange_rate")
-        )
-        imported = Scope({a: step.ledger.history(report.path, a).imported for a in accounts})
-        new = imported - Scope.of_rows(known)
-        parts = [known.filter(imported.contains()).select(config.table.needs[_REPORT])]
-        inputs[_REPORT] = pl.concat(
-            [*parts, inputs[_REPORT].filter(new.contains())] if new else parts
-        )
-    inputs = {name: rows.unique().collect().lazy() for name, rows in inputs.items()}
-    in_use = set(account_currencies(inputs).collect()["account_currency"])
-    rates = _published(settings, in_use - {settings.reporting_currency})
-    return inputs | {
-        PUBLISHED_RATES: pl.LazyFrame(
-            [(day, currency, round(rate, RATE.scale)) for (day, currency), rate in rates.items()],
-            {"rate_date": pl.Date, "currency": pl.String, "rate": RATE},
-            orient="row",
-        ),
-        LOADED_DAYS: pl.LazyFrame(
-            [(id_, *span) for id_, days in loaded.items() for span in days.spans()],
-            {ACCOUNT: pl.String, "first": pl.Date, "last": pl.Date},
-            orient="row",
-        )
-        .select(ACCOUNT, pl.date_ranges("first", "last").alias(DAY))
-        .explode(DAY, empty_as_null=False),
-    }
+        imported = Scope({id_: state.ledger.history(report.path, id_).imported for id_ in accounts})
+        known = state.rows(config).filter(imported.contains()).drop_nulls("exchange_rate")
+        parts = [known.select(config.table.needs[_REPORT])]
+        if unknown := imported - Scope.of_rows(known):
+            parts.append(inputs[_REPORT].filter(unknown.contains()))
+        inputs[_REPORT] = pl.concat(parts)
+    return {name: rows.unique().collect().lazy() for name, rows in inputs.items()}
 
 
-def _published(settings: Settings, currencies: Collection[str]) -> Rates:
+def _published_rates(settings: Settings, inputs: Inputs) -> pl.LazyFrame:
+    """Raises `RatesError`. Nothing is read if every account is in the reporting currency."""
+    target = settings.reporting_currency or ""
+    currencies = set(account_currencies(inputs).collect()["account_currency"]) - {target}
     if not currencies:
-        return {}
-    if settings.exchange_rates:
-        return read_rates_file(Path(settings.exchange_rates))
-    return read_ecb_rates(settings.ecb_url, settings.reporting_currency or "", currencies)
+        rates = {}
+    elif settings.exchange_rates:
+        rates = read_rates_file(Path(settings.exchange_rates))
+    else:
+        rates = read_ecb_rates(settings.ecb_url, target, currencies)
+    return pl.LazyFrame(
+        [(day, currency, round(rate, RATE.scale)) for (day, currency), rate in rates.items()],
+        {"rate_date": pl.Date, "currency": pl.String, "rate": RATE},
+        orient="row",
+    )
 
 
 def _missing_rates(

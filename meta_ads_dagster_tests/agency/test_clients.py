@@ -64,8 +64,8 @@ def test_clients_from_sync_to_export(make_workspace):
     workspace.configure(clients={"Acme": [one], "Globex": own}, exclude_tables="campaigns")
     warned = {warning.split()[0] for warning in MetaAds().export("Acme", "out").warnings}
     assert warned == {"campaigns", DAILY}
-    for file in (workspace.folder / "out").rglob("part-*.parquet"):
-        assert set(pl.read_parquet(file)["account_id"]) == {one}
+    files = (workspace.folder / "out").rglob("part-*.parquet")
+    assert {id_ for file in files for id_ in pl.read_parquet(file)["account_id"]} == {one}
     with pytest.raises(ExportError):
         MetaAds().export("Globex", "out")
     for place in (".", "lake", "lake/acme", " "):

@@ -15,8 +15,8 @@ from meta_ads_dagster import MetaAds
 from meta_ads_dagster.config import load_settings
 from meta_ads_dagster.ledger import Cause, Failure
 from meta_ads_dagster.marts import LOADED_DAYS, PUBLISHED_RATES, RATE
-from meta_ads_dagster.sync import derived_rows
 from meta_ads_dagster.sync.published_rates import RatesError, read_ecb_rates
+from meta_ads_dagster_tests.marts.frames import built_from
 
 DAILY = "ad_performance_daily"
 CURRENCIES = ("USD", "JPY", "EUR", "AUD")
@@ -81,8 +81,8 @@ def test_a_rate_lasts_five_days_and_a_day_without_one_is_null(tmp_path, monkeypa
     config = load_settings({"reporting_currency": "eur"}).table("exchange_rates")
     first, currencies = date(2027, 3, 12), {"1": "USD", "2": "EUR", "3": "VND"}
     days = [first + timedelta(days=n) for n in range(-1, 7)]
-    stored = {
-        "ad_accounts": pl.LazyFrame({"account_id": [*currencies], "currency": currencies.values()}),
+    accounts = pl.LazyFrame({"account_id": [*currencies], "currency": currencies.values()})
+    supplied = {
         LOADED_DAYS: pl.LazyFrame(
             [{"account_id": id_, "date_start": day} for id_ in currencies for day in days]
         ),
@@ -90,7 +90,7 @@ def test_a_rate_lasts_five_days_and_a_day_without_one_is_null(tmp_path, monkeypa
             {"rate_date": first, "currency": "USD", "rate": Decimal("0.8")}
         ).cast({"rate": RATE}),
     }
-    rows = derived_rows(config, stored).sort("date_start").collect()
+    rows = built_from(config, {"ad_accounts": accounts}, **supplied)
     usd, eur, vnd = (rows.filter(account_id=id_) for id_ in currencies)
 
     assert usd["exchange_rate"].to_list() == [None, *[Decimal("0.8")] * 6, None]

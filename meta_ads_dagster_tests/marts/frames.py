@@ -8,7 +8,7 @@ import polars as pl
 
 from meta_ads_dagster.catalog import WINDOWS_READ, Report
 from meta_ads_dagster.config import load_settings
-from meta_ads_dagster.sync import derived_rows
+from meta_ads_dagster.sync.derive import declared
 
 FORMS = ("struct", "json", "map")
 
@@ -16,7 +16,7 @@ FORMS = ("struct", "json", "map")
 def build(name, config=None, **tables):
     """The table's rows, from input rows that give only the columns that matter."""
     (mart,) = (m for m in load_settings(config or {}).derived if m.table.name == name)
-    stored = {mart.path: pl.LazyFrame(schema=mart.table.schema)}
+    stored = {}
     for path, rows in tables.items():
         table = mart.inputs[path].table
         schema, usual = dict(table.schema), {"account_id": "1"}
@@ -26,10 +26,19 @@ def build(name, config=None, **tables):
             usual |= {each: {} if as_map else [] for each in table.action_lists}
             usual |= {"results": [], WINDOWS_READ: [] if as_map else list(table.windows)}
         stored[path] = pl.LazyFrame({c: [(usual | r).get(c) for r in rows] for c in schema}, schema)
-    built = derived_rows(mart, stored).collect()
-    assert built.schema == mart.table.schema
-    assert built.select(mart.table.key).is_unique().all()
-    return built.sort(mart.table.key)
+    return built_from(mart, stored)
+
+
+def built_from(config, stored, **more):
+    """The table's rows, from its inputs' stored rows and any inputs that are not tables."""
+    table = config.table
+    inputs = {name: declared(config, name, stored.get(name)) for name in table.needs}
+    if table.keeps_rows:
+        inputs[table.name] = pl.LazyFrame(schema=table.schema)
+    rows = table.build(inputs | more).select(table.built_columns).collect()
+    assert rows.schema == {name: table.schema[name] for name in table.built_columns}
+    assert rows.select(table.key).is_unique().all()
+    return rows.sort(table.key)
 
 
 def stored_as(form):

@@ -2,7 +2,7 @@
 
 import json
 
-from meta_ads_dagster_tests.marts.test_rows import build
+from meta_ads_dagster_tests.marts.frames import build
 
 LINK = "https://shop.example/boots?utm_campaign=winter"
 BUTTON = {"type": "SHOP_NOW", "value": {"link": LINK}}

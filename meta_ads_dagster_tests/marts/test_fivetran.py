@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from meta_ads_dagster.config import SettingsError, load_settings
-from meta_ads_dagster.sync import derived_rows
+from meta_ads_dagster_tests.marts.frames import built_from
 
 NAMES = """
     account_history campaign_history ad_set_history ad_history creative_history basic_ad
@@ -19,10 +19,7 @@ CONFIG = {"accounts": [1], "tables": ["ads"], "fivetran_schema": True}
 
 def built(name, **sources):
     config = load_settings(CONFIG).table(f"fivetran/{name}")
-    stored = {path: pl.LazyFrame(rows) for path, rows in sources.items()}
-    rows = derived_rows(config, stored).collect()
-    assert rows.schema == config.table.schema
-    return rows
+    return built_from(config, {path: pl.LazyFrame(rows) for path, rows in sources.items()})
 
 
 def test_the_setting_enables_twelve_tables_and_what_they_are_built_from():

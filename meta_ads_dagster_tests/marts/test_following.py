@@ -11,7 +11,7 @@ import yaml
 from meta_ads_dagster.demo import rewrite
 from meta_ads_dagster.lake import Lake
 from meta_ads_dagster.ledger import load_ledger
-from meta_ads_dagster.orchestration import steps
+from meta_ads_dagster.orchestration import assets
 from meta_ads_dagster_tests.pages import examples
 
 PERFORMANCE, ACTIONS = "ad_performance_daily", "ad_actions_daily"
@@ -46,7 +46,8 @@ def test_a_purchase_listed_three_times_counts_once(make_workspace, form):
 
 
 def test_a_long_history_is_written_in_passes_and_one_commit(make_workspace, monkeypatch):
-    monkeypatch.setattr("meta_ads_dagster.sync.derived.step._ROWS_PER_PASS", 10)
+    monkeypatch.setattr("meta_ads_dagster.sync.derive._SOURCE_ROWS_PER_PASS", 10)
+    monkeypatch.setattr("meta_ads_dagster.sync.derive._SOURCE_ROWS_BUILT_ONCE", 10)
     workspace = make_workspace(ads=2, days=50, steady=True, tables=["basic_ad_report"])
     workspace.sync()
     workspace.configure(tables=DAILY)
@@ -70,7 +71,7 @@ def test_they_follow_repairs_and_survive_a_crash(make_workspace, monkeypatch):
     workspace.world.add_purchase(workspace.account, workspace.ad, workspace.day(6), "10")
     before = workspace.table(PERFORMANCE)["purchases"].sum()
     with monkeypatch.context() as patch:
-        patch.setattr(steps, "sync_derived", lambda *_: 1 / 0)
+        patch.setattr(assets, "sync_derived", lambda *_: 1 / 0)
         workspace.sync("--from", workspace.day(6), "--to", workspace.day(6), status=1)
     assert workspace.table(PERFORMANCE)["purchases"].sum() == before
     workspace.sync()
@@ -113,7 +114,7 @@ def test_an_unreadable_lookup_fails_until_it_is_mended(make_workspace):
     assert "custom_conversions" in workspace.sync("--tables", ACTIONS, status=1)
     damage.unlink()
     workspace.sync("--tables", ACTIONS)
-    assert not load_ledger(Lake(str(workspace.lake))).history(ACTIONS, workspace.account).failures
+    assert not load_ledger(Lake(str(workspace.lake))).history(ACTIONS, "").failures
     names = {
         each["name"]
         for each in workspace.world.true_objects(workspace.account, "customconversions")

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from meta_ads_dagster_tests.marts.test_rows import build
+from meta_ads_dagster_tests.marts.frames import build
 
 WITH_ACTIVITIES = {"tables": ["ad_accounts", "campaigns", "ad_activities", "object_changes"]}
 

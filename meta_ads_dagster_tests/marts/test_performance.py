@@ -73,14 +73,14 @@ def test_results_are_metas_default_entry_or_else_follow_the_goal():
 
 
 def test_names_are_todays_even_for_objects_that_meta_no_longer_lists():
-    def read(day, read_on, name):
+    def read(day, name):
         names = dict.fromkeys(("campaign_name", "adset_name", "ad_name"), name)
         ids = {"campaign_id": "7", "adset_id": "8", "date_start": march(day)}
-        return ad_day("9") | ids | names | {"_read_at": march(read_on, 0)}
+        return ad_day("9") | ids | names
 
     rows = build(
         DAILY,
-        basic_ad_report=[read(1, 9, "Newer"), read(2, 3, "Older"), read(3, 10, None)],
+        basic_ad_report=[read(2, "Newer"), read(1, "Older"), read(3, None)],
         campaigns=[{"id": "7", "name": "Listed"}, {"account_id": "2", "id": "7", "name": "No"}],
         ad_accounts=[{"name": "Shop"}],
     )

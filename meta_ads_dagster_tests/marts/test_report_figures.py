@@ -8,7 +8,8 @@ import polars as pl
 import pytest
 
 from meta_ads_dagster.config import INPUT_TABLES, SettingsError, load_settings
-from meta_ads_dagster.lake import NO_DAYS, Days
+from meta_ads_dagster.lake import Days
+from meta_ads_dagster.planning import State
 from meta_ads_dagster.tools.report import reconciliation
 from meta_ads_dagster.tools.report.figures import Sources, report_figures
 from meta_ads_dagster.tools.report.measures import SUMMED
@@ -39,11 +40,12 @@ def row(ad, spend, results=1, indicator=LEAD, *, day=3, account="1", campaign="c
     } | more
 
 
-def figures(*rows, totals=None, schema=PERFORMANCE.schema, **ledger):
+def figures(*rows, totals=None, schema=PERFORMANCE.schema, states=None):
     performance = pl.LazyFrame(list(rows), schema)
-    days = {"loaded": MARCH, "complete": MARCH, "mismatched": NO_DAYS}
+    loaded = {State.LOADED: MARCH}
+    own = {"1": states or loaded, "2": loaded, "3": loaded}
     accounts = [
-        AccountDays(id=id_, name=id_, currency=currency, **days | (ledger if id_ == "1" else {}))
+        AccountDays(id=id_, name=id_, currency=currency, states=own[id_])
         for id_, currency in CURRENCIES.items()
     ]
     meta = pl.LazyFrame(totals, schema) if totals else performance
@@ -131,7 +133,8 @@ def test_an_unknown_figure_makes_its_sum_unknown_and_a_stopped_campaign_stays():
 
 def test_each_day_is_checked_and_incomplete_periods_are_not_compared():
     rows = [row("a", 10, day=day) for day in (2, 3, 4)]
-    short = figures(*rows, totals=[*rows, row("b", 1)], mismatched=Days.of([march(2)]))
+    states = {State.MISMATCHED: Days.between(march(2), march(3)), State.LOADED: MARCH}
+    short = figures(*rows, totals=[*rows, row("b", 1)], states=states)
     assert short.checks.filter(account_id="1")["status"].to_list() == [
         reconciliation.MATCHES,
         reconciliation.DIFFERS,
@@ -142,7 +145,7 @@ def test_each_day_is_checked_and_incomplete_periods_are_not_compared():
     page = render_page(short, title="", made_on=march(5), pictures={}, decimals={})
     assert "1 of 2 days not confirmed" in page
     assert "2 to 3 March 2027: differs from Meta (spend here 20.00 USD, Meta's total 21.00)" in page
-    partial = figures(*rows, loaded=MARCH.since(march(2)))
+    partial = figures(*rows, states={State.LOADED: MARCH.since(march(2))})
     assert partial.headline["previous_spend"].to_list() == [None]
     assert [day.day for day in partial.days.filter(currency="USD")["date_start"]] == [2, 3, 4]
 

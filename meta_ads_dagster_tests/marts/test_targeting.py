@@ -1,6 +1,6 @@
 import json
 
-from meta_ads_dagster_tests.marts.test_rows import build
+from meta_ads_dagster_tests.marts.frames import build
 
 
 def targeting(*specs):

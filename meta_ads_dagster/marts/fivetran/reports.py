@@ -81,6 +81,7 @@ def _figures(name: str, report: Report, noun: str) -> DerivedTable:
         grain=Grain.DAY,
         needs=needs,
         build=build,
+        joins={"ad_sets": ("id", "adset_id")} if is_by_ad else {},
     )
 
 

@@ -51,7 +51,8 @@ class Stored:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         lake = load_lake(settings)
-        self._ledger = open_lake(lake, [settings.totals, *settings.reports]).ledger
+        derived = (config for config in settings.derived if config.table.name == PERFORMANCE)
+        self._ledger = open_lake(lake, [settings.totals, *settings.reports, *derived]).ledger
         self._open = cache(lake.open)
 
     def accounts(self, since: date, until: date) -> dict[str, Account]:

@@ -166,8 +166,14 @@ def with_parents(rows: pl.LazyFrame, ads: pl.LazyFrame, currencies: pl.LazyFrame
     return filled(filled(rows, parents, ["ad_id"]), currencies, ["account_id"])
 
 
-def all_objects(export: ConnectorExport, table: str, reported: pl.LazyFrame) -> pl.LazyFrame:
-    """The objects in the export's own table, and those that only the `reported` rows name."""
+def all_objects(
+    export: ConnectorExport, table: str, reported: pl.LazyFrame, stored: pl.LazyFrame
+) -> pl.LazyFrame:
+    """The objects in the export's own table, and those that only the `reported` rows name.
+
+    A report row says little about an object, so it does not replace a `stored` one.
+    """
     named = _reported_objects(reported, table).drop("date_start")
     listed = filled(current_objects(export, table), named.drop(READ_AT), ["id"])
-    return pl.concat([listed, named.join(listed, on="id", how="anti")], how="diagonal")
+    unlisted = named.join(listed, on="id", how="anti").join(stored, on="id", how="anti")
+    return pl.concat([listed, unlisted], how="diagonal")

@@ -219,7 +219,7 @@ class ImportPlanner:
         name = self.export.connector.name
         is_imported = pl.col(IMPORTED_FROM).eq_missing(name)
         new = (
-            mapping.all_objects(self.export, config.table.name, reported)
+            mapping.all_objects(self.export, config.table.name, reported, stored)
             .filter(pl.col(ACCOUNT).is_in(accounts))
             .join(stored.filter(~is_imported), on=_OBJECT_KEY, how="anti")
             .with_columns(pl.lit(False).alias(IS_LISTED), pl.lit(name).alias(IMPORTED_FROM))

@@ -80,7 +80,7 @@ def import_history(
         plan = plan_for(state := open_lake(lake, [settings.totals, *configs]))
         if plan.changes and not dry_run:
             _apply(run, configs, state, plan, plan_for)
-    notes = [*_missing_parts(export), *_missing_accounts(accounts or (), plan.days)]
+        notes = [*_missing_parts(export), *_missing_accounts(accounts or (), plan.days)]
     errors = describe(
         e
         for e in events

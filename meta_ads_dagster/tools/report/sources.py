@@ -18,7 +18,7 @@ from meta_ads_dagster.operations.errors import OperationError
 from meta_ads_dagster.planning import State, known_accounts, table_states, worst_states
 from meta_ads_dagster.tools.report.figures import Sources
 from meta_ads_dagster.tools.report.period import Period
-from meta_ads_dagster.tools.report.reconciliation import NOT_LOADED, AccountDays, check_days
+from meta_ads_dagster.tools.report.reconciliation import AccountDays, check_days
 
 _PERFORMANCE = "ad_performance_daily"
 _TABLES = (
@@ -69,7 +69,7 @@ class ReportLake:
         totals = self._rows("account_totals").filter(both.contains())
         checks = check_days(list(map(self._days, self._accounts)), both.days, performance, totals)
         in_period = checks.filter(period.contains())
-        if (in_period["status"] == NOT_LOADED).all() and in_period["spend"].is_null().all():
+        if in_period["spend"].is_null().all():
             raise OperationError(
                 f"The lake has nothing for {period}. Run `meta-ads sync`, or choose other days."
             )

@@ -1,5 +1,6 @@
 """Exports whose rows are split, against tables that are written here."""
 
+from dataclasses import replace
 from datetime import date
 
 import polars as pl
@@ -45,7 +46,11 @@ def compare(make_workspace):
             workspace.lake / path, mode="overwrite"
         )
         (file := workspace.folder / "export.csv").write_text(exported)
-        return meta.compare(file)
+        comparison = meta.compare(file)
+        # No sync has written these rows, so their day does not count as loaded.
+        *notes, unloaded = comparison.notes
+        assert unloaded == f"{path} has not loaded 2020-01-01 for account 1."
+        return replace(comparison, notes=tuple(notes))
 
     return compare
 

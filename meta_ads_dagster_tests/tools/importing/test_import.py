@@ -8,8 +8,8 @@ import pytest
 from deltalake import DeltaTable
 
 from meta_ads_dagster import MetaAds
+from meta_ads_dagster.sync.step import Step
 from meta_ads_dagster.tabular import BadFile
-from meta_ads_dagster.tools.importing import run
 
 TABLES = ["basic_ad_report", "ads", "ad_sets", "campaigns", "ad_performance_daily"]
 OLDEST = date(2024, 2, 18)
@@ -142,27 +142,45 @@ def test_history_imported_before_any_sync_outlives_every_kind_of_sync(make_works
         assert FORMER not in pl.read_delta(str(table))["account_id"].cast(pl.String)
 
 
-def test_a_later_export_completes_rows_and_none_makes_them_worse(make_workspace):
-    workspace = make_workspace(
-        tables=["basic_ad_report", "ad_actions_daily"], exclude_accounts=[FORMER]
-    )
-    report = "date,account_id,ad_id,spend,_fivetran_synced\n2020-01-01,1,7,{},2020-01-0{}".format
-    actions = "ad_id,date,action_type,value,_7_d_click\n7,2020-01-01,lead,2,"
+def test_a_later_export_replaces_its_days_and_the_old_rows_are_kept(make_workspace):
+    tables = ["basic_ad_report", "ads", "ad_actions_daily"]
+    workspace = make_workspace(tables=tables, exclude_accounts=[FORMER])
 
     def imported(name, connector="fivetran", **tables):
         result = MetaAds().import_history(connector, write(workspace.folder / name, **tables))
         return result.days["outcome"].to_list()
 
-    excluded = f"\n2020-01-01,{FORMER},8,1,"
-    assert imported("first", basic_ad=report(1, 2) + excluded) == ["imported", "left_out"]
-    assert imported("newer", basic_ad=report(5, 9), basic_ad_actions=actions) == ["imported"]
-    assert imported("older", basic_ad=report(3, 4)) == ["unchanged"]
-    insights = "date_start,account_id,ad_id,spend\n2020-01-01,1,9,7"
+    def stored(path, *columns):
+        return sorted(workspace.table(path).select(columns).rows())
+
+    header = "date,account_id,ad_id,spend\n"
+    first = {
+        "basic_ad": f"""{header}2020-01-01,1,7,1
+            2020-01-01,1,8,2
+            2020-01-02,1,7,3
+            2020-01-01,{FORMER},9,4""",
+        "basic_ad_actions": """ad_id,date,action_type,value,_7_d_click
+            7,2020-01-01,lead,2,
+            7,2020-01-02,lead,6,""",
+        "ad_history": "id,account_id,name\n7,1,Boots",
+    }
+    assert imported("first", **first) == ["imported", "imported", "left_out"]
+    assert not (workspace.lake / "_replaced").exists()
+
+    assert imported("later", basic_ad=f"{header}2020-01-01,1,7,5") == ["imported"]
+    assert imported("again", basic_ad=f"{header}2020-01-01,1,7,5") == ["unchanged"]
+    insights = "date_start,account_id,ad_id,spend\n2020-01-01,1,8,7"
     assert imported("other", "airbyte", ads_insights=insights) == ["from_other_connector"]
 
-    assert old_days(workspace, "basic_ad_report", "ad_id", "spend") == [("7", 5)]
+    assert old_days(workspace, "basic_ad_report", "ad_id", "spend") == [("7", 5), ("7", 3)]
     columns = ("action_type", "count", "count_7d_click", "count_1d_view", "value")
-    assert old_days(workspace, "ad_actions_daily", *columns) == [("lead", 2, 0, None, None)]
+    assert old_days(workspace, "ad_actions_daily", *columns) == [("lead", 6, 0, None, None)]
+    assert stored("_replaced/basic_ad_report", "ad_id", "spend") == [("7", 1), ("8", 2)]
+    assert stored("ads", "id", "name") == [("7", "Boots"), ("8", None)]
+
+    imported("renamed", **first | {"ad_history": "id,account_id,name\n7,1,Shoes"})
+    assert stored("ads", "id", "name") == [("7", "Shoes"), ("8", None)]
+    assert ("7", "Boots") in stored("_replaced/ads", "id", "name")
 
 
 def test_a_fault_in_the_last_month_leaves_the_lake_untouched(make_workspace):
@@ -178,14 +196,14 @@ def test_an_account_that_is_purged_during_an_import_does_not_come_back(make_work
     workspace = make_workspace(ads=1, days=2, tables=TABLES)
     workspace.sync()
     folder, meta = write(workspace.folder / "export", **history(workspace.account)), MetaAds()
-    real, purges = run.commit, [lambda: meta.purge(FORMER)]
+    real, purges = Step.load, [lambda: meta.purge(FORMER)]
 
     def after_a_purge(*arguments):
         while purges:
             purges.pop()()
         return real(*arguments)
 
-    monkeypatch.setattr(run, "commit", after_a_purge)
+    monkeypatch.setattr(Step, "load", after_a_purge)
     meta.import_history("fivetran", folder)
     for path in ("basic_ad_report", "ads", "ad_performance_daily"):
         assert set(workspace.table(path)["account_id"]) == {workspace.account}
