@@ -27,7 +27,7 @@ class DerivedTable(Table):
     """`build` is handed the columns in `needs` and no others. One that the lake lacks is null.
 
     The stored rows are rebuilt when `definition` changes, so a release that changes what `build`
-    returns must change the definition too.
+    returns must change the definition too, as by raising a `revision=` in it.
     """
 
     needs: Mapping[str, tuple[str, ...]] = field(hash=False)

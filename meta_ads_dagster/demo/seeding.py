@@ -38,6 +38,12 @@ _CDN = "https://cdn.example.com"
 _URL_TAGS = (
     "utm_source=facebook&utm_medium=paid&utm_campaign={{campaign.name}}&utm_content={{ad.id}}"
 )
+_ADVANTAGE_AGES = {
+    "age_min": 18,
+    "age_max": 65,
+    "age_range": [25, 35],
+    "targeting_automation": {"advantage_audience": 1},
+}
 _OLD_TYPE_NAMES = {"campaigns": "CAMPAIGN_GROUP", "adsets": "CAMPAIGN", "ads": "ADGROUP"}
 _EVENT_NOUNS = {"campaigns": "campaign", "adsets": "ad_set", "ads": "ad"}
 _EVENT_TOPICS = {
@@ -169,8 +175,7 @@ class Seeder:
                 ],
                 promoted_object={"pixel_id": _PIXEL, "custom_event_type": "PURCHASE"},
                 targeting={
-                    "age_min": 18,
-                    "age_max": 44,
+                    **(_ADVANTAGE_AGES if adset % 4 == 3 else {"age_min": 18, "age_max": 44}),
                     "geo_locations": {"countries": ["US", "CA"]},
                     "custom_audiences": [{"id": _SHARED_AUDIENCE, "name": "Buyers \\ 180 days"}],
                 },

@@ -33,12 +33,21 @@ def _names(*paths: str) -> _Reader:
     return read
 
 
-def _age(key: str, default: int) -> _Reader:
-    def read(spec: Any) -> int | None:
-        age = first(spec, key) or str(default)
-        return int(age) if age.isdecimal() and len(age) <= 3 else None
+def _age(value: Any) -> int | None:
+    text = str(value)
+    return int(text) if text.isdecimal() and len(text) <= 3 else None
 
-    return read
+
+def _age_limits(spec: Any) -> tuple[int | None, int | None]:
+    return _age(first(spec, "age_min") or 18), _age(first(spec, "age_max") or 65)
+
+
+def _ages(spec: Any) -> tuple[int | None, int | None]:
+    """An Advantage+ audience has its ages in `age_range`, and only its limits in the other two."""
+    chosen, (low, high) = list(filter(None, map(_age, nodes(spec, "age_range")))), _age_limits(spec)
+    if len(chosen) == 2 and low and high and low <= min(chosen) and max(chosen) <= high:
+        return min(chosen), max(chosen)
+    return low, high
 
 
 def _genders(spec: Any) -> list[str]:
@@ -79,8 +88,22 @@ _PARTS: list[tuple[Column, _Reader]] = [
         Column("excluded_locations", _TEXTS, "The regions, cities and areas that are excluded."),
         _names(f"excluded_geo_locations.regions|cities|{_AREAS}"),
     ),
-    (Column("age_min", pl.Int32(), "The lowest age; 18 unless set."), _age("age_min", 18)),
-    (Column("age_max", pl.Int32(), "The highest age; 65 means 65 and over."), _age("age_max", 65)),
+    (
+        Column("age_min", pl.Int32(), "The lowest age that is chosen or suggested; 18 unless set."),
+        lambda spec: _ages(spec)[0],
+    ),
+    (
+        Column("age_max", pl.Int32(), "The highest such age; 65 means 65 and over."),
+        lambda spec: _ages(spec)[1],
+    ),
+    (
+        Column("age_limit_min", pl.Int32(), "The age below which Meta never delivers."),
+        lambda spec: _age_limits(spec)[0],
+    ),
+    (
+        Column("age_limit_max", pl.Int32(), "The age above which Meta never delivers; 65 is none."),
+        lambda spec: _age_limits(spec)[1],
+    ),
     (Column("genders", _TEXTS, "`female`, `male`, or both where it is not limited."), _genders),
     (
         Column("custom_audience_ids", _TEXTS, "The audiences: `id` in `custom_audiences`."),
@@ -164,6 +187,7 @@ TARGETING = DerivedTable(
         *(column for column, _ in _PARTS),
     ),
     key=("account_id", "adset_id"),
+    definition="revision=2",
     grain=Grain.OBJECT,
     needs={"ad_sets": ("account_id", "id", "name", "campaign_id", "targeting")},
     build=_build,

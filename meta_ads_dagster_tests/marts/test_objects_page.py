@@ -37,3 +37,13 @@ def test_the_examples_give_the_true_answers(make_workspace):
         each["name"]: (each["targeting"]["age_min"], each["targeting"]["age_max"])
         for each in workspace.world.true_objects(workspace.account, "adsets")
     }
+
+
+@pytest.mark.slow
+def test_the_stand_ins_unusual_objects_are_read_as_meta_means_them(make_workspace):
+    tables = [name for name in TABLES if name not in ("basic_ad_report", "ad_performance_daily")]
+    workspace = make_workspace(ads=10, days=1, steady=True, tables=tables)
+    workspace.sync()
+
+    ages = workspace.table("ad_set_targeting").filter("has_advantage_audience")
+    assert ages.select("age_min", "age_max", "age_limit_max").rows() == [(25, 35, 65)]

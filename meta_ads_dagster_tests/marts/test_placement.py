@@ -85,6 +85,7 @@ def test_the_definition_changes_with_all_that_shapes_the_rows():
 
 def test_every_number_says_its_unit_and_whether_it_adds_up():
     labels = ("account_status", "variant_number", "variant_count", "age_min", "age_max")
+    labels += ("age_limit_min", "age_limit_max")
     for mart in marts(conversions={"demos": ["lead"]}).values():
         for column in mart.table.columns:
             if column.dtype.is_numeric() and column.name not in labels:

@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from meta_ads_dagster_tests.marts.frames import build
 
 
@@ -40,6 +42,8 @@ def test_targeting_becomes_columns():
             "excluded_locations": ["Bonn"],
             "age_min": 25,
             "age_max": 44,
+            "age_limit_min": 25,
+            "age_limit_max": 44,
             "genders": ["female"],
             "custom_audience_ids": ["61", "62"],
             "custom_audiences": ["Buyers", "62"],
@@ -60,6 +64,8 @@ def test_what_is_not_set_has_metas_default_and_what_is_unknown_is_null():
     defaults = {
         "age_min": 18,
         "age_max": 65,
+        "age_limit_min": 18,
+        "age_limit_max": 65,
         "genders": ["female", "male"],
         "has_advantage_audience": False,
         "has_automatic_placements": True,
@@ -73,3 +79,19 @@ def test_what_is_not_set_has_metas_default_and_what_is_unknown_is_null():
         {},
     ]
     assert targeting() == []
+
+
+@pytest.mark.parametrize(
+    ("spec", "ages"),
+    [
+        ({"age_min": 18, "age_max": 65, "age_range": [25, 35]}, (25, 35, 18, 65)),
+        ({"age_min": 21, "age_range": ["30", "30"]}, (30, 30, 21, 65)),
+        # A range that lies outside the limits is left over from an earlier setting.
+        ({"age_min": 40, "age_max": 50, "age_range": [25, 35]}, (40, 50, 40, 50)),
+        ({"age_range": [25]}, (18, 65, 18, 65)),
+        ({"age_range": [{}, "old"]}, (18, 65, 18, 65)),
+    ],
+)
+def test_an_advantage_audience_shows_its_suggested_ages_and_its_limits(spec, ages):
+    (row,) = targeting(spec)
+    assert (row["age_min"], row["age_max"], row["age_limit_min"], row["age_limit_max"]) == ages
