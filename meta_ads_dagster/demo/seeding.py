@@ -34,6 +34,7 @@ _RETIRED = {3: "DELETED", 5: "ARCHIVED"}
 _FIRST_ACCOUNT_ID = 1_733_000_000_000_001
 _SHARED_VIDEO, _SHARED_AUDIENCE = "120260000000000604", "120270000000000604"
 _PAGE, _PIXEL = "104000000000001", "105000000000001"
+_FORM, _NO_LINK = "108000000000001", "http://fb.me/"
 _CDN = "https://cdn.example.com"
 _URL_TAGS = (
     "utm_source=facebook&utm_medium=paid&utm_campaign={{campaign.name}}&utm_content={{ad.id}}"
@@ -213,12 +214,16 @@ class Seeder:
             {"template_data": {"link": link}},
             {"link_data": {"child_attachments": cards}},
         ]
-        # The landing URL is in one of many places, or, for a boosted post, in none.
+        form = {"type": "SIGN_UP", "value": {"lead_gen_form_id": _FORM, "link": _NO_LINK}}
+        tagged = [card | {"link": f"{card['link']}?utm_term={card['name']}"} for card in cards]
+        # The landing URL is in one of many places, or, for a boosted post or a form, in none.
         places: list[Node] = [
             *({"object_story_spec": {"page_id": _PAGE} | story} for story in stories),
             {"asset_feed_spec": {"link_urls": [{"website_url": link}]}},
             {"link_url": link},
             {"object_story_id": f"{_PAGE}_{creative_id}"},
+            {"object_story_spec": {"link_data": {"link": _NO_LINK, "call_to_action": form}}},
+            {"object_story_spec": {"link_data": {"link": _NO_LINK, "child_attachments": tagged}}},
         ]
         image_hash = self._image_hash(number % 2)
         self._add(

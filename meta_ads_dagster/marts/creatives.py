@@ -1,5 +1,6 @@
 """Finds a creative's texts, links and media, wherever in its specs Meta keeps them."""
 
+import re
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -47,6 +48,13 @@ _LINKS = (
     "asset_feed_spec.link_urls.object_store_urls|deeplink_url",
     "link_deep_link_url",
 )
+# Meta demands a link even of an ad that leads to a form, a call or a chat.
+_PLACEHOLDER = re.compile(
+    r"(https?://)?(www\.)?"
+    r"((fb\.me|fb\.com(/messenger_doc)?|facebook\.com|instagram\.com)/?([?#].*)?"
+    r"|api\.whatsapp\.com/send/?)",
+    re.IGNORECASE,
+)
 
 
 class Variant(NamedTuple):
@@ -71,8 +79,16 @@ def decoded(row: dict[str, Any]) -> Creative:
 
 
 def landing_url(*columns: str) -> pl.Expr:
-    """The first link in these columns. A creative that promotes an existing post may have none."""
-    return pl.struct(columns).map_elements(lambda row: first(decoded(row), *_LINKS), pl.String)
+    """The first link in these columns. A lead ad or a promoted post may have none."""
+    return pl.struct(columns).map_elements(lambda row: _link(decoded(row), *_LINKS), pl.String)
+
+
+def _links(spec: Any, *paths: str) -> list[str]:
+    return [link for link in texts(spec, *paths) if not _PLACEHOLDER.fullmatch(link.strip())]
+
+
+def _link(spec: Any, *paths: str) -> str | None:
+    return next((link for path in paths for link in _links(spec, path)), None)
 
 
 def variants(creative: Creative) -> list[Variant]:
@@ -95,7 +111,7 @@ def variants(creative: Creative) -> list[Variant]:
         headline=texts(creative, f"{_FEED}.titles.text"),
         description=texts(creative, f"{_FEED}.descriptions.text"),
         call_to_action_type=texts(creative, "asset_feed_spec.call_to_action_types"),
-        landing_url=texts(creative, "asset_feed_spec.link_urls.website_url"),
+        landing_url=_links(creative, "asset_feed_spec.link_urls.website_url"),
     )
 
 
@@ -130,7 +146,7 @@ def _main(creative: Creative) -> Variant:
             "asset_feed_spec.call_to_actions.type",
             "call_to_action_type",
         ),
-        landing_url=first(creative, *_LINKS),
+        landing_url=_link(creative, *_LINKS),
         image_hash=first(creative, f"{_STORY}.image_hash", "image_hash"),
         video_id=first(creative, f"{_STORY}.video_id", "video_id"),
     )
@@ -141,7 +157,7 @@ def _of_card(card: Any, main: Variant) -> Variant:
         headline=first(card, "name"),
         description=first(card, "description"),
         call_to_action_type=first(card, "call_to_action.type") or main.call_to_action_type,
-        landing_url=first(card, "link", "call_to_action.value.link") or main.landing_url,
+        landing_url=_link(card, "link", "call_to_action.value.link") or main.landing_url,
         image_hash=first(card, "image_hash"),
         video_id=first(card, "video_id"),
     )
@@ -159,7 +175,7 @@ def _of_group(group: Any, main: Variant) -> list[Variant]:
         headline=of_type("headline"),
         description=of_type("description"),
         call_to_action_type=texts(group, "call_to_action.type"),
-        landing_url=texts(group, "call_to_action.value.link"),
+        landing_url=_links(group, "call_to_action.value.link"),
     )
 
 

@@ -102,7 +102,7 @@ _COLUMNS = (
     *_budget_columns("adset", "ad set"),
     *_budget_columns("campaign", "campaign"),
     _copied("ads", "creative_id"),
-    Column("landing_url", pl.String(), "The ad's first link, as written; null if it has none."),
+    Column("landing_url", pl.String(), "The ad's first real link, as written, or null."),
     _copied("ad_creatives", "url_tags"),
     *(
         Column(name, pl.String(), "From `url_tags`, or else `landing_url`, with macros filled in.")
@@ -117,7 +117,7 @@ DIRECTORY = DerivedTable(
     "budgets, and where the ad links to.",
     columns=_COLUMNS,
     key=("account_id", "ad_id"),
-    definition=f"macros={','.join(_MACROS)}",
+    definition=f"revision=2 macros={','.join(_MACROS)}",
     grain=Grain.OBJECT,
     needs=_NEEDS,
     build=_build,

@@ -2,9 +2,12 @@
 
 import json
 
+import pytest
+
 from meta_ads_dagster_tests.marts.frames import build
 
 LINK = "https://shop.example/boots?utm_campaign=winter"
+SHORT = "https://fb.me/1a2b3c"
 BUTTON = {"type": "SHOP_NOW", "value": {"link": LINK}}
 
 
@@ -49,6 +52,38 @@ def test_a_link_is_found_wherever_meta_keeps_it():
 
     expected = [(LINK, "winter")] * (len(places) + 1) + [(None, None)]
     assert rows.select("landing_url", "utm_campaign").rows() == expected
+
+
+@pytest.mark.parametrize(
+    "placeholder",
+    [
+        "http://fb.me/",
+        " https://WWW.fb.me",
+        "fb.me/?utm_source=facebook",
+        "https://www.facebook.com/",
+        "https://fb.com/messenger_doc/",
+        "https://api.whatsapp.com/send",
+    ],
+)
+def test_a_placeholder_is_no_link(placeholder):
+    button = {"type": "SIGN_UP", "value": {"link": placeholder}}
+    cards = [{"link": LINK}, {"link": placeholder, "call_to_action": {"value": {"link": SHORT}}}]
+    urls = [{"website_url": placeholder}, {"website_url": LINK}]
+    creatives = [
+        story(link_data={"link": placeholder, "child_attachments": cards}),
+        story(link_data={"link": placeholder, "call_to_action": button}),
+        story(video_data={"call_to_action": button}) | {"asset_feed_spec": {"link_urls": urls}},
+        {"link_url": SHORT},
+    ]
+    flexible = {"creative_asset_groups_spec": {"groups": [{"call_to_action": button}]}}
+    ads = [stored(n, {"creative_id": f"{n:03}"} | (flexible if n == 3 else {})) for n in range(4)]
+
+    rows = build("ad_directory", ads=ads, ad_creatives=[stored(*c) for c in enumerate(creatives)])
+
+    assert rows["landing_url"].to_list() == [LINK, None, LINK, SHORT]
+    assert rows["utm_campaign"].to_list() == ["winter", None, "winter", None]
+    variants = directory(*creatives, ads=ads)
+    assert variants["landing_url"].to_list() == [LINK, SHORT, None, LINK, SHORT]
 
 
 def directory(*creatives, ads=()):

@@ -47,3 +47,9 @@ def test_the_stand_ins_unusual_objects_are_read_as_meta_means_them(make_workspac
 
     ages = workspace.table("ad_set_targeting").filter("has_advantage_audience")
     assert ages.select("age_min", "age_max", "age_limit_max").rows() == [(25, 35, 65)]
+
+    links = workspace.table("ad_directory").sort("ad_id").select("landing_url", "utm_term")
+    assert links[7:9].rows() == [
+        (None, None),
+        ("https://shop.example.com/p/9?utm_term=Shoes", "Shoes"),
+    ]

@@ -72,6 +72,7 @@ def _history(
         description=f"One row per {table.noun}, as it is today. Fivetran's form of `{source}`.",
         columns=columns,
         key=("account_id", "id"),
+        definition="revision=2",
         grain=Grain.OBJECT,
         needs=needs,
         build=build,
