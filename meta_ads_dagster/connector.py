@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Any
@@ -80,7 +81,8 @@ class MetaAds:
         load_connection(self.settings)
         ledger, ids = load_ledger_for_writing(self.lake), self.account_ids(accounts, client)
         prepared = prepare_sync(self.settings, self.lake, ledger, mode, tables, ids, since, until)
-        return self._run(prepared, ledger, on_run)
+        result = self._run(prepared, ledger, on_run)
+        return _with_heartbeat(result) if result.ok and not mode.rereads else result
 
     @remembering_tables()
     def accept(
@@ -113,7 +115,7 @@ class MetaAds:
         planned = to_accept(planner, prepared.accounts, named)
         if dry_run:
             return planned
-        accept_damage(planner, self.lake, planned.damage)
+        accept_damage(self.lake, planned.damage)
         if not planned.doubts:
             return planned
         load_connection(self.settings)
@@ -256,3 +258,14 @@ class MetaAds:
     def account_ids(self, accounts: Names = None, client: Names = None) -> list[str]:
         """The ids of these accounts, given by id or by name, and of this client's accounts."""
         return select_account_ids(self.settings, self.lake, accounts, client)
+
+
+def _with_heartbeat(result: SyncResult) -> SyncResult:
+    """The sync has succeeded, so a monitor that cannot be reached is only a note."""
+    from meta_ads_dagster.orchestration import NotDelivered, send_heartbeat
+
+    try:
+        send_heartbeat()
+    except NotDelivered as error:
+        return replace(result, notes=[*result.notes, f"No heartbeat was sent. {error}"])
+    return result

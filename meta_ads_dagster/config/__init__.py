@@ -1,6 +1,6 @@
 """Variables, `.env`, `meta_ads.yaml` and Lakeflow pipeline files, as one validated model."""
 
-from meta_ads_dagster.config.accounts import Names, client_named, select_accounts
+from meta_ads_dagster.config.accounts import Names, UnknownClient, client_named, select_accounts
 from meta_ads_dagster.config.credentials import (
     has_token,
     load_connection,
@@ -29,6 +29,7 @@ from meta_ads_dagster.config.variables import (
     APP_SECRET,
     CONFIG,
     ENV_FILE,
+    HEARTBEAT_URL,
     LAKE,
     NAMED_VARIABLE,
     SMTP_HOST,
@@ -53,6 +54,7 @@ __all__ = [
     "APP_SECRET",
     "CONFIG",
     "ENV_FILE",
+    "HEARTBEAT_URL",
     "INPUT_TABLES",
     "LAKE",
     "NAMED_VARIABLE",
@@ -67,6 +69,7 @@ __all__ = [
     "Settings",
     "SettingsError",
     "TableConfig",
+    "UnknownClient",
     "address_conflict",
     "client_named",
     "export_env_file",

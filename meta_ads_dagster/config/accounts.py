@@ -12,6 +12,10 @@ Names = str | int | Iterable[str | int] | None
 """One or several, as a list or as text with commas."""
 
 
+class UnknownClient(SettingsError):
+    """The settings have no client of this name."""
+
+
 def select_accounts(
     settings: Settings, names: Mapping[str, str], accounts: Names = (), clients: Names = ()
 ) -> list[str] | None:
@@ -35,13 +39,13 @@ def select_accounts(
 
 
 def client_named(settings: Settings, text: str) -> str:
-    """Return a client's name as the settings spell it. Raises `SettingsError`."""
+    """Return a client's name as the settings spell it. Raises `UnknownClient`."""
     for name in settings.clients:
         if _folded(name) == _folded(text):
             return name
     none = None if settings.clients else "List yours under clients in meta_ads.yaml."
     hint = suggest(text, settings.clients, otherwise=none)
-    raise SettingsError(f"There is no client {text!r}. {hint}")
+    raise UnknownClient(f"There is no client {text!r}. {hint}")
 
 
 def _account_ids(text: str, names: Mapping[str, str]) -> Iterator[str]:

@@ -10,6 +10,7 @@ from meta_ads_dagster.catalog import DerivedTable, ObjectTable, RatesTable, Repo
 from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.config.model import Options
 from meta_ads_dagster.config.table_config import (
+    ANALYST_SOURCES,
     ANALYST_TABLES,
     BUILT_IN,
     TableConfig,
@@ -96,14 +97,21 @@ class Settings(Options):
     def _of_type(self, kind: type[TableT]) -> tuple[TableConfig[TableT], ...]:
         return tuple(config for config in self.tables if is_config_of(config, kind))
 
+    def excluded_by(self, path: str) -> str | None:
+        """The name under `exclude_tables` that turns this table off: its own, or its source's."""
+        name = path.rpartition("/")[2]
+        if name in self.excluded_tables:
+            return name
+        return self.excluded_by(ANALYST_SOURCES[name]) if name in ANALYST_SOURCES else None
+
     def not_refreshed(self, path: str) -> str | None:
         """What to say of a table that is in the lake, if these settings no longer refresh it."""
         if any(config.path == path for config in self.tables):
             return None
         if path == RATES_TABLE:
             hint = "set reporting_currency"
-        elif path in self.excluded_tables:
-            hint = "take it out of exclude_tables"
+        elif name := self.excluded_by(path):
+            hint = f"take {name} out of exclude_tables"
         elif path in BUILT_IN or path in ANALYST_TABLES:
             hint = "add it to extra_tables"
         else:

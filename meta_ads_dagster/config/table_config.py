@@ -12,7 +12,9 @@ from meta_ads_dagster.marts import RATES_TABLE, analyst_tables
 BUILT_IN: Mapping[str, ObjectTable | Report] = {**OBJECTS, **REPORTS}
 """The built-in tables that are read from Meta and take options."""
 TOTALS_TABLE = "account_totals"
-ANALYST_TABLES = tuple(table.name for table in analyst_tables({}))
+ANALYST_SOURCES = {table.name: next(iter(table.needs)) for table in analyst_tables({})}
+"""For each analyst table, the table that gives it its rows."""
+ANALYST_TABLES = tuple(ANALYST_SOURCES)
 WITHOUT_OPTIONS = (TOTALS_TABLE, RATES_TABLE, *ANALYST_TABLES)
 DEFAULT_LOOKBACK_DAYS = 7
 

@@ -1,6 +1,6 @@
 """Judging a table by the rows that it holds and by what the ledger says of it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
 
@@ -22,6 +22,8 @@ from meta_ads_dagster.ledger import LakeState, days_of_all, describe, name_accou
 from meta_ads_dagster.planning import State, TableState
 from meta_ads_dagster.sync.reports.sums import Difference, differences, stored_buckets, summarize
 
+COMPLETE, UNIQUE_KEYS, MATCHES_TOTALS = "complete", "unique_keys", "matches_totals"
+
 
 @dataclass(frozen=True)
 class CheckOutcome:
@@ -34,6 +36,12 @@ class CheckOutcome:
     days: Days = NO_DAYS
     differences: Sequence[Difference] = ()
     held_back: Days = NO_DAYS
+
+
+def check_names(settings: Settings, config: TableConfig[Table]) -> list[str]:
+    """The checks of a derived table tell the state of its source."""
+    names = [COMPLETE] if config.sources else [COMPLETE, UNIQUE_KEYS]
+    return [*names, MATCHES_TOTALS] if reconciled_report(settings, config) else names
 
 
 def reconciled_report(settings: Settings, config: TableConfig[Table]) -> TableConfig[Report] | None:
@@ -49,26 +57,24 @@ def check_complete(config: TableConfig[Table], states: Sequence[TableState]) -> 
         return CheckOutcome(["No account has been loaded yet."])
     failures = [failure for state in states for failure in state.failures]
     held_back = [each for state in states for each in state.held]
-    lacking: dict[tuple[str, Days], list[str]] = {}
-    for state in states:
-        lacking.setdefault(("Not loaded", state.missing - state.of(State.FAILED)), []).append(
-            state.account
-        )
-        lacking.setdefault(("Unconfirmed", state.of(State.UNCONFIRMED)), []).append(state.account)
-    missing = [
-        f"{what} for {name_accounts(accounts)}"
-        + (f": {name_days(days)}." if config.table.has_days else ".")
-        for (what, days), accounts in lacking.items()
-        if days
-    ]
+    missing = {state.account: state.missing - state.of(State.FAILED) for state in states}
+    unconfirmed = {state.account: state.of(State.UNCONFIRMED) for state in states}
+    lacking = [*_lines("Not loaded", missing, config), *_lines("Unconfirmed", unconfirmed, config)]
     wanted = Days.union(state.wanted.until(state.today - timedelta(days=1)) for state in states)
     return CheckOutcome(
-        [*describe(failures), *missing, *describe(held_back)],
+        [*describe(failures), *lacking, *describe(held_back)],
         is_error=bool(failures),
         accounts=[state.account for state in states],
         days=wanted if config.table.has_days else NO_DAYS,
         held_back=days_of_all(held_back),
     )
+
+
+def _lines(what: str, by_account: Mapping[str, Days], config: TableConfig[Table]) -> Iterator[str]:
+    """One line for the accounts that have the same days."""
+    for days in filter(None, dict.fromkeys(by_account.values())):
+        accounts = name_accounts([id_ for id_, own in by_account.items() if own == days])
+        yield f"{what} for {accounts}" + (f": {name_days(days)}." if config.table.has_days else ".")
 
 
 def check_totals(
@@ -80,7 +86,7 @@ def check_totals(
 ) -> CheckOutcome:
     """The stored rows add up to the stored totals, on these days and on any known mismatch."""
     mismatches = [m for state in states for m in state.mismatches if m.needs_attention]
-    days |= days_of_all(mismatches)
+    days |= Days.union(state.of(State.MISMATCHED) for state in states) | days_of_all(mismatches)
     if error := lake.error(report) or lake.error(settings.totals):
         return CheckOutcome([str(error)], is_error=True)
     try:

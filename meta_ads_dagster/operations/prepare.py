@@ -9,6 +9,7 @@ from meta_ads_dagster.graph import GraphClient
 from meta_ads_dagster.lake import Lake
 from meta_ads_dagster.ledger import Ledger
 from meta_ads_dagster.operations.selection import (
+    account_notes,
     days_ago,
     not_refreshed_notes,
     select_days,
@@ -62,9 +63,6 @@ def prepare_sync(
     settings.refuse_excluded(ids)
     if not ids:
         settings.require_accounts()
-    elif settings.accounts and not settings.all_accounts:
-        for id_ in sorted(set(ids).difference(settings.accounts)):
-            notes.append(f"Account {id_} is not in the settings, so only this sync loads it.")
     if ledger.pinned_start is None or mode.rereads:
         notes += start_date_notices(settings, now.date())
 
@@ -78,6 +76,7 @@ def prepare_sync(
         notes += adjustments
 
     ids, errors = (ids, []) if ids else _accounts_of(settings, ledger)
+    notes += account_notes(settings, ids)
     if Planner(settings, ledger, request).needs_audit(ids):
         request = replace(request, mode=Mode.AUDIT)
         notes.append("The last audit is over a week old, so this sync checks all of history.")

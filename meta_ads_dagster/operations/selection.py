@@ -1,6 +1,7 @@
 """The tables, accounts and days that a caller names, checked against the settings."""
 
 import re
+from collections.abc import Iterable
 from datetime import date, datetime, timedelta
 
 from meta_ads_dagster.catalog import OBJECTS, REPORTS
@@ -10,12 +11,14 @@ from meta_ads_dagster.config import (
     Names,
     Settings,
     SettingsError,
+    UnknownClient,
     parse_day,
     select_accounts,
     suggest,
 )
+from meta_ads_dagster.graph import printable
 from meta_ads_dagster.lake import Days, Lake, LakeError
-from meta_ads_dagster.ledger import Ledger, load_ledger, name_some
+from meta_ads_dagster.ledger import Ledger, load_ledger, name_accounts, name_some
 from meta_ads_dagster.marts import RATES_TABLE
 
 _MOST_NOTES = 3
@@ -37,10 +40,9 @@ def select_tables(settings: Settings, names: Names) -> frozenset[str] | None:
         elif name == RATES_TABLE:
             raise SettingsError(f"The table {name} is not enabled. Set reporting_currency.")
         elif name in OBJECTS or name in REPORTS or name in ANALYST_TABLES:
+            excluded = settings.excluded_by(name)
             hint = (
-                "Take it out of exclude_tables"
-                if name in settings.excluded_tables
-                else "Add it to extra_tables"
+                f"Take {excluded} out of exclude_tables" if excluded else "Add it to extra_tables"
             )
             raise SettingsError(f"The table {name} is not enabled. {hint} in meta_ads.yaml.")
         else:
@@ -59,12 +61,49 @@ def select_account_ids(
     has_names = re.search(r"[^\d\s,;]", re.sub(r"(?i)act_", "", _joined(accounts)))
     ledger = load_ledger(lake) if has_names else Ledger()
     names = {id_: ledger.account_state(id_).name for id_ in ledger.accounts_named}
-    return select_accounts(settings, names, accounts, client) or []
+    try:
+        return select_accounts(settings, names, accounts, client) or []
+    except UnknownClient as error:
+        raise SettingsError(str(error), *_former_clients(settings, load_ledger(lake))) from None
+
+
+def _former_clients(settings: Settings, ledger: Ledger) -> list[str]:
+    """Only the settings know all of a client's accounts, so this lists them and does not choose."""
+    if not (ids := [id_ for id_ in ledger.accounts_named if not settings.client_of(id_)]):
+        return []
+    return [
+        "If the client has left the settings, give its accounts with --accounts instead. "
+        "These accounts of the lake have no client:",
+        *(f"  {id_} {printable(ledger.account_state(id_).name)}".rstrip() for id_ in ids),
+    ]
+
+
+def account_notes(settings: Settings, accounts: Iterable[str]) -> list[str]:
+    """What to say of the accounts of a sync that the settings do not name."""
+    unnamed = sorted(set(accounts).difference(settings.accounts))
+    if unnamed and settings.accounts and not settings.all_accounts:
+        return [f"Account {name_some(unnamed)} is not in the settings, so only this sync loads it."]
+    if ids := without_client(settings, unnamed):
+        return [
+            f"No client has {name_accounts(ids)}, so those rows are in no client's report or "
+            "export. Add each to a client, or to exclude_accounts."
+        ]
+    return []
+
+
+def without_client(settings: Settings, accounts: Iterable[str]) -> list[str]:
+    """Those that `accounts: all` has found, if there are clients and none has them."""
+    found = set(accounts).difference(settings.accounts) if settings.clients else ()
+    return sorted(id_ for id_ in found if not settings.client_of(id_))
 
 
 def not_refreshed_notes(settings: Settings, lake: Lake, ledger: Ledger) -> list[str]:
-    """A note for each table that was once loaded, is still in the lake, and is not enabled."""
-    notes = {path: settings.not_refreshed(path) for path in sorted(ledger.paths_loaded)}
+    """A note for each table that was once loaded, is still in the lake, and is not enabled.
+
+    `exclude_tables` names what the user means to be off, so those tables need no note.
+    """
+    paths = sorted(path for path in ledger.paths_loaded if not settings.excluded_by(path))
+    notes = {path: settings.not_refreshed(path) for path in paths}
     stale = {path: note for path, note in notes.items() if note and _is_there(lake, path)}
     if len(stale) <= _MOST_NOTES:
         return list(stale.values())

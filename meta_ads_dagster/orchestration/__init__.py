@@ -1,11 +1,11 @@
 """Everything that Dagster sees: resources, assets, checks, jobs, schedules and sensors.
 
-A run goes through `run_scope` (what it was asked), `assets` (the load), `partitions` (which days
-are recorded) and `checks`. `automation/` requests the runs.
+`assets` is a run from start to end. It calls on `run_scope` (what the run was asked), `partitions`
+(which days are recorded) and `checks`. `automation/` and `in_process` request the runs.
 """
 
-from meta_ads_dagster.orchestration.build import build_definitions
-from meta_ads_dagster.orchestration.component import MetaAdsComponent
+from meta_ads_dagster.orchestration.automation.channels import NotDelivered, send_heartbeat
+from meta_ads_dagster.orchestration.build import MetaAdsComponent, build_definitions
 from meta_ads_dagster.orchestration.in_process import sync_in_process
 from meta_ads_dagster.orchestration.io_manager import DeltaIOManager
 from meta_ads_dagster.orchestration.resource import MetaAdsResource
@@ -14,6 +14,8 @@ __all__ = [
     "DeltaIOManager",
     "MetaAdsComponent",
     "MetaAdsResource",
+    "NotDelivered",
     "build_definitions",
+    "send_heartbeat",
     "sync_in_process",
 ]

@@ -1,18 +1,16 @@
 """The asset factory: one daily-partitioned asset for each table of the settings."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from datetime import UTC, datetime
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import dagster as dg
+from msgspec.structs import replace
 
-from meta_ads_dagster.catalog import Table
-from meta_ads_dagster.config import TableConfig
 from meta_ads_dagster.graph import MetaError
-from meta_ads_dagster.lake import LakeError
+from meta_ads_dagster.lake import Days, LakeError
 from meta_ads_dagster.ledger import (
     Event,
     Failure,
@@ -22,33 +20,33 @@ from meta_ads_dagster.ledger import (
     Notice,
     describe,
     load_ledger_for_writing,
-    name_some,
-    open_lake,
+    name_accounts,
+    name_days,
 )
-from meta_ads_dagster.orchestration.checks import UNIQUE_KEYS, check_names, check_specs, run_checks
-from meta_ads_dagster.orchestration.failures import CONTAINED
-from meta_ads_dagster.orchestration.partitions import Partitions, unfinished_work
-from meta_ads_dagster.orchestration.project import Project
-from meta_ads_dagster.orchestration.run_scope import RunScope, SyncConfig
-from meta_ads_dagster.planning import TableState, table_states
+from meta_ads_dagster.operations.selection import account_notes
+from meta_ads_dagster.orchestration.checks import check_specs, run_checks
+from meta_ads_dagster.orchestration.partitions import Recorder
+from meta_ads_dagster.orchestration.project import Config, Project
+from meta_ads_dagster.orchestration.run_scope import LakeView, RunScope, SyncConfig
+from meta_ads_dagster.orchestration.runs import CONTAINED
+from meta_ads_dagster.planning import State, TableState
 from meta_ads_dagster.sync.derive import sync_derived
 from meta_ads_dagster.sync.objects.step import sync_objects
 from meta_ads_dagster.sync.rates import sync_rates
 from meta_ads_dagster.sync.reports.step import sync_reports
-from meta_ads_dagster.sync.step import Run
+from meta_ads_dagster.sync.step import Connect, Run
 
 _MOST_DAYS_PER_BACKFILL_RUN = 366
-_Configs = Sequence[TableConfig[Table]]
 
 
 def build_assets(project: Project) -> dg.AssetsDefinition:
     """One multi-asset, so that the tables share requests and throttles."""
-    settings, io_manager_key = project.settings, project.name("io_manager")
+    io_manager_key = project.name("io_manager")
 
     @dg.multi_asset(
         name=project.op_name,
         specs=[spec.with_io_manager_key(io_manager_key) for spec in project.specs.values()],
-        check_specs=[spec for config in settings.tables for spec in check_specs(project, config)],
+        check_specs=check_specs(project, project.settings.tables),
         can_subset=True,
         backfill_policy=dg.BackfillPolicy.multi_run(_MOST_DAYS_PER_BACKFILL_RUN),
         required_resource_keys=project.resource_keys,
@@ -58,74 +56,59 @@ def build_assets(project: Project) -> dg.AssetsDefinition:
 
         A failed account or table stops nothing else. The run fails at its end.
         """
-        keys, lake = context.selected_asset_keys, project.lake(context.resources)
-        selected = [each for each in settings.tables if project.specs[each.path].key in keys]
         try:
-            ledger = load_ledger_for_writing(lake)
-            scope = RunScope.of(context, config, settings, ledger)
-            events, errors = _load(context, project, scope, ledger, selected)
-            yield from _report(context, project, scope, selected, events, errors)
+            yield from _materialize(context, project, config)
         except LakeError as error:
             raise dg.Failure(str(error), allow_retries=False) from None
 
     return tables
 
 
+def _materialize(
+    context: dg.AssetExecutionContext, project: Project, config: SyncConfig
+) -> Iterator[Any]:
+    lake = project.lake(context.resources)
+    ledger = load_ledger_for_writing(lake)
+    scope = RunScope.of(context, config, project, ledger)
+    events, errors = _load(context, project, scope, ledger) if scope.tables else ([], [])
+
+    recorder = Recorder(context, project, scope, events)
+    view = LakeView.open(scope, lake, [*recorder.tables, *scope.checked_tables])
+    failures = [failure for table in scope.tables for failure in _open_failures(view, table)]
+    recorded = yield from recorder.record(view, failures)
+    repeated_keys = yield from run_checks(context, project, view, recorded)
+
+    if errors:
+        raise dg.Failure("\n".join(errors), allow_retries=False)
+    _fail_unless_loaded(view, events, failures, repeated_keys)
+
+
 def _load(
-    context: dg.AssetExecutionContext,
-    project: Project,
-    scope: RunScope,
-    ledger: Ledger,
-    selected: _Configs,
+    context: dg.AssetExecutionContext, project: Project, scope: RunScope, ledger: Ledger
 ) -> tuple[list[Event], list[str]]:
     """Returns what the steps found out, and the errors that stopped one, such as a dead token."""
-    settings, events, errors = project.settings, list[Event](), list[str]()
-    if not selected:
-        return events, errors
-    if not scope.days:
-        raise dg.Failure(
-            "The run has no partition. Choose a partition or a range of them, as with "
-            "--partition or --partition-range.",
-            allow_retries=False,
-        )
-    _warn_of_settings(context, project, scope)
+    events, errors = list[Event](), list[str]()
 
-    def on_events(recorded: Sequence[Event]) -> None:
-        events.extend(recorded)
-        project.on_events(recorded)
-        doubts = (e for e in recorded if isinstance(e, Notice | HeldBack | Mismatch))
-        for line in describe(e for e in doubts if not isinstance(e, Mismatch) or e.needs_attention):
-            context.log.warning(line)
-        for line in describe(event for event in recorded if isinstance(event, Failure)):
-            context.log.error(line)
+    def on_events(found: Sequence[Event]) -> None:
+        events.extend(found)
+        project.on_events(found)
+        _log_findings(context, found)
 
-    io_manager, connect = (
-        project.io_manager(context.resources),
-        project.api(context.resources).get_client,
-    )
-    days = scope.days_to_read(settings, ledger)
+    settings, io_manager = project.settings, project.io_manager(context.resources)
     run = Run(
         settings,
         io_manager.lake,
         io_manager.write,
         scope.request,
-        days,
-        scope.accounts,
-        context.run.run_id,
-        on_events,
+        days=scope.days_to_read(ledger),
+        accounts=scope.accounts,
+        run_id=context.run.run_id,
+        on_events=on_events,
     )
-    paths = {config.path for config in selected}
-    steps = []
-    if objects := [config for config in settings.objects if config.path in paths]:
-        steps.append(partial(sync_objects, run, objects, connect))
-    reports = [config for config in settings.reports if config.path in paths]
-    if reports or settings.totals.path in paths:
-        steps.append(partial(sync_reports, run, reports, connect))
-    if rates := [config for config in settings.rates if config.path in paths]:
-        steps.append(partial(sync_rates, run, rates))
-    steps.append(partial(sync_derived, run, [c for c in settings.derived if c.path in paths]))
+    for notice in (*settings.notices, *account_notes(settings, scope.own_accounts(ledger))):
+        context.log.warning(notice)
     with _logs_forwarded(context):
-        for step in steps:
+        for step in _steps(run, scope.tables, project.api(context.resources).get_client):
             try:
                 step()
             except MetaError as error:
@@ -133,64 +116,71 @@ def _load(
     return events, list(dict.fromkeys(errors))
 
 
-def _report(
-    context: dg.AssetExecutionContext,
-    project: Project,
-    scope: RunScope,
-    selected: _Configs,
-    events: Sequence[Event],
-    errors: Sequence[str],
-) -> Iterator[Any]:
-    """Tells Dagster the state of the tables, and fails the run unless its days are loaded."""
-    settings, now = project.settings, datetime.now(UTC)
-    checks = [
-        (config, name)
-        for config in settings.tables
-        for name in check_names(settings, config)
-        if dg.AssetCheckKey(project.specs[config.path].key, name)
-        in context.selected_asset_check_keys
-        if scope.is_watched or name == UNIQUE_KEYS
-    ]
-    partitions = Partitions(context, project, scope, events)
-    shown = partitions.tables_to_record(selected) if scope.is_watched and selected else []
-    paths = {config.path for config in (*selected, *shown, *(config for config, _ in checks))}
-    state = open_lake(project.lake(context.resources), settings.with_upstream(paths))
-    accounts = scope.all_accounts(settings, state.ledger)
-
-    @cache
-    def states_of(path: str) -> list[TableState]:
-        return table_states(settings, state.ledger, settings.table(path), accounts, now)
-
-    failures = [event for event in events if isinstance(event, Failure)]
-    # The ledger leaves out an account that Meta never knew, so an alert needs its failure here.
-    problems = describe(each for each in failures if not (each.sequence or scope.is_command))
-    left = {c.path: unfinished_work(settings, state.ledger, scope, c, states_of) for c in selected}
-    for config in shown:
-        yield from partitions.record(state, config, states_of(config.path), left.get(config.path))
-    for result in run_checks(project, scope, state, states_of, checks):
-        yield result
-        if result.check_name == UNIQUE_KEYS and result.severity is dg.AssetCheckSeverity.ERROR:
-            table = result.asset_key.to_user_string() if result.asset_key else ""
-            problems.append(f"{table}: {result.description}")
-    if errors:
-        raise dg.Failure("\n".join(errors), allow_retries=False)
-    for work in left.values():
-        failures += work.failures
-        problems += work.problems
-    if failures or problems:
-        description = "\n".join(dict.fromkeys([*describe(failures), *problems]))
-        raise dg.Failure(description, {CONTAINED: problems}, allow_retries=False)
+def _steps(run: Run, tables: Sequence[Config], connect: Connect) -> Iterator[Callable[[], None]]:
+    """The steps that load these tables, each after its sources."""
+    settings, paths = run.settings, {table.path for table in tables}
+    if objects := [table for table in settings.objects if table.path in paths]:
+        yield partial(sync_objects, run, objects, connect)
+    reports = [table for table in settings.reports if table.path in paths]
+    if reports or settings.totals.path in paths:
+        yield partial(sync_reports, run, reports, connect)
+    if rates := [table for table in settings.rates if table.path in paths]:
+        yield partial(sync_rates, run, rates)
+    yield partial(sync_derived, run, [table for table in settings.derived if table.path in paths])
 
 
-def _warn_of_settings(context: dg.AssetExecutionContext, project: Project, scope: RunScope) -> None:
-    settings = project.settings
-    for notice in settings.notices:
-        context.log.warning(notice)
-    unknown = sorted(set(scope.accounts or ()) - set(settings.accounts))
-    if unknown and not settings.all_accounts:
-        context.log.warning(
-            f"Account {name_some(unknown)} is not in the settings, so only this run loads it."
+def _open_failures(view: LakeView, table: Config) -> Iterator[Failure]:
+    """The failures on the run's days. Older ones count too, so no run passes by doing nothing."""
+    for state in view.own_states(table):
+        failures = [*state.failures, *_skipped(view, table, state)]
+        yield from (replace(f, table_path=table.path) for f in failures if f.days & view.scope.days)
+
+
+def _skipped(view: LakeView, table: Config, state: TableState) -> Iterator[Failure]:
+    """Once an account has failed, the later runs of a backfill skip it, and fail for that cause."""
+    request, due = view.scope.request, view.due(state.account)
+    earlier = (each for each in due.history(table).failures if each.began >= request.began)
+    if request.mode.rereads and (cause := next(earlier, None)):
+        asked = request.among(state.wanted, due.today)
+        yield replace(cause, days=asked - due.read_in_this_sync(table))
+
+
+def _missing_source(view: LakeView, table: Config) -> Iterator[str]:
+    """Says so if a derived table was asked for days that its source has never loaded."""
+    scope = view.scope
+    if not (table.sources and scope.request.mode.rereads):
+        return
+    source = scope.settings.table(table.sources[0])
+    lacking = [state for state in view.own_states(source) if state.of(State.MISSING) & scope.days]
+    if lacking and source not in scope.tables:
+        accounts = name_accounts([state.account for state in lacking])
+        days = name_days(Days.union(state.of(State.MISSING) for state in lacking) & scope.days)
+        yield (
+            f"{table.path} was not built for {accounts} on {days}, because {source.path} does not "
+            f"have those days. Check the account, or materialize {source.path} first."
         )
+
+
+def _fail_unless_loaded(
+    view: LakeView, events: Sequence[Event], failures: Sequence[Failure], problems: Sequence[str]
+) -> None:
+    met = [event for event in events if isinstance(event, Failure)]
+    missing = (line for table in view.scope.tables for line in _missing_source(view, table))
+    problems = [*problems, *missing]
+    if not view.scope.is_command:
+        # The ledger leaves out an account that Meta never knew, so an alert needs its failure here.
+        problems += describe(failure for failure in met if not failure.sequence)
+    if lines := dict.fromkeys([*describe([*met, *failures]), *problems]):
+        raise dg.Failure("\n".join(lines), {CONTAINED: problems}, allow_retries=False)
+
+
+def _log_findings(context: dg.AssetExecutionContext, events: Sequence[Event]) -> None:
+    warnings = [event for event in events if isinstance(event, Notice | HeldBack)]
+    mismatches = [e for e in events if isinstance(e, Mismatch) and e.needs_attention]
+    for line in describe([*warnings, *mismatches]):
+        context.log.warning(line)
+    for line in describe(event for event in events if isinstance(event, Failure)):
+        context.log.error(line)
 
 
 @contextmanager

@@ -1,23 +1,28 @@
-"""Putting the definitions together."""
+"""Putting the definitions together, as a function and as a component for `defs.yaml`."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import dagster as dg
+from pydantic import Field
 
+from meta_ads_dagster.catalog import Table
 from meta_ads_dagster.config import (
     ACCESS_TOKEN,
     APP_SECRET,
+    Settings,
     has_token,
     load_settings,
     read_variable,
 )
+from meta_ads_dagster.orchestration.assets import build_assets
 from meta_ads_dagster.orchestration.automation import automation_definitions
 from meta_ads_dagster.orchestration.io_manager import DeltaIOManager
-from meta_ads_dagster.orchestration.project import Project, SpecHook
+from meta_ads_dagster.orchestration.project import Job, Project, SpecHook
 from meta_ads_dagster.orchestration.resource import MetaAdsResource
-from meta_ads_dagster.orchestration.syncing import Syncer
+
+_DESCRIPTION = "Loads Meta Ads into Delta. A run that is launched by hand reads every day again."
 
 
 def build_definitions(
@@ -42,26 +47,69 @@ def build_definitions(
         defs = dg.Definitions.merge(my_defs, build_definitions("meta_ads.yaml"))
     """
     settings = load_settings(config)
-    if io_manager:
-        root = io_manager.root_uri
-        lake = (read_variable(root.env_var_name) or "") if isinstance(root, dg.EnvVar) else root
-        settings = settings.model_copy(update={"lake": lake})
-    if resource:
-        resource = resource.with_defaults_from(settings)
-        notices = (*settings.notices, *resource.conflicts_with(settings))
-        settings = settings.model_copy(update={"notices": notices})
+    resource = resource and resource.with_defaults_from(settings)
     prefix = key_prefix.split("/") if isinstance(key_prefix, str) else key_prefix
-    syncer = Syncer(Project(settings, prefix, customize_spec))
+    project = Project(_overridden(settings, resource, io_manager), prefix, customize_spec)
+    assets = build_assets(project)
+    job = sync_job(project, assets)
+
     can_connect = bool(resource) or has_token()
     has_accounts = bool(settings.accounts or settings.all_accounts)
     running = settings.automation.enabled and can_connect and has_accounts
-    assets = dg.Definitions(
-        [syncer.assets],
-        jobs=[syncer.job],
-        resources=resources_for(syncer.project, resource, io_manager),
+    return dg.Definitions.merge(
+        dg.Definitions(
+            [assets], jobs=[job], resources=resources_for(project, resource, io_manager)
+        ),
+        automation_definitions(project, job, lambda: load_settings(config), running=running),
     )
-    automation = automation_definitions(syncer, lambda: load_settings(config), running=running)
-    return dg.Definitions.merge(assets, automation)
+
+
+class MetaAdsComponent(dg.Component, dg.Model, dg.Resolvable):
+    """Keeps Meta Ads objects and Insights in Delta tables.
+
+    It adds the assets, checks, jobs, schedules and sensors of `build_definitions`. The token comes
+    from the variable `META_ADS_ACCESS_TOKEN`.
+
+    Example:
+        ```yaml
+        type: meta_ads_dagster.MetaAdsComponent
+        attributes:
+          config: meta_ads.yaml
+        ```
+    """
+
+    config: Annotated[str | dict[str, Any] | None, dg.Resolver.default()] = Field(
+        default=None,
+        description="A config file, from the project's root, or its content. "
+        "Left out: the META_ADS_* variables and ./meta_ads.yaml.",
+    )
+    key_prefix: str = Field(
+        default="meta_ads",
+        description="Begins every asset key, and the name of every job, schedule and resource.",
+    )
+
+    @classmethod
+    def get_spec(cls) -> dg.ComponentTypeSpec:
+        return dg.ComponentTypeSpec(description=cls.__doc__, tags=["meta", "deltalake"])
+
+    def get_asset_spec(self, spec: dg.AssetSpec, table: Table) -> dg.AssetSpec:
+        """Override this to change the key, group, owners, tags or metadata of a table's asset."""
+        return spec
+
+    def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
+        config = context.project_root / self.config if isinstance(self.config, str) else self.config
+        return build_definitions(
+            config, key_prefix=self.key_prefix, customize_spec=self.get_asset_spec
+        )
+
+
+def sync_job(project: Project, assets: dg.AssetsDefinition) -> Job:
+    return dg.define_asset_job(
+        project.name("sync"),
+        selection=[assets],
+        description=" ".join([*project.settings.notices, _DESCRIPTION]),
+        executor_def=dg.in_process_executor,
+    )
 
 
 def resources_for(
@@ -76,3 +124,16 @@ def resources_for(
         root_uri=settings.lake, storage_options=settings.storage_options
     )
     return {project.name("api"): api, project.name("io_manager"): io_manager}
+
+
+def _overridden(
+    settings: Settings, api: MetaAdsResource | None, io_manager: DeltaIOManager | None
+) -> Settings:
+    """The settings with the IO manager's lake, and with a notice of what the resource overrides."""
+    lake, notices = settings.lake, settings.notices
+    if io_manager:
+        root = io_manager.root_uri
+        lake = (read_variable(root.env_var_name) or "") if isinstance(root, dg.EnvVar) else root
+    if api:
+        notices = (*notices, *api.conflicts_with(settings))
+    return settings.model_copy(update={"lake": lake, "notices": notices})

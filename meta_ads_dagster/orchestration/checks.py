@@ -1,26 +1,27 @@
 """The asset checks. `operations/asset_checks.py` judges the tables, and this tells Dagster."""
 
-from collections.abc import Callable, Iterator, Sequence
-from datetime import UTC, datetime, timedelta
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from datetime import timedelta
+from typing import Any
 
 import dagster as dg
 
-from meta_ads_dagster.catalog import Table
-from meta_ads_dagster.config import Settings, TableConfig
-from meta_ads_dagster.ledger import LakeState, Ledger, name_accounts
+from meta_ads_dagster.lake import Days
+from meta_ads_dagster.ledger import Ledger, name_accounts
 from meta_ads_dagster.operations.asset_checks import (
+    COMPLETE,
+    MATCHES_TOTALS,
+    UNIQUE_KEYS,
     CheckOutcome,
     check_complete,
     check_keys,
     check_totals,
     reconciled_report,
 )
-from meta_ads_dagster.orchestration.project import Project
-from meta_ads_dagster.orchestration.run_scope import RunScope
-from meta_ads_dagster.planning import TableState
+from meta_ads_dagster.orchestration.project import Config, Project
+from meta_ads_dagster.orchestration.run_scope import LakeView
+from meta_ads_dagster.orchestration.runs import latest_materializations
 from meta_ads_dagster.sync.reports.sums import Difference
-
-COMPLETE, UNIQUE_KEYS, MATCHES_TOTALS = "complete", "unique_keys", "matches_totals"
 
 _DESCRIPTIONS = {
     COMPLETE: "Each day up to yesterday is loaded and confirmed, and none is held back.",
@@ -38,63 +39,86 @@ _DIFFERENCE_COLUMNS = (
 )
 
 
-def check_names(settings: Settings, config: TableConfig[Table]) -> list[str]:
-    """The checks of a derived table tell the state of its source."""
-    names = [COMPLETE] if config.sources else [COMPLETE, UNIQUE_KEYS]
-    return [*names, MATCHES_TOTALS] if reconciled_report(settings, config) else names
-
-
-def check_specs(project: Project, config: TableConfig[Table]) -> list[dg.AssetCheckSpec]:
-    key = project.specs[config.path].key
+def check_specs(project: Project, tables: Sequence[Config]) -> list[dg.AssetCheckSpec]:
     return [
-        dg.AssetCheckSpec(name, asset=key, description=_DESCRIPTIONS[name])
-        for name in check_names(project.settings, config)
+        dg.AssetCheckSpec(check.name, asset=check.asset_key, description=_DESCRIPTIONS[check.name])
+        for table in tables
+        for check in project.checks_of(table)
     ]
 
 
 def run_checks(
+    context: dg.AssetExecutionContext,
     project: Project,
-    scope: RunScope,
-    lake: LakeState,
-    states_of: Callable[[str], Sequence[TableState]],
-    selected: Sequence[tuple[TableConfig[Table], str]],
-) -> Iterator[dg.AssetCheckResult]:
-    """Those that read rows look at the run's days, or at all if the run has none."""
-    settings, ledger, now = project.settings, lake.ledger, datetime.now(UTC)
-    days = scope.days or scope.all_partitions
-    # Today is still moving, so a run of today alone needs an earlier day to compare.
-    to_compare = days | scope.all_partitions.since(now.date() - timedelta(days=2))
-    for config, name in selected:
-        if name == UNIQUE_KEYS:
-            result = check_keys(lake, config, days)
-        elif name == COMPLETE:
-            result = check_complete(config, states_of(config.path))
-        elif report := reconciled_report(settings, config):
-            within = to_compare if now.date() in days else days
-            result = check_totals(settings, lake, report, states_of(report.path), within)
-        yield _for_dagster(project.specs[config.path].key, name, result, ledger)
+    view: LakeView,
+    recorded: Mapping[str, Days],
+) -> Generator[dg.AssetCheckResult | dg.AssetCheckEvaluation, None, list[str]]:
+    """Yields the checks' results, and returns the repeated keys, which fail the run."""
+    latest, repeated_keys = latest_materializations(context.instance, project), list[str]()
+    # Dagster ties a result to the run's partition, and hides it if another was recorded later.
+    partition = context.partition_key if context.has_partition_key else None
+    hidden = {path for path, each in latest.items() if partition and each.partition != partition}
+    for table, check, days in _checks_to_run(project, view, recorded):
+        outcome, is_selected = _judge(view, table, check.name, days), check in view.scope.checks
+        fields = _result_fields(check, outcome, view.lake.ledger)
+        if is_selected and table.path not in hidden:
+            yield dg.AssetCheckResult(**fields)
+        else:
+            yield dg.AssetCheckEvaluation(**fields)
+        if is_selected and check.name == UNIQUE_KEYS and outcome.is_error:
+            repeated_keys += (f"{table.path}: {problem}" for problem in outcome.problems)
+    return repeated_keys
 
 
-def _for_dagster(
-    key: dg.AssetKey, name: str, result: CheckOutcome, ledger: Ledger
-) -> dg.AssetCheckResult:
+def _checks_to_run(
+    project: Project, view: LakeView, recorded: Mapping[str, Days]
+) -> Iterator[tuple[Config, dg.AssetCheckKey, Days]]:
+    """The selected checks, and those of any other table that the run has recorded."""
+    scope = view.scope
+    for table in project.settings.tables:
+        # Re-executing from an asset failure selects no check that was evaluated, even if it failed.
+        is_unasked = table.path in recorded and (table not in scope.tables or scope.is_reexecution)
+        for check in project.checks_of(table):
+            if check in scope.checks:
+                yield table, check, scope.days or scope.all_partitions
+            elif is_unasked:
+                yield table, check, recorded[table.path]
+
+
+def _judge(view: LakeView, table: Config, name: str, days: Days) -> CheckOutcome:
+    """`complete` looks at all days, and the checks that read rows look at these."""
+    settings, today = view.scope.settings, view.scope.all_partitions.last
+    if name == UNIQUE_KEYS:
+        return check_keys(view.lake, table, days)
+    if name == MATCHES_TOTALS and (report := reconciled_report(settings, table)):
+        if today in days:
+            # Today is still moving, so a run of today alone needs an earlier day to compare.
+            days |= view.scope.all_partitions.since(today - timedelta(days=2))
+        return check_totals(settings, view.lake, report, view.states(report), days)
+    return check_complete(table, view.states(table))
+
+
+def _result_fields(
+    check: dg.AssetCheckKey, outcome: CheckOutcome, ledger: Ledger
+) -> dict[str, Any]:
     covers = {
-        "accounts": ", ".join(result.accounts),
-        "days": str(result.days),
-        "held_back_days": str(result.held_back),
+        "accounts": ", ".join(outcome.accounts),
+        "days": str(outcome.days),
+        "held_back_days": str(outcome.held_back),
     }
-    metadata = {label: text for label, text in covers.items() if text}
-    subject = name_accounts(result.accounts) if result.accounts else "all accounts"
-    passed = f"Passed for {subject}" + (f", on {result.days}." if result.days else ".")
-    return dg.AssetCheckResult(
-        asset_key=key,
-        check_name=name,
-        passed=not result.problems,
-        severity=dg.AssetCheckSeverity.ERROR if result.is_error else dg.AssetCheckSeverity.WARN,
-        description="\n".join(result.problems[:_MOST_SHOWN]) or passed,
-        metadata=metadata
-        | ({"mismatches": _table(result.differences, ledger)} if result.differences else {}),
-    )
+    metadata: dict[str, Any] = {label: text for label, text in covers.items() if text}
+    if outcome.differences:
+        metadata["mismatches"] = _table(outcome.differences, ledger)
+    subject = name_accounts(outcome.accounts) if outcome.accounts else "all accounts"
+    passed = f"Passed for {subject}" + (f", on {outcome.days}." if outcome.days else ".")
+    return {
+        "asset_key": check.asset_key,
+        "check_name": check.name,
+        "passed": not outcome.problems,
+        "severity": dg.AssetCheckSeverity.ERROR if outcome.is_error else dg.AssetCheckSeverity.WARN,
+        "description": "\n".join(outcome.problems[:_MOST_SHOWN]) or passed,
+        "metadata": metadata,
+    }
 
 
 def _table(differences: Sequence[Difference], ledger: Ledger) -> dg.TableMetadataValue:

@@ -10,13 +10,18 @@ import dagster as dg
 from meta_ads_dagster.config import Settings, load_connection
 from meta_ads_dagster.lake import Lake
 from meta_ads_dagster.ledger import Event, LakeState, name_some, open_lake
-from meta_ads_dagster.orchestration.build import resources_for
-from meta_ads_dagster.orchestration.command_runs import delete_killed_runs, shown_as_alive
-from meta_ads_dagster.orchestration.failures import run_error, step_error
+from meta_ads_dagster.orchestration.assets import build_assets
+from meta_ads_dagster.orchestration.build import resources_for, sync_job
 from meta_ads_dagster.orchestration.project import Project
 from meta_ads_dagster.orchestration.resource import MetaAdsResource
 from meta_ads_dagster.orchestration.run_scope import BEGAN_TAG, COMMAND_TAG, UNWATCHED_TAG
-from meta_ads_dagster.orchestration.syncing import Syncer
+from meta_ads_dagster.orchestration.runs import (
+    delete_killed_runs,
+    run_error,
+    run_request,
+    shown_as_alive,
+    step_error,
+)
 from meta_ads_dagster.planning import PlannedRun, Planner, SyncRequest
 
 _TRIES = 3
@@ -55,8 +60,8 @@ def sync_in_process(
         on_run: Is told of each run as it begins, and of how many more are planned.
     """
     outcome, tried = Outcome(), list[PlannedRun]()
-    syncer = Syncer(Project(settings, on_events=outcome.events.extend))
-    job, is_watched = _job(syncer), bool(os.environ.get("DAGSTER_HOME"))
+    project = Project(settings, on_events=outcome.events.extend)
+    job, is_watched = _job(project), bool(os.environ.get("DAGSTER_HOME"))
     tags = {BEGAN_TAG: str(request.began)}
     tags |= {} if is_watched else {UNWATCHED_TAG: "true"}
     with dg.DagsterInstance.get() if is_watched else dg.DagsterInstance.ephemeral() as instance:
@@ -71,29 +76,35 @@ def sync_in_process(
                 return outcome
             tried.append(plan[0])
             on_run(plan[0], len(plan) - 1)
-            run_id = str(uuid4())
-            run = syncer.request(plan[0], request, tags | {COMMAND_TAG: run_id}, one_partition=True)
-            with shown_as_alive(instance, run_id):
-                result = job.execute_in_process(
-                    {**run.run_config, **_QUIET},
-                    instance,
-                    run_id=run_id,
-                    asset_selection=run.asset_selection,
-                    tags=run.tags,
-                    raise_on_error=False,
-                )
-            if not _note_errors(result, outcome):
+            run = run_request(project, plan[0], request, tags, one_partition=True)
+            if not _note_errors(_execute(job, run, instance), outcome):
                 return outcome
 
 
-def _job(syncer: Syncer) -> dg.JobDefinition:
+def _job(project: Project) -> dg.JobDefinition:
     # A command lets the environment win over `.env`, which the resource's variables would not.
-    api = MetaAdsResource.of(load_connection(syncer.project.settings))
-    resources = resources_for(syncer.project, api.with_defaults_from(syncer.project.settings))
+    api = MetaAdsResource.of(load_connection(project.settings)).with_defaults_from(project.settings)
+    assets = build_assets(project)
+    job = sync_job(project, assets)
     repository = dg.create_repository_using_definitions_args(
-        "command", [syncer.assets], jobs=[syncer.job], resources=resources
+        "command", [assets], jobs=[job], resources=resources_for(project, api)
     )
-    return repository.get_job(syncer.job.name)
+    return repository.get_job(job.name)
+
+
+def _execute(
+    job: dg.JobDefinition, run: dg.RunRequest, instance: dg.DagsterInstance
+) -> dg.ExecuteInProcessResult:
+    run_id = str(uuid4())
+    with shown_as_alive(instance, run_id):
+        return job.execute_in_process(
+            {**run.run_config, **_QUIET},
+            instance,
+            run_id=run_id,
+            asset_selection=run.asset_selection,
+            tags={**run.tags, COMMAND_TAG: run_id},
+            raise_on_error=False,
+        )
 
 
 def _left_due(run: PlannedRun) -> str:

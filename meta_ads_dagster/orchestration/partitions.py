@@ -1,284 +1,279 @@
 """Recording each partition whose state, rows or spend differ from what Dagster last recorded.
 
-An asset's latest materialization is the cursor: it names the table's version, and the days that
-were not simply loaded. So a run finds what has changed since, whoever changed it, without reading
-Dagster's other events.
+Each materialization carries a cursor: the table's version, and the state with which each day was
+recorded. A run compares the table with its latest cursor. It thus finds what any run, command or
+import has changed, and reads only one of Dagster's events for each asset.
 """
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from datetime import date, timedelta
-from functools import cached_property
-from typing import Any, NamedTuple
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date
+from typing import Any, Self
 
 import dagster as dg
 import polars as pl
 
 from meta_ads_dagster.catalog import END_AT, MONEY, Table
-from meta_ads_dagster.config import Settings, TableConfig
-from meta_ads_dagster.lake import DAY, EVERY_DAY, NO_DAYS, Days, LakeError, storage_errors
-from meta_ads_dagster.ledger import (
-    AccountState,
-    Event,
-    Failure,
-    LakeState,
-    Ledger,
-    days_of_all,
-    describe,
-    load_ledger,
-    name_accounts,
-)
-from meta_ads_dagster.orchestration.project import Project
-from meta_ads_dagster.orchestration.run_scope import RunScope
-from meta_ads_dagster.planning import Due, State, TableState, worst_states
+from meta_ads_dagster.lake import DAY, EVERY_DAY, NO_DAYS, Days, LakeError, LogEntry, storage_errors
+from meta_ads_dagster.ledger import AccountState, Event, Failure, days_of_all, describe
+from meta_ads_dagster.orchestration.project import Config, Project
+from meta_ads_dagster.orchestration.run_scope import LakeView, RunScope
+from meta_ads_dagster.orchestration.runs import latest_materializations, planned_by_other_runs
+from meta_ads_dagster.planning import State, worst_states
 
 Metadata = dict[str, Any]
+_Event = dg.AssetMaterialization | dg.MaterializeResult[Any]
 
-_CURSOR, _VERSION = "meta_ads/recorded", "meta_ads/delta_version"
-_DENIED_FOR_GOOD_AFTER = timedelta(days=1)
+_CURSOR, _VERSION = "meta_ads/cursor", "meta_ads/delta_version"
 _CURRENCY = "account_currency"
-_GREEN, _UNDER_WAY = dg.AssetPartitionStatus.MATERIALIZED, dg.AssetPartitionStatus.IN_PROGRESS
-
-
-class Unfinished(NamedTuple):
-    """What a run was asked for in one table, and has not loaded."""
-
-    days: Days
-    failures: Sequence[Failure]
-    problems: Sequence[str]
-    """Why days are left that have no failure of their own."""
-
-
-class _Cursor(NamedTuple):
-    revision: int
-    states: Mapping[State, Days]
-    """The days that were recorded with another state than loaded."""
-    pending: Days = NO_DAYS
-    """The days whose rows had changed, and that could not be recorded yet."""
-
-    def as_metadata(self) -> Metadata:
-        states = {state.value: days.isoformat() for state, days in self.states.items() if days}
-        return {
-            _CURSOR: dg.MetadataValue.json(
-                {"revision": self.revision, "pending": self.pending.isoformat(), **states}
-            )
-        }
-
-
-def unfinished_work(
-    settings: Settings,
-    ledger: Ledger,
-    scope: RunScope,
-    config: TableConfig[Table],
-    states_of: Callable[[str], Sequence[TableState]],
-) -> Unfinished:
-    """Open failures count too, so that a re-execution cannot pass by idling."""
-    own, request = scope.own_accounts(settings, ledger), scope.request
-    failures, unread, earlier = list[Failure](), dict[str, Days](), list[Failure]()
-    for state in _counted(states_of(config.path), scope):
-        if state.account not in own:
-            continue
-        failures += (failure for failure in state.failures if failure.days & scope.days)
-        due = Due(settings, ledger, request, state.account)
-        asked = request.among(state.wanted, due.today) & scope.days - state.of(State.FAILED)
-        if request.mode.rereads and config.sources:
-            unread[state.account] = asked & state.of(State.MISSING)
-        elif request.mode.rereads and (own_failures := due.history(config).failures):
-            earlier += (failure for failure in own_failures if failure.began >= request.began)
-            unread[state.account] = asked - due.read_in_this_sync(config) if earlier else NO_DAYS
-    accounts, days = [id_ for id_, some in unread.items() if some], Days.union(unread.values())
-    subject = f"{name_accounts(accounts)} on {days}"
-    if not accounts:
-        problems = []
-    elif config.sources:
-        problems = [
-            f"{config.path} was not built for {subject}, because {config.sources[0]} does not have "
-            f"that. Check the account, or materialize {config.sources[0]} first."
-        ]
-    else:
-        problems = [
-            f"{config.path} was not read for {subject}, because an earlier run of this sync or "
-            f"backfill failed there. Mend that, and re-execute this one. {describe(earlier)[0]}"
-        ]
-    return Unfinished(days | days_of_all(failures), failures, problems)
+_MOST_LINES_IN_NOTE = 3
+_TRACKED_STATES: list[State] = [state for state in State if state is not State.LOADED]
 
 
 @dataclass(frozen=True)
-class Partitions:
-    """The partitions of one run's tables."""
+class _Cursor:
+    """What Dagster has been told of one table."""
 
-    context: dg.AssetExecutionContext
-    project: Project
-    scope: RunScope
-    events: Sequence[Event]
-    """What the run has found out."""
+    revision: int = -1
+    identity: str = ""
+    """It tells a table from one that was deleted and had the same version."""
+    recorded: Days = NO_DAYS
+    states: Mapping[State, Days] = field(default_factory=dict)
+    """The recorded days that had another state than loaded."""
+    pending: Days = NO_DAYS
+    """The days whose rows had changed, and that could not be recorded yet."""
 
-    def tables_to_record(self, selected: Sequence[TableConfig[Table]]) -> list[TableConfig[Table]]:
-        """The run's own, and any other that has had a commit since Dagster last recorded it."""
-        ledger = load_ledger(self.project.lake(self.context.resources))
-        moved = {p for p, cursor in self._cursors.items() if cursor.revision != ledger.revision(p)}
-        paths = moved.union(config.path for config in selected)
-        return [config for config in self.project.settings.tables if config.path in paths]
+    @classmethod
+    def of(cls, materialization: dg.AssetMaterialization) -> Self:
+        metadata: Metadata = {key: each.value for key, each in materialization.metadata.items()}
+        if not (stored := metadata.get(_CURSOR)):
+            return cls(int(metadata.get(_VERSION, -1)))
+        states = {State(name): Days.fromisoformat(days) for name, days in stored["states"].items()}
+        recorded, pending = (Days.fromisoformat(stored[key]) for key in ("recorded", "pending"))
+        return cls(stored["revision"], stored["identity"], recorded, states, pending)
+
+    def as_metadata(self) -> Metadata:
+        stored = {
+            "revision": self.revision,
+            "identity": self.identity,
+            "recorded": self.recorded.isoformat(),
+            "states": {
+                state.value: days.isoformat() for state, days in self.states.items() if days
+            },
+            "pending": self.pending.isoformat(),
+        }
+        return {_CURSOR: dg.MetadataValue.json(stored)}
+
+
+_NEVER_RECORDED = _Cursor()
+
+
+class _Partitions:
+    """One table's partitions as the lake has them now, beside its cursor."""
+
+    def __init__(self, view: LakeView, table: Config, cursor: _Cursor) -> None:
+        self.view, self.table, self.cursor = view, table, cursor
+        self.snapshot = view.lake.snapshots[table.path]
+        self.all = view.scope.all_partitions
+        self.states = worst_states(view.counted_states(table))
+
+    @property
+    def complete(self) -> Days:
+        """The days that the table holds for every account."""
+        if not self.view.states(self.table):
+            return NO_DAYS
+        return self.all - self._in(State.FAILED) - self._in(State.MISSING)
+
+    @property
+    def confirmed(self) -> Days:
+        return self.complete - self._in(State.UNCONFIRMED)
+
+    def with_other_rows(self) -> Days:
+        """The days that a commit has changed since the cursor."""
+        cursor = self.cursor
+        if cursor is _NEVER_RECORDED:
+            return NO_DAYS
+        if cursor.identity not in ("", self.snapshot.identity):
+            return self._shown
+        commits = self.view.lake.commits_since(self.table.path, cursor.revision)
+        return Days.union([cursor.pending, *map(_days_changed, commits)]) & self._shown
+
+    def with_other_state(self) -> Days:
+        """A failure or a new account changes no row, so it is left to the check `complete`."""
+        differing = []
+        for state in _TRACKED_STATES:
+            then, now = self.cursor.states.get(state, NO_DAYS), self._in(state)
+            differing += [then - now, (now - then) & self._shown]
+        return Days.union(differing) & self.complete
+
+    def cursor_after(self, recorded: Days, pending: Days) -> _Cursor:
+        earlier = self.cursor
+        states = {
+            state: (self._in(state) & recorded) | (earlier.states.get(state, NO_DAYS) - recorded)
+            for state in _TRACKED_STATES
+        }
+        revision = self.view.lake.ledger.revision(self.table.path)
+        return _Cursor(
+            revision, self.snapshot.identity, earlier.recorded | recorded, states, pending
+        )
+
+    def figures(self, days: Days) -> dict[date, Metadata]:
+        """The table's row count, and each day's rows and spend. Raises `LakeError`."""
+        with storage_errors("read", self.snapshot.uri):
+            total = {"dagster/row_count": self.snapshot.log.count()}
+            by_day = _figures(self.table.table, self.view.lake.rows(self.table, days), days)
+        return {day: total | by_day.get(day, {}) for day in days}
+
+    def state_of(self, day: date) -> Metadata:
+        state = next((state for state, days in self.states.items() if day in days), None)
+        if state is State.HELD_BACK:
+            states = self.view.counted_states(self.table)
+            lines = describe(held for each in states for held in each.held if day in held.days)
+            note = " ".join(lines[:_MOST_LINES_IN_NOTE])
+            return {"meta_ads/state": state.value, "meta_ads/note": note}
+        if state:
+            return {"meta_ads/state": state.value}
+        if all(day > each.today for each in self.view.states(self.table)):
+            return {"meta_ads/note": "The day has not begun in any account's time zone."}
+        return {"meta_ads/note": "The day is before the start date, or Meta no longer has it."}
+
+    @property
+    def _shown(self) -> Days:
+        """A table without days shows its changes on the newest partition."""
+        return self.all if self.table.table.has_days else self.all.since(self.all.last)
+
+    def _in(self, state: State) -> Days:
+        return self.states.get(state, NO_DAYS)
+
+
+class Recorder:
+    """Tells Dagster the state of the partitions at the end of a run."""
+
+    def __init__(
+        self,
+        context: dg.AssetExecutionContext,
+        project: Project,
+        scope: RunScope,
+        events: Sequence[Event],
+    ) -> None:
+        self._context, self._project, self._scope = context, project, scope
+        self._usage = [event for event in events if isinstance(event, AccountState)]
+        self._cursors: dict[str, _Cursor] = {}
+        self.tables = list(scope.tables)
+        """The run's own tables, and any other that Dagster shows and no other run will record."""
+        if scope.tables and scope.is_watched:
+            latest = latest_materializations(context.instance, project)
+            self._cursors = {path: _Cursor.of(each) for path, each in latest.items()}
+            others = latest.keys() - planned_by_other_runs(context, project)
+            paths = others.union(table.path for table in scope.tables)
+            self.tables = [table for table in project.settings.tables if table.path in paths]
 
     def record(
-        self,
-        lake: LakeState,
-        config: TableConfig[Table],
-        states: Sequence[TableState],
-        unfinished: Unfinished | None,
-    ) -> Iterator[dg.AssetMaterialization | dg.MaterializeResult[Any]]:
-        """A day turns green once the table holds it for every account.
+        self, view: LakeView, failures: Sequence[Failure]
+    ) -> Generator[_Event, None, dict[str, Days]]:
+        """Yields the materializations, and returns the recorded days by table."""
+        recorded = dict[str, Days]()
+        for table in self.tables if self._scope.is_watched else ():
+            failed = days_of_all(each for each in failures if each.table_path == table.path)
+            asked = self._asked(table) - failed
+            if days := (yield from self._record(view, table, asked)):
+                recorded[table.path] = days
+        # If another run has ended meanwhile, these events may have covered its newer ones.
+        tables = [table for table in self.tables if table.path in recorded]
+        while tables and (newer := view.if_changed(tables)):
+            view = newer
+            for table in tables:
+                yield from self._record(view, table, asked=NO_DAYS)
+        return recorded
 
-        Args:
-            unfinished: None if the table is not one of the run's own.
-        """
-        scope, key = self.scope, self.project.specs[config.path].key
-        counted, cursor = _counted(states, scope), self._cursors.get(config.path)
-        by_state = {s: days & scope.all_partitions for s, days in worst_states(counted).items()}
-        absent = by_state.get(State.FAILED, NO_DAYS) | by_state.get(State.MISSING, NO_DAYS)
-        held = (
-            scope.all_partitions - absent if states and lake.ledger.exists(config.path) else NO_DAYS
-        )
-        asked = (
-            NO_DAYS if unfinished is None else scope.partitions if scope.is_planned else scope.days
-        )
-        asked &= scope.all_partitions
-        days = (asked & held) - (unfinished.days if unfinished else NO_DAYS)
-        if waiting := asked - days:
-            self.context.log.info(f"{config.path} is not loaded for every account on {waiting}.")
-
-        changed = self._changed(lake, config, cursor)
-        differing = _differing(cursor.states, by_state) & held if cursor else NO_DAYS
-        if not config.table.has_days:
-            differing = differing.since(scope.all_partitions.last)
-        confirmed = held - by_state.get(State.UNCONFIRMED, NO_DAYS)
-        # A planned run also records the days that were loaded unseen, as by a command.
-        unseen = confirmed if scope.is_planned and unfinished else NO_DAYS
-        statuses = self._statuses(key, (changed | differing | unseen) - asked)
-        days |= (changed | differing) & statuses[_GREEN]
-        days |= (unseen | (changed & confirmed)) - asked - statuses[_GREEN] - statuses[_UNDER_WAY]
-        if not days:
-            return
-
-        earlier = cursor.states if cursor else {}
-        recorded: dict[State, Days] = {
-            state: (by_state.get(state, NO_DAYS) & days) | (earlier.get(state, NO_DAYS) - days)
-            for state in State
-            if state is not State.LOADED
-        }
-        shared, of_day = self._metadata(lake, config, states, counted, by_state, days)
-        last = (
-            shared
-            | _Cursor(lake.ledger.revision(config.path), recorded, changed - days).as_metadata()
-        )
-        # Only the last event moves the cursor, so that a run that is killed skips nothing.
-        shared |= (cursor or _Cursor(-1, {})).as_metadata()
-
-        # The asset's output lets downstream assets run, and marks the run's whole range.
-        whole = scope.partitions if unfinished and not scope.partitions - days else NO_DAYS
-        for day in days - whole:
-            metadata = last if not whole and day == days.last else shared
-            yield dg.AssetMaterialization(key, None, metadata | of_day(day), day.isoformat())
-        if whole:
-            for day in whole:
-                self.context.add_asset_metadata(of_day(day), key, day.isoformat())
-            yield dg.MaterializeResult(asset_key=key, metadata=last)
-
-    @cached_property
-    def _cursors(self) -> dict[str, _Cursor]:
-        """By folder, for the tables that Dagster has recorded."""
-        keys = {spec.key: path for path, spec in self.project.specs.items()}
-        cursors = {}
-        for record in self.context.instance.get_asset_records(list(keys)):
-            event = record.asset_entry.last_materialization
-            if event and (materialization := event.asset_materialization):
-                found: dict[str, Any] = {k: v.value for k, v in materialization.metadata.items()}
-                stored = dict(found.get(_CURSOR) or {"revision": int(found.get(_VERSION, -1))})
-                revision, pending = stored.pop("revision"), stored.pop("pending", "")
-                states = {State(name): Days.fromisoformat(days) for name, days in stored.items()}
-                cursors[keys[record.asset_entry.asset_key]] = _Cursor(
-                    revision, states, Days.fromisoformat(pending)
-                )
-        return cursors
-
-    def _changed(self, lake: LakeState, config: TableConfig[Table], cursor: _Cursor | None) -> Days:
-        """The partitions whose rows may differ from those that were recorded."""
-        if not (cursor and config.table.has_days):
+    def _asked(self, table: Config) -> Days:
+        """The days to record even if nothing has changed, since Dagster awaits them."""
+        if table not in self._scope.tables:
             return NO_DAYS
-        days = cursor.pending
-        for commit in lake.commits_since(config.path, cursor.revision):
-            is_untold = commit.scope is None or commit.purged
-            days |= (
-                EVERY_DAY
-                if is_untold
-                else Days.union([*(commit.scope or {}).values(), *commit.damaged.values()])
-            )
-        return days & self.scope.all_partitions
+        return self._scope.partitions if self._scope.is_planned else self._scope.days
 
-    def _statuses(self, key: dg.AssetKey, days: Days) -> Mapping[object, Days]:
-        found = defaultdict[object, Days](Days)
-        if days:
-            keys = [day.isoformat() for day in days]
-            known = self.context.instance.get_status_by_partition(
-                key, keys, self.project.partitions
-            )
-            for day in days:
-                found[(known or {}).get(day.isoformat())] |= Days.of([day])
-        return found
+    def _record(self, view: LakeView, table: Config, asked: Days) -> Generator[_Event, None, Days]:
+        if table.path not in view.lake.snapshots or view.lake.error(table):
+            return NO_DAYS
+        partitions = _Partitions(view, table, self._cursors.get(table.path, _NEVER_RECORDED))
+        if waiting := (asked & partitions.all) - partitions.complete:
+            self._context.log.info(f"{table.path} is not loaded for every account on {waiting}.")
+        changed = partitions.with_other_rows()
+        if not (days := (asked & partitions.complete) | self._outdated(partitions, changed, asked)):
+            return NO_DAYS
+        try:
+            figures, pending = partitions.figures(days), changed - days
+        except LakeError as error:
+            self._context.log.warning(f"The partitions show no row counts. {error}")
+            figures, pending = {}, changed | days
+        shared = self._shared_metadata(partitions)
+        metadata = {day: shared | figures.get(day, {}) | partitions.state_of(day) for day in days}
+        self._cursors[table.path] = partitions.cursor_after(days, pending)
+        yield from self._events(partitions, metadata, has_output=bool(asked))
+        return days
 
-    def _metadata(
-        self,
-        lake: LakeState,
-        config: TableConfig[Table],
-        states: Sequence[TableState],
-        counted: Sequence[TableState],
-        by_state: Mapping[State, Days],
-        days: Days,
-    ) -> tuple[Metadata, Callable[[date], Metadata]]:
-        """What all of these days share, and what each has of its own."""
-        shared: Metadata = {}
-        spent = [event for event in self.events if isinstance(event, AccountState)]
-        if spent and not config.sources:
-            shared["meta_ads/calls_of_step"] = sum(each.calls for each in spent)
-            shared["meta_ads/seconds_throttled"] = max(each.seconds_throttled for each in spent)
-        if denied := {state.account for state in states} - {state.account for state in counted}:
-            shared["meta_ads/lost_accounts"] = ", ".join(sorted(denied))
-        figures: dict[date, Metadata] = {}
-        if snapshot := lake.snapshots.get(config.path):
-            shared[_VERSION] = str(snapshot.version)
-            try:
-                with storage_errors("read", config.path):
-                    shared["dagster/row_count"] = snapshot.log.count()
-                    figures = _figures(config.table, lake.rows(config, days), days)
-            except LakeError as error:
-                self.context.log.warning(f"The partitions show no row counts. {error}")
-        held_back = [each for state in counted for each in state.held]
+    def _outdated(self, partitions: _Partitions, changed: Days, asked: Days) -> Days:
+        """The green days that have changed, and the loaded ones that are not green yet."""
+        differing, loaded = changed | partitions.with_other_state(), partitions.confirmed
+        if not (self._scope.is_planned and partitions.table in self._scope.tables):
+            # Only a planned run takes the time to record a history that a command has loaded.
+            loaded &= changed
+        green, under_way = self._statuses(partitions.table, differing | loaded)
+        # The run's own partitions are under way, and go back to green unless the run fails.
+        green |= asked & partitions.cursor.recorded
+        return (differing & green) | (loaded - green - under_way)
 
-        def of_day(day: date) -> Metadata:
-            own = dict(figures.get(day, {}))
-            if state := next((s for s, some in by_state.items() if day in some), None):
-                own["meta_ads/state"] = state.value
-            if state is None:
-                own["meta_ads/note"] = "The day is before the start date, or Meta no longer has it."
-            elif state is State.HELD_BACK:
-                own["meta_ads/note"] = " ".join(describe(e for e in held_back if day in e.days)[:3])
-            return own
+    def _statuses(self, table: Config, days: Days) -> tuple[Days, Days]:
+        """Those of these days that are green, and those that a run has yet to materialize."""
+        if not days:
+            return NO_DAYS, NO_DAYS
+        found = self._context.instance.get_status_by_partition(
+            self._project.key(table), [str(day) for day in days], self._project.partitions
+        )
 
-        return shared, of_day
+        def having(status: dg.AssetPartitionStatus) -> Days:
+            return Days.of(day for day in days if found and found[str(day)] is status)
+
+        statuses = dg.AssetPartitionStatus
+        return having(statuses.MATERIALIZED), having(statuses.IN_PROGRESS)
+
+    def _shared_metadata(self, partitions: _Partitions) -> Metadata:
+        view, table = partitions.view, partitions.table
+        metadata: Metadata = {_VERSION: str(partitions.snapshot.version)}
+        if self._usage and table in self._scope.tables and not table.sources:
+            metadata["meta_ads/calls_of_step"] = sum(each.calls for each in self._usage)
+            metadata["meta_ads/seconds_throttled"] = max(u.seconds_throttled for u in self._usage)
+        counted = {state.account for state in view.counted_states(table)}
+        if denied := [
+            state.account for state in view.states(table) if state.account not in counted
+        ]:
+            metadata["meta_ads/lost_accounts"] = ", ".join(denied)
+        return metadata
+
+    def _events(
+        self, partitions: _Partitions, metadata: dict[date, Metadata], *, has_output: bool
+    ) -> Iterator[_Event]:
+        """An output lets downstream assets run, but it marks the run's whole range."""
+        key, in_output = self._project.key(partitions.table), self._scope.partitions
+        if not has_output or in_output - Days.of(metadata):
+            in_output = NO_DAYS
+        days = [*(Days.of(metadata) - in_output), *in_output]
+        before, after = partitions.cursor, self._cursors[partitions.table.path]
+        for day in days:
+            # Only the last event moves the cursor, so a run that is killed midway skips nothing.
+            own = metadata[day] | (after if day == days[-1] else before).as_metadata()
+            if day in in_output:
+                self._context.add_asset_metadata(own, key, str(day))
+            else:
+                yield dg.AssetMaterialization(key, metadata=own, partition=str(day))
+        if in_output:
+            yield dg.MaterializeResult(asset_key=key)
 
 
-def _counted(states: Sequence[TableState], scope: RunScope) -> Sequence[TableState]:
-    """An account that has been denied for over a day holds no day back, unless all have been."""
-    since = scope.request.now - _DENIED_FOR_GOOD_AFTER
-    return [state for state in states if not (state.denial and state.denial.at < since)] or states
-
-
-def _differing(recorded: Mapping[State, Days], now: Mapping[State, Days]) -> Days:
-    pairs = (
-        (recorded.get(s, NO_DAYS), now.get(s, NO_DAYS)) for s in State if s is not State.LOADED
-    )
-    return Days.union((before - after) | (after - before) for before, after in pairs)
+def _days_changed(commit: LogEntry) -> Days:
+    if commit.scope is None or commit.purged:
+        return EVERY_DAY
+    return Days.union([commit.scope.days, *commit.damaged.values()])
 
 
 def _figures(table: Table, rows: pl.LazyFrame, days: Days) -> dict[date, Metadata]:

@@ -1,41 +1,37 @@
-"""One set of settings, and the names that its definitions have in Dagster."""
+"""One set of settings, and the names and specs that its definitions have in Dagster."""
 
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from datetime import UTC, datetime, timedelta
+from functools import cache, cached_property
+from itertools import islice, pairwise
 from typing import Any
 
 import dagster as dg
 import polars as pl
+from cronsim import CronSim
 
 from meta_ads_dagster.catalog import DerivedTable, Report, Table
-from meta_ads_dagster.config import Settings, TableConfig
+from meta_ads_dagster.config import Automation, Settings, TableConfig
 from meta_ads_dagster.lake import Lake
 from meta_ads_dagster.ledger import Event
-from meta_ads_dagster.orchestration.freshness import freshness_policy
+from meta_ads_dagster.operations.asset_checks import check_names
 from meta_ads_dagster.orchestration.io_manager import TABLE_KEY, TABLE_PATH, DeltaIOManager
 from meta_ads_dagster.orchestration.resource import MetaAdsResource
 from meta_ads_dagster.planning import first_day
 
 SpecHook = Callable[[dg.AssetSpec, Table], dg.AssetSpec]
 
-OBJECTS, REPORTS, DERIVED = "objects", "reports", "marts"
-"""The asset groups, as Dagster shows them."""
+Config = TableConfig[Table]
+Job = Any
+"""Dagster does not export the type that `define_asset_job` returns."""
 
-
-def group_of(config: TableConfig[Table]) -> str:
-    """The asset group."""
-    if isinstance(config.table, DerivedTable):
-        return DERIVED
-    return REPORTS if isinstance(config.table, Report) else OBJECTS
-
-
-def _type_name(dtype: pl.DataType) -> str:
-    """A struct's fields would make the column of types so wide that descriptions are cut off."""
-    if isinstance(dtype, pl.List) and isinstance(dtype.inner, pl.Struct):
-        return "List(Struct)"
-    return "Datetime (UTC)" if isinstance(dtype, pl.Datetime) else re.sub(r"\w+=", "", str(dtype))
+_TIME_TO_RUN = timedelta(hours=2)
+_FIRST_TICK_AFTER = datetime(2027, 1, 1, tzinfo=UTC)
+"""Any fixed moment will do. With a moving one, the policy could differ from load to load."""
+_TICKS_COMPARED = 800
+"""Even at one an hour, these span a month."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +67,12 @@ class Project:
     def lake(self, resources: Any) -> Lake:
         return self.io_manager(resources).lake
 
+    def key(self, table: Config) -> dg.AssetKey:
+        return self.specs[table.path].key
+
+    def checks_of(self, table: Config) -> list[dg.AssetCheckKey]:
+        return [dg.AssetCheckKey(self.key(table), n) for n in check_names(self.settings, table)]
+
     @cached_property
     def partitions(self) -> dg.DailyPartitionsDefinition:
         """The newest partition is today in UTC."""
@@ -86,7 +88,7 @@ class Project:
             specs[config.path] = self._spec(config, deps)
         return specs
 
-    def _spec(self, config: TableConfig[Table], deps: list[dg.AssetKey]) -> dg.AssetSpec:
+    def _spec(self, config: Config, deps: list[dg.AssetKey]) -> dg.AssetSpec:
         table, path, settings = config.table, config.path, self.settings
         columns = [
             dg.TableColumn(c.name, _type_name(c.dtype), c.description) for c in table.columns
@@ -103,12 +105,38 @@ class Project:
         spec = dg.AssetSpec(
             key=[*self.key_prefix, *path.split("/")],
             description=table.description,
-            group_name=f"{self.name('').rstrip('_')}/{group_of(config)}",
+            group_name=f"{self.name('').rstrip('_')}/{_group(config)}",
             kinds={"polars" if config.sources else "meta", "deltalake"},
             deps=deps,
             partitions_def=self.partitions,
             skippable=True,
-            freshness_policy=freshness_policy(settings.automation),
+            freshness_policy=_freshness_policy(settings.automation),
             metadata={name: value for name, value in metadata.items() if value},
         )
         return self.customize_spec(spec, table) if self.customize_spec else spec
+
+
+def _group(config: Config) -> str:
+    if isinstance(config.table, DerivedTable):
+        return "marts"
+    return "reports" if isinstance(config.table, Report) else "objects"
+
+
+def _type_name(dtype: pl.DataType) -> str:
+    """A struct's fields would make the column of types so wide that descriptions are cut off."""
+    if isinstance(dtype, pl.List) and isinstance(dtype.inner, pl.Struct):
+        return "List(Struct)"
+    return "Datetime (UTC)" if isinstance(dtype, pl.Datetime) else re.sub(r"\w+=", "", str(dtype))
+
+
+@cache
+def _freshness_policy(automation: Automation) -> dg.FreshnessPolicy | None:
+    """Warns once one refresh has been missed, and fails once two have."""
+    if not automation.enabled:
+        return None
+    on_the_hour = " ".join(["0", *automation.refresh_cron.split()[1:]])
+    ticks = islice(CronSim(on_the_hour, _FIRST_TICK_AFTER), _TICKS_COMPARED)
+    longest_pause = max(later - earlier for earlier, later in pairwise(ticks))
+    return dg.FreshnessPolicy.time_window(
+        fail_window=2 * longest_pause + _TIME_TO_RUN, warn_window=longest_pause + _TIME_TO_RUN
+    )

@@ -1,5 +1,10 @@
-"""The resource through which assets reach Meta."""
+"""The resource through which assets reach Meta.
 
+Its config holds only references to secrets. The launchpad shows a resource's config and sends it
+back with the run, so a secret would be shown, or be masked with asterisks that the run then uses.
+"""
+
+import hashlib
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -17,16 +22,20 @@ from meta_ads_dagster.config import (
     named_tokens,
     note_address,
     read_env_file,
+    read_variable,
     read_variables,
     token_names,
 )
 from meta_ads_dagster.graph import Connection, GraphClient, TokenRejected
-from meta_ads_dagster.orchestration import secrets
 
 _SECRETS = ("access_token", "app_secret")
 _VARIABLES = {"access_token": ACCESS_TOKEN, "app_id": APP_ID, "app_secret": APP_SECRET}
 _DEFAULT_TOKEN = f"env:{ACCESS_TOKEN}"
 _SHARED_WITH_SETTINGS = ("api_url", "api_version", "max_wait_minutes")
+_VARIABLE, _GIVEN = "env:", "given:"
+
+_given: dict[str, str] = {}
+"""The secrets that this process was given as text. Each process loads the definitions itself."""
 
 
 class MetaAdsResource(dg.ConfigurableResource[Any]):
@@ -76,13 +85,13 @@ class MetaAdsResource(dg.ConfigurableResource[Any]):
         address = fields.get("api_url")
         if isinstance(address, dg.EnvVar):
             address = address.get_value()
-        if address and not secrets.is_reference(fields.get("access_token")):
+        if address and not _is_reference(fields.get("access_token")):
             note_address(address, read_env_file())
         fields.setdefault("access_token", _DEFAULT_TOKEN)
         given = {name: fields[name] for name in _SECRETS if fields.get(name) is not None}
         if named := fields.get("named_tokens"):
             fields["named_tokens"] = {name: _references(name, own) for name, own in named.items()}
-        super().__init__(**fields | {name: secrets.reference_to(v) for name, v in given.items()})
+        super().__init__(**fields | {name: _reference_to(v) for name, v in given.items()})
 
     @classmethod
     def of(cls, connection: Connection) -> Self:
@@ -110,14 +119,14 @@ class MetaAdsResource(dg.ConfigurableResource[Any]):
         references = self._references_by_variable()
         values = _resolved(references)
         if ACCESS_TOKEN not in values and not token_names(values):
-            place = secrets.variable_of(self.access_token) or "the resource's access_token"
+            place = _variable_of(self.access_token) or "the resource's access_token"
             hint = f"Put one with the ads_read permission in {place}."
             raise TokenRejected("No access token is set", hint=hint, variables=(ACCESS_TOKEN,))
         tokens = tuple(_tokens(values))
         to_send = {
             source: values.get(name)
             for name, reference in references.items()
-            if (source := secrets.variable_of(reference)) and not name.startswith(APP_ID)
+            if (source := _variable_of(reference)) and not name.startswith(APP_ID)
         }
         if conflict := address_conflict(API_URL, self.api_url, to_send, default=Connection.api_url):
             raise TokenRejected(conflict, hint="", variables=tokens)
@@ -144,11 +153,11 @@ class MetaAdsResource(dg.ConfigurableResource[Any]):
     def token_digests(self) -> dict[str, str]:
         """By variable, a text that changes with each token and does not give it away."""
         tokens = _tokens(_resolved(self._references_by_variable())) or {ACCESS_TOKEN: ""}
-        return {variable: secrets.digest(token) for variable, token in tokens.items()}
+        return {variable: _digest(token) for variable, token in tokens.items()}
 
     def token_digest(self) -> str:
         """Changes with any token."""
-        return secrets.digest(repr(self.token_digests()))
+        return _digest(repr(self.token_digests()))
 
     def with_defaults_from(self, settings: Settings) -> Self:
         """A copy that has the settings' value for each field that this one was not given."""
@@ -168,7 +177,7 @@ class MetaAdsResource(dg.ConfigurableResource[Any]):
 
 
 def _resolved(references: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, each in references.items() if (value := secrets.resolve(each))}
+    return {name: value for name, each in references.items() if (value := _resolve(each))}
 
 
 def _tokens(values: Mapping[str, str]) -> dict[str, str]:
@@ -185,4 +194,36 @@ def _references(name: str, token: Mapping[str, str | None]) -> dict[str, str]:
             "Each of named_tokens needs a name of letters, digits and underscores, and an "
             "access_token. Its only other keys are app_id and app_secret."
         )
-    return {key: secrets.reference_to(value) for key, value in token.items() if value}
+    return {key: _reference_to(value) for key, value in token.items() if value}
+
+
+def _reference_to(secret: str) -> str:
+    """The text that stands for a secret, or for the `EnvVar` that holds it."""
+    if isinstance(secret, dg.EnvVar):
+        return f"{_VARIABLE}{secret.env_var_name}"
+    if _is_reference(secret):
+        return secret
+    reference = f"{_GIVEN}{_digest(secret)}"
+    _given[reference] = secret
+    return reference
+
+
+def _is_reference(text: object) -> bool:
+    """Whether this already stands for a secret, as in the config that Dagster keeps."""
+    return type(text) is str and text.startswith((_VARIABLE, _GIVEN))
+
+
+def _resolve(reference: str) -> str | None:
+    """The secret as it is now, or None if it is not set."""
+    name = _variable_of(reference)
+    return read_variable(name) if name else _given.get(reference)
+
+
+def _variable_of(reference: str) -> str | None:
+    """The variable that holds the secret, unless it was given as text."""
+    return reference.removeprefix(_VARIABLE) if reference.startswith(_VARIABLE) else None
+
+
+def _digest(secret: str) -> str:
+    """Tells secrets apart without giving them away."""
+    return hashlib.sha256(secret.encode()).hexdigest()[:12]

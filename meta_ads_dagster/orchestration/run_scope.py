@@ -1,20 +1,32 @@
-"""What a run was asked to load: its config, its partitions and its tags, read as one value."""
+"""What a run was asked to load, from its config, partitions and tags, and the state of that."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from datetime import UTC, date, datetime
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime, timedelta
 from typing import Literal, Self
 
 import dagster as dg
 from pydantic import Field
 
 from meta_ads_dagster.config import ZONE_EXTREMES, Settings, SettingsError, parse_account_ids
-from meta_ads_dagster.lake import NO_DAYS, Days
-from meta_ads_dagster.ledger import NEVER, Ledger
-from meta_ads_dagster.planning import Mode, SyncRequest, first_day, known_accounts
+from meta_ads_dagster.lake import NO_DAYS, Days, Lake
+from meta_ads_dagster.ledger import NEVER, LakeState, Ledger, load_ledger, open_lake
+from meta_ads_dagster.operations.asset_checks import UNIQUE_KEYS
+from meta_ads_dagster.orchestration.project import Config, Project
+from meta_ads_dagster.planning import (
+    Due,
+    Mode,
+    SyncRequest,
+    TableState,
+    first_day,
+    known_accounts,
+    table_states,
+)
 
 MODE_TAG = "meta_ads/mode"
 """A run has this tag if a schedule, the sensor or a command planned it."""
+GROUP_TAG = "meta_ads/group"
+"""The group of accounts, if a schedule or the sensor planned the run."""
 PART_TAG = "meta_ads/part"
 """Whether a planned run loads the `objects` or the `reports`."""
 COMMAND_TAG = "meta_ads/command_run"
@@ -22,13 +34,14 @@ COMMAND_TAG = "meta_ads/command_run"
 BEGAN_TAG = "meta_ads/command_began"
 """The ledger's version when the command began."""
 REFRESH_ASKED_AT_TAG = "meta_ads/refresh_asked_at"
-"""For a repair, when a refresh was requested that then failed."""
+"""When the schedule requested the run. For a repair, when it requested the one that failed."""
 UNWATCHED_TAG = "meta_ads/unwatched"
 """The run's instance is thrown away, so marking partitions and most checks would be wasted."""
 
 _BACKFILL_TAG = "dagster/backfill"
 _PARENT_TAG = "dagster/parent_run_id"
 _MOST_DAYS_AGO = 1200
+_DENIED_FOR_GOOD_AFTER = timedelta(days=1)
 
 
 class SyncConfig(dg.Config):
@@ -40,7 +53,7 @@ class SyncConfig(dg.Config):
     )
     days: str | None = Field(
         default=None,
-        description="The days to read and mark, as first/last, in place of the run's partitions.",
+        description="The days to read and record, as first/last, in place of the run's partitions.",
     )
     since_days_ago: int | None = Field(
         default=None,
@@ -55,7 +68,13 @@ class SyncConfig(dg.Config):
 
 @dataclass(frozen=True)
 class RunScope:
+    """The tables, checks, accounts and days of one run."""
+
+    settings: Settings
     request: SyncRequest
+    tables: Sequence[Config]
+    checks: Collection[dg.AssetCheckKey]
+    checked_tables: Sequence[Config]
     accounts: Sequence[str] | None
     """None stands for those of the settings."""
     days: Days
@@ -65,69 +84,129 @@ class RunScope:
     all_partitions: Days
     is_planned: bool
     is_command: bool
+    is_reexecution: bool
     is_watched: bool
 
     @classmethod
     def of(
-        cls,
-        context: dg.AssetExecutionContext,
-        config: SyncConfig,
-        settings: Settings,
-        ledger: Ledger,
+        cls, context: dg.AssetExecutionContext, config: SyncConfig, project: Project, ledger: Ledger
     ) -> Self:
         """Raises `dg.Failure` if the config is at fault."""
-        run, mode = context.run, Mode(config.mode)
-        if mode is Mode.REPAIR and _PARENT_TAG in run.tags:
-            # Whoever re-executes a run does not want to wait out the sensor's backoff.
-            mode = Mode.REFRESH
-        partitions, asked_at = NO_DAYS, run.tags.get(REFRESH_ASKED_AT_TAG)
-        if context.has_partition_key or context.has_partition_key_range:
-            partitions = Days.between(*map(date.fromisoformat, context.partition_key_range))
+        settings, tags, partitions = project.settings, context.run.tags, _partitions(context)
+        keys, is_watched = context.selected_asset_keys, UNWATCHED_TAG not in tags
+        checks = {
+            check
+            for check in context.selected_asset_check_keys
+            if is_watched or check.name == UNIQUE_KEYS
+        }
         try:
-            accounts = _accounts(config.accounts, settings)
-            _require_some_day(config)
             days = partitions if config.days is None else _days(config.days)
+            accounts = _accounts(config.accounts, settings)
+            if keys:
+                _require_some_day(config, days)
         except SettingsError as error:
             raise dg.Failure(str(error), allow_retries=False) from None
         return cls(
-            SyncRequest(
-                mode,
-                datetime.now(UTC),
-                _began(context, ledger),
-                since_days_ago=config.since_days_ago,
-                until_days_ago=config.until_days_ago,
-                refresh_asked_at=datetime.fromisoformat(asked_at) if asked_at else NEVER,
-            ),
-            accounts,
-            days,
-            partitions,
-            Days.between(first_day(settings), datetime.now(UTC).date()),
-            is_planned=MODE_TAG in run.tags,
-            is_command=COMMAND_TAG in run.tags,
-            is_watched=UNWATCHED_TAG not in run.tags,
+            settings,
+            _request(context, config, ledger),
+            tables=[table for table in settings.tables if project.key(table) in keys],
+            checks=checks,
+            checked_tables=[
+                t for t in settings.tables if checks.intersection(project.checks_of(t))
+            ],
+            accounts=accounts,
+            days=days,
+            partitions=partitions,
+            all_partitions=Days.between(first_day(settings), datetime.now(UTC).date()),
+            is_planned=MODE_TAG in tags,
+            is_command=COMMAND_TAG in tags,
+            is_reexecution=_PARENT_TAG in tags,
+            is_watched=is_watched,
         )
 
-    def own_accounts(self, settings: Settings, ledger: Ledger) -> list[str]:
+    def own_accounts(self, ledger: Ledger) -> list[str]:
         """The accounts that the run loads."""
-        return self._not_purged(self.accounts or known_accounts(settings, ledger), ledger)
+        return self._not_purged(self.accounts or known_accounts(self.settings, ledger), ledger)
 
-    def all_accounts(self, settings: Settings, ledger: Ledger) -> list[str]:
+    def all_accounts(self, ledger: Ledger) -> list[str]:
         """Partitions and checks speak for all of these, or one run would hide another's error."""
-        return self._not_purged({*known_accounts(settings, ledger), *(self.accounts or ())}, ledger)
+        known = known_accounts(self.settings, ledger)
+        return self._not_purged({*known, *(self.accounts or ())}, ledger)
 
     def _not_purged(self, accounts: Collection[str], ledger: Ledger) -> list[str]:
         return sorted(set(accounts) - ledger.purged_since(self.request.began, accounts))
 
-    def days_to_read(self, settings: Settings, ledger: Ledger) -> Days:
+    def days_to_read(self, ledger: Ledger) -> Days:
         """The newest partition stands for each account's own today, whatever its time zone."""
         started_at = self.request.now
         if started_at.date() not in self.partitions or self.days != self.partitions:
             return self.days
-        states = [ledger.account_state(id_) for id_ in self.own_accounts(settings, ledger)]
+        states = [ledger.account_state(id_) for id_ in self.own_accounts(ledger)]
         todays = [state.date_at(datetime.now(UTC)) for state in states]
         if not states or any(state.described_at == NEVER for state in states):
             todays += ((started_at + offset).date() for offset in ZONE_EXTREMES)
         return (self.days | Days.of(todays)).filled()
+
+
+@dataclass(frozen=True)
+class LakeView:
+    """Some tables at the end of a run, and their state for each account."""
+
+    scope: RunScope
+    lake: LakeState
+    _states: dict[str, list[TableState]] = field(default_factory=dict)
+
+    @classmethod
+    def open(cls, scope: RunScope, lake: Lake, tables: Iterable[Config]) -> Self:
+        with_upstream = scope.settings.with_upstream(table.path for table in tables)
+        return cls(scope, open_lake(lake, with_upstream))
+
+    def if_changed(self, tables: Iterable[Config]) -> Self | None:
+        """A new view of these tables, unless the ledger is still as this one has it."""
+        is_same = load_ledger(self.lake.lake).version == self.lake.ledger.version
+        return None if is_same else self.open(self.scope, self.lake.lake, tables)
+
+    def due(self, account: str) -> Due:
+        return Due(self.scope.settings, self.lake.ledger, self.scope.request, account)
+
+    def states(self, table: Config) -> list[TableState]:
+        if table.path not in self._states:
+            settings, ledger = self.scope.settings, self.lake.ledger
+            accounts, now = self.scope.all_accounts(ledger), datetime.now(UTC)
+            self._states[table.path] = table_states(settings, ledger, table, accounts, now)
+        return self._states[table.path]
+
+    def counted_states(self, table: Config) -> list[TableState]:
+        """An account that has been denied for over a day is left out, unless all have been."""
+        states, since = self.states(table), self.scope.request.now - _DENIED_FOR_GOOD_AFTER
+        return [each for each in states if not (each.denial and each.denial.at < since)] or states
+
+    def own_states(self, table: Config) -> list[TableState]:
+        """Those of the counted accounts that the run loads."""
+        own = set(self.scope.own_accounts(self.lake.ledger))
+        return [state for state in self.counted_states(table) if state.account in own]
+
+
+def _partitions(context: dg.AssetExecutionContext) -> Days:
+    if context.has_partition_key or context.has_partition_key_range:
+        return Days.between(*map(date.fromisoformat, context.partition_key_range))
+    return NO_DAYS
+
+
+def _request(context: dg.AssetExecutionContext, config: SyncConfig, ledger: Ledger) -> SyncRequest:
+    mode, tags = Mode(config.mode), context.run.tags
+    if mode is Mode.REPAIR and _PARENT_TAG in tags:
+        # Whoever re-executes a run does not want to wait out the sensor's backoff.
+        mode = Mode.REFRESH
+    asked_at = tags.get(REFRESH_ASKED_AT_TAG)
+    return SyncRequest(
+        mode,
+        datetime.now(UTC),
+        _began(context, ledger),
+        since_days_ago=config.since_days_ago,
+        until_days_ago=config.until_days_ago,
+        refresh_asked_at=datetime.fromisoformat(asked_at) if asked_at else NEVER,
+    )
 
 
 def _accounts(listed: list[str], settings: Settings) -> Sequence[str] | None:
@@ -148,7 +227,12 @@ def _accounts(listed: list[str], settings: Settings) -> Sequence[str] | None:
     return ids
 
 
-def _require_some_day(config: SyncConfig) -> None:
+def _require_some_day(config: SyncConfig, days: Days) -> None:
+    if not days:
+        raise SettingsError(
+            "The run has no partition. Choose a partition or a range of them, as with "
+            "--partition or --partition-range."
+        )
     since, until = config.since_days_ago, config.until_days_ago
     if since is not None and until is not None and since < until:
         raise SettingsError(

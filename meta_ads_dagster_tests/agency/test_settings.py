@@ -108,3 +108,40 @@ def test_accounts_are_chosen_by_id_name_or_client(accounts, clients, expected):
 def test_a_name_that_fits_no_account_or_two_is_refused(accounts, clients):
     with pytest.raises(SettingsError):
         select_accounts(load_settings({"clients": CLIENTS}), NAMES, accounts, clients)
+
+
+def test_a_new_account_without_a_client_gets_a_note(make_workspace):
+    workspace = make_workspace(accounts=2, ads=1, days=2, tables=["campaigns"])
+    known, new = workspace.world.account_ids
+    workspace.configure(accounts="all", clients={"Acme": [known]})
+    assert f"No client has account {new}," in workspace.sync()
+    workspace.configure(clients={"Acme": [known], "Globex": [new]})
+    assert "Note" not in workspace.sync()
+
+
+def test_excluded_tables_and_their_analyst_tables_get_no_note(make_workspace):
+    sources = ["ads", "ad_sets", "campaigns", "basic_ad_report"]
+    workspace = make_workspace(ads=1, days=2, tables=[*sources, "ad_performance_daily"])
+    workspace.sync()
+    workspace.configure(tables=["ad_images"])
+    assert "`tables` turns off" in workspace.sync()
+    workspace.configure(exclude_tables=sources)
+    assert "Note" not in workspace.sync() + workspace.run("status")
+    refusal = workspace.sync("--tables", "ad_performance_daily", status=2)
+    assert "Take basic_ad_report out of exclude_tables" in refusal
+
+
+def test_a_client_is_purged_while_excluded_and_is_not_guessed_at_once_gone(make_workspace):
+    workspace = make_workspace(accounts=3, ads=1, days=2, tables=["campaigns"])
+    stays, leaves, left = ids = workspace.world.account_ids
+    clients = {"Acme": [stays], "Globex": [leaves]}
+    workspace.configure(accounts=None, clients=clients | {"Initech": [left]})
+    workspace.sync()
+    workspace.configure(clients=clients, exclude_accounts=[leaves])
+
+    refusal = workspace.run("purge", "--client", "Initech", "--yes", status=2)
+    assert "--accounts" in refusal
+    assert [id_ for id_ in ids if id_ in refusal] == [left]
+    workspace.run("purge", "--client", "Globex", "--yes")
+    workspace.sync()
+    assert set(workspace.table("campaigns")["account_id"]) == {stays, left}

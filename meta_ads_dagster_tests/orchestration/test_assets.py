@@ -27,6 +27,13 @@ def test_the_definitions_load_without_a_token_and_describe_every_table(tmp_path)
             assert [dep.asset_key for dep in spec.deps] == [key("account_totals")]
 
 
+def test_no_type_is_so_wide_that_it_pushes_the_descriptions_out_of_sight():
+    specs = build_definitions().resolve_all_asset_specs()
+    columns = [c for spec in specs for c in spec.metadata["dagster/column_schema"].columns]
+    assert "List(Struct)" in {column.type for column in columns if column.name == "actions"}
+    assert [column.type for column in columns if len(column.type) > 24] == []
+
+
 @pytest.mark.parametrize("prefix", ["paid-media", "a.b/c"])
 def test_checks_find_their_outputs_whatever_the_key(prefix):
     def rename(spec, table):

@@ -4,7 +4,7 @@ import time
 import dagster as dg
 import pytest
 
-from meta_ads_dagster.orchestration.command_runs import delete_killed_runs
+from meta_ads_dagster.orchestration.runs import delete_killed_runs
 from meta_ads_dagster_tests.orchestration.by_hand import colours
 
 pytestmark = pytest.mark.slow

@@ -117,7 +117,7 @@ def test_twice_beside_own_assets_with_a_process_for_each_step(make_workspace):
         ) as result,
     ):
         assert result.success
-        assert len({event.pid for event in result.get_step_success_events()}) >= 4
+        assert len({event.pid for event in result.get_step_success_events()}) == 3
     assert pickle.loads((workspace.folder / "own" / "spend").read_bytes()) == [
         workspace.world.true_frame(account, since=workspace.day(2), until=workspace.day(1))[
             "spend"
@@ -140,7 +140,7 @@ def test_a_hook_changes_keys_groups_and_owners(make_workspace):
     }
 
     run_config = yaml.safe_load(example_file("dagster.md", "run_config.yaml"))
-    run_config["ops"]["meta_ads_reports"]["config"]["accounts"] = [workspace.account]
+    run_config["ops"]["meta_ads_tables"]["config"]["accounts"] = [workspace.account]
     job = ours.resolve_job_def("meta_ads_sync")
     result = job.execute_in_process(run_config, tags=days(workspace, 2, 0))
     assert {e.asset_key for e in result.get_asset_materialization_events()} == set(specs)

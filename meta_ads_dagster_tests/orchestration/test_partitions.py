@@ -6,6 +6,8 @@ from datetime import UTC, datetime, timedelta
 import dagster as dg
 import polars as pl
 import pytest
+from dagster._core.definitions.job_base import InMemoryJob
+from dagster._core.execution.api import execute_run
 
 from meta_ads_dagster import DeltaIOManager, build_definitions
 from meta_ads_dagster.lake import LakeError
@@ -17,14 +19,9 @@ from meta_ads_dagster_tests.orchestration.by_hand import (
     marked,
     materialize,
 )
+from meta_ads_dagster_tests.pages import example_file
 
 REPORT, MART = "basic_ad_report", "ad_performance_daily"
-
-
-@pytest.fixture
-def instance():
-    with dg.DagsterInstance.ephemeral() as instance:
-        yield instance
 
 
 def downstream_of(name, seen):
@@ -46,9 +43,9 @@ def test_each_partition_shows_its_rows_and_spend_over_all_accounts(make_workspac
     workspace = make_workspace(accounts=2, days=4, tables=[REPORT])
     workspace.sync()
     workspace.meta.calls.clear()
-    only_one = {"accounts": [f"act_{workspace.account}"]}
+    only_one = [f"act_{workspace.account}"]
     result = materialize(
-        workspace.day(2), workspace.day(1), selection=[key(REPORT)], reports=only_one
+        workspace.day(2), workspace.day(1), selection=[key(REPORT)], accounts=only_one
     )
     assert result.success
     assert workspace.days_asked() == {workspace.day(2), workspace.day(1)}
@@ -81,7 +78,12 @@ def test_a_failed_commit_is_red_and_stops_only_what_is_downstream(
 
     monkeypatch.setattr(DeltaIOManager, "write", disk_full)
     mine = [downstream_of(name, seen) for name in (REPORT, "account_totals")]
-    assert not materialize(workspace.day(1), workspace.day(1), *mine, instance=instance).success
+    exec(example_file("dagster.md", "executor.py"), docs := {})
+    own = dg.Definitions(mine, jobs=[dg.define_asset_job("all")], executor=docs["executor"])
+    job = dg.Definitions.merge(build_definitions(), own).resolve_job_def("all")
+    # `execute_in_process` would ignore the executor.
+    run = instance.create_run_for_job(job, tags={"dagster/partition": str(workspace.day(1))})
+    assert not execute_run(InMemoryJob(job), run, instance).success
     assert [colours(instance, name) for name in ("account_totals", REPORT, MART)] == [
         "G.",
         "R.",
@@ -127,9 +129,7 @@ def test_an_analyst_table_is_green_only_where_its_source_is(make_workspace, inst
     assert colours(instance, MART) == "RGR."
     assert REPORT in failure_text(result)
 
-    result = materialize(
-        workspace.day(2), workspace.day(2), selection=[key(MART)], marts={"accounts": ["42"]}
-    )
+    result = materialize(workspace.day(2), workspace.day(2), selection=[key(MART)], accounts=["42"])
     assert not marked(result, MART)
     assert "42" in failure_text(result)
 
@@ -137,9 +137,7 @@ def test_an_analyst_table_is_green_only_where_its_source_is(make_workspace, inst
 def test_a_day_waits_for_the_accounts_of_other_runs(make_workspace):
     workspace = make_workspace(accounts=2, days=2, tables=[REPORT])
     day = workspace.day(1)
-    results = [
-        materialize(day, day, reports={"accounts": [id_]}) for id_ in workspace.world.account_ids
-    ]
+    results = [materialize(day, day, accounts=[id_]) for id_ in workspace.world.account_ids]
     assert [(r.success, list(marked(r, REPORT))) for r in results] == [(True, []), (True, [day])]
 
 
@@ -173,7 +171,7 @@ def test_after_a_sync_nothing_that_is_loaded_looks_missing(make_workspace):
 def test_days_in_the_config_are_the_days_that_are_read_and_marked(make_workspace):
     workspace = make_workspace(days=5, tables=[REPORT])
     days = {"days": f"{workspace.day(4)}/{workspace.day(3)}"}
-    result = materialize(workspace.day(1), workspace.day(1), reports=days)
+    result = materialize(workspace.day(1), workspace.day(1), **days)
     assert (
         set(marked(result, REPORT))
         == workspace.days_asked()
@@ -188,14 +186,40 @@ def test_days_in_the_config_are_the_days_that_are_read_and_marked(make_workspace
         ({"accounts": ["shop"]}, "shop"),
         ({"days": "2027-03-16/2027-03-01"}, "days"),
         ({"days": "yesterday"}, "yesterday"),
+        ({"since_days_ago": 1, "until_days_ago": 10}, "range is empty"),
         ({}, "--partition"),
     ],
 )
 def test_a_mistake_in_the_run_config_fails_plainly_and_reads_nothing(make_workspace, config, named):
     workspace = make_workspace(days=2, tables=[REPORT])
     day = workspace.day(1) if config else None
-    assert named in failure_text(materialize(day, day, reports=config))
+    assert named in failure_text(materialize(day, day, **config))
     assert not workspace.meta.calls
+
+
+def test_an_id_that_meta_never_knew_leaves_no_trace(make_workspace, instance):
+    workspace = make_workspace(days=3, tables=[REPORT, MART])
+    workspace.configure(accounts="all")
+    day, typo = workspace.day(1), "424242424242"
+    result = materialize(day, day, instance=instance, accounts=[typo])
+    assert failure_text(result).count(f"account {typo}") == 1
+    for config in ({"accounts": [workspace.account]}, {}):
+        result = materialize(workspace.day(2), day, instance=instance, **config)
+        assert result.success
+        assert not failed_checks(result)
+        assert len(marked(result, REPORT)) == len(marked(result, MART)) == 2
+    assert typo not in str(workspace.table("_ledger").rows()) + workspace.run("status")
+
+
+def test_a_backfills_later_run_fails_for_the_account_that_it_skips(make_workspace, instance):
+    workspace = make_workspace(accounts=2, days=4, steady=True, tables=[REPORT])
+    workspace.sync()
+    backfill = {"instance": instance, "tags": {"dagster/backfill": "abcdefgh"}}
+    workspace.world.deny(workspace.account)
+    materialize(workspace.day(3), workspace.day(3), **backfill)
+    result = materialize(workspace.day(2), workspace.day(2), **backfill)
+    assert workspace.account in failure_text(result)
+    assert colours(instance, REPORT) == "RR.."
 
 
 def test_the_run_warns_of_an_account_outside_the_settings_and_of_overrides(
@@ -204,7 +228,7 @@ def test_the_run_warns_of_an_account_outside_the_settings_and_of_overrides(
     workspace = make_workspace(accounts=2, days=2, tables=[REPORT])
     os.environ["META_ADS_ACCOUNT_IDS"], stranger = workspace.world.account_ids
     day = workspace.day(1)
-    result = materialize(day, day, instance=instance, reports={"accounts": [stranger]})
+    result = materialize(day, day, instance=instance, accounts=[stranger])
     warnings = [log.user_message for log in instance.all_logs(result.run_id) if log.level == 30]
     assert ["META_ADS_ACCOUNT_IDS" in text for text in warnings] == [True, False]
     assert stranger in warnings[1]

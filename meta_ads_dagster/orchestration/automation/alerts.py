@@ -1,4 +1,4 @@
-"""The sensor that tells people what is wrong, each cause once."""
+"""The sensor that tells people what is wrong, each cause once, and sends the heartbeat."""
 
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
@@ -6,11 +6,16 @@ from datetime import UTC, datetime, timedelta
 import dagster as dg
 from pydantic import BaseModel
 
-from meta_ads_dagster.config import ACCESS_TOKEN, SettingsError
+from meta_ads_dagster.config import ACCESS_TOKEN, HEARTBEAT_URL, SettingsError, read_variable
 from meta_ads_dagster.graph import AccessDenied, MetaError, Refused, TokenRejected
 from meta_ads_dagster.lake import LakeError
 from meta_ads_dagster.ledger import NEVER, Cause, load_ledger
-from meta_ads_dagster.orchestration.automation.channels import NotDelivered, Send, channels
+from meta_ads_dagster.orchestration.automation.channels import (
+    NotDelivered,
+    Send,
+    channels,
+    send_heartbeat,
+)
 from meta_ads_dagster.orchestration.automation.meta_calls import (
     TokenState,
     check_tokens,
@@ -19,17 +24,22 @@ from meta_ads_dagster.orchestration.automation.meta_calls import (
 from meta_ads_dagster.orchestration.automation.problems import (
     Problem,
     failure_problem,
+    no_client_problems,
     open_findings,
     problem,
     problems_of,
     token_problem,
     tokens_of,
 )
-from meta_ads_dagster.orchestration.automation.runs import GROUP_TAG
-from meta_ads_dagster.orchestration.failures import run_error
 from meta_ads_dagster.orchestration.project import Project
-from meta_ads_dagster.orchestration.run_scope import MODE_TAG, PART_TAG
-from meta_ads_dagster.planning import NO_ACCOUNTS
+from meta_ads_dagster.orchestration.run_scope import (
+    GROUP_TAG,
+    MODE_TAG,
+    PART_TAG,
+    REFRESH_ASKED_AT_TAG,
+)
+from meta_ads_dagster.orchestration.runs import run_error
+from meta_ads_dagster.planning import NO_ACCOUNTS, Mode
 
 _DAY = timedelta(days=1)
 _BETWEEN_LEDGER_READS = timedelta(minutes=30)
@@ -39,6 +49,10 @@ _RUN_MEMORY = timedelta(days=8)
 """A failure is over once it has not come back for longer than the weekly schedules pause."""
 _RUNS_PER_TICK = 100
 _SETTINGS = "settings"
+_NEVER_STARTED = (
+    "The run never started. Either its worker was lost, or the code location could not be loaded, "
+    "as after a mistake in meta_ads.yaml or .env. `meta-ads check` names any such mistake."
+)
 
 
 class _Sent(BaseModel):
@@ -71,6 +85,7 @@ class _Cursor(BaseModel):
     token: _Token = _Token()
     sent: dict[str, dict[str, _Sent]] = {}
     """By channel and cause."""
+    is_heartbeat_due: bool = False
 
     def open_problems(self) -> dict[str, Problem]:
         """Those of the ledger and the token, by cause."""
@@ -93,47 +108,65 @@ def alert_sensor(
 
     @dg.sensor(
         name=project.name("alerts"),
-        description="Sends alerts for failed loads, mismatches, lost accounts and the token.",
+        description="Sends an alert for each cause of trouble, and the heartbeat.",
         minimum_interval_seconds=60,
         default_status=status,
         required_resource_keys=project.resource_keys,
     )
     def send_alerts(context: dg.SensorEvaluationContext) -> dg.SkipReason:
-        if not (senders := channels(project.settings.alerts)):
-            return dg.SkipReason("Neither e-mail nor a webhook is set up.")
-        now = datetime.now(UTC)
-        cursor = _Cursor.model_validate_json(context.cursor or "{}")
+        senders = channels(project.settings.alerts)
+        if not (senders or read_variable(HEARTBEAT_URL)):
+            return dg.SkipReason("Neither e-mail, a webhook nor a heartbeat is set up.")
+        now, cursor = datetime.now(UTC), _Cursor.model_validate_json(context.cursor or "{}")
         some_ended = _note_ended_runs(context.instance, job_names, cursor, now)
         if some_ended or now >= cursor.ledger_read_at + _BETWEEN_LEDGER_READS:
             _read_ledger(context, project, cursor, now)
         _check_token(context, project, cursor, now, some_ended)
+        open_ = _open_problems(cursor, load_settings_again)
 
-        open_ = cursor.open_problems()
-        try:
-            load_settings_again()
-        except SettingsError as error:
-            # Each run loads the settings anew, and Dagster does not say that it failed at that.
-            lines = [*str(error).splitlines(), "No run can start until this is corrected."]
-            open_[_SETTINGS] = problem(_SETTINGS, "The settings have a mistake", lines)
-        if open_.keys() & {_SETTINGS, Cause.LAKE} or open_.keys() >= cursor.token.digests.keys():
-            # These stop whole runs, and so are why the runs failed.
-            cursor.failed_runs = {}
-        open_ |= {each.cause: each for _, each in cursor.failed_runs.values()}
-
-        summary = ["; ".join(each.title for each in open_.values()) or "Nothing is wrong"]
-        for name, send in senders.items():
-            sent = {c: sent for c, sent in cursor.sent.get(name, {}).items() if c in open_}
-            cursor.sent[name] = sent
-            try:
-                _send_news(send, "/".join(project.key_prefix), open_, sent, now)
-            except NotDelivered as error:
-                # Raising would lose the cursor, and so repeat what the other channel has sent.
-                summary.append(f"The {name} alert will be tried again: {error}")
-                context.log.error(summary[-1])
+        # Raising would lose the cursor, and so repeat what another channel has sent.
+        errors = list(_deliver(senders, "/".join(project.key_prefix), open_, cursor, now))
+        for error in errors:
+            context.log.error(error)
         context.update_cursor(cursor.model_dump_json())
-        return dg.SkipReason(". ".join(summary))
+        summary = "; ".join(each.title for each in open_.values()) or "Nothing is wrong"
+        return dg.SkipReason(". ".join([summary, *errors]))
 
     return send_alerts
+
+
+def _open_problems(
+    cursor: _Cursor, load_settings_again: Callable[[], object]
+) -> dict[str, Problem]:
+    open_ = cursor.open_problems()
+    try:
+        load_settings_again()
+    except SettingsError as error:
+        # Each run loads the settings anew, and Dagster does not say that it failed at that.
+        lines = [*str(error).splitlines(), "No run can start until this is corrected."]
+        open_[_SETTINGS] = problem(_SETTINGS, "The settings have a mistake", lines)
+    if open_.keys() & {_SETTINGS, Cause.LAKE} or open_.keys() >= cursor.token.digests.keys():
+        # These stop whole runs, and so are why the runs failed.
+        cursor.failed_runs = {}
+    return open_ | {each.cause: each for _, each in cursor.failed_runs.values()}
+
+
+def _deliver(
+    senders: dict[str, Send], sender: str, open_: dict[str, Problem], cursor: _Cursor, now: datetime
+) -> Iterator[str]:
+    """Sends the alerts and the heartbeat that are due, and yields what could not be sent."""
+    for name, send in senders.items():
+        cursor.sent[name] = {c: sent for c, sent in cursor.sent.get(name, {}).items() if c in open_}
+        try:
+            _send_news(send, sender, open_, cursor.sent[name], now)
+        except NotDelivered as error:
+            yield f"The {name} alert will be tried again: {error}"
+    try:
+        if cursor.is_heartbeat_due:
+            send_heartbeat()
+        cursor.is_heartbeat_due = False
+    except NotDelivered as error:
+        yield f"The heartbeat will be tried again: {error}"
 
 
 def _send_news(
@@ -157,27 +190,49 @@ def _note_ended_runs(
     for kind in (dg.DagsterEventType.RUN_SUCCESS, dg.DagsterEventType.RUN_FAILURE):
         since = cursor.runs_seen_until.setdefault(kind.value, (now - _DAY).timestamp())
         wanted = dg.RunStatusChangeRecordsFilter(kind, after_timestamp=since)
-        for record in instance.fetch_run_status_changes(
-            wanted, _RUNS_PER_TICK, ascending=True
-        ).records:
-            ends.append(record.event_log_entry)
-            cursor.runs_seen_until[kind.value] = record.event_log_entry.timestamp
+        changes = instance.fetch_run_status_changes(wanted, _RUNS_PER_TICK, ascending=True)
+        for change in changes.records:
+            ends.append(change.event_log_entry)
+            cursor.runs_seen_until[kind.value] = change.event_log_entry.timestamp
     ours = sorted((end for end in ends if end.job_name in job_names), key=lambda end: end.timestamp)
 
     cursor.failed_runs = {k: v for k, v in cursor.failed_runs.items() if now < v[0] + _RUN_MEMORY}
     for end in ours:
-        if not (run := instance.get_run_by_id(end.run_id)):
-            continue
-        work = " ".join(
-            [run.job_name, *(run.tags.get(t, "") for t in (GROUP_TAG, MODE_TAG, PART_TAG))]
-        )
-        cursor.failed_runs.pop(work, None)
-        if run.is_failure and (reasons := run_error(end.get_dagster_event()).problems):
-            lines = [*reasons, f"The log is in Dagster, under run {run.run_id}."]
-            title = f"A run of {run.job_name} failed"
-            cursor.failed_runs[work] = (now, problem(f"run/{run.job_name}", title, lines))
+        if record := instance.get_run_record_by_id(end.run_id):
+            _note_outcome(record, end.get_dagster_event(), cursor, now)
+            cursor.is_heartbeat_due |= _completes_a_refresh(instance, record.dagster_run)
     # A backfill's runs belong to another job, and their failures are in the ledger.
     return bool(ours) or any(end.get_dagster_event().is_failure for end in ends)
+
+
+def _note_outcome(
+    record: dg.RunRecord, end: dg.DagsterEvent, cursor: _Cursor, now: datetime
+) -> None:
+    run = record.dagster_run
+    work = _work_of(run)
+    cursor.failed_runs.pop(work, None)
+    if run.is_failure and (reasons := run_error(end).problems):
+        if not record.start_time:
+            reasons = [_NEVER_STARTED, *reasons]
+        lines = [*reasons, f"The log is in Dagster, under run {run.run_id}."]
+        title = f"A run of {run.job_name} failed"
+        cursor.failed_runs[work] = (now, problem(f"run/{run.job_name}", title, lines))
+
+
+def _completes_a_refresh(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
+    """Whether this run and all that the schedule requested with it have succeeded."""
+    asked_at = run.tags.get(REFRESH_ASKED_AT_TAG)
+    if not (run.is_success and asked_at and run.tags.get(MODE_TAG) == Mode.REFRESH.value):
+        return False
+    tags = {MODE_TAG: Mode.REFRESH.value, REFRESH_ASKED_AT_TAG: asked_at}
+    records = instance.get_run_records(dg.RunsFilter(job_name=run.job_name, tags=tags))
+    runs = [record.dagster_run for record in records]
+    return {_work_of(each) for each in runs if each.is_success} == set(map(_work_of, runs))
+
+
+def _work_of(run: dg.DagsterRun) -> str:
+    """The same for a run, its retries, and the runs that take its place later."""
+    return " ".join([run.job_name, *(run.tags.get(t, "") for t in (GROUP_TAG, MODE_TAG, PART_TAG))])
 
 
 def _read_ledger(
@@ -190,8 +245,9 @@ def _read_ledger(
         others = [each for each in cursor.in_ledger if each.cause != Cause.LAKE]
         cursor.in_ledger = [failure_problem(Cause.LAKE, [str(error)]), *others]
         return
-    failures, mismatches = open_findings(project.settings, ledger, now)
-    cursor.in_ledger = problems_of([*failures, *mismatches])
+    failures, doubts = open_findings(project.settings, ledger, now)
+    cursor.in_ledger = problems_of([*failures, *doubts])
+    cursor.in_ledger += no_client_problems(project.settings, ledger)
     cursor.tokens_failed_at = {
         variable: failure.at
         for failure in sorted(failures, key=lambda failure: failure.at)

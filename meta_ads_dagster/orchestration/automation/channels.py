@@ -1,4 +1,4 @@
-"""Sending an alert by e-mail, or to a webhook in Slack's format."""
+"""Sending an alert by e-mail or to a webhook in Slack's format, and the heartbeat."""
 
 import html
 import logging
@@ -13,6 +13,7 @@ import httpx
 
 from meta_ads_dagster.config import (
     ALERT_WEBHOOK_URL,
+    HEARTBEAT_URL,
     SMTP_HOST,
     SMTP_PASSWORD,
     Alerts,
@@ -42,6 +43,12 @@ def channels(alerts: Alerts) -> dict[str, Send]:
     if url := read_variable(ALERT_WEBHOOK_URL):
         found["webhook"] = partial(_post, url)
     return found
+
+
+def send_heartbeat() -> None:
+    """Tells the outside monitor, if there is one, that a refresh has succeeded."""
+    if url := read_variable(HEARTBEAT_URL):
+        _request("GET", HEARTBEAT_URL, url)
 
 
 def _send_mail(alerts: Alerts, host: str, title: str, text: str) -> None:
@@ -84,6 +91,11 @@ def _send_mail(alerts: Alerts, host: str, title: str, text: str) -> None:
 def _post(url: str, title: str, text: str) -> None:
     # Slack reads `<!channel>` and `<url|label>` even where its other markup is off.
     payload = {"text": html.escape(f"{title}\n{text}", quote=False), "mrkdwn": False}
+    _request("POST", ALERT_WEBHOOK_URL, url, payload)
+
+
+def _request(method: str, variable: str, url: str, payload: object = None) -> None:
+    """The URL is the secret, so messages name only its variable."""
 
     def omits_url(record: logging.LogRecord) -> bool:
         return str(address) not in record.getMessage()
@@ -92,15 +104,17 @@ def _post(url: str, title: str, text: str) -> None:
         address = httpx.URL(url)
         local = is_loopback(address.host)
         if address.scheme != "https" and not local:
-            raise NotDelivered(f"{ALERT_WEBHOOK_URL} must start with https://.")
-        # The URL is the secret, and httpx logs that of every request.
+            raise NotDelivered(f"{variable} must start with https://.")
+        # httpx logs the URL of every request.
         logging.getLogger("httpx").addFilter(omits_url)
-        response = httpx.post(address, json=payload, timeout=_TIMEOUT_SECONDS, trust_env=not local)
+        response = httpx.request(
+            method, address, json=payload, timeout=_TIMEOUT_SECONDS, trust_env=not local
+        )
     except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
         raise NotDelivered(
-            f"Could not reach {ALERT_WEBHOOK_URL} ({type(error).__name__}). Check the URL."
+            f"Could not reach {variable} ({type(error).__name__}). Check the URL."
         ) from None
     finally:
         logging.getLogger("httpx").removeFilter(omits_url)
     if not response.is_success:
-        raise NotDelivered(f"{ALERT_WEBHOOK_URL} answered {response.status_code}. Check the URL.")
+        raise NotDelivered(f"{variable} answered {response.status_code}. Check the URL.")

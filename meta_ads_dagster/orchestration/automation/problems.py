@@ -3,12 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from itertools import groupby
 
 from pydantic import BaseModel
 
 from meta_ads_dagster.config import ACCESS_TOKEN, Settings
 from meta_ads_dagster.lake import Days
 from meta_ads_dagster.ledger import Cause, Failure, HeldBack, Ledger, Mismatch, describe
+from meta_ads_dagster.operations.selection import account_notes, without_client
 from meta_ads_dagster.planning import known_accounts, table_states
 
 _Finding = Failure | HeldBack | Mismatch
@@ -16,7 +18,7 @@ _MOST_LINES = 10
 _LONGEST_LINE = 1000
 
 TITLES: dict[str, str] = {
-    Cause.TOKEN: "Meta rejects the access token",
+    Cause.TOKEN: "The access token does not work",
     Cause.ACCESS: "Access to ad accounts is lost",
     Cause.REFUSED: "Meta refuses a request",
     Cause.THROTTLED: "Meta's rate limit stopped a load",
@@ -28,7 +30,7 @@ TITLES: dict[str, str] = {
     Cause.LAKE: "The lake cannot be read or written",
     Cause.RATES: "Exchange rates are missing",
 }
-_MISMATCH_TITLES = {
+_DOUBT_TITLES = {
     "held_back": "Meta's answers were held back, and the stored rows stay",
     "mismatch": "Reports do not add up to Meta's totals",
 }
@@ -62,7 +64,14 @@ def failure_problem(cause: str, lines: Iterable[str], subjects: Iterable[str] = 
 def token_problem(variable: str, lines: Iterable[str]) -> Problem:
     """The problem of one rejected token. Its cause is the token's variable."""
     which = "" if variable == ACCESS_TOKEN else f" in {variable}"
-    return problem(variable, TITLES[Cause.TOKEN] + which, [*lines, _NEW_TOKEN])
+    return problem(variable, f"The access token{which} does not work", [*lines, _NEW_TOKEN])
+
+
+def no_client_problems(settings: Settings, ledger: Ledger) -> list[Problem]:
+    """Under `accounts: all`, a new account would otherwise be missing from its client's report."""
+    accounts = without_client(settings, known_accounts(settings, ledger))
+    lines = account_notes(settings, accounts)
+    return [problem("client", "An ad account has no client", lines, accounts)] if accounts else []
 
 
 def tokens_of(failure: Failure) -> list[str]:
@@ -99,8 +108,9 @@ def problems_of(findings: Iterable[_Finding]) -> list[Problem]:
     problems = []
     for cause, group in alike.items():
         subjects = _subjects(group)
-        if cause in _MISMATCH_TITLES:
-            problems.append(problem(cause, _MISMATCH_TITLES[cause], _lines(group), subjects))
+        if doubts := [each for each in group if not isinstance(each, Failure)]:
+            newest_first = sorted(doubts, key=lambda doubt: doubt.since, reverse=True)
+            problems.append(problem(cause, _DOUBT_TITLES[cause], _news(newest_first), subjects))
         elif group[0].cause is Cause.TOKEN:
             problems.append(token_problem(cause, _lines(group)))
         else:
@@ -122,6 +132,12 @@ def _subjects(findings: Sequence[_Finding]) -> set[str]:
     return subjects | {
         f"{path} {first}" for path, days in failed.items() for first, _ in days.spans()
     }
+
+
+def _news(newest_first: Sequence[HeldBack | Mismatch]) -> list[str]:
+    """The days of each read have their own line, so that new ones are not lost among old ones."""
+    by_read = groupby(newest_first, key=lambda doubt: doubt.since)
+    return [line for _, doubts in by_read for line in describe(doubts)]
 
 
 def _lines(findings: Sequence[_Finding]) -> list[str]:

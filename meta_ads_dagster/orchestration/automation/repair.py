@@ -1,7 +1,7 @@
 """The sensor that loads whatever is due and the schedules leave."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -9,30 +9,32 @@ import dagster as dg
 from pydantic import BaseModel
 
 from meta_ads_dagster.config import Settings
-from meta_ads_dagster.graph import MetaError, TokenRejected
+from meta_ads_dagster.graph import ReadFailed, TokenRejected
 from meta_ads_dagster.ledger import (
     NEVER,
     Audit,
     Cause,
     Failure,
+    HeldBack,
     Ledger,
+    Mismatch,
     backoff_after,
     name_accounts,
     open_lake,
 )
-from meta_ads_dagster.operations.selection import not_refreshed_notes
+from meta_ads_dagster.operations.selection import account_notes, not_refreshed_notes
 from meta_ads_dagster.orchestration.automation.meta_calls import check_tokens, list_accounts
 from meta_ads_dagster.orchestration.automation.problems import TITLES, open_findings
-from meta_ads_dagster.orchestration.automation.runs import (
+from meta_ads_dagster.orchestration.project import Job, Project
+from meta_ads_dagster.orchestration.resource import MetaAdsResource
+from meta_ads_dagster.orchestration.run_scope import GROUP_TAG, MODE_TAG, REFRESH_ASKED_AT_TAG
+from meta_ads_dagster.orchestration.runs import (
     FINISHED,
-    GROUP_TAG,
     groups_of,
     pending_runs,
     queue_tags,
+    run_request,
 )
-from meta_ads_dagster.orchestration.resource import MetaAdsResource
-from meta_ads_dagster.orchestration.run_scope import MODE_TAG, REFRESH_ASKED_AT_TAG
-from meta_ads_dagster.orchestration.syncing import Syncer
 from meta_ads_dagster.planning import (
     NO_ACCOUNTS,
     Mode,
@@ -46,6 +48,8 @@ _BETWEEN_PLANS = timedelta(minutes=10)
 _BETWEEN_LISTINGS = timedelta(hours=1)
 _AFTER_AN_ERROR = timedelta(minutes=2)
 _FAILED_RUNS_SEEN = 100
+
+_Candidate = tuple[PlannedRun, SyncRequest]
 
 
 class _Attempts(BaseModel):
@@ -68,30 +72,31 @@ class _Cursor(BaseModel):
     """By group, and by the digest of the planned run."""
 
 
-def repair_sensor(syncer: Syncer, status: dg.DefaultSensorStatus) -> dg.SensorDefinition:
+def repair_sensor(
+    project: Project, job: Job, status: dg.DefaultSensorStatus
+) -> dg.SensorDefinition:
     """Requests one run at a time for a group, so that its refresh never waits for more."""
-    project = syncer.project
 
     @dg.sensor(
         name=project.name("repair"),
         description="Loads new accounts and tables, older days, restated days and failed days.",
-        job=syncer.job,
+        job=job,
         default_status=status,
         required_resource_keys=project.resource_keys,
     )
     def request_due(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         now, requests = datetime.now(UTC), list[dg.RunRequest]()
         cursor = _Cursor.model_validate_json(context.cursor or "{}")
-        situation = _situation(syncer, context.instance, project.api(context.resources))
+        situation = _situation(context, project, job.name)
         # Most ticks skip this, and so touch neither the lake nor Meta.
         if situation != cursor.planned_for or now >= cursor.plan_again_at:
             cursor.plan_again_at, cursor.planned_for = now + _BETWEEN_PLANS, situation
             try:
-                requests, lines = _plan(context, syncer, cursor, now)
+                requests, lines = _plan(context, project, job.name, cursor, now)
             except TokenRejected as error:
                 # The token was why the runs failed, so they need not wait once it is mended.
                 cursor.attempts, cursor.plan_again_at = {}, now + _AFTER_AN_ERROR
-                lines = [f"{TITLES[Cause.TOKEN]}, so no run is requested. {error}"]
+                lines = [f"No run is requested until a token works. {error}"]
             cursor.status = " ".join(
                 [*lines, f"The next look is at {_time(cursor.plan_again_at)}."]
             )
@@ -102,79 +107,81 @@ def repair_sensor(syncer: Syncer, status: dg.DefaultSensorStatus) -> dg.SensorDe
 
 
 def _plan(
-    context: dg.SensorEvaluationContext, syncer: Syncer, cursor: _Cursor, now: datetime
+    context: dg.SensorEvaluationContext, project: Project, job: str, cursor: _Cursor, now: datetime
 ) -> tuple[list[dg.RunRequest], list[str]]:
     """The runs to request, and the state of things in words. Raises `TokenRejected`."""
-    project, settings = syncer.project, syncer.project.settings
-    api = project.api(context.resources)
-    errors = _list_accounts(api, cursor, now) if settings.all_accounts else []
+    settings, api = project.settings, project.api(context.resources)
+    lake, errors = project.lake(context.resources), list[str]()
+    if settings.all_accounts:
+        errors += _list_accounts(api, cursor, now)
 
     # Before the ledger is loaded, or a run that ends in between would be requested again.
-    pending = pending_runs(context.instance, project, syncer.job.name)
+    pending = pending_runs(context.instance, project, job)
     busy = {run.tags.get(GROUP_TAG) for run in pending}
-    ledger = open_lake(project.lake(context.resources), settings.tables).ledger
-    failures, mismatches = open_findings(settings, ledger, now)
-    waiting: set[str] = set()
-    if stopped := {failure.account_id for failure in failures if failure.cause is Cause.TOKEN}:
-        try:
-            if waiting := _still_without_token(api, settings, ledger, stopped):
-                cursor.plan_again_at = now + _AFTER_AN_ERROR
-        except TokenRejected:
-            raise
-        except MetaError as error:
-            errors.append(f"Could not ask Meta about the token. {error}")
+    ledger = open_lake(lake, settings.tables).ledger
+    failures, doubts = open_findings(settings, ledger, now)
+    waiting = _waiting_for_a_token(api, settings, ledger, failures, errors)
+    if waiting:
+        cursor.plan_again_at = now + _AFTER_AN_ERROR
 
-    requests, failed = [], _failed_schedules(context.instance, syncer)
-    groups = groups_of(project, known_accounts(settings, ledger, cursor.listed))
+    accounts = known_accounts(settings, ledger, cursor.listed)
+    requests, groups = [], groups_of(project, accounts)
+    failed = _failed_schedules(context.instance, job)
     cursor.attempts = {group: cursor.attempts.get(group, {}) for group in groups}
-    for group, members in groups.items():
-        # A run without a group was launched by hand, and may be reading any account.
-        if group in busy or None in busy:
-            continue
-        members = [account for account in members if account not in waiting]
-        # What a failed refresh or audit was to read stays due, whatever made it fail.
-        asked_at = max(failed.get((group, mode), NEVER) for mode in (Mode.REFRESH, Mode.AUDIT))
-        request = SyncRequest(Mode.REPAIR, now, ledger.version, refresh_asked_at=asked_at)
-        troubled = {failure.account_id for failure in failures if failure.cause is not Cause.TOKEN}
-        audited_at = failed.get((group, Mode.AUDIT), NEVER)
-        if unaudited := [
-            a for a in members if a not in troubled and _last_audit(ledger, a) < audited_at
-        ]:
-            request, members = replace(request, mode=Mode.AUDIT), unaudited
-        plan = Planner(settings, ledger, request).runs(members)
-        if request.mode is Mode.AUDIT:
-            plan = [run for run in plan if not run.reads_objects]
-        if run := _next_run(plan, cursor.attempts[group], now):
-            tags = queue_tags(group, Mode.REPAIR) | {REFRESH_ASKED_AT_TAG: asked_at.isoformat()}
-            requests.append(syncer.request(run, request, tags))
+    planner = Planner(settings, ledger, SyncRequest.at(Mode.REPAIR, now, ledger))
+    # A run without a group was launched by hand, and may be reading any account.
+    for group in () if None in busy else (group for group in groups if group not in busy):
+        members = [account for account in groups[group] if account not in waiting]
+        candidates = _candidates(planner, members, failures, failed.get(group, {}))
+        if chosen := _next_run(candidates, cursor.attempts[group], now):
+            asked_at = {REFRESH_ASKED_AT_TAG: chosen[1].refresh_asked_at.isoformat()}
+            requests.append(
+                run_request(project, *chosen, queue_tags(group, Mode.REPAIR) | asked_at)
+            )
 
     lines = [*errors, *_waits(ledger, failures, cursor, now)]
-    if under_way := len(pending) + len(requests):
-        lines.append(
-            "A run is under way." if under_way == 1 else f"{under_way} runs are under way."
-        )
-    if mismatches:
-        accounts = name_accounts(sorted({mismatch.account_id for mismatch in mismatches}))
-        lines.append(
-            f"Some days of {accounts} are held back or do not reconcile. Refreshes retry them."
-        )
+    lines += _still_open(len(pending) + len(requests), doubts)
     lines = lines or ["Everything is loaded." if groups else NO_ACCOUNTS]
-    lines += not_refreshed_notes(settings, project.lake(context.resources), ledger)
-    return requests, lines
+    notes = [*account_notes(settings, accounts), *not_refreshed_notes(settings, lake, ledger)]
+    return requests, [*lines, *notes]
 
 
-def _failed_schedules(
-    instance: dg.DagsterInstance, syncer: Syncer
-) -> dict[tuple[str | None, Mode], datetime]:
+def _candidates(
+    repair: Planner,
+    accounts: Sequence[str],
+    failures: Sequence[Failure],
+    failed: Mapping[Mode, datetime],
+) -> Iterator[_Candidate]:
+    """A group's due runs. What a failed refresh or audit was to read is still due.
+
+    Args:
+        failed: When the group's last failed refresh and audit were requested.
+    """
+    request = replace(repair.request, refresh_asked_at=max(failed.values(), default=NEVER))
+    if asked_at := failed.get(Mode.AUDIT):
+        # An audit knows no backoff, so it leaves out the accounts that are waiting out theirs.
+        backing_off = {each.account_id for each in failures if each.cause is not Cause.TOKEN}
+        unaudited = [id_ for id_ in accounts if _last_audit(repair.ledger, id_) < asked_at]
+        audit = replace(repair, request=replace(request, mode=Mode.AUDIT))
+        runs = audit.runs([id_ for id_ in unaudited if id_ not in backing_off])
+        yield from ((run, audit.request) for run in runs if not run.reads_objects)
+    yield from ((run, request) for run in replace(repair, request=request).runs(accounts))
+
+
+def _failed_schedules(instance: dg.DagsterInstance, job: str) -> dict[str, dict[Mode, datetime]]:
     """By group and mode, when the last refresh or audit was requested that did not succeed."""
     wanted = dg.RunsFilter(
-        job_name=syncer.job.name,
+        job_name=job,
         statuses=[dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED],
         tags={MODE_TAG: [Mode.REFRESH.value, Mode.AUDIT.value]},
     )
-    records = reversed(instance.get_run_records(wanted, limit=_FAILED_RUNS_SEEN))
-    tagged = ((record.dagster_run.tags, record.create_timestamp) for record in records)
-    return {(tags.get(GROUP_TAG), Mode(tags[MODE_TAG])): at for tags, at in tagged}
+    failed: dict[str, dict[Mode, datetime]] = {}
+    for record in reversed(instance.get_run_records(wanted, limit=_FAILED_RUNS_SEEN)):
+        tags = record.dagster_run.tags
+        if asked_at := tags.get(REFRESH_ASKED_AT_TAG):
+            own = failed.setdefault(tags.get(GROUP_TAG, ""), {})
+            own[Mode(tags[MODE_TAG])] = datetime.fromisoformat(asked_at)
+    return failed
 
 
 def _last_audit(ledger: Ledger, account: str) -> datetime:
@@ -183,19 +190,25 @@ def _last_audit(ledger: Ledger, account: str) -> datetime:
     return audit.at if audit else datetime.now(UTC)
 
 
-def _still_without_token(
-    api: MetaAdsResource, settings: Settings, ledger: Ledger, accounts: set[str]
+def _waiting_for_a_token(
+    api: MetaAdsResource,
+    settings: Settings,
+    ledger: Ledger,
+    failures: Sequence[Failure],
+    errors: list[str],
 ) -> set[str]:
-    """Those of these accounts whose token is dead. Raises `TokenRejected` if every token is."""
-    states = check_tokens(api, settings)
+    """The accounts whose token is still dead. Raises `TokenRejected` if every token is."""
+    accounts = {failure.account_id for failure in failures if failure.cause is Cause.TOKEN}
+    try:
+        states = check_tokens(api, settings) if accounts else {}
+    except ReadFailed as error:
+        errors.append(f"Could not ask Meta about the token. {error}")
+        return set()
     dead = {name: state for name, state in states.items() if isinstance(state, TokenRejected)}
-    if len(dead) == len(states):
+    if dead and len(dead) == len(states):
         raise next(iter(dead.values()))
-    return {
-        account
-        for account in accounts
-        if dead and ledger.account_state(account).memory.token in (None, *dead)
-    }
+    last_tokens = {account: ledger.account_state(account).memory.token for account in accounts}
+    return {account for account, token in last_tokens.items() if dead and token in (None, *dead)}
 
 
 def _list_accounts(api: MetaAdsResource, cursor: _Cursor, now: datetime) -> list[str]:
@@ -204,9 +217,7 @@ def _list_accounts(api: MetaAdsResource, cursor: _Cursor, now: datetime) -> list
         return []
     try:
         cursor.listed = list_accounts(api)
-    except TokenRejected:
-        raise
-    except MetaError as error:
+    except ReadFailed as error:
         cursor.plan_again_at = now + _AFTER_AN_ERROR
         return [f"Could not look for new ad accounts. {error}"]
     if cursor.listed:
@@ -235,25 +246,36 @@ def _waits(
         yield f"A run left its days unloaded. The next try is at {_time(min(times))}."
 
 
-def _situation(syncer: Syncer, instance: dg.DagsterInstance, api: MetaAdsResource) -> str:
+def _still_open(runs: int, doubts: Sequence[HeldBack | Mismatch]) -> Iterator[str]:
+    if runs:
+        yield "A run is under way." if runs == 1 else f"{runs} runs are under way."
+    if doubts:
+        accounts = name_accounts(sorted({doubt.account_id for doubt in doubts}))
+        yield f"Some days of {accounts} are held back or do not reconcile. Refreshes retry them."
+
+
+def _situation(context: dg.SensorEvaluationContext, project: Project, job: str) -> str:
     """Changes when a run ends, when an account or a table is added, and with the token."""
-    ours = dg.RunsFilter(job_name=syncer.job.name, statuses=FINISHED)
+    ours = dg.RunsFilter(job_name=job, statuses=FINISHED)
     # A backfill's runs belong to another job.
     failed = dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE])
     run_ids = [
         record.dagster_run.run_id
         for runs in (ours, failed)
-        for record in instance.get_run_records(runs, limit=1, order_by="update_timestamp")
+        for record in context.instance.get_run_records(runs, limit=1, order_by="update_timestamp")
     ]
-    settings = syncer.project.settings
-    return _digest([run_ids, settings.accounts, list(syncer.project.specs), api.token_digest()])
+    tokens = project.api(context.resources).token_digest()
+    return _digest([run_ids, project.settings.accounts, list(project.specs), tokens])
 
 
 def _next_run(
-    plan: list[PlannedRun], attempts: dict[str, _Attempts], now: datetime
-) -> PlannedRun | None:
+    candidates: Iterator[_Candidate], attempts: dict[str, _Attempts], now: datetime
+) -> _Candidate | None:
     """The most urgent run that is not waiting out a backoff. Brings `attempts` up to date."""
-    runs = {_digest(sorted(run.due.items())): run for run in plan}
+    runs = {
+        _digest([request.mode, *sorted(run.due.items())]): (run, request)
+        for run, request in candidates
+    }
     for digest, tried in list(attempts.items()):
         if digest not in runs:
             del attempts[digest]

@@ -1,21 +1,19 @@
-"""The refresh, the audit, and the optional read of today's figures."""
+"""The schedules: the refresh, the audit, the optional read of today's figures, and maintenance."""
 
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 import dagster as dg
 
 from meta_ads_dagster.config import Settings
 from meta_ads_dagster.graph import MetaError
+from meta_ads_dagster.lake import LakeError
 from meta_ads_dagster.ledger import Ledger, open_lake
+from meta_ads_dagster.operations.maintain import maintain_lake
 from meta_ads_dagster.orchestration.automation.meta_calls import list_accounts
-from meta_ads_dagster.orchestration.automation.runs import (
-    GROUP_TAG,
-    groups_of,
-    pending_runs,
-    queue_tags,
-)
-from meta_ads_dagster.orchestration.run_scope import MODE_TAG
-from meta_ads_dagster.orchestration.syncing import Syncer
+from meta_ads_dagster.orchestration.project import Job, Project
+from meta_ads_dagster.orchestration.run_scope import GROUP_TAG, MODE_TAG, REFRESH_ASKED_AT_TAG
+from meta_ads_dagster.orchestration.runs import groups_of, pending_runs, queue_tags, run_request
 from meta_ads_dagster.planning import Mode, Planner, SyncRequest, known_accounts
 
 _DESCRIPTIONS = {
@@ -23,37 +21,31 @@ _DESCRIPTIONS = {
     Mode.AUDIT: "Does a refresh, and compares all of history with Meta's totals.",
     Mode.REREAD: "Reads today's totals and basic_ad_report again, and builds on them.",
 }
+_MAINTENANCE = "Merges small files, and deletes those unused for a week."
 
 
-def sync_schedules(syncer: Syncer, status: dg.DefaultScheduleStatus) -> list[dg.ScheduleDefinition]:
+def sync_schedules(
+    project: Project, job: Job, status: dg.DefaultScheduleStatus
+) -> list[dg.ScheduleDefinition]:
     """Each requests the objects and the newest days. The repair sensor takes up the rest."""
-    automation = syncer.project.settings.automation
+    automation = project.settings.automation
     crons = {Mode.REFRESH: automation.refresh_cron, Mode.AUDIT: automation.audit_cron}
     if automation.today_cron:
         crons[Mode.REREAD] = automation.today_cron
-    return [_schedule(syncer, mode, cron, status) for mode, cron in crons.items()]
-
-
-def _request(settings: Settings, ledger: Ledger, mode: Mode) -> SyncRequest:
-    if mode is not Mode.REREAD:
-        return SyncRequest.at(mode, datetime.now(UTC), ledger)
-    paths = (c.path for c in settings.reports if c.table.name == "basic_ad_report")
-    tables = frozenset({settings.totals.path, *paths})
-    return SyncRequest(mode, datetime.now(UTC), ledger.version, tables, since_days_ago=0)
+    return [_schedule(project, job, mode, cron, status) for mode, cron in crons.items()]
 
 
 def _schedule(
-    syncer: Syncer, mode: Mode, cron: str, status: dg.DefaultScheduleStatus
+    project: Project, job: Job, mode: Mode, cron: str, status: dg.DefaultScheduleStatus
 ) -> dg.ScheduleDefinition:
-    project, settings = syncer.project, syncer.project.settings
-    name = "today" if mode is Mode.REREAD else mode.value
+    settings, name = project.settings, "today" if mode is Mode.REREAD else mode.value
 
     @dg.schedule(
         name=project.name(name),
         description=_DESCRIPTIONS[mode],
         cron_schedule=cron,
         execution_timezone=settings.automation.timezone,
-        job=syncer.job,
+        job=job,
         default_status=status,
         required_resource_keys=project.resource_keys,
     )
@@ -72,19 +64,83 @@ def _schedule(
             return dg.SkipReason(no_accounts)
 
         planner = Planner(settings, ledger, _request(settings, ledger, mode))
-        pending = pending_runs(context.instance, project, syncer.job.name)
+        pending = pending_runs(context.instance, project, job.name)
         busy = {run.tags.get(GROUP_TAG) for run in pending if run.tags.get(MODE_TAG) == mode.value}
-        requests = []
-        for group, members in groups_of(project, accounts).items():
-            plan = [] if group in busy else planner.runs(members)
-            objects = [run for run in plan if run.reads_objects]
-            newest = [run for run in plan if not run.reads_objects][:1]
-            for number, run in enumerate(objects + newest):
-                # With one partition, a run marks only the days that turn out to have changed.
-                tags, key = queue_tags(group, mode), f"{group}/{number}"
-                requests.append(syncer.request(run, planner.request, tags, key, one_partition=True))
+        requests = [
+            request
+            for group, members in groups_of(project, accounts).items()
+            if group not in busy
+            for request in _newest_runs(project, planner, group, members)
+        ]
         return requests or dg.SkipReason(
             f"The last {name} run is still under way." if busy else "Nothing is due."
         )
 
     return request_newest
+
+
+def _request(settings: Settings, ledger: Ledger, mode: Mode) -> SyncRequest:
+    if mode is not Mode.REREAD:
+        return SyncRequest.at(mode, datetime.now(UTC), ledger)
+    paths = (c.path for c in settings.reports if c.table.name == "basic_ad_report")
+    tables = frozenset({settings.totals.path, *paths})
+    return SyncRequest(mode, datetime.now(UTC), ledger.version, tables, since_days_ago=0)
+
+
+def _newest_runs(
+    project: Project, planner: Planner, group: str, members: Sequence[str]
+) -> Iterator[dg.RunRequest]:
+    plan, request = planner.runs(members), planner.request
+    objects = [run for run in plan if run.reads_objects]
+    newest = [run for run in plan if not run.reads_objects][:1]
+    tags = queue_tags(group, request.mode) | {REFRESH_ASKED_AT_TAG: request.now.isoformat()}
+    for number, run in enumerate(objects + newest):
+        yield run_request(project, run, request, tags, f"{group}/{number}", one_partition=True)
+
+
+def maintenance_job(project: Project) -> dg.JobDefinition:
+    """Does what `meta-ads maintain` does."""
+
+    @dg.op(name=project.name("tidy_tables"), required_resource_keys={project.name("io_manager")})
+    def tidy_tables(context: dg.OpExecutionContext) -> None:
+        failures = []
+        try:
+            io_manager = project.io_manager(context.resources)
+            for result in maintain_lake(project.settings, io_manager.lake, io_manager.write):
+                context.log.info(str(result))
+                if result.error:
+                    failures.append(str(result))
+        except LakeError as error:
+            failures.append(str(error))
+        if failures:
+            raise dg.Failure("\n".join(failures), allow_retries=False)
+
+    @dg.job(
+        name=project.name("maintain"), description=_MAINTENANCE, executor_def=dg.in_process_executor
+    )
+    def job() -> None:
+        tidy_tables()
+
+    return job
+
+
+def maintenance_schedule(
+    project: Project, job: dg.JobDefinition, status: dg.DefaultScheduleStatus
+) -> dg.ScheduleDefinition:
+    """Skips its turn while the last run is not done."""
+    automation = project.settings.automation
+
+    @dg.schedule(
+        name=project.name("maintenance"),
+        description=_MAINTENANCE,
+        job=job,
+        cron_schedule=automation.maintenance_cron,
+        execution_timezone=automation.timezone,
+        default_status=status,
+    )
+    def request_run(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        if pending_runs(context.instance, project, job.name):
+            return dg.SkipReason("The last run is not done.")
+        return dg.RunRequest()
+
+    return request_run

@@ -62,11 +62,10 @@ class Ticker:
 
 
 @pytest.fixture
-def make_ticker(monkeypatch):
-    with dg.DagsterInstance.ephemeral() as instance:
-        # A schedule's context takes only an instance on disk, which costs three times as much.
-        monkeypatch.setattr(dg.ScheduleEvaluationContext, "instance", instance)
-        yield lambda: Ticker(instance)
+def make_ticker(monkeypatch, instance):
+    # A schedule's context takes only an instance on disk, which costs three times as much.
+    monkeypatch.setattr(dg.ScheduleEvaluationContext, "instance", instance)
+    return lambda: Ticker(instance)
 
 
 @pytest.fixture
@@ -78,4 +77,10 @@ def mail():
 @pytest.fixture
 def webhook():
     with webhook_server() as server:
+        yield server
+
+
+@pytest.fixture
+def monitor():
+    with webhook_server("META_ADS_HEARTBEAT_URL") as server:
         yield server

@@ -51,6 +51,11 @@ class _Webhook(BaseHTTPRequestHandler):
         self.send_response(500 if self.server.broken else 200)
         self.end_headers()
 
+    def do_GET(self):
+        self.server.heartbeats += not self.server.broken
+        self.send_response(500 if self.server.broken else 200)
+        self.end_headers()
+
     def log_message(self, *arguments):
         pass
 
@@ -87,12 +92,11 @@ def mail_server(**tls):
 
 
 @contextmanager
-def webhook_server():
+def webhook_server(variable="META_ADS_ALERT_WEBHOOK_URL"):
     with socketserver.TCPServer(("127.0.0.1", 0), _Webhook) as server:
-        server.received, server.broken = [], False
+        server.received, server.heartbeats, server.broken = [], 0, False
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        url = f"http://127.0.0.1:{server.server_address[1]}/{WEBHOOK_SECRET}"
-        os.environ["META_ADS_ALERT_WEBHOOK_URL"] = url
+        os.environ[variable] = f"http://127.0.0.1:{server.server_address[1]}/{WEBHOOK_SECRET}"
         try:
             yield server
         finally:

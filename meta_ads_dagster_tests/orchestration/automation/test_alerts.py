@@ -8,9 +8,11 @@ import pytest
 
 from meta_ads_dagster import DeltaIOManager
 from meta_ads_dagster.config import load_settings
-from meta_ads_dagster.demo import Token, rewrite
+from meta_ads_dagster.demo import Token
 from meta_ads_dagster.orchestration.automation import channels
+from meta_ads_dagster_tests import bad_answers as bad
 from meta_ads_dagster_tests.orchestration.automation.inboxes import SMTP_PASSWORD, WEBHOOK_SECRET
+from meta_ads_dagster_tests.orchestration.by_hand import leave_out
 
 REPORT = "basic_campaign_report"
 
@@ -74,7 +76,7 @@ def test_a_dead_token_gives_one_alert_under_all(
     workspace.meta.token_revoked = True
     assert len(refresh(workspace, ticker)) == (2 if loaded_before else 0)
     [alert] = news(ticker, webhook)
-    assert "Meta rejects the access token" in alert
+    assert "The access token does not work" in alert
     assert workspace.meta.token not in alert + ticker.cursors["alerts"]
     workspace.wait(days=1)
     assert not news(ticker, webhook)
@@ -150,16 +152,94 @@ def test_a_mismatch_alerts(make_workspace, make_ticker, webhook):
 def test_held_back_days_alert(make_workspace, make_ticker, webhook):
     workspace = make_workspace(days=3, steady=True, tables=[REPORT])
     workspace.sync()
-    workspace.meta.fail_next(
-        rewrite(lambda page: page | {"data": []}),
-        times=float("inf"),
-        when=lambda call: call.edge == "insights" and call.params.get("level") == "campaign",
-    )
+    workspace.meta.fail_next(bad.EMPTY, bad.ALWAYS, bad.is_report)
     ticker = make_ticker()
     refresh(workspace, ticker)
     [alert] = news(ticker, webhook)
     assert "held back" in alert.splitlines()[0]
     assert str(workspace.day(2)) in alert
+
+
+@pytest.mark.slow
+def test_one_stuck_day_silences_no_later_alert(make_workspace, make_ticker, webhook):
+    workspace = make_workspace(ads=2, days=6, steady=True, tables=[REPORT])
+    ticker, stuck, later = make_ticker(), workspace.day(4), workspace.day(2)
+    refresh(workspace, ticker)
+    leave_out(workspace, stuck)
+    refresh(workspace, ticker)
+    [alert] = news(ticker, webhook)
+    assert str(stuck) in alert
+    for _ in range(2):
+        refresh(workspace, ticker, days=1)
+        assert not news(ticker, webhook)
+
+    leave_out(workspace, stuck, later)
+    refresh(workspace, ticker)
+    [alert] = news(ticker, webhook)
+    title, first_line, *_ = alert.splitlines()
+    assert ("held back" in title, str(later) in first_line) == (True, True)
+
+
+@pytest.mark.slow
+def test_a_settled_shortfall_under_a_breakdown_alerts_no_one(make_workspace, make_ticker, webhook):
+    meta = {"breakdown_shortfall": {"age": 0.03}}
+    tables = [REPORT, "demographics_age_report"]
+    workspace = make_workspace(ads=2, days=4, steady=True, tables=tables, meta=meta)
+    ticker = make_ticker()
+    refresh(workspace, ticker)
+    assert ["do not add up" in alert for alert in news(ticker, webhook)] == [True]
+    for _ in range(3):
+        [result] = refresh(workspace, ticker, hours=25)
+        assert not news(ticker, webhook)
+    assert ticker.tick.skip_message == "Nothing is wrong"
+    assert all(check.passed for check in result.get_asset_check_evaluations())
+    assert workspace.table(tables[1])["spend"].sum() < workspace.table(REPORT)["spend"].sum()
+
+
+@pytest.mark.slow
+def test_two_dead_tokens_are_told_apart_and_one_is_mended_alone(
+    make_workspace, make_ticker, webhook
+):
+    workspace = make_workspace(accounts=2, ads=1, days=2, tables=[REPORT])
+    first, second = workspace.world.account_ids
+    north, south = Token({first}), Token({second})
+    workspace.meta.more_tokens = {"EAANorth": north, "EAASouth": south}
+    del os.environ["META_ADS_ACCESS_TOKEN"]
+    os.environ.update(
+        META_ADS_ACCESS_TOKEN_NORTH="EAANorth", META_ADS_ACCESS_TOKEN_SOUTH="EAASouth"
+    )
+    ticker = make_ticker()
+    refresh(workspace, ticker)
+    north.expires_at = south.expires_at = 1
+    refresh(workspace, ticker)
+    names = ("NORTH", first, "SOUTH", second)
+    told = [[name for name in names if name in alert] for alert in sorted(news(ticker, webhook))]
+    assert told == [["NORTH", first], ["SOUTH", second]]
+
+    for token, account in ((north, first), (south, second)):
+        assert not ticker.sensor("repair")
+        token.expires_at = None
+        workspace.wait(minutes=2)
+        [request] = ticker.sensor("repair")
+        assert request.run_config["ops"]["meta_ads_tables"]["config"]["accounts"] == [account]
+        assert ticker.run([request])[0].success
+        assert not news(ticker, webhook)
+        status = workspace.run("status")
+        assert ("NORTH" in status, "SOUTH" in status) == (False, token is north)
+
+
+def test_an_account_without_a_client_is_told_of_once(make_workspace, make_ticker, webhook):
+    workspace = make_workspace(ads=1, days=2, tables=[REPORT])
+    workspace.configure(accounts="all", clients={"Acme": [workspace.account]})
+    ticker = make_ticker()
+    refresh(workspace, ticker)
+    assert not news(ticker, webhook)
+    new = workspace.world.add_account()
+    refresh(workspace, ticker)
+    [alert] = news(ticker, webhook)
+    assert (f"No client has account {new}" in alert, workspace.account in alert) == (True, False)
+    workspace.wait(days=2)
+    assert not news(ticker, webhook)
 
 
 def test_a_token_that_is_mended_and_fails_again_alerts_again(make_workspace, make_ticker, webhook):
@@ -197,6 +277,15 @@ def test_a_mistake_in_the_file_is_named_in_place_of_the_crash(make_workspace, ma
     assert not news(ticker, webhook)
 
 
+def test_a_run_that_never_started_points_to_the_settings(make_workspace, make_ticker, webhook):
+    """While the mistake lasts, the daemon may be unable to load this sensor too."""
+    make_workspace(days=2, tables=[REPORT])
+    ticker = make_ticker()
+    ticker.crash(*ticker.schedule("refresh"))
+    [alert] = news(ticker, webhook)
+    assert "a mistake in meta_ads.yaml" in alert.splitlines()[1]
+
+
 def test_days_still_to_be_read_give_no_alert(make_workspace, make_ticker, webhook):
     workspace = make_workspace(days=6, steady=True, tables=[REPORT], account_minutes=1e-9)
     workspace.meta.sync_row_limit = workspace.meta.async_row_limit = 2
@@ -217,7 +306,8 @@ def test_a_crash_alerts_again_only_after_the_same_work_succeeded(
     objects, reports = ticker.schedule("refresh")
     ticker.crash(reports)
     [alert] = news(ticker, webhook)
-    assert "A run of meta_ads_sync failed\nThe worker was killed." in alert
+    assert alert.startswith("[meta_ads] A run of meta_ads_sync failed\n")
+    assert "The worker was killed." in alert
     ticker.run([objects])
     assert not news(ticker, webhook)
     ticker.crash(reports)

@@ -45,7 +45,7 @@ def daemon(folder):
             process.wait()
 
 
-def test_the_daemon_loads_the_right_days_and_alerts(make_workspace, mail, webhook):
+def test_the_daemon_loads_the_right_days_and_alerts(make_workspace, mail, webhook, monitor):
     workspace = make_workspace(days=30, now=None, tables=[REPORT])
     workspace.configure(start_date=workspace.day(10))
     workspace.sync()
@@ -57,7 +57,7 @@ def test_the_daemon_loads_the_right_days_and_alerts(make_workspace, mail, webhoo
 
     with daemon(workspace.folder) as instance:
         deadline, done = time.monotonic() + 240, set()
-        while not (done == {"repair", "refresh"} and mail.received and webhook.received):
+        while not (len(done) == 2 and mail.received and webhook.received and monitor.heartbeats):
             failed = instance.get_runs(dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE]))
             if failed or time.monotonic() > deadline:
                 pytest.fail((workspace.folder / "dagster/daemon.log").read_text())

@@ -7,6 +7,7 @@ import dagster as dg
 import pytest
 
 from meta_ads_dagster.lake import Days, Lake
+from meta_ads_dagster_tests.orchestration.by_hand import marked
 
 REPORT = "basic_campaign_report"
 
@@ -91,7 +92,7 @@ def test_a_request_names_its_checks_and_no_time(make_workspace, make_ticker):
     [request] = make_ticker().schedule("refresh")
     names = {key.name for key in request.asset_check_keys if key.asset_key.path[-1] == REPORT}
     assert names == {"complete", "unique_keys", "matches_totals"}
-    assert set(request.run_config["ops"]["meta_ads_reports"]["config"]) == {
+    assert set(request.run_config["ops"]["meta_ads_tables"]["config"]) == {
         "accounts",
         "days",
         "mode",
@@ -131,6 +132,86 @@ def test_the_sensor_says_what_it_waits_for_and_takes_a_new_token_at_once(
     ticker.run(ticker.sensor("repair"))
     assert not ticker.sensor("repair")
     assert ticker.tick.skip_message.startswith("Everything is loaded")
+
+
+@pytest.mark.parametrize("trouble", ["a dead token", "a crash", "a cancellation"])
+def test_what_a_failed_refresh_was_to_read_stays_due(make_workspace, make_ticker, trouble):
+    workspace = make_workspace(days=4, steady=True, tables=["campaigns", REPORT])
+    workspace.sync()
+    ticker = make_ticker()
+    workspace.wait(hours=6)
+    workspace.world.restate_spend(workspace.account, workspace.ad, workspace.day(1), "999.99")
+    campaign = workspace.world.true_objects(workspace.account, "campaigns")[0]["id"]
+    workspace.world.edit(workspace.account, campaign, name="Renamed")
+    assert not ticker.sensor("repair")
+
+    workspace.meta.token_revoked = trouble == "a dead token"
+    for request in ticker.schedule("refresh"):
+        if trouble == "a dead token":
+            assert not ticker.run([request])[0].success
+        elif trouble == "a crash":
+            ticker.crash(request)
+        else:
+            ticker.instance.report_run_canceled(ticker.leave(request))
+    workspace.meta.token_revoked = False
+
+    assert [ticker.run(ticker.sensor("repair"))[0].success for _ in range(2)] == [True, True]
+    workspace.assert_true()
+    assert not ticker.sensor("repair")
+    assert ticker.tick.skip_message.startswith("Everything is loaded")
+
+
+def test_a_refresh_that_fails_for_one_account_is_not_repeated_for_another(
+    make_workspace, make_ticker
+):
+    workspace = make_workspace(accounts=2, ads=1, days=12, tables=[REPORT])
+    workspace.sync()
+    ticker = make_ticker()
+    workspace.wait(days=1)
+    workspace.world.deny(workspace.account)
+    assert not ticker.run(ticker.schedule("refresh"))[0].success
+    assert not ticker.sensor("repair")
+
+
+def test_a_crashed_audit_is_taken_up(make_workspace, make_ticker):
+    workspace = make_workspace(ads=1, days=40, tables=[REPORT])
+    workspace.sync()
+    ticker = make_ticker()
+    workspace.wait(hours=6)
+    workspace.world.restate_spend(workspace.account, workspace.ad, workspace.day(38), "999.99")
+    ticker.crash(*ticker.schedule("audit"))
+    for _ in range(3):
+        ticker.run(ticker.sensor("repair"))
+    workspace.assert_true()
+    assert ticker.tick.skip_message.startswith("Everything is loaded")
+
+
+def test_the_sensor_does_not_blame_meta_for_a_token_that_was_never_sent(
+    make_workspace, make_ticker
+):
+    workspace = make_workspace(days=2, tables=[REPORT])
+    workspace.configure(accounts="all")
+    ticker = make_ticker()
+    del os.environ["META_ADS_ACCESS_TOKEN"]
+    (workspace.folder / ".env").write_text("META_ADS_ACCESS_TOKEN=real")
+    assert not ticker.sensor("repair")
+    assert "META_ADS_ACCESS_TOKEN is not sent" in ticker.tick.skip_message
+    assert "Meta" not in ticker.tick.skip_message
+    assert not workspace.meta.calls
+
+
+def test_a_table_is_left_to_the_queued_run_that_will_record_it(make_workspace, make_ticker):
+    """Checks that an earlier run adds would hide the queued run's own."""
+    workspace = make_workspace(ads=1, days=3, tables=["campaigns", REPORT])
+    ticker = make_ticker()
+    ticker.run(ticker.schedule("refresh"))
+    workspace.world.restate_spend(workspace.account, workspace.ad, workspace.day(1), "999.99")
+    workspace.sync()
+    objects, reports = ticker.schedule("refresh")
+    queued = ticker.leave(reports, dg.DagsterRunStatus.NOT_STARTED)
+    assert not marked(*ticker.run([objects]), REPORT)
+    ticker.instance.report_run_canceled(queued)
+    assert list(marked(*ticker.run([objects]), REPORT)) == [workspace.day(1)]
 
 
 def test_a_failed_listing_is_told_and_soon_tried_again(make_workspace, make_ticker):
@@ -210,9 +291,9 @@ def test_maintenance_runs_as_a_job_and_does_not_pile_up(make_workspace, make_tic
     workspace.sync()
     ticker = make_ticker()
     [request] = ticker.schedule("maintenance")
-    assert len(Lake(str(workspace.lake)).open("_ledger").delta.file_uris()) > 1
+    assert len(Lake(str(workspace.lake)).open("_ledger").files) > 1
     assert ticker.run([request], "maintain")[0].success
-    assert len(Lake(str(workspace.lake)).open("_ledger").delta.file_uris()) == 1
+    assert len(Lake(str(workspace.lake)).open("_ledger").files) == 1
     ticker.leave(request, dg.DagsterRunStatus.STARTING, "maintain")
     assert not ticker.schedule("maintenance")
 
