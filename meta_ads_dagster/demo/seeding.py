@@ -224,6 +224,7 @@ class Seeder:
             {"object_story_id": f"{_PAGE}_{creative_id}"},
             {"object_story_spec": {"link_data": {"link": _NO_LINK, "call_to_action": form}}},
             {"object_story_spec": {"link_data": {"link": _NO_LINK, "child_attachments": tagged}}},
+            {"asset_feed_spec": self._feed_by_placement(link)},
         ]
         image_hash = self._image_hash(number % 2)
         self._add(
@@ -246,6 +247,29 @@ class Seeder:
             **places[number % len(places)],
         )
         return creative_id
+
+    def _feed_by_placement(self, link: str) -> Node:
+        """Labels tie the assets together, and the lists are in different orders."""
+
+        def labelled(key: str, **values: str) -> list[Node]:
+            return [{key: value, "adlabels": [{"name": name}]} for name, value in values.items()]
+
+        return {
+            "images": labelled("hash", tall=self._image_hash(0), square=self._image_hash(1)),
+            "bodies": labelled("text", long="Made to last.", short="Swipe up."),
+            "link_urls": [{"website_url": link}],
+            "asset_customization_rules": [
+                {
+                    "customization_spec": {"instagram_positions": [position]},
+                    "image_label": {"name": image},
+                    "body_label": {"name": body},
+                }
+                for position, image, body in (
+                    ("story", "tall", "short"),
+                    ("stream", "square", "long"),
+                )
+            ],
+        }
 
     def _add_library(self) -> None:
         """Two each of images, videos, audiences and conversions. Accounts share the first ones."""

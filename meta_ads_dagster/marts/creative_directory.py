@@ -89,8 +89,8 @@ CREATIVE_DIRECTORY = DerivedTable(
         Column(
             "variant_number",
             pl.Int32(),
-            "From 1: the card of a carousel, or the place in each list of alternatives. A list "
-            "that is shorter repeats its first entry. Meta mixes alternatives freely.",
+            "From 1: a carousel's card, or the assets that a placement or language gets. Where "
+            "Meta mixes alternatives freely, row n has the nth of each list, or else its first.",
         ),
         Column("variant_count", pl.Int32(), "How many rows the creative has."),
         _text("creative_name", "The creative's name."),
@@ -109,7 +109,7 @@ CREATIVE_DIRECTORY = DerivedTable(
         _text("post_id", "The page post that is shown, as `<page>_<post>`."),
     ),
     key=("account_id", "creative_id", "variant_number"),
-    definition="revision=2",
+    definition="revision=3",
     grain=Grain.OBJECT,
     needs=_NEEDS,
     build=_build,

@@ -48,6 +48,15 @@ _LINKS = (
     "asset_feed_spec.link_urls.object_store_urls|deeplink_url",
     "link_deep_link_url",
 )
+# By the lists of assets in a feed, the keys under which a rule names their labels.
+_LABEL_KEYS = {
+    "images videos": "image_label|video_label",
+    "bodies": "body_label",
+    "titles": "title_label",
+    "descriptions": "description_label",
+    "link_urls": "link_url_label",
+    "call_to_actions": "call_to_action_label",
+}
 # Meta demands a link even of an ad that leads to a form, a call or a chat.
 _PLACEHOLDER = re.compile(
     r"(https?://)?(www\.)?"
@@ -104,15 +113,11 @@ def variants(creative: Creative) -> list[Variant]:
             _nth(shown, number, main)._replace(primary_text=_nth(bodies, number, main.primary_text))
             for number in range(max(len(shown), len(bodies)))
         ]
-    return _side_by_side(
-        main,
-        _media(creative, f"{_FEED}."),
-        primary_text=bodies,
-        headline=texts(creative, f"{_FEED}.titles.text"),
-        description=texts(creative, f"{_FEED}.descriptions.text"),
-        call_to_action_type=texts(creative, "asset_feed_spec.call_to_action_types"),
-        landing_url=_links(creative, "asset_feed_spec.link_urls.website_url"),
-    )
+    feeds = nodes(creative, _FEED)
+    # Meta mixes the assets freely, unless rules tie them together.
+    rules = _rules(feeds)
+    parts: list[Any] = [_under_rule(feeds, rule, rules) for rule in rules] or [feeds]
+    return list(dict.fromkeys(variant for part in parts for variant in _of_feed(part, main)))
 
 
 def creative_format(creative: Creative, main: Variant) -> str:
@@ -122,7 +127,7 @@ def creative_format(creative: Creative, main: Variant) -> str:
         "flexible": nodes(creative, f"{GROUPS}.groups"),
         "catalog": nodes(creative, "object_story_spec.template_data", "product_set_id"),
         "carousel": nodes(creative, _CARDS, "asset_feed_spec.carousels"),
-        "dynamic": len(_media(creative, f"{_FEED}.")) > 1,
+        "dynamic": len(_media(nodes(creative, _FEED))) > 1,
         "video": main.video_id or object_type == "VIDEO",
         "image": main.image_hash
         or object_type == "PHOTO"
@@ -163,6 +168,50 @@ def _of_card(card: Any, main: Variant) -> Variant:
     )
 
 
+def _rules(feeds: Any) -> list[Any]:
+    """Each placement's or language's labels. A carousel's rule is one for each of its cards."""
+    rules = [rule for rule in nodes(feeds, "asset_customization_rules") if isinstance(rule, dict)]
+    carousels, found = nodes(feeds, "carousels"), []
+    for rule in rules or [{}]:
+        shown = _labelled(carousels, _labels(rule, "carousel_label")) if rules else carousels
+        cards = [card for card in nodes(shown, "child_attachments") if isinstance(card, dict)]
+        found += [rule | card for card in cards] or [rule]
+    return list(filter(None, found))
+
+
+def _under_rule(feeds: Any, rule: Any, rules: list[Any]) -> dict[str, list[Any]]:
+    """The assets that a rule names. Of a kind that it does not name, those that no rule does."""
+    part = {"call_to_action_types": nodes(feeds, "call_to_action_types")}
+    for kinds, key in _LABEL_KEYS.items():
+        own = _labels(rule, key)
+        for kind in kinds.split():
+            assets = nodes(feeds, kind)
+            taken = _labelled(assets, _labels(rules, key))
+            part[kind] = _labelled(assets, own) if own else [a for a in assets if a not in taken]
+    return part
+
+
+def _labels(spec: Any, key: str) -> set[str]:
+    return set(texts(spec, f"{key}.name|id"))
+
+
+def _labelled(assets: list[Any], labels: set[str]) -> list[Any]:
+    return [asset for asset in assets if labels & _labels(asset, "adlabels")]
+
+
+def _of_feed(feed: Any, main: Variant) -> list[Variant]:
+    return _side_by_side(
+        main,
+        _media(feed),
+        primary_text=texts(feed, "bodies.text"),
+        headline=texts(feed, "titles.text"),
+        description=texts(feed, "descriptions.text"),
+        call_to_action_type=texts(feed, "call_to_actions.type")
+        or texts(feed, "call_to_action_types"),
+        landing_url=_links(feed, "link_urls.website_url"),
+    )
+
+
 def _of_group(group: Any, main: Variant) -> list[Variant]:
     def of_type(text_type: str) -> list[str]:
         entries = (each for each in nodes(group, "texts") if first(each, "text_type") == text_type)
@@ -170,7 +219,7 @@ def _of_group(group: Any, main: Variant) -> list[Variant]:
 
     return _side_by_side(
         main,
-        _media(group, ""),
+        _media(group),
         primary_text=of_type("primary_text"),
         headline=of_type("headline"),
         description=of_type("description"),
@@ -179,9 +228,9 @@ def _of_group(group: Any, main: Variant) -> list[Variant]:
     )
 
 
-def _media(spec: Any, prefix: str) -> list[_Media]:
-    images: list[_Media] = [(each, None) for each in texts(spec, f"{prefix}images.hash")]
-    videos = nodes(spec, f"{prefix}videos")
+def _media(spec: Any) -> list[_Media]:
+    images: list[_Media] = [(each, None) for each in texts(spec, "images.hash")]
+    videos = nodes(spec, "videos")
     return images + [(first(v, "thumbnail_hash|image_hash"), first(v, "video_id")) for v in videos]
 
 

@@ -157,5 +157,61 @@ def test_every_card_and_variant_has_a_row():
     ]
 
 
+def labelled(key, **values):
+    return [
+        {key: value, "adlabels": [{"name": name} for name in names.split("_")]}
+        for names, value in values.items()
+    ]
+
+
+def rule(**labels):
+    return {f"{kind}_label": {"name": name} for kind, name in labels.items()}
+
+
+def test_assets_are_paired_by_their_labels_and_not_by_their_places():
+    feed = {
+        "images": labelled("hash", i1="tall", i2="square", unused="spare"),
+        "videos": labelled("video_id", v1="7"),
+        "bodies": labelled("text", b2="For the feed", b1_b3="For stories", b2_more="Or this"),
+        "titles": [{"text": "Everywhere"}],
+        "link_urls": labelled("website_url", l2=SHORT, l1=LINK),
+        "asset_customization_rules": [
+            rule(image="i1", body="b1", link_url="l1"),
+            rule(image="i2", body="b2", link_url="l2"),
+            rule(video="v1", body="b3", link_url="l1"),
+            rule(video="v1", body="b1", link_url="l1"),
+        ],
+    }
+
+    rows = directory({"asset_feed_spec": feed})
+
+    assert rows.select("image_hash", "video_id", "primary_text", "landing_url").rows() == [
+        ("tall", None, "For stories", LINK),
+        ("square", None, "For the feed", SHORT),
+        ("square", None, "Or this", SHORT),
+        (None, "7", "For stories", LINK),
+    ]
+    assert set(rows.select("headline", "variant_count").rows()) == {("Everywhere", 4)}
+
+
+@pytest.mark.parametrize("rules", [[], [rule(carousel="c1", body="b1")], "odd"])
+def test_the_cards_of_a_feeds_carousel_are_tied_by_labels_too(rules):
+    cards = [rule(image="i2", title="t1"), {"image_label": {"id": 5}} | rule(title="t2")]
+    feed = {
+        "images": [{"hash": "a", "adlabels": [{"id": "5"}]}, *labelled("hash", i2="b")],
+        "titles": labelled("text", t1="Boots", t2="Hats"),
+        "bodies": labelled("text", b1="Sale"),
+        "carousels": labelled("child_attachments", c1=cards),
+        "asset_customization_rules": rules,
+    }
+
+    rows = directory({"asset_feed_spec": feed})
+
+    assert rows.select("format", "image_hash", "headline", "primary_text").rows() == [
+        ("carousel", "b", "Boots", "Sale"),
+        ("carousel", "a", "Hats", "Sale"),
+    ]
+
+
 def test_an_account_without_creatives_has_no_rows():
     assert directory().is_empty()

@@ -53,3 +53,11 @@ def test_the_stand_ins_unusual_objects_are_read_as_meta_means_them(make_workspac
         (None, None),
         ("https://shop.example.com/p/9?utm_term=Shoes", "Shoes"),
     ]
+
+    images = workspace.world.true_objects(workspace.account, "adimages")
+    tall, square = (image["hash"] for image in reversed(images))
+    variants = workspace.table("creative_directory").filter(format="dynamic")
+    assert dict(variants.select("image_hash", "primary_text").rows()) == {
+        tall: "Swipe up.",
+        square: "Made to last.",
+    }
