@@ -13,7 +13,7 @@ from meta_ads_dagster.demo.account import Account, Node
 from meta_ads_dagster.demo.breakdowns import ASSETS, VARIANTS, cells, share
 from meta_ads_dagster.demo.delivery import PURCHASES
 from meta_ads_dagster.demo.metrics import Metrics, writer_for
-from meta_ads_dagster.demo.results import MIXED
+from meta_ads_dagster.demo.results import GOAL_OF_OPTIMIZATION, MIXED
 from meta_ads_dagster.demo.vocabulary import LEVELS
 
 Bucket = tuple[date, date]
@@ -71,7 +71,9 @@ class Report:
             if counts and owner not in places:
                 places[owner] = len(labels)
                 labels.append(_label(account, flight.ad_id, query))
-            if counts and goals.setdefault(owner, flight.goal) != flight.goal:
+            optimization = account.owner(flight.ad_id, "adset").get("optimization_goal", "")
+            goal = GOAL_OF_OPTIMIZATION.get(optimization, flight.goal)
+            if counts and goals.setdefault(owner, goal) != goal:
                 goals[owner] = MIXED
             owners.append(places[owner] if counts else None)
         self.object_ids = places.keys()

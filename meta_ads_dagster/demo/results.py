@@ -14,7 +14,10 @@ RESULTS: dict[str, tuple[str, tuple[str, ...], tuple[str, ...]]] = {
     ),
     "leads": ("actions:leadgen.other", ("leads",), ()),
     "app": ("actions:mobile_app_install", ("installs",), ()),
+    "quality_leads": ("conversion_leads:conversion_lead", ("contacts",), ()),
 }
+# An ad set that is edited to one of these counts something else than its campaign's goal does.
+GOAL_OF_OPTIMIZATION = {"QUALITY_LEAD": "quality_leads"}
 
 
 def results_member(windows: tuple[str, ...], silent_goals: frozenset[str]) -> pl.Expr:

@@ -86,7 +86,7 @@ class Settings:
     reports_archived_by_default: bool = False
     conversion_rows_need_actions: bool = False
     withholds_actions_without_windows: bool = False  # Above the level of ad sets.
-    goals_without_results: set[str] = field(default_factory=set)  # Of sales, leads and app.
+    goals_without_results: set[str] = field(default_factory=set)  # Keys of `RESULTS`.
     async_needs_opt_in: bool = True
     polls_cost_quota: bool = True
 

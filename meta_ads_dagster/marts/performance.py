@@ -119,7 +119,11 @@ def performance(own: Mapping[str, tuple[str, ...]], windows: Sequence[str]) -> D
         ),
         key=AD_DAY,
         definition=" ".join(
-            [*(f"{c.name}={list(c.choices)}" for c in conversions), f"windows={','.join(windows)}"]
+            [
+                "revision=2",
+                *(f"{c.name}={list(c.choices)}" for c in conversions),
+                f"windows={','.join(windows)}",
+            ]
         ),
         grain=Grain.DAY,
         needs=_NEEDS,

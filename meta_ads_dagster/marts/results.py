@@ -25,7 +25,8 @@ _INDICATOR_OF_GOAL = {
     "LINK_CLICKS": "actions:link_click",
     "LANDING_PAGE_VIEWS": "actions:landing_page_view",
     "LEAD_GENERATION": "actions:lead",
-    "QUALITY_LEAD": "actions:lead",
+    # Only Meta knows which of the leads have qualified, so this one has no count here.
+    "QUALITY_LEAD": "conversion_leads:conversion_lead",
     "CONVERSATIONS": "actions:onsite_conversion.messaging_conversation_started_7d",
     "POST_ENGAGEMENT": "actions:post_engagement",
     "PAGE_LIKES": "actions:like",
@@ -88,6 +89,7 @@ def with_results(rows: pl.LazyFrame) -> pl.LazyFrame:
     ).cast(pl.Float64, strict=False)
 
     goal = pl.col("goal_indicator")
+    is_event = goal.str.starts_with("conversions:") & pl.col("conversions").is_not_null()
     by_goal = (
         pl.when(goal == _THRUPLAYS)
         .then("thruplays")
@@ -95,7 +97,7 @@ def with_results(rows: pl.LazyFrame) -> pl.LazyFrame:
         .then("reach")
         .when(goal == "impressions")
         .then("impressions")
-        .when(goal.str.starts_with("actions:") | pl.col("conversions").is_not_null())
+        .when(goal.str.starts_with("actions:") | is_event)
         .then(figure(COUNTS, goal.str.replace(r"^\w+:", "")))
     )
     has_none = pl.col("results").is_not_null() & indicator.is_null() & goal.is_not_null()

@@ -122,3 +122,19 @@ def test_today_and_yesterday_are_each_accounts_own(make_workspace):
         assert days == expected
         assert len(workspace.meta.calls) == 4
     workspace.sync("--from", "today", "--to", "yesterday", status=2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("silent", [set(), {"quality_leads"}])
+def test_an_ad_for_quality_leads_never_counts_all_of_its_leads(make_workspace, silent):
+    tables, meta = ["ad_sets", REPORT, PERFORMANCE], {"goals_without_results": silent}
+    workspace = make_workspace(ads=5, days=3, steady=True, tables=tables, meta=meta)
+    world, account = workspace.world, workspace.account
+    ad = world.true_objects(account, "ads")[0]
+    world.edit(account, ad["adset_id"], optimization_goal="QUALITY_LEAD")
+    workspace.sync()
+    rows = workspace.table(PERFORMANCE).filter(ad_id=ad["id"]).sort("date_start")
+    events = [world.true_events(account)[ad["id"], day] for day in rows["date_start"]]
+    assert rows["results"].to_list() == [None if silent else each["contacts"] for each in events]
+    assert rows["leads"].sum() > sum(each["contacts"] for each in events) > 0
+    assert set(rows["result_indicator"]) == {"conversion_leads:conversion_lead"}

@@ -33,6 +33,7 @@ def test_results_are_metas_default_entry_or_else_follow_the_goal():
         (sent("mixed"), None, None, (None, "mixed")),
         (None, "LEAD_GENERATION", None, (None, None)),
         ([], "LEAD_GENERATION", None, (7, "actions:lead")),
+        ([], "QUALITY_LEAD", None, (None, "conversion_leads:conversion_lead")),
         ([], "LINK_CLICKS", None, (0, "actions:link_click")),
         ([], "THRUPLAY", None, (6, "video_thruplay_watched_actions")),
         ([], "REACH", None, (80, "reach")),

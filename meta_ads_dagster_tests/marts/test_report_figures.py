@@ -12,7 +12,7 @@ from meta_ads_dagster.lake import Days
 from meta_ads_dagster.planning import State
 from meta_ads_dagster.tools.report import reconciliation
 from meta_ads_dagster.tools.report.figures import Sources, report_figures
-from meta_ads_dagster.tools.report.measures import SUMMED
+from meta_ads_dagster.tools.report.measures import SUMMED, result_name
 from meta_ads_dagster.tools.report.page import featured_creatives, render_page
 from meta_ads_dagster.tools.report.period import Period, choose_period
 from meta_ads_dagster.tools.report.reconciliation import AccountDays, check_days
@@ -169,6 +169,28 @@ def test_creatives_are_ranked_against_those_with_the_same_result():
         ("none", False, None, None),
         ("alone", True, None, None),
     ]
+
+
+def test_each_kind_of_result_has_a_name_in_words():
+    names = {
+        "conversion_leads:conversion_lead": "Conversion leads",
+        "video_continuous_2_sec_watched_actions": "2-second continuous video plays",
+        "video_continuous_2_sec_watched_actions:video_view": "2-second continuous video plays",
+        "video_thruplay_watched_actions:video_view": "ThruPlays",
+        "actions:video_view": "3-second video plays",
+        "video_6_sec_watched_actions": "6-second video plays",
+        "video_p75_watched_actions": "Video plays to 75%",
+        "actions:offsite_conversion.custom.7": "Big basket",
+        "actions:offsite_conversion.custom.8": "Custom conversion 8",
+        "conversions:offsite_conversion.fb_pixel_custom.step_2:done": "step_2:done",
+        "actions:offsite_conversion.fb_pixel_search": "Website search",
+        "actions:app_custom_event.fb_mobile_level_achieved": "In-app level achieved",
+        "actions:onsite_conversion.messaging_user_subscribed_7d": "Messaging user subscribed",
+        "conversions:schedule_total": "Schedule",
+        "some_new_list:omni_new_thing": "New thing",
+    }
+    found = pl.DataFrame({"result_indicator": list(names)}).select(result_name({"7": "Big basket"}))
+    assert dict(zip(names, found.to_series(), strict=True)) == names
 
 
 def test_names_stay_text_in_both_formats():

@@ -59,6 +59,23 @@ _RESULT_NAMES = {
     "like": "Page likes",
     "profile_visit_view": "Profile visits",
     "video_thruplay_watched_actions": "ThruPlays",
+    "video_continuous_2_sec_watched_actions": "2-second continuous video plays",
+    "video_view": "3-second video plays",
+    "conversion_lead": "Conversion leads",
+    "estimated_ad_recallers": "Estimated ad recall lift",
+    "click_to_call_native_call_placed": "Calls placed",
+    "rsvp": "Event responses",
+    "mixed": "Several kinds",
+}
+# What makes words of any other name, in this order.
+_REWORDINGS = {
+    r"^offsite_conversion\.custom\.": "custom conversion ",
+    r"^video_(\d+)_sec_watched_actions$": "$1-second video plays",
+    r"^video_p(\d+)_watched_actions$": "video plays to $1%",
+    r"^\w+\.fb_pixel_": "website ",
+    r"^\w+\.fb_mobile_": "in-app ",
+    r"^(\w+\.|omni_)|_(actions|\d+d|grouped|total)$": "",
+    r"[_.:]": " ",
 }
 
 
@@ -104,9 +121,12 @@ def with_summable_results(rows: pl.LazyFrame) -> pl.LazyFrame:
 def result_name(custom_conversions: dict[str, str]) -> pl.Expr:
     """What to call a `result_indicator`, given the custom conversions' names by id."""
     custom = {f"offsite_conversion.custom.{id_}": name for id_, name in custom_conversions.items()}
-    kind = pl.col("result_indicator").str.replace(r"^(actions|conversions):", "")
+    # Each list of video plays has the same action type, so there the list says what is counted.
+    kind = pl.col("result_indicator").str.replace(r"^(video_\w+):video_view$|^\w+:", "$1")
     event = kind.str.extract(r"fb_pixel_custom\.(.+)")
-    words = kind.str.replace(r"^\w+\.(fb_pixel_)?", "").str.replace_all("[_.]", " ")
+    words = kind
+    for pattern, replacement in _REWORDINGS.items():
+        words = words.str.replace_all(pattern, replacement)
     plain = words.str.head(1).str.to_uppercase() + words.str.slice(1)
     known = kind.replace_strict(_RESULT_NAMES | custom, default=None)
     return pl.coalesce(known, event, plain).alias("result_name")
