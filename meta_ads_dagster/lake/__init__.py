@@ -17,6 +17,7 @@ from meta_ads_dagster.lake.files import DataFile
 from meta_ads_dagster.lake.log import LogEntry, store_client
 from meta_ads_dagster.lake.maintenance import (
     LONGEST_WRITE_HOURS,
+    clean_log,
     compact,
     damaged_files,
     delete_accounts,
@@ -83,6 +84,7 @@ __all__ = [
     "account_digest",
     "archive",
     "changed_scope",
+    "clean_log",
     "commit",
     "compact",
     "conform",

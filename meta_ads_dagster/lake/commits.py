@@ -9,13 +9,14 @@ from typing import Literal
 
 import polars as pl
 
-from meta_ads_dagster.catalog import REPORT_MONTH, Table
+from meta_ads_dagster.catalog import REPORT_MONTH, Grain, Table
 from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.lake.errors import LakeError, storage_errors
 from meta_ads_dagster.lake.files import DataFile, with_recent_blocks
 from meta_ads_dagster.lake.log import LogEntry, commit_metadata
 from meta_ads_dagster.lake.rows import (
     accounts_in,
+    delta_actions,
     exchange_files,
     scan_files,
     stored_rows,
@@ -88,34 +89,43 @@ def _attempt(lake: Lake, batch: TableBatch) -> Commit:
     unwritten = Commit(snapshot, snapshot.commits_since(base.version if base else 0))
     scope = unwritten.won(batch.scope)
     if batch.mode in ("redefine", "convert"):
-        if any(
-            other.scope != NO_SCOPE or other.purged or other.damaged for other in unwritten.others
-        ):
+        if any(other.changes_rows for other in unwritten.others):
             return Commit(snapshot, unwritten.others, is_void=True)
         identity = snapshot.identity if batch.mode == "convert" else None
         parts = _split(batch.rows.filter(scope.contains()), batch.split_at)
-        return Commit(rewrite(snapshot, batch.table, *parts, identity=identity))
+        return Commit(rewrite(snapshot, batch.table, *parts, identity=identity, scope=scope))
     if batch.scope and not scope:
         return unwritten
     snapshot = snapshot.with_columns_of(batch.table)
-    if scope:
-        old = [] if batch.mode == "append" else files_with(snapshot, scope)
-        kept = scan_files(snapshot, old).filter(~scope.contains())
-        rows = conform(batch.rows.filter(scope.contains()), snapshot.schema)
-        parts = _split(pl.concat([kept, rows], parallel=False), batch.split_at)
-        snapshot = exchange_files(snapshot, old, parts, commit_metadata(scope))
-    return Commit(snapshot, unwritten.others)
+    return Commit(_replace(snapshot, batch, scope) if scope else snapshot, unwritten.others)
+
+
+def _replace(snapshot: Snapshot, batch: TableBatch, scope: Scope) -> Snapshot:
+    old = [] if batch.mode == "append" else files_with(snapshot, scope)
+    before = scan_files(snapshot, old)
+    rows = conform(batch.rows.filter(scope.contains()), snapshot.schema)
+    rows = pl.concat([before.filter(~scope.contains()), rows], parallel=False)
+    parts = _split(rows, batch.split_at)
+    new = write_files(snapshot, snapshot.log.schema(), snapshot.partition_columns, parts)
+    if not (old or new):
+        return snapshot
+    # A day that had no rows and gets none is not touched, so an empty answer outruns nobody.
+    both = pl.concat([before, scan_files(snapshot, list(new))])
+    scope &= Scope.of_rows(both, by_day=batch.table.grain is Grain.DAY)
+    return snapshot.commit_files(delta_actions(old, new), commit_metadata(scope))
 
 
 def rewrite(
-    snapshot: Snapshot, table: Table, *parts: pl.LazyFrame, identity: str | None
+    snapshot: Snapshot,
+    table: Table,
+    *parts: pl.LazyFrame,
+    identity: str | None,
+    scope: Scope = NO_SCOPE,
 ) -> Snapshot:
-    """Replaces all rows, the schema and the definition in one commit."""
-    if snapshot.unwritable:
-        raise snapshot.unwritable
+    """Replaces all rows, the schema and the definition in one commit, which names `scope`."""
     schema = new_schema(table, identity)
     files = write_files(snapshot, schema, partition_columns(table), parts)
-    return snapshot.replace(table, schema, files)
+    return snapshot.replace(table, schema, delta_actions([], files), commit_metadata(scope))
 
 
 def next_archive_path(lake: Lake, path: str) -> str:

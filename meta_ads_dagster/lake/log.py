@@ -22,7 +22,7 @@ from obstore.exceptions import AlreadyExistsError, BaseError, UnknownConfigurati
 from obstore.store import LocalStore, from_url
 
 from meta_ads_dagster.catalog import REPORT_MONTH
-from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.lake.days import EVERY_DAY, Days
 from meta_ads_dagster.lake.files import DataFile
 from meta_ads_dagster.lake.memory import scratch_folder
 from meta_ads_dagster.lake.scope import NO_SCOPE, Scope, account_digest
@@ -37,6 +37,8 @@ _CLIENT_OPTION = re.compile(
     r"|(connect_|read_)?timeout|(http[12]|pool|proxy)_\w+"
 )
 _SCOPE, _PURGED, _DAMAGED = "meta_ads.days", "meta_ads.purged", "meta_ads.damaged"
+_EARLIER_MARK, _EARLIER_SCOPE = "meta_ads.version", "meta_ads.scope"
+"""Earlier releases put the first on every commit, and the second on those of a load."""
 
 
 class LogEntry(NamedTuple):
@@ -51,6 +53,10 @@ class LogEntry(NamedTuple):
     """The damaged files that it took out, each with the days that it may have held."""
     added: Collection[str] = ()
     removed: Sequence[DataFile] = ()
+
+    @property
+    def changes_rows(self) -> bool:
+        return self.scope != NO_SCOPE or bool(self.purged or self.damaged)
 
     def touched(self, scope: Scope) -> Scope:
         """The part of the scope whose rows it may have changed."""
@@ -129,6 +135,12 @@ def store_client(root: str, storage_options: Mapping[str, str]) -> Any:
     )
 
 
+def fetch_all(client: Any, paths: Sequence[str]) -> list[bytes]:
+    """The content of small files."""
+    with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
+        return list(pool.map(lambda path: bytes(client.get(path).bytes()), paths))
+
+
 def _is_option_of(root: str, key: str) -> bool:
     """deltalake ignores an option that the store does not know, whereas obstore refuses it."""
     config: Any = {key.lower(): ""}
@@ -160,9 +172,8 @@ class LogCopy(Log):
         if self._first_version and not any(name.startswith(checkpoint) for name in listed):
             self._first_version = 0
             listed = self._list()
-        with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
-            names = list(listed.keys() - self._tags.keys())
-            files = list(pool.map(self._get, names))
+        names = list(listed.keys() - self._tags.keys())
+        files = fetch_all(self._store.client, [f"{self._prefix}/{name}" for name in names])
         for name, content in zip(names, files, strict=True):
             (self._files / name).write_bytes(content)
         self._tags = listed
@@ -262,6 +273,9 @@ def _entry(version: int, content: bytes) -> LogEntry:
     scope = None
     if _SCOPE in info:
         scope = Scope({id_: Days.fromisoformat(days) for id_, days in info[_SCOPE].items()})
+    elif _EARLIER_MARK in info or _EARLIER_SCOPE in info:
+        loaded = info.get(_EARLIER_SCOPE, {}).items()
+        scope = Scope({id_: Days.fromisoformat(days) or EVERY_DAY for id_, (_, days) in loaded})
     elif not any(action.data_change for action in (*added, *removed)):
         scope = NO_SCOPE
     return LogEntry(

@@ -1,10 +1,13 @@
 """Merging small files, deleting old ones, purging accounts and taking out damaged files."""
 
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from datetime import datetime, timedelta
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 from polars.exceptions import ComputeError, PanicException, PolarsError
@@ -12,7 +15,7 @@ from polars.exceptions import ComputeError, PanicException, PolarsError
 from meta_ads_dagster.lake.commits import files_with
 from meta_ads_dagster.lake.errors import storage_errors
 from meta_ads_dagster.lake.files import FILE_ROWS, DataFile, block_of
-from meta_ads_dagster.lake.log import commit_metadata
+from meta_ads_dagster.lake.log import commit_metadata, fetch_all, store_client
 from meta_ads_dagster.lake.rows import accounts_in, exchange_files, scan_files
 from meta_ads_dagster.lake.schema import ACCOUNT_AS_TEXT
 from meta_ads_dagster.lake.scope import Scope
@@ -20,6 +23,9 @@ from meta_ads_dagster.lake.tables import Lake, Snapshot, retry_conflicts
 
 LONGEST_WRITE_HOURS = 6
 """A younger file that no commit names may belong to a write that is still under way."""
+_HIDDEN = re.compile(r"(^|/)(?!_change_data/)[_.]")
+"""As in Delta's vacuum, such a path is no data file."""
+_COMMIT = re.compile(r"\d{20}\.json")
 
 
 def compact(table: Snapshot, groups: Sequence[Collection[str]] = ()) -> int:
@@ -53,11 +59,14 @@ def _compact_month(table: Snapshot, month: str | None, groups: dict[str, int]) -
     return len(old)
 
 
-def vacuum(table: Snapshot) -> int:
+def vacuum(table: Snapshot, keep: Collection[str] = ()) -> int:
     """Deletes the files that Delta's retention no longer keeps, those of failed commits too."""
     delta = _newest(table).open_delta()
     delta.cleanup_metadata()
-    return len(delta.vacuum(dry_run=False, full=True))
+    # deltalake's own vacuum cannot spare a file, and names those that are long gone.
+    unused = set(delta.vacuum(dry_run=True, full=True)).difference(keep)
+    folder = _Folder(table)
+    return folder.delete(unused.intersection(folder.list()) if unused else ())
 
 
 def delete_accounts(table: Snapshot, accounts: Collection[str]) -> int:
@@ -79,13 +88,77 @@ def delete_accounts(table: Snapshot, accounts: Collection[str]) -> int:
 
 
 def delete_old_versions(table: Snapshot) -> list[str]:
-    """Deletes every file but the newest version's, and returns those spared for being too young."""
-    vacuum_now = partial(_newest(table).open_delta().vacuum, enforce_retention_duration=False)
-    # Only a full vacuum touches the files that no commit names.
-    vacuum_now(0, dry_run=False)
-    vacuum_now(LONGEST_WRITE_HOURS, dry_run=False, full=True)
-    # A dry run also names the files that commits have removed, even those that are gone.
-    return sorted(set(vacuum_now(0, dry_run=True, full=True)) - set(vacuum_now(0, dry_run=True)))
+    """Deletes every file but the newest version's, and returns those spared for being too young.
+
+    The table must have just had a commit, whose time by the store's own clock tells their age.
+    """
+    # The listing comes first, so that a file that is committed meanwhile is seen to be in use.
+    files, table = (folder := _Folder(table)).list(), _newest(table)
+    long_ago = max(files.values()) - timedelta(hours=LONGEST_WRITE_HOURS)
+    unused = {path for path in files if not _HIDDEN.search(path)} - {f.path for f in table.files}
+    removed = {file.path for commit in table.commits_since(0) for file in commit.removed}
+    spared = {path for path in unused - removed if files[path] > long_ago}
+    folder.delete(unused - spared)
+    return sorted(spared)
+
+
+def clean_log(table: Snapshot, accounts: Collection[str] | None = None) -> None:
+    """Takes these accounts' ids out of the log, or else deletes all commits but the newest.
+
+    A new checkpoint replaces the earlier ones. The commits that named an account stay without its
+    id, since other runs learn from them what has changed.
+    """
+    table = _newest(table)
+    table.open_delta().create_checkpoint()
+    log, newest = _Folder(table, "/_delta_log"), f"{table.version:020}"
+    old = {name for name in log.list() if "0" <= name < newest or name.startswith("damaged.")}
+    commits = list(filter(_COMMIT.fullmatch, old)) if accounts else []
+    log.delete(old.difference(commits))
+    ids = re.compile(rf"(?<![\w.-])({'|'.join(map(re.escape, accounts or ()))})(?![\w.-])")
+    for name, content in zip(commits, log.read(commits), strict=True):
+        if ids.search(text := content.decode()):
+            actions = (_without_ids(json.loads(line), ids) for line in text.splitlines())
+            log.write(name, "\n".join(map(json.dumps, actions)).encode())
+
+
+class _Folder:
+    """A table's files, by their paths inside its folder."""
+
+    def __init__(self, table: Snapshot, inner: str = "") -> None:
+        self._store = store_client(table.lake.root, table.lake.storage_options)
+        self._prefix = f"{table.path}{inner}/"
+
+    def list(self) -> dict[str, datetime]:
+        """When each was written."""
+        found = self._store.list(self._prefix).collect()
+        return {file["path"].removeprefix(self._prefix): file["last_modified"] for file in found}
+
+    def read(self, paths: Collection[str]) -> Sequence[bytes]:
+        return fetch_all(self._store, [self._prefix + path for path in paths])
+
+    def write(self, path: str, content: bytes) -> None:
+        self._store.put(self._prefix + path, content, use_multipart=False)
+
+    def delete(self, paths: Collection[str]) -> int:
+        if paths:
+            self._store.delete([self._prefix + path for path in paths])
+        return len(paths)
+
+
+def _without_ids(action: dict[str, Any], ids: re.Pattern[str]) -> dict[str, Any]:
+    """Ids stand in a file's statistics, and in what a commit says of itself."""
+
+    def blanked(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: blanked(each) for key, each in value.items() if not ids.fullmatch(key)}
+        return ids.sub("purged", value) if isinstance(value, str) else value
+
+    for kind, details in action.items():
+        if kind == "commitInfo":
+            action[kind] = blanked(details)
+        elif ids.search(details.get("stats") or ""):
+            del details["stats"]
+    return action
 
 
 def may_hold(lake: Lake, uri: str, accounts: Collection[str]) -> bool:

@@ -7,7 +7,7 @@ rewrite a whole month. Here Polars writes the files, and deltalake only commits 
 import io
 import json
 from base64 import b64encode
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date
 from time import time_ns
 from typing import Any
@@ -99,19 +99,27 @@ def exchange_files(
     *,
     changes_rows: bool = True,
 ) -> Snapshot:
-    """Commits these rows in place of the old files, unless another commit comes first.
+    """Commits these rows in place of the old files, unless another commit comes first."""
+    new = write_files(snapshot, snapshot.log.schema(), snapshot.partition_columns, rows)
+    return snapshot.commit_files(delta_actions(old, new, changes_rows=changes_rows), metadata)
 
-    Each frame gets files of its own.
-    """
-    if snapshot.unwritable:
-        raise snapshot.unwritable
-    schema, columns = snapshot.log.schema(), snapshot.partition_columns
-    removed = [
-        RemoveAction(f.path, changes_rows, _now(), f.size, dict.fromkeys(columns, f.month))
-        for f in old
+
+def delta_actions(
+    old: Sequence[DataFile],
+    new: Mapping[DataFile, str],
+    *,
+    changes_rows: bool = True,
+) -> list[Any]:
+    """The Delta actions that put the new files in place of the old ones."""
+
+    def partition(file: DataFile) -> dict[str, str | None]:
+        return {REPORT_MONTH: file.month} if file.month else {}
+
+    now = time_ns() // 10**6
+    return [
+        *(RemoveAction(f.path, changes_rows, now, f.size, partition(f)) for f in old),
+        *(AddAction(f.path, f.size, partition(f), now, changes_rows, new[f]) for f in new),
     ]
-    added = write_files(snapshot, schema, columns, rows, changes_rows=changes_rows)
-    return snapshot.commit_files([*removed, *added], metadata)
 
 
 def write_files(
@@ -119,10 +127,10 @@ def write_files(
     schema: deltalake.Schema,
     partition_by: Sequence[str],
     parts: Sequence[pl.LazyFrame],
-    *,
-    changes_rows: bool = True,
-) -> list[AddAction]:
-    """Streams the rows into new files, which no reader sees until they are committed."""
+) -> dict[DataFile, str]:
+    """Streams each frame into files of its own, and returns them with their statistics."""
+    if snapshot.unwritable:
+        raise snapshot.unwritable
     files: dict[str, DataFile] = {}
     sunk: list[SinkedPath] = []
 
@@ -134,13 +142,14 @@ def write_files(
 
     types = pl.Schema(schema)
     for rows in parts:
-        rows = conform(rows, types)
-        (rows.with_columns(_block=block_number()) if partition_by else rows).sink_parquet(
+        # Without a key, Polars would write a file even if there is no row.
+        block = block_number() if partition_by else pl.lit(0)
+        conform(rows, types).with_columns(_block=block).sink_parquet(
             pl.PartitionBy(
                 snapshot.uri,
                 file_path_provider=new_path,
-                key=[REPORT_MONTH, "_block"] if partition_by else None,
-                include_key=False if partition_by else None,
+                key=[*partition_by, "_block"],
+                include_key=False,
                 max_rows_per_file=FILE_ROWS,
                 approximate_bytes_per_file=None,
             ),
@@ -155,20 +164,9 @@ def write_files(
     written = [
         files[_file_name(each.path)]._replace(size=each.num_bytes, rows=each.num_rows)
         for each in sunk
-        if each.num_rows
     ]
     stats = _statistics(_with_file_names(snapshot, types, written)) if written else {}
-    return [
-        AddAction(
-            file.path,
-            file.size,
-            dict.fromkeys(partition_by, file.month),
-            _now(),
-            changes_rows,
-            stats[_file_name(file.path)],
-        )
-        for file in written
-    ]
+    return {file: stats[_file_name(file.path)] for file in written}
 
 
 def _with_file_names(
@@ -241,7 +239,3 @@ def _arrow_schema(schema: deltalake.Schema, without: Sequence[str]) -> str:
 
 def _file_name(path: str) -> str:
     return path.replace("\\", "/").rpartition("/")[2]
-
-
-def _now() -> int:
-    return time_ns() // 10**6

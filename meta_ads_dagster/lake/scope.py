@@ -25,8 +25,11 @@ class Scope(Mapping[str, Days]):
         return cls(dict.fromkeys(accounts, EVERY_DAY))
 
     @classmethod
-    def of_rows(cls, rows: pl.LazyFrame) -> "Scope":
-        """The accounts and days that these rows have."""
+    def of_rows(cls, rows: pl.LazyFrame, *, by_day: bool = True) -> "Scope":
+        """The accounts and days that these rows have, or else their whole accounts."""
+        if not by_day:
+            ids = rows.select(ACCOUNT_AS_TEXT.unique()).collect(engine="streaming")
+            return cls.whole(ids.to_series())
         found = rows.group_by(ACCOUNT_AS_TEXT).agg(pl.col(DAY).unique()).collect(engine="streaming")
         return cls({account: Days.of(days) for account, days in found.iter_rows()})
 

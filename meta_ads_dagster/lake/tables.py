@@ -47,12 +47,13 @@ _FEATURES_THAT_ALLOW_OUR_WRITES = {
     "appendOnly",
     "changeDataFeed",
     "checkConstraints",
-    "columnMapping",
+    "domainMetadata",
     "generatedColumns",
     "invariants",
     "timestampNtz",
 }
-"""Two of these stop a write only once a table property turns them on."""
+"""The first stops a write only once its table property is set."""
+_FEATURES_THAT_POLARS_READS = {"deletionVectors", "timestampNtz"}
 
 T = TypeVar("T")
 
@@ -168,6 +169,8 @@ class Snapshot:
 
     def scan(self) -> pl.LazyFrame:
         """The rows of any Delta table, whoever wrote it."""
+        if self.unwritable and self._reader_features - _FEATURES_THAT_POLARS_READS:
+            raise self.unwritable
         return pl.scan_delta(self.open_delta(), storage_options=FOR_POLARS)
 
     @cached_property
@@ -222,23 +225,27 @@ class Snapshot:
 
     @cached_property
     def unwritable(self) -> LakeError | None:
-        """Names a feature that another program has turned on, and that stops our writes."""
-        properties, protocol = self.log.metadata().configuration, self.log.protocol()
-        features = {*(protocol.writer_features or ()), *(protocol.reader_features or ())}
+        """Names the features that another program has turned on, and that stop our writes."""
+        features = self._reader_features.union(self.log.protocol().writer_features or ())
         cures = {
-            name: f"Drop it with the same program, as in ALTER TABLE ... DROP FEATURE {name}."
+            name: f"run ALTER TABLE ... DROP FEATURE {name}"
             for name in sorted(features - _FEATURES_THAT_ALLOW_OUR_WRITES)
         }
-        if properties.get("delta.appendOnly", "").lower() == "true":
-            cures["appendOnly"] = "Set the table property delta.appendOnly to false."
-        if properties.get("delta.columnMapping.mode", "none").lower() != "none":
-            cures["columnMapping"] = "Set the table property delta.columnMapping.mode to none."
-        for name, cure in cures.items():
-            return LakeError(
-                f"Another program has turned on the Delta feature {name} for {self.uri}, and the "
-                f"sync cannot write to such a table. {cure}"
-            )
-        return None
+        if self.log.metadata().configuration.get("delta.appendOnly", "").lower() == "true":
+            cures["appendOnly"] = "set the table property delta.appendOnly to false"
+        if not cures:
+            return None
+        return LakeError(
+            f"Another program has turned on {' and '.join(cures)} for {self.uri}, which the "
+            f"connector does not support. With that program, {' and '.join(cures.values())}."
+        )
+
+    @cached_property
+    def _reader_features(self) -> set[str]:
+        protocol = self.log.protocol()
+        if protocol.min_reader_version == 2:  # This version is older than named features.
+            return {"columnMapping"}
+        return set(protocol.reader_features or ())
 
     def has_columns_of(self, table: Table) -> bool:
         return not self.conflict(table) and extended(self.schema, table.schema) == self.schema
@@ -266,7 +273,13 @@ class Snapshot:
 
         return self._commit(commit, metadata)
 
-    def replace(self, table: Table, schema: deltalake.Schema, files: list[AddAction]) -> "Snapshot":
+    def replace(
+        self,
+        table: Table,
+        schema: deltalake.Schema,
+        files: list[AddAction],
+        metadata: dict[str, Any],
+    ) -> "Snapshot":
         """Commits these files and this schema in place of all that the table has."""
         columns, text = partition_columns(table), table.description
 
@@ -281,7 +294,7 @@ class Snapshot:
                     folder, schema, files, "overwrite", columns, **options
                 )
 
-        written = self._commit(commit)
+        written = self._commit(commit, metadata)
         if written.log.metadata().description == text:
             return written
         try:
@@ -297,6 +310,8 @@ class Snapshot:
         metadata: dict[str, Any] | None = None,
     ) -> "Snapshot":
         """Raises `CommitFailedError` if any other commit has come first."""
+        if self.unwritable:
+            raise self.unwritable
         options = {
             "commit_properties": sole_commit(metadata),
             "post_commithook_properties": _KEEP_LOGS,

@@ -1,12 +1,12 @@
 """A small report table, and reads of it that are spelled out as dictionaries."""
 
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, timedelta
 
 import polars as pl
 from hypothesis import strategies as st
 
 from meta_ads_dagster.catalog import Column, Grain, Table
-from meta_ads_dagster.lake import Days, Scope, Slice, TableBatch, commit
+from meta_ads_dagster.lake import EVERY_DAY, Days, Scope, TableBatch, commit
 
 PATH = "report"
 ACCOUNTS = ["1", "2", "3"]
@@ -32,17 +32,10 @@ REPORT = Table(
 )
 
 
-def at(minute):
-    return datetime(2026, 3, 1, tzinfo=UTC) + timedelta(minutes=minute)
-
-
-def scope_of(days_by_account, minute=0):
+def scope_of(days_by_account):
     """None stands for the whole account."""
     return Scope(
-        {
-            account: Slice(at(minute), None if days is None else Days.of(days))
-            for account, days in days_by_account.items()
-        }
+        {id_: EVERY_DAY if days is None else Days.of(days) for id_, days in days_by_account.items()}
     )
 
 
@@ -70,15 +63,16 @@ def frame(clicks, layout=REPORT, **same):
     return pl.LazyFrame(rows, schema=layout.schema)
 
 
-def read(clicks, covered=None, minute=0, *, base=-1, layout=REPORT, **same):
-    """An upsert of the rows. Unless told otherwise, it covers just their accounts and days."""
+def read(lake, clicks, covered=None, *, layout=REPORT, **same):
+    """A batch, judged against the table as it is now. By default it covers just its rows' days."""
     if covered is None:
         covered = {key[0]: {day for id_, day, _ in clicks if id_ == key[0]} for key in clicks}
-    return TableBatch(PATH, layout, frame(clicks, layout, **same), scope_of(covered, minute), base)
+    rows = frame(clicks, layout, **same)
+    return TableBatch(PATH, layout, rows, scope_of(covered), lake.open(PATH))
 
 
 def write(lake, *arguments, **options):
-    return commit(lake, read(*arguments, **options)).snapshot
+    return commit(lake, read(lake, *arguments, **options)).snapshot
 
 
 def stored(lake):

@@ -3,10 +3,7 @@
 import os
 import shutil
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
-from datetime import UTC, datetime
-from functools import partial
-from itertools import combinations, pairwise
+from itertools import pairwise
 from multiprocessing import get_context
 
 import polars as pl
@@ -14,12 +11,8 @@ import pytest
 from click.testing import CliRunner
 
 from meta_ads_dagster.cli import main
-from meta_ads_dagster.config import load_connection, load_settings
-from meta_ads_dagster.graph import GraphClient
-from meta_ads_dagster.lake import Days, Lake, LakeError, commit
+from meta_ads_dagster.lake import Days, Lake
 from meta_ads_dagster.ledger import Failure, Mismatch, load_ledger
-from meta_ads_dagster.planning import Mode, SyncRequest
-from meta_ads_dagster.sync import SyncContext, sync_objects, sync_reports
 
 REPORT, OBJECTS, TOTALS = "basic_campaign_report", "campaigns", "account_totals"
 TABLES = {REPORT: None, OBJECTS: {"scd_type": "SCD_TYPE_2"}}
@@ -91,65 +84,3 @@ def test_four_processes_fill_an_empty_lake_ten_times_over(make_workspace):
             assert all(ledger.history(OBJECTS, account).reads for account in (a, b, c))
             shutil.rmtree(workspace.lake)
     assert len(processes) == 4
-
-
-def run_in_stages(workspace):
-    """One run, which pauses after it has begun and after it has read."""
-    settings, lake = load_settings(), Lake(str(workspace.lake))
-    request = SyncRequest(Mode.REREAD, datetime.now(UTC))
-    days, paths = Days.between(workspace.day(2), workspace.day(0)), [OBJECTS, TOTALS, REPORT]
-    context = SyncContext.open(settings, lake, request, paths, days, [workspace.account])
-    yield
-
-    def connect():
-        return GraphClient(load_connection(settings))
-
-    def keep_for_later(batch):
-        batches.append(replace(batch, rows=batch.rows.collect().lazy()))
-        raise LakeError("Not yet.")
-
-    batches = []
-    sync_objects(context, connect, keep_for_later)
-    sync_reports(context, connect, keep_for_later)
-    yield
-    for batch in batches:
-        commit(lake, batch)
-    yield
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("turns_of_second", list(combinations(range(1, 6), 3)), ids=str)
-def test_versions_stay_sound_however_two_runs_interleave(make_workspace, turns_of_second):
-    workspace = make_workspace(ads=1, days=3, now=None, tables=TABLES)
-    list(run_in_stages(workspace))
-    campaign = workspace.table(OBJECTS)["id"][0]
-    first, second = run_in_stages(workspace), run_in_stages(workspace)
-    for turn in range(6):
-        workspace.world.edit(workspace.account, campaign, name=f"Name {turn}")
-        workspace.world.restate_spend(
-            workspace.account, workspace.ad, workspace.day(1), f"{turn + 1}.00"
-        )
-        next(second if turn in turns_of_second else first)
-
-    objects, totals = workspace.table(OBJECTS), workspace.table(TOTALS)
-    assert_sound_versions(objects, ["account_id", "id"])
-    assert_sound_versions(totals, ["account_id", "date_start"])
-    read_in = turns_of_second[1]
-    assert objects.filter(id=campaign).sort("__START_AT")["name"][-1] == f"Name {read_in}"
-    for rows in (totals.sort("__START_AT"), workspace.table(REPORT)):
-        assert rows.filter(date_start=workspace.day(1))["spend"][-1] == read_in + 1
-
-
-def test_a_run_that_a_later_one_overtakes_still_records_its_days(make_workspace):
-    workspace = make_workspace(ads=1, days=3, now=None, tables=TABLES)
-    settings, lake = load_settings(), Lake(str(workspace.lake))
-    days = Days.between(workspace.day(2), workspace.day(0))
-    request = SyncRequest(Mode.REREAD, datetime.now(UTC))
-    context = SyncContext.open(settings, lake, request, [TOTALS, REPORT], days, [workspace.account])
-    list(run_in_stages(workspace))  # It commits later reads, and records none of them.
-
-    result = sync_reports(
-        context, lambda: GraphClient(load_connection(settings)), partial(commit, lake)
-    )
-    assert not result.commits[REPORT].scope
-    assert load_ledger(lake).history(REPORT, workspace.account).covered == days

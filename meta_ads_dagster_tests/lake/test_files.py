@@ -2,12 +2,10 @@
 
 from datetime import date, timedelta
 
-import deltalake
 import polars as pl
-import pytest
 import time_machine
 
-from meta_ads_dagster.lake import LakeError, compact
+from meta_ads_dagster.lake import compact
 from meta_ads_dagster.lake.files import block_of
 from meta_ads_dagster_tests.lake.example import DAYS, PATH, full, stored, write
 
@@ -22,7 +20,7 @@ def rows(accounts, some_days, clicks=0):
 
 def contents(lake):
     """Each file's accounts, and its first and last day of the month."""
-    files = map(pl.read_parquet, lake.open(PATH).delta.file_uris())
+    files = map(pl.read_parquet, lake.open(PATH).open_delta().file_uris())
     return sorted(
         (
             "".join(sorted(set(f["account_id"]))),
@@ -47,7 +45,7 @@ def test_a_new_day_joins_its_block_and_rewrites_no_other(lake):
     before = set(write(lake, expected).files)
     for minute, day in enumerate(days(date(2026, 3, 15), 4), 1):
         expected |= rows("1", [day], minute)
-        after = set(write(lake, rows("1", [day], minute), minute=minute).files)
+        after = set(write(lake, rows("1", [day], minute)).files)
     assert [file.first_day for file in before - after] == [date(2026, 3, 9)]
     assert contents(lake) == [("1", 17, 18), ("12", 1, 8), ("12", 1, 31), ("12", 9, 16)]
     assert stored(lake) == expected
@@ -57,7 +55,7 @@ def test_groups_of_accounts_keep_their_own_files(lake):
     with time_machine.travel("2026-01-20T12:00Z"):
         for group in ("13", "2"):
             write(lake, rows(group, days(date(2026, 1, 7), 4)))
-        write(lake, rows("2", [date(2026, 1, 10)], 1), minute=1)
+        write(lake, rows("2", [date(2026, 1, 10)], 1))
         assert compact(lake.open(PATH), ["13", "2"]) == 0
     assert contents(lake) == [("13", 7, 8), ("13", 9, 10), ("2", 7, 8), ("2", 9, 10)]
     before = stored(lake)
@@ -69,16 +67,7 @@ def test_groups_of_accounts_keep_their_own_files(lake):
 
 def test_files_that_another_program_wrote_are_replaced(lake):
     for account in "123":
-        table = write(lake, rows(account, DAYS)).delta
+        table = write(lake, rows(account, DAYS)).open_delta()
     table.optimize.compact()
-    write(lake, rows("2", DAYS[2:4], 1), minute=1, base=table.version())
+    write(lake, rows("2", DAYS[2:4], 1))
     assert stored(lake) == full(0) | rows("2", DAYS[2:4], 1)
-
-
-def test_a_table_with_deletion_vectors_is_not_written_to(lake):
-    table = write(lake, full(0)).delta
-    feature = deltalake.TableFeatures.DeletionVectors
-    table.alter.add_feature(feature, allow_protocol_versions_increase=True)
-    with pytest.raises(LakeError):
-        write(lake, full(1), minute=1, base=table.version())
-    assert stored(lake) == full(0)

@@ -42,7 +42,7 @@ def test_the_log_holds_no_values_but_accounts_and_days(lake, tmp_path):
 
 def test_a_new_column_is_null_in_the_stored_rows(lake):
     identity, wider = write(lake, full(1)).identity, with_column("reach", pl.Int64())
-    assert write(lake, ROW, minute=1, layout=wider, reach=7).identity == identity
+    assert write(lake, ROW, layout=wider, reach=7).identity == identity
     assert stored(lake) == full(1) | ROW
     assert pl.read_delta(lake.uri(PATH)).drop_nulls("reach")["clicks", "reach"].rows() == [(2, 7)]
     assert_described(lake, wider)
@@ -51,7 +51,7 @@ def test_a_new_column_is_null_in_the_stored_rows(lake):
 def test_a_column_that_is_no_longer_read_stays(lake):
     wider = with_column("reach", pl.Int64())
     write(lake, full(1), layout=wider, reach=7)
-    write(lake, ROW, minute=1)
+    write(lake, ROW)
     rows = pl.read_delta(lake.uri(PATH))
     assert set(rows["clicks", "reach"].rows()) == {(1, 7), (2, None)}
 
@@ -61,9 +61,9 @@ def test_a_struct_in_a_list_gains_a_field(lake, order):
     types = {"action_type": pl.String, "value": pl.Float64, "1d": pl.Float64}
     wider = with_column("actions", pl.List(pl.Struct({name: types[name] for name in order})))
     write(lake, full(1), actions=[PURCHASE])
-    write(lake, ROW, minute=1, layout=wider, actions=[PURCHASE | {"1d": 3.0}])
+    write(lake, ROW, layout=wider, actions=[PURCHASE | {"1d": 3.0}])
     # February's file has the old struct still. Both libraries must be able to rewrite it.
-    write(lake, {("2", DAYS[3], "a"): 1, ("2", DAYS[5], "a"): 1}, minute=2, actions=[PURCHASE])
+    write(lake, {("2", DAYS[3], "a"): 1, ("2", DAYS[5], "a"): 1}, actions=[PURCHASE])
     assert stored(lake) == full(1) | ROW
     for clicks, actions in pl.read_delta(lake.uri(PATH))["clicks", "actions"].rows():
         assert actions == [PURCHASE | {"1d": 3.0 if clicks == 2 else None}]
@@ -82,25 +82,36 @@ def test_a_struct_in_a_list_gains_a_field(lake, order):
 def test_another_definition_is_refused_until_it_may_replace_everything(lake, layout, cause):
     layout = replace(layout, description="Another grain.")
     identity = write(lake, full(1)).identity
-    upsert = read(ROW, minute=1, layout=layout)
+    upsert = read(lake, ROW, layout=layout)
     with pytest.raises(DefinitionChanged, match=f"{cause}.*--full-refresh --tables report"):
         commit(lake, upsert)
     assert stored(lake) == full(1)
 
-    assert commit(lake, replace(upsert, replaces_definition=True)).snapshot.identity not in (
-        "",
-        identity,
-    )
+    assert commit(lake, replace(upsert, mode="redefine")).snapshot.identity not in ("", identity)
     assert stored(lake) == ROW
     assert_described(lake, layout)
 
 
-def test_a_second_run_of_the_new_definition_joins_the_first(lake):
+def test_of_two_runs_that_redefine_a_table_the_second_writes_nothing(lake):
     write(lake, full(1))
     layout, other = replace(REPORT, definition="new"), {("2", DAYS[0], "a"): 3}
-    for rows in (ROW, other):
-        commit(lake, replace(read(rows, minute=1, layout=layout), replaces_definition=True))
-    assert stored(lake) == ROW | other
+    first, second = (replace(read(lake, r, layout=layout), mode="redefine") for r in (ROW, other))
+    assert commit(lake, first).won(first.scope) == first.scope
+    assert not commit(lake, second).won(second.scope)
+    assert stored(lake) == ROW
+
+
+def test_a_conversion_loses_to_any_change_of_rows_and_otherwise_names_its_scope(lake):
+    write(lake, full(1))
+    layout = replace(REPORT, definition="new")
+    stale = replace(read(lake, full(1), layout=layout), mode="convert")
+    before = write(lake, ROW)
+    assert commit(lake, stale).is_void
+    assert stored(lake) == full(1) | ROW
+
+    after = commit(lake, replace(stale, base=before)).snapshot
+    assert after.identity == before.identity
+    assert [entry.scope for entry in after.commits_since(before.version)] == [stale.scope]
 
 
 def test_another_programs_table_is_left_alone(lake):

@@ -1,7 +1,6 @@
 """`Scope` against plain sets of accounts and days."""
 
 from hypothesis import given
-from hypothesis import strategies as st
 
 from meta_ads_dagster_tests.lake.example import cells, coverages, frame, full, scope_of
 
@@ -19,10 +18,9 @@ def test_it_contains_its_accounts_days_and_no_others(covered):
     assert bool(scope) == bool(cells(covered))
 
 
-@given(coverages, coverages, st.sampled_from([-1, 0, 1]))
-def test_only_a_later_read_takes_days_from_it(ours, theirs, later_by):
-    left = scope_of(ours).without_newer(scope_of(theirs, later_by))
-    # A table's reads are all of days or all of whole accounts, so a whole one yields whole.
-    taken = cells({id_: days if ours.get(id_) else None for id_, days in theirs.items() if days})
-    taken |= cells({id_: None for id_, days in theirs.items() if days is None})
-    assert matched(left) == cells(ours) - (taken if later_by > 0 else set())
+@given(coverages, coverages)
+def test_set_operations(a, b):
+    left, right = scope_of(a), scope_of(b)
+    assert matched(left | right) == cells(a) | cells(b)
+    assert matched(left & right) == cells(a) & cells(b)
+    assert matched(left - right) == cells(a) - cells(b)

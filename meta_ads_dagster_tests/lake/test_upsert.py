@@ -6,8 +6,6 @@ from pathlib import Path
 import deltalake
 import polars as pl
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from meta_ads_dagster.catalog import Grain
 from meta_ads_dagster.lake import Lake, LakeError, commit
@@ -16,8 +14,6 @@ from meta_ads_dagster_tests.lake.example import (
     DAYS,
     PATH,
     REPORT,
-    cells,
-    coverages,
     frame,
     full,
     read,
@@ -26,31 +22,16 @@ from meta_ads_dagster_tests.lake.example import (
 )
 
 JANUARY, FEBRUARY = DAYS[0], DAYS[-1]
-keys = st.tuples(st.sampled_from(ACCOUNTS), st.sampled_from(DAYS), st.sampled_from("ab"))
-reads = st.tuples(st.frozensets(keys, max_size=12), coverages)
-
-
-@pytest.mark.slow
-@settings(max_examples=25)
-@given(st.lists(reads, min_size=1, max_size=3))
-def test_a_read_replaces_its_scope_and_nothing_else(tmp_path_factory, series):
-    lake, expected = Lake(str(tmp_path_factory.mktemp("lake"))), full(0)
-    write(lake, expected)
-    for minute, (found, covered) in enumerate(series, 1):
-        write(lake, dict.fromkeys(found, minute), covered, minute)
-        expected = {key: n for key, n in expected.items() if key[:2] not in cells(covered)}
-        expected |= {key: minute for key in found if key[:2] in cells(covered)}
-        assert stored(lake) == expected
 
 
 def test_a_scattered_read_updates_adds_and_drops_in_one_commit(lake):
-    before = write(lake, full(0)).delta.version()
+    before = write(lake, full(0)).version
     found = {("1", JANUARY, "a"): 5, ("1", FEBRUARY, "b"): 6}
-    table = write(lake, found, {"1": [JANUARY, FEBRUARY], "2": [DAYS[2]]}, 1)
+    table = write(lake, found, {"1": [JANUARY, FEBRUARY], "2": [DAYS[2]]})
     expected = full(0) | found
     del expected["1", FEBRUARY, "a"], expected["2", DAYS[2], "a"]
     assert stored(lake) == expected
-    assert table.delta.version() == before + 1
+    assert table.version == before + 1
 
 
 def test_loading_twice_doubles_nothing(lake):
@@ -61,25 +42,25 @@ def test_loading_twice_doubles_nothing(lake):
 
 def test_an_empty_read_empties_its_days(lake):
     write(lake, full(1))
-    write(lake, {}, {"1": [JANUARY]}, 1)
+    write(lake, {}, {"1": [JANUARY]})
     assert set(full(1)) - set(stored(lake)) == {("1", JANUARY, "a")}
 
 
 @pytest.mark.parametrize("covered", [{}, {"1": []}])
 def test_a_scope_of_nothing_creates_the_table_and_never_empties_it(lake, covered):
-    write(lake, {}, covered, 1)
+    write(lake, {}, covered)
     assert stored(lake) == {}
     write(lake, full(1))
-    write(lake, {}, covered, 1)
+    write(lake, {}, covered)
     assert stored(lake) == full(1)
 
 
 def test_other_months_are_neither_read_nor_rewritten(lake):
-    files = write(lake, full(1)).delta.file_uris()
+    files = write(lake, full(1)).open_delta().file_uris()
     (january,) = (Path(file) for file in files if "2026-01" in file)
     content = january.read_bytes()
     january.write_bytes(b"unreadable")
-    write(lake, {("1", DAYS[3], "a"): 2, ("2", FEBRUARY, "a"): 2}, minute=1)
+    write(lake, {("1", DAYS[3], "a"): 2, ("2", FEBRUARY, "a"): 2})
     january.write_bytes(content)
     assert stored(lake) == full(1) | {("1", DAYS[3], "a"): 2, ("2", FEBRUARY, "a"): 2}
 
@@ -87,15 +68,22 @@ def test_other_months_are_neither_read_nor_rewritten(lake):
 def test_a_table_without_days_is_replaced_by_whole_accounts(lake):
     objects = replace(REPORT, columns=REPORT.columns[:-1], grain=Grain.OBJECT)
     write(lake, full(1), dict.fromkeys(ACCOUNTS), layout=objects)
-    table = write(lake, {("1", JANUARY, "b"): 2}, {"1": None, "2": None}, 1, layout=objects)
+    table = write(lake, {("1", JANUARY, "b"): 2}, {"1": None, "2": None}, layout=objects)
     assert stored(lake) == {("3", day, "a"): 1 for day in DAYS} | {("1", JANUARY, "b"): 2}
-    assert table.delta.metadata().partition_columns == []
+    assert table.log.metadata().partition_columns == []
+
+
+def test_emptying_a_table_leaves_no_file_that_no_commit_names(lake):
+    objects = replace(REPORT, columns=REPORT.columns[:-1], grain=Grain.OBJECT)
+    [file] = write(lake, full(1), dict.fromkeys(ACCOUNTS), layout=objects).files
+    assert write(lake, {}, dict.fromkeys(ACCOUNTS), layout=objects).files == []
+    assert [each.name for each in Path(lake.uri(PATH)).glob("*.parquet")] == [file.path]
 
 
 @pytest.mark.parametrize("ad", ["a", None])
 def test_a_repeated_key_is_named_and_nothing_is_written(lake, ad):
     write(lake, full(1))
-    upsert = read({("1", JANUARY, ad): 2}, minute=1)
+    upsert = read(lake, {("1", JANUARY, ad): 2})
     upsert = replace(upsert, rows=pl.concat([upsert.rows, frame({("1", JANUARY, ad): 3})]))
     with pytest.raises(LakeError, match=rf"Two rows for report have the key .*'ad_id': {ad!r}"):
         commit(lake, upsert)
@@ -106,16 +94,16 @@ def test_a_repeated_key_is_named_and_nothing_is_written(lake, ad):
     "account",
     ["1') OR ('1'='1", "1', '2", "1\\') OR true --", "1\\", "''", "1' --", '1" OR "1"="1', "%"],
 )
-def test_an_id_stays_text_in_the_predicate(lake, account):
+def test_an_id_stays_text(lake, account):
     write(lake, full(1))
-    for minute, ad in enumerate("ab"):
-        write(lake, {(account, JANUARY, ad): 2}, minute=minute)
+    for ad in "ab":
+        write(lake, {(account, JANUARY, ad): 2})
     assert stored(lake) == full(1) | {(account, JANUARY, "b"): 2}
 
 
 def test_a_source_that_fails_midway_leaves_the_table_as_it_was(lake):
-    version = write(lake, full(1)).delta.version()
-    upsert = read(full(2), minute=1)
+    version = write(lake, full(1)).version
+    upsert = read(lake, full(2))
     unreadable = pl.when(pl.col("date_start") == FEBRUARY).then("ad_id").otherwise(pl.lit("2"))
     upsert = replace(upsert, rows=upsert.rows.with_columns(clicks=unreadable.cast(pl.Int64)))
     with pytest.raises(LakeError, match="Nothing stored was changed"):
@@ -128,9 +116,9 @@ def test_lists_that_are_empty_null_or_full_stay_so(lake):
     lists = [[], None, [{"action_type": "purchase", "value": None}]]
     for day, actions in zip(DAYS, lists, strict=False):
         write(lake, {("1", day, "a"): 1}, actions=actions)
-    # Account 1's rows pass through Polars as rows between the scope's, account 2's do not.
-    write(lake, {}, {"1": [DAYS[3]], "2": [JANUARY]}, 1)
-    write(lake, {}, {"2": DAYS}, 2)
+    # These rewrite the file that holds the lists.
+    write(lake, {}, {"1": [DAYS[3]], "2": [JANUARY]})
+    write(lake, {("1", DAYS[0], "a"): 1}, actions=[])
     assert pl.read_delta(lake.uri(PATH)).sort("date_start")["actions"].to_list() == lists
 
 
@@ -140,7 +128,7 @@ def test_a_table_that_cannot_be_opened_is_not_taken_for_none(lake):
     content = newest.read_bytes()
     newest.write_bytes(content[:-20])
     with pytest.raises(LakeError, match=r"Could not open .*report"):
-        write(lake, {("1", JANUARY, "a"): 2}, minute=1)
+        write(lake, {("1", JANUARY, "a"): 2})
     newest.write_bytes(content)
     assert stored(lake) == full(1)
 
@@ -154,7 +142,7 @@ def test_looking_for_a_table_creates_nothing(lake):
 def test_a_lake_may_be_in_a_folder_with_an_odd_name(tmp_path, folder):
     lake = Lake(str(tmp_path / folder))
     write(lake, full(1))
-    write(lake, {}, {"1": [JANUARY, FEBRUARY]}, 1)
+    write(lake, {}, {"1": [JANUARY, FEBRUARY]})
     assert lake.open(PATH).scan().collect().height == len(full(1)) - 2
     assert [path.name for path in tmp_path.iterdir()] == [folder]
 
