@@ -3,13 +3,15 @@
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from typing import NamedTuple
 
 import msgspec
 import polars as pl
 
-from meta_ads_dagster.catalog import DerivedTable, Table
+from meta_ads_dagster.catalog import IMPORTED_FROM, DerivedTable, Table
 from meta_ads_dagster.config import TOTALS_TABLE, TableConfig, is_config_of
 from meta_ads_dagster.lake import (
     EVERY_DAY,
@@ -33,11 +35,12 @@ from meta_ads_dagster.ledger.events import (
     Event,
     Invalidation,
     Purge,
+    Read,
     Unbuilt,
     Write,
 )
 from meta_ads_dagster.ledger.history import Ledger
-from meta_ads_dagster.ledger.migration import imported_reads
+from meta_ads_dagster.ledger.migration import MIGRATED
 from meta_ads_dagster.ledger.store import load_ledger
 
 _TAMPERED = (
@@ -121,6 +124,15 @@ class LakeState:
         is_whole = is_untold or build.options != build_options(config)
         return Backlog(commits, (held - marked) | (marked - held), is_whole)
 
+    def is_overtaken_by_purge(self) -> bool:
+        """Whether a purge has deleted the files of a version that was opened here."""
+        for path, opened in self.snapshots.items():
+            with suppress(LakeError):
+                newest = self.lake.open(path) or opened
+                if any(commit.purged for commit in newest.commits_since(opened.version)):
+                    return True
+        return False
+
     def without(self, path: str, error: LakeError) -> "LakeState":
         """The state in which one more table has turned out to be unreadable."""
         snapshots = {other: each for other, each in self.snapshots.items() if other != path}
@@ -134,6 +146,11 @@ def build_options(config: TableConfig[DerivedTable]) -> str:
     return hashlib.sha256(repr(shape).encode()).hexdigest()[:16]
 
 
+def depth(config: TableConfig[Table]) -> int:
+    """It is greater for a table than for any of its sources."""
+    return 1 + max(map(depth, config.inputs.values()), default=0)
+
+
 def open_lake(
     lake: Lake, configs: Iterable[TableConfig[Table]], ledger: Ledger | None = None
 ) -> LakeState:
@@ -142,14 +159,14 @@ def open_lake(
     ledger = load_ledger(lake) if ledger is None else ledger
     tables = _with_sources(configs)
     snapshots, errors, corrections = {}, {}, list[Event]()
-    # A purge takes derived tables last, so a build that opens them first cannot undo it.
-    for path in sorted(tables, key=lambda path: not tables[path].sources):
+    # A purge takes a table after its sources, so a build that opens it first cannot undo that.
+    for path in sorted(tables, key=lambda path: -depth(tables[path])):
         try:
-            known = ledger.latest(Write, path)
             if snapshot := _open_unless_remembered(lake, ledger, path):
                 snapshots[path] = snapshot
             with storage_errors("read", lake.uri(path)):
-                corrections += account_for(path, known, snapshot)
+                news = account_for(path, last_write(ledger, path), snapshot)
+            corrections += (*news, *_rebuilt_files(ledger, tables[path], news))
         except LakeError as error:
             snapshots.pop(path, None)
             errors[path] = error
@@ -170,38 +187,49 @@ def account_for(
     Args:
         commits: Those to account for, if not all that came since.
     """
-    start = known.revision // GENERATION * GENERATION if known else 0
-    version = known.revision - start if known else 0
-    events: list[Event] = []
-    if known is None or not known.identity:
-        commits = []
+    known = known or Write(revision=0)
+    version = known.revision % GENERATION
+    start, events = known.revision - version, list[Event]()
+    if snapshot and not snapshot.identity:
+        snapshot = None  # It is another program's.
+    if not known.identity:
         if snapshot is None:
             return []
     elif snapshot is None or snapshot.identity != known.identity:
         start, commits = start + GENERATION, []
         events.append(Invalidation(days=EVERY_DAY, revision=start))
-    elif snapshot.version == version and snapshot.files_digest == known.files_digest:
-        return []
+    elif (snapshot.version, snapshot.files_digest) == (version, known.files_digest):
+        if known.run_id != MIGRATED:
+            return []
     elif snapshot.version <= version:
         start, commits = start + GENERATION, []
         events.append(Invalidation(days=EVERY_DAY, revision=start, message=_TAMPERED))
-    elif commits is None:
-        commits = snapshot.commits_since(version)
 
-    for commit in commits:
-        events += _events_of(commit, start + commit.version)
     if snapshot is None:
         events.append(Write(revision=start))
     else:
+        for commit in snapshot.commits_since(version) if commits is None else commits:
+            events += _events_of(commit, start + commit.version)
         revision = start + snapshot.version
-        if events or not (known and known.identity):
-            events += (
-                msgspec.structs.replace(r, revision=revision) for r in imported_reads(snapshot)
-            )
+        if events or known.run_id == MIGRATED:
+            events += _imported_reads(snapshot, revision)
         events.append(
             Write(revision=revision, identity=snapshot.identity, files_digest=snapshot.files_digest)
         )
     return [msgspec.structs.replace(event, table_path=path) for event in events]
+
+
+def last_write(ledger: Ledger, path: str) -> Write | None:
+    """The version of the table that the ledger accounts for.
+
+    If the table was deleted between two first loads, the ledger has versions of both under the
+    same revisions, and accounts for neither.
+    """
+    if not (writes := ledger.events(Write, path)):
+        return None
+    start = writes[0].revision // GENERATION * GENERATION
+    identities = {write.identity for write in writes if write.revision >= start} - {""}
+    return msgspec.structs.replace(writes[0], identity=" ".join(identities))
 
 
 def remember_snapshot(ledger: Ledger, snapshot: Snapshot) -> None:
@@ -251,8 +279,31 @@ def _events_of(commit: LogEntry, revision: int) -> Iterator[Event]:
             "days are read again, as far as Meta still has them. If the file comes back, a sync "
             "puts its other rows back. If it is gone for good, run `meta-ads accept`."
         )
-        yield Invalidation(days=days, revision=revision, message=message)
-        yield DamagedFile(days=days, revision=revision, file=file)
+        yield DamagedFile(days=days, revision=revision, file=file, message=message)
+    for digest in commit.purged:
+        # A damaged file that comes back must not bring the account back.
+        yield Purge(revision=revision, account_digest=digest)
+
+
+def _imported_reads(snapshot: Snapshot, revision: int) -> Iterator[Read]:
+    """A read for each account's imported days, as the table's own rows show them."""
+    if IMPORTED_FROM in snapshot.schema and snapshot.partition_columns:
+        rows = stored_rows(snapshot).filter(pl.col(IMPORTED_FROM).is_not_null())
+        for account, days in Scope.of_rows(rows).items():
+            after = days.last + timedelta(days=1)
+            yield Read(
+                account_id=account, days=days, revision=revision, today=after, is_imported=True
+            )
+
+
+def _rebuilt_files(
+    ledger: Ledger, config: TableConfig[Table], news: Sequence[Event]
+) -> Iterator[DamagedFile]:
+    """A table that follows from its sources alone loses nothing with a file."""
+    if isinstance(config.table, DerivedTable) and not config.table.keeps_rows:
+        for file in (*ledger.damaged_files(config.path), *news):
+            if isinstance(file, DamagedFile):
+                yield msgspec.structs.replace(file, is_over=True)
 
 
 def _unbuilt(state: LakeState, config: TableConfig[DerivedTable]) -> Iterator[Unbuilt]:

@@ -9,21 +9,15 @@ from typing import Any
 import polars as pl
 from msgspec.structs import replace
 
-from meta_ads_dagster.catalog import IMPORTED_FROM, SETTLING_DAYS, WINDOWS
+from meta_ads_dagster.catalog import SETTLING_DAYS, WINDOWS
 from meta_ads_dagster.config import TOTALS_TABLE
 from meta_ads_dagster.graph import AccountMemory
-from meta_ads_dagster.lake import (
-    EVERY_DAY,
-    NO_DAYS,
-    Days,
-    Scope,
-    Snapshot,
-    stored_rows,
-    struct_fields,
-)
+from meta_ads_dagster.lake import EVERY_DAY, NO_DAYS, Days, Lake, Snapshot, struct_fields
 from meta_ads_dagster.ledger import events as ev
 
 EARLIER_FORMATS = ("ledger, format 1", "ledger, format 2")
+MIGRATED = "migrated"
+"""The `run_id` of a migrated `Write`. Those formats name no imports, so the table is asked."""
 
 _Row = dict[str, Any]
 _KINDS_OF_FORMAT_1 = {
@@ -39,21 +33,6 @@ _KINDS_OF_FORMAT_1 = {
 _ACCOUNT_FIELDS = ("name", "currency", "timezone_name", "timezone_offset_hours_utc", "described_at")
 
 
-def imported_reads(snapshot: Snapshot) -> Iterator[ev.Read]:
-    """A read for each account's imported days, as the table's own rows show them."""
-    if IMPORTED_FROM in snapshot.schema and snapshot.partition_columns:
-        rows = stored_rows(snapshot).filter(pl.col(IMPORTED_FROM).is_not_null())
-        for account, days in Scope.of_rows(rows).items():
-            today = days.last + timedelta(days=1)
-            yield ev.Read(
-                table_path=snapshot.path,
-                account_id=account,
-                days=days,
-                today=today,
-                is_imported=True,
-            )
-
-
 def migrated_events(ledger: Snapshot) -> list[ev.Event]:
     """The same days are loaded and due as before.
 
@@ -62,14 +41,13 @@ def migrated_events(ledger: Snapshot) -> list[ev.Event]:
     """
     # An invalidation spared the reads of the step that found the loss, so it goes before them.
     time = pl.coalesce(name for name in ("spared_read_at", "at") if name in ledger.schema)
-    order = (time, pl.col("kind") != "Invalidation", pl.col("kind") != "Read")
+    kind = pl.col("kind").replace(_KINDS_OF_FORMAT_1)
+    order = (time, kind != "Invalidation", kind != "Read")
     rows = ledger.scan().sort(order).collect().to_dicts()
-    paths = sorted({row["table_path"] for row in rows} - {""})
-    tables = {path: snapshot for path in paths if (snapshot := ledger.lake.open(path))}
     for row in rows:
         row["days"] = Days.fromisoformat(row["days"])
     if ledger.definition == EARLIER_FORMATS[0]:
-        rows = list(_as_format_2(rows, tables))
+        rows = list(_as_format_2(rows, ledger.lake))
 
     by_kind: dict[str, list[_Row]] = defaultdict(list)
     for row in rows:
@@ -93,9 +71,6 @@ def migrated_events(ledger: Snapshot) -> list[ev.Event]:
     first_reads = {e.account_id: e for e in reversed(events) if isinstance(e, ev.Read)}
     for account, read in first_reads.items():  # A first load counts as an audit.
         events.insert(0, ev.Audit(account_id=account, at=read.at, today=read.today))
-    for path in writes.keys() & tables.keys():
-        stamps = {"revision": revisions[path], "at": writes[path]["at"]}
-        events += (replace(read, **stamps) for read in imported_reads(tables[path]))
     return [replace(event, sequence=number) for number, event in enumerate(events)]
 
 
@@ -143,7 +118,8 @@ def _events(
         case "Invalidation":
             yield replace(ev.Invalidation(**common, message=row["message"]), days=days or EVERY_DAY)
         case "Write":
-            yield ev.Write(**common, identity=row["identity"], files_digest=row["files_digest"])
+            write = ev.Write(**common, identity=row["identity"], files_digest=row["files_digest"])
+            yield replace(write, run_id=MIGRATED)
         case "Audit":
             yield ev.Audit(**common, today=row["today"])
         case "Start":
@@ -154,11 +130,13 @@ def _events(
             yield ev.AccountState(**common, **known, memory=memory)
 
 
-def _as_format_2(rows: list[_Row], tables: dict[str, Snapshot]) -> Iterator[_Row]:
+def _as_format_2(rows: list[_Row], lake: Lake) -> Iterator[_Row]:
     """Format 1 names no commits and no fields, so each table is taken as it stands.
 
     Its notices are dropped: the next read raises each again if its cause remains.
     """
+    paths = sorted({row["table_path"] for row in rows} - {""})
+    tables = {path: snapshot for path in paths if (snapshot := lake.open(path))}
     fields = {path: _fields(snapshot) for path, snapshot in tables.items()}
     for row in rows:
         path, table = row["table_path"], tables.get(row["table_path"])

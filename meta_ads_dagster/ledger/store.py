@@ -5,6 +5,7 @@ Events are appended, after the rows that they describe, so a crash costs at most
 
 import shutil
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from itertools import repeat
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
+from deltalake.exceptions import CommitFailedError
 from msgspec.structs import replace
 
 from meta_ads_dagster.catalog import MONEY, TIMESTAMP, Column, Grain, Table
@@ -90,6 +92,7 @@ LEDGER = Table(
         Column("files_digest", _TEXT, "A digest of the names of the table's data files."),
         Column("sources", _TEXT, "JSON: the revisions that a derived table was built from."),
         Column("options", _TEXT, "A digest of the settings that shaped its rows."),
+        Column("loaded", _TEXT, "The days that a build took for loaded."),
         Column("account_digest", _TEXT, "A digest of a purged account's id."),
         Column("name", _TEXT, "The account's name."),
         Column("timezone_name", _TEXT, "The account's time zone."),
@@ -106,6 +109,7 @@ _DAYS: _Codec = (Days.isoformat, Days.fromisoformat)
 _CODECS: dict[str, _Codec] = {
     "days": _DAYS,
     "unsettled": _DAYS,
+    "loaded": _DAYS,
     "fields": (lambda names: " ".join(sorted(names)), lru_cache(lambda t: frozenset(t.split()))),
     "memory": (AccountMemory.model_dump_json, AccountMemory.model_validate_json),
 }
@@ -128,7 +132,8 @@ class LedgerDamaged(LakeError):
 
 def load_ledger(lake: Lake) -> Ledger:
     """The stored ledger. It writes nothing."""
-    return _ledger(lake.open(LEDGER_PATH))
+    with storage_errors("read", lake.uri(LEDGER_PATH)):
+        return retry_conflicts(lambda: _ledger(lake.open(LEDGER_PATH)))
 
 
 def load_ledger_for_writing(lake: Lake) -> Ledger:
@@ -141,11 +146,17 @@ def load_ledger_for_writing(lake: Lake) -> Ledger:
         # A lost commit may have made other events void, so none of them can be trusted.
         shutil.rmtree(lake.uri(LEDGER_PATH))
         snapshot = None
+    with suppress(LedgerDamaged, CommitFailedError):
+        if not (snapshot and snapshot.conflict(LEDGER)):
+            return _ledger(snapshot)
+    return _store_anew(lake, _events_unless_damaged)
+
+
+def _events_unless_damaged(snapshot: Snapshot) -> list[Event]:
     try:
-        ledger = _ledger(snapshot)
+        return _events(snapshot)
     except LedgerDamaged:
-        return _store_anew(lake, lambda _: [])
-    return _store_anew(lake, _ledger) if snapshot and snapshot.conflict(LEDGER) else ledger
+        return []
 
 
 def append(lake: Lake, events: Iterable[Event], since: int | None = None) -> list[Event]:
@@ -230,6 +241,8 @@ def _events(snapshot: Snapshot) -> list[Event]:
                 found = {Path(str(key[0])).name: own for key, own in rows.group_by(_FILE)}
                 by_file |= {file: _decoded(uri, found.get(file)) for file in unread.values()}
     except LakeError:
+        if (newest := lake.open(LEDGER_PATH)) and newest.version != snapshot.version:
+            raise CommitFailedError("A purge may have deleted this version's files.") from None
         if damaged_files(snapshot):
             raise LedgerDamaged(uri) from None
         raise

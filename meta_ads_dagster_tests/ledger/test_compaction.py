@@ -1,7 +1,6 @@
 """Compacting the ledger changes nothing about what is due."""
 
 from datetime import UTC, datetime, timedelta
-from functools import partial
 
 import pytest
 
@@ -10,7 +9,6 @@ from meta_ads_dagster.config import load_settings
 from meta_ads_dagster.demo import GraphError
 from meta_ads_dagster.lake import Days, Lake
 from meta_ads_dagster.ledger import Cause, Failure
-from meta_ads_dagster.planning import with_merged_reads
 
 REPORT = "basic_campaign_report"
 
@@ -25,7 +23,8 @@ def workspace(make_workspace):
 def _compact_later(workspace):
     """The last day's events are kept whether or not they are in force."""
     workspace.wait(days=2)
-    ledger.compact_ledger(Lake(str(workspace.lake)), partial(with_merged_reads, load_settings()))
+    lookbacks = {config.path: config.lookback_days for config in load_settings().tables}
+    ledger.compact_ledger(Lake(str(workspace.lake)), lookbacks)
 
 
 @pytest.mark.slow
@@ -65,11 +64,12 @@ def test_an_old_failure_stays_however_many_have_followed_on_other_days(workspace
     def failure(minutes, day):
         at = datetime.now(UTC) + timedelta(minutes=minutes)
         where = {"table_path": REPORT, "account_id": workspace.account, "days": Days.of([day])}
+        where["revision"] = ledger.load_ledger(lake).revision(REPORT)
         return Failure(at=at, message="", cause=Cause.UNAVAILABLE, **where)
 
-    old = workspace.day(11)
+    lake, old = Lake(str(workspace.lake)), workspace.day(11)
     later = [failure(minutes, workspace.day(0)) for minutes in range(1, 12)]
-    ledger.append(Lake(str(workspace.lake)), [failure(0, old), *later])
+    ledger.append(lake, [failure(0, old), *later])
     _compact_later(workspace)
     workspace.sync()
     assert old in workspace.days_asked()
