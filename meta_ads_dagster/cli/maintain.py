@@ -10,7 +10,8 @@ def maintain() -> None:
     """Merge small files, and delete those unused for a week.
 
     It needs no token, and is safe beside a running sync. It changes no row, except that it takes
-    a damaged file out of its table, so that the next sync reads those days again.
+    a damaged file out of its table, so that the next sync reads those days again. It never deletes
+    such a file, and puts its rows back once it can be read.
     """
     from meta_ads_dagster.connector import MetaAds
 

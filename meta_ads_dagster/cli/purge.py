@@ -13,12 +13,15 @@ from meta_ads_dagster.cli.options import account_options
 def purge(accounts: tuple[str, ...], client: tuple[str, ...], yes: bool) -> None:
     """Remove ad accounts from the lake for good, old files included.
 
-    Every table also loses its earlier versions, since their files hold the accounts' rows.
+    Every table also loses its earlier versions, since their files hold the accounts' rows. The
+    accounts also leave `_replaced/`, and their ids every `_delta_log`.
 
-    Take the accounts out of the settings first, or the next sync loads them again. An uncommitted
-    file under 6 hours old may belong to a running sync and stays: the command then exits with 1,
-    and can be run again later. Account ids stay in `_delta_log` for 30 days by default. Dagster's
-    run history, which has ids and daily spend, and a bucket's own versions are not touched.
+    List the accounts under exclude_accounts first, or the next sync loads them again. Take a client
+    out of the settings only afterwards, since --client looks its accounts up there.
+
+    An uncommitted file under 6 hours old may belong to a running sync and stays: the command then
+    exits with 1, and can be run again later. Dagster's run history, which has ids and daily spend,
+    and a bucket's own versions are not touched.
     """
     from meta_ads_dagster.connector import MetaAds
     from meta_ads_dagster.lake import LONGEST_WRITE_HOURS
@@ -38,7 +41,7 @@ def purge(accounts: tuple[str, ...], client: tuple[str, ...], yes: bool) -> None
         if id_ in known_accounts(settings, ledger, ids):
             click.echo(
                 f"Note: the settings still cover account {id_}, so the next sync would load it "
-                "again. Take it out of the accounts, or list it under exclude_accounts."
+                "again. List it under exclude_accounts, or take it out of the accounts."
             )
         if owner := settings.client_of(id_):
             click.echo(f"Note: an export for {owner} keeps its rows until you export again.")
@@ -52,6 +55,8 @@ def purge(accounts: tuple[str, ...], client: tuple[str, ...], yes: bool) -> None
     for result in results:
         if result.rows:
             click.echo(f"{result.path}: {count(result.rows, 'row')} deleted")
+        if result.had_damage:
+            click.echo(f"Note: {result.path} had a damaged or missing file, which was taken out.")
         if result.error:
             click.echo(f"Failed: {result.path}: {result.error} Then purge again.", err=True)
         if result.files_left:

@@ -19,10 +19,10 @@ from meta_ads_dagster.ledger import (
     LEDGER_PATH,
     NEVER,
     Ledger,
-    Write,
     account_for,
     append,
     compact_ledger,
+    last_write,
 )
 from meta_ads_dagster.planning import account_groups, known_accounts
 from meta_ads_dagster.sync.repair import Writer, open_for_writing
@@ -91,13 +91,13 @@ def _maintain_table(
     try:
         with storage_errors("maintain", snapshot.uri):
             # The ledger must have heard of each commit before the vacuum cleans it from the log.
-            if (known := ledger.latest(Write, path)) and (
-                news := account_for(path, known, snapshot)
-            ):
+            known = last_write(ledger, path)
+            if known and (news := account_for(path, known, snapshot)):
                 ledger = ledger.after(append(lake, news, since=ledger.version))
             if _has_lost_rows(ledger, path):
                 return Maintained(path, has_lost_rows=True)
-            return Maintained(path, compact(snapshot, groups), vacuum(snapshot))
+            damaged = [each.file for each in ledger.damaged_files(path)]
+            return Maintained(path, compact(snapshot, groups), vacuum(snapshot, keep=damaged))
     except LakeError:
         # Nothing can fill the ledger or the replaced rows again, so their files stay.
         if path not in ledger.paths_loaded or not remove_damaged_files(lake, path):

@@ -8,19 +8,20 @@ from meta_ads_dagster.lake import (
     Lake,
     LakeError,
     account_digest,
+    clean_log,
     delete_accounts,
     delete_old_versions,
     may_hold,
     remove_damaged_files,
     storage_errors,
 )
-from meta_ads_dagster.ledger import LEDGER_PATH, Purge, append
+from meta_ads_dagster.ledger import LEDGER_PATH, Purge, append, depth
 from meta_ads_dagster.operations.maintain import known_paths, open_own
 from meta_ads_dagster.sync.repair import Writer, open_for_writing
 
 _LOADED_AGAIN = (
-    "A sync loaded the accounts during the purge, so some tables may hold them again. Take the "
-    "accounts out of the settings."
+    "A sync loaded the accounts during the purge, so some tables may hold them again. List the "
+    "accounts under exclude_accounts."
 )
 
 
@@ -32,42 +33,63 @@ class Purged(NamedTuple):
     files_left: int = 0
     """They hold the accounts' rows, and a write that is under way may yet commit them."""
     error: LakeError | None = None
+    had_damage: bool = False
+    """A file was damaged or missing, and was deleted with any other accounts' rows in it."""
 
 
 def purge_accounts(
     settings: Settings, lake: Lake, write: Writer, accounts: Collection[str]
 ) -> Iterator[Purged]:
-    """Deletes the accounts' rows from each table and archive, and then all earlier versions.
+    """Deletes the accounts' rows from each table and archive, all earlier versions, and the ids.
 
     The ledger goes first, so that a crash cannot leave days that are claimed but missing. For the
     same reason its error is raised, whereas a table's does not stop the rest.
     """
     known = known_paths(settings, open_for_writing(lake, settings.tables, write).ledger)
-    events = sum(each.rows for each in _purge_ledger(lake, known, accounts))
-    # The tables are listed after the marker, which a step looks for once it has created one.
-    paths = sorted({*known, *_found_paths(lake)})
+    # A table goes after its sources, so that a build beside the purge finds nothing to write back.
+    depths = {config.path: depth(config) for config in settings.tables}
 
-    # Derived tables go last, so that a build beside the purge finds nothing to write back.
-    derived = {config.path for config in settings.derived}
-    for path in sorted(paths, key=derived.__contains__):
+    def purge_tables(paths: Collection[str]) -> Iterator[Purged]:
+        for path in sorted(paths, key=lambda path: (depths.get(path, 1), path)):
+            try:
+                yield from purge_table(path, paths)
+            except LakeError as error:
+                yield Purged(path, error=error)
+
+    def purge_table(path: str, paths: Collection[str]) -> Iterator[Purged]:
         try:
             yield from _purge_table(lake, path, paths, accounts)
-        except LakeError as error:
-            yield Purged(path, error=error)
+        except LakeError:
+            # A damaged file cannot be rewritten without the accounts' rows, so it goes whole.
+            if not remove_damaged_files(lake, path):
+                raise
+            # If it was only out of reach for a moment, this puts its rows back before it goes.
+            open_for_writing(lake, [c for c in settings.tables if c.path == path], write)
+            yield from (each._replace(had_damage=True) for each in purge_table(path, paths))
 
-    # A sync that began meanwhile has recorded days whose rows the purge may have deleted since.
-    for again in _purge_ledger(lake, paths, accounts):
+    _mark(lake, accounts)
+    events = sum(each.rows for each in _purge_table(lake, LEDGER_PATH, known, accounts))
+    purged = set[str]()
+    for result in purge_tables({*known, *_found_paths(lake)}):
+        purged.add(result.path)
+        yield result
+
+    # A sync that began meanwhile has missed that marker. It may have created a table, and have
+    # recorded days whose rows the purge has deleted since.
+    _mark(lake, accounts)
+    yield from purge_tables(set(_found_paths(lake)) - purged)
+    for again in _purge_table(lake, LEDGER_PATH, known, accounts):
         overlap = LakeError(_LOADED_AGAIN) if again.rows else None
         yield again._replace(rows=events + again.rows, error=overlap)
 
 
-def _purge_ledger(
-    lake: Lake, known: Collection[str], accounts: Collection[str]
-) -> Iterator[Purged]:
+def _mark(lake: Lake, accounts: Collection[str]) -> None:
+    """Tells the syncs that are under way to drop what they have read of the accounts.
+
+    A step looks for the marker once it has created a table, so tables are listed after it.
+    """
     if lake.open(LEDGER_PATH):
-        # This tells the syncs that are under way to drop what they have read of the accounts.
         append(lake, [Purge(account_digest=account_digest(id_)) for id_ in accounts])
-    yield from _purge_table(lake, LEDGER_PATH, known, accounts)
 
 
 def _found_paths(lake: Lake) -> list[str]:
@@ -80,16 +102,9 @@ def _found_paths(lake: Lake) -> list[str]:
 def _purge_table(
     lake: Lake, path: str, known: Collection[str], accounts: Collection[str]
 ) -> Iterator[Purged]:
-    if not (snapshot := open_own(lake, path, known)):
-        return
-    try:
-        with storage_errors("purge", lake.uri(path)):
+    if snapshot := open_own(lake, path, known):
+        with storage_errors("purge", snapshot.uri):
             rows = delete_accounts(snapshot, accounts)
-            spared = [lake.uri(f"{path}/{file}") for file in delete_old_versions(snapshot)]
-    except LakeError:
-        # A damaged file cannot be rewritten without the accounts' rows, so it goes whole.
-        if path == LEDGER_PATH or not remove_damaged_files(lake, path):
-            raise
-        yield from _purge_table(lake, path, known, accounts)
-    else:
+            spared = [f"{snapshot.uri}/{file}" for file in delete_old_versions(snapshot)]
+            clean_log(snapshot, accounts)
         yield Purged(path, rows, sum(may_hold(lake, uri, accounts) for uri in spared))

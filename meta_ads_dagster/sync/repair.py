@@ -1,14 +1,14 @@
 """Opening tables for a write: the ledger is brought into line, and what was damaged is mended."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 
-import msgspec
 import polars as pl
+from msgspec.structs import replace
 
-from meta_ads_dagster.catalog import END_AT, START_AT, DerivedTable, Table
+from meta_ads_dagster.catalog import END_AT, START_AT, Table
 from meta_ads_dagster.config import TableConfig
 from meta_ads_dagster.lake import (
-    ACCOUNT,
     Commit,
     DataFile,
     Lake,
@@ -16,19 +16,27 @@ from meta_ads_dagster.lake import (
     Scope,
     Snapshot,
     TableBatch,
+    account_digest,
     is_readable,
+    remove_damaged_files,
     scan_files,
     set_aside_damaged_log,
     storage_errors,
     stored_rows,
 )
 from meta_ads_dagster.ledger import (
-    EVENTS_PER_COMMIT,
+    GENERATION,
+    Change,
     DamagedFile,
+    Event,
     LakeState,
     Ledger,
+    Purge,
+    account_for,
     append,
+    days_of_all,
     forget_snapshots,
+    last_write,
     load_ledger_for_writing,
     open_lake,
 )
@@ -40,11 +48,8 @@ Writer = Callable[[TableBatch], Commit]
 def open_for_writing(lake: Lake, configs: Sequence[TableConfig[Table]], write: Writer) -> LakeState:
     """The tables, with a stored ledger that accounts for all of their commits."""
     state = _accounted_for(lake, configs)
-    mended = [set_aside_damaged_log(lake, path) for path in state.errors]
-    for config in configs:
-        if not state.error(config) and (snapshot := state.snapshots.get(config.path)):
-            for file in state.ledger.damaged_files(config.path):
-                mended.append(_put_back(state.ledger, snapshot, config.table, file, write))
+    mended = [_mend(lake, path) for path in state.errors]
+    mended += (_put_back(state, config, write) for config in configs if not state.error(config))
     if any(mended):
         forget_snapshots(lake, state.ledger)
         state = _accounted_for(lake, configs)
@@ -58,44 +63,67 @@ def _accounted_for(lake: Lake, configs: Sequence[TableConfig[Table]]) -> LakeSta
     return state
 
 
-def _put_back(
-    ledger: Ledger, snapshot: Snapshot, table: Table, file: DamagedFile, write: Writer
-) -> bool:
-    """If a file that was taken out can be read again, adds the rows that the table now lacks.
+def _mend(lake: Lake, path: str) -> bool:
+    """Returns whether a table that could not be opened had damage, which is now set aside."""
+    with suppress(LakeError):  # The table keeps its error.
+        return set_aside_damaged_log(lake, path) or remove_damaged_files(lake, path)
+    return False
 
-    The commit has no reads, so the days that Meta still has become due, and the audit sorts out
-    any row that Meta has withdrawn meanwhile.
+
+def _put_back(state: LakeState, config: TableConfig[Table], write: Writer) -> bool:
+    """If files that were taken out can be read again, adds the rows that the table now lacks.
+
+    Days that were read meanwhile become due, and the audit sorts out any row that Meta has
+    withdrawn. Returns whether any file is back.
     """
-    lake = snapshot.lake
-    try:
-        with storage_errors("read", snapshot.uri):
-            if not is_readable(lake, f"{snapshot.uri}/{file.file}"):
-                return False
-            if not isinstance(table, DerivedTable) or table.keeps_rows:
-                batch = _missing_rows(ledger, lake.open(snapshot.path) or snapshot, table, file)
-                if write(batch).won(batch.scope) != batch.scope:
-                    return True
-    except LakeError:
-        return False  # The next sync tries again.
-    append(lake, [msgspec.structs.replace(file, is_over=True)])
-    return True
+    lake, ledger, base = state.lake, state.ledger, state.snapshots.get(config.path)
+    # A file from before the table began anew may hold rows of another definition.
+    start = ledger.revision(config.path) // GENERATION * GENERATION
+    if not (base and (files := ledger.damaged_files(config.path))):
+        return False
+    restored = {file.path for file in base.files}
+    files = [each for each in files if each.revision >= start or each.file in restored]
+    with suppress(LakeError), storage_errors("read", base.uri):  # The next sync tries again.
+        if files := [each for each in files if is_readable(lake, f"{base.uri}/{each.file}")]:
+            batch = _with_missing_rows(ledger, base, config.table, files)
+            if not (commit := write(batch)).is_void and commit.won(batch.scope) == batch.scope:
+                over = (replace(file, is_over=True) for file in files)
+                append(lake, [*_events_of(commit, ledger), *over], since=ledger.version)
+            return True
+    return False
 
 
-def _missing_rows(ledger: Ledger, base: Snapshot, table: Table, file: DamagedFile) -> TableBatch:
-    month = f"{file.days.first:%Y-%m}" if table.is_partitioned else None
-    found = scan_files(base, [DataFile(file.file, month)]).collect()
-    purged = ledger.purged_since(file.sequence // EVENTS_PER_COMMIT, found[ACCOUNT].unique())
-    stored, rows = stored_rows(base, None, file.days), found.lazy()
-    rows = rows.filter(~pl.col(ACCOUNT).is_in(list(purged))).join(stored, table.key, "anti")
+def _events_of(commit: Commit, ledger: Ledger) -> Iterator[Event]:
+    """Only days that were read meanwhile have changed. The others are back as they were."""
+    path = commit.snapshot.path
+    for event in account_for(path, last_write(ledger, path), commit.snapshot):
+        if isinstance(event, Change) and not commit.others:
+            event = replace(event, days=event.days & ledger.history(path, event.account_id).covered)
+        yield event
+
+
+def _with_missing_rows(
+    ledger: Ledger, base: Snapshot, table: Table, files: Sequence[DamagedFile]
+) -> TableBatch:
+    key, stored = list(table.key), stored_rows(base, None, days_of_all(files))
+    oldest_first = sorted(files, key=lambda file: file.revision)
+    found = pl.concat(_rows_of(file, ledger, base) for file in oldest_first)
+    missing = found.unique(key, keep="last").join(stored, key, "anti", nulls_equal=True)
+    rows = pl.concat([stored, missing])
     if table.keeps_history:
         # A version that was current ends where the first one since has begun.
-        key = [name for name in table.key if name != START_AT]
-        since = stored.group_by(key).agg(_next=pl.col(START_AT).min())
-        rows = (
-            rows.join(since, key, "left").with_columns(pl.coalesce(END_AT, "_next")).drop("_next")
-        )
-    if table.is_partitioned:
-        scope = Scope.of_rows(rows)
-    else:
-        scope = Scope.whole(rows.select(ACCOUNT).unique().collect().to_series())
-    return TableBatch(base.path, table, pl.concat([stored, rows]), scope, base)
+        thing = [name for name in key if name != START_AT]
+        successor = pl.col(START_AT).shift(-1).over(thing, order_by=START_AT)
+        rows = rows.with_columns(pl.coalesce(END_AT, successor))
+    scope = Scope.of_rows(missing, by_day=table.is_partitioned)
+    return TableBatch(base.path, table, rows, scope, base)
+
+
+def _rows_of(file: DamagedFile, ledger: Ledger, base: Snapshot) -> pl.LazyFrame:
+    """The file's rows, less those of the accounts that were purged since it was taken out."""
+    month = f"{file.days.first:%Y-%m}" if base.partition_columns else None
+    rows = scan_files(base, [DataFile(file.file, month)])
+    purges = (each for each in ledger.events(Purge, base.path) if each.revision > file.revision)
+    digests = {purge.account_digest for purge in purges}
+    kept = [id_ for id_ in Scope.of_rows(rows, by_day=False) if account_digest(id_) not in digests]
+    return rows.filter(Scope.whole(kept).contains())

@@ -21,6 +21,7 @@ from meta_ads_dagster.lake import (
     REPLACED,
     Lake,
     Snapshot,
+    clean_log,
     delete_old_versions,
     rewrite,
     storage_errors,
@@ -72,7 +73,8 @@ def export_client(settings: Settings, lake: Lake, client: str, to: str | Path) -
         with storage_errors("write", destination.uri(path)):
             stored = destination.open_or_create(path, table)
             # Old versions may hold an account that is no longer this client's.
-            delete_old_versions(rewrite(stored, table, rows, identity=stored.identity))
+            delete_old_versions(written := rewrite(stored, table, rows, identity=stored.identity))
+            clean_log(written)
     loaded = ledger.accounts
     warnings = [
         *(f"Account {id_} has never been synced." for id_ in accounts if id_ not in loaded),

@@ -57,10 +57,10 @@ def test_compaction_that_a_sync_overtakes_loses_nothing(make_workspace, monkeypa
     workspace.world.restate_spend(workspace.account, workspace.ad, workspace.day(1), "123.45")
     workspace.sync("--accounts", workspace.account)
     # The first attempt works from the version before that sync.
-    updates = iter([lambda: None])
-    update = table.delta.update_incremental
-    monkeypatch.setattr(table.delta, "update_incremental", lambda: next(updates, update)())
+    stale, real = [table], Lake.open
+    monkeypatch.setattr(Lake, "open", lambda *given: stale.pop() if stale else real(*given))
     compact(table)
+    assert not stale
     assert len(files(workspace, REPORT)) == 2
     workspace.assert_true()
 

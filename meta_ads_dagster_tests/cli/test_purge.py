@@ -1,12 +1,17 @@
 import os
 import shutil
+import tarfile
+from functools import partial
 
 import deltalake
 import polars as pl
 import pytest
 
 from meta_ads_dagster import MetaAds
+from meta_ads_dagster.lake import commit
 from meta_ads_dagster.operations import purge
+from meta_ads_dagster_tests.lake.overlap import traces_of
+from meta_ads_dagster_tests.upgrade import first_release, second_release
 
 REPORT = "basic_ad_report"
 
@@ -34,7 +39,7 @@ def test_no_file_holds_a_purged_account(make_workspace):
     output = workspace.run("purge", "--accounts", f" ACT_{former}", input="y\n")
     assert f"{REPORT}: {rows} rows deleted" in output
     assert "still cover" not in output
-    assert files_holding(workspace, former) == []
+    assert traces_of(workspace.lake, former) == []
     assert set(workspace.table("ad_creatives")["account_id"]) == {kept}
     workspace.assert_true(accounts=[kept])
 
@@ -85,7 +90,9 @@ def test_a_sync_that_begins_during_a_purge_claims_no_deleted_rows(make_workspace
     workspace = make_workspace(ads=1, days=12, steady=True, tables=[REPORT])
     workspace.sync()
     meta = MetaAds()
-    purging = purge.purge_accounts(meta.settings, meta.lake, [workspace.account])
+    purging = purge.purge_accounts(
+        meta.settings, meta.lake, partial(commit, meta.lake), [workspace.account]
+    )
     assert next(purging).path == "account_totals"
     workspace.sync()
     assert "during the purge" in str(list(purging)[-1].error)
@@ -143,3 +150,72 @@ def test_it_does_not_hide_that_a_table_was_restored_from_a_backup(make_workspace
     workspace.run("purge", "--accounts", former, "--yes")
     workspace.sync()
     workspace.assert_true(accounts=[kept])
+
+
+def with_replaced_rows(make_workspace):
+    """Each account has had an ad's day withdrawn. Some tables store ids as integers."""
+    settings = {"tables": [REPORT, "ads", "ad_performance_daily"], "fivetran_schema": True}
+    workspace = make_workspace(accounts=3, ads=2, days=4, steady=True, **settings)
+    workspace.sync()
+    for account in workspace.world.account_ids:
+        workspace.world.withdraw(account, workspace.world.ad_ids(account)[0], workspace.day(2))
+        workspace.sync("--accounts", account)
+        workspace.run("accept")
+    return workspace
+
+
+@pytest.mark.slow
+def test_sql_maintain_and_purge_know_the_replaced_rows(make_workspace):
+    workspace = with_replaced_rows(make_workspace)
+    purged, *kept = workspace.world.account_ids
+    query = f"SELECT account_id, count(*) FROM _replaced.{REPORT} GROUP BY 1 ORDER BY 1"
+    assert MetaAds().sql(query).rows() == [(account, 2) for account in (purged, *kept)]
+    assert f"_replaced/{REPORT}: 3 files merged" in workspace.run("maintain")
+
+    workspace.configure(accounts=kept)
+    output = workspace.run("purge", "--accounts", purged, "--yes")
+
+    assert f"_replaced/{REPORT}: 2 rows deleted" in output
+    assert MetaAds().sql(query).rows() == [(account, 2) for account in kept]
+    assert traces_of(workspace.lake, purged) == []
+    history = MetaAds().lake.open(REPORT).commits_since(0)
+    assert {account for entry in history for account in entry.scope} == set(kept)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("leaves_by", ["purge", "settings"])
+def test_an_export_keeps_no_trace_of_an_account_that_has_left(make_workspace, leaves_by):
+    workspace = with_replaced_rows(make_workspace)
+    gone, kept, others = workspace.world.account_ids
+    share = workspace.folder / "share"
+    workspace.configure(clients={"acme": [gone, kept]})
+    for _ in range(4):  # Enough for a checkpoint.
+        MetaAds().export("acme", share)
+    assert set(pl.read_delta(share / "_replaced" / REPORT)["account_id"]) == {gone, kept}
+
+    if leaves_by == "purge":
+        MetaAds().purge(gone)
+    else:
+        workspace.configure(clients={"acme": [kept]})
+    MetaAds().export("acme", share)
+
+    assert traces_of(share, gone) == traces_of(share, others) == []
+    for path in (REPORT, f"_replaced/{REPORT}"):
+        assert pl.read_delta(share / path).height == (
+            workspace.table(path).filter(account_id=kept).height
+        )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("release", [first_release, second_release], ids=["first", "second"])
+def test_no_id_stays_in_the_logs_that_a_release_wrote(make_workspace, release):
+    workspace = make_workspace(**release.WORLD)
+    workspace.wait(days=3)
+    with tarfile.open(release.ARCHIVE) as archive:
+        archive.extractall(workspace.folder, filter="data")
+    former = workspace.world.account_ids[1]
+    kept = workspace.table(REPORT).remove(account_id=former).height
+    workspace.run("purge", "--accounts", former, "--yes")
+    assert traces_of(workspace.lake, former) == []
+    assert workspace.table(REPORT).height == kept
+    assert MetaAds().status(tables=REPORT).accounts[0].tables[0].loaded

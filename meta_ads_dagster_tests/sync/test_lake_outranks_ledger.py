@@ -7,11 +7,9 @@ import deltalake
 import polars as pl
 import pytest
 
-from meta_ads_dagster import MetaAds
 from meta_ads_dagster.catalog import REPORTS
 from meta_ads_dagster.demo import StandIn
-from meta_ads_dagster.lake import Days, Lake, Scope, Slice, TableBatch, commit
-from meta_ads_dagster.orchestration import io_manager
+from meta_ads_dagster.lake import Days, Lake, Scope, TableBatch, commit
 
 REPORT, TOTALS, DAILY = "basic_ad_report", "account_totals", "ad_performance_daily"
 
@@ -20,6 +18,10 @@ def data_files(workspace, path):
     return {
         file for file in (workspace.lake / path).rglob("*.parquet") if "_delta_log" not in str(file)
     }
+
+
+def last_day(file):
+    return pl.read_parquet(file).get_column("date_start", default=pl.Series([0])).max()
 
 
 def last_commit(workspace, path):
@@ -54,7 +56,7 @@ def test_one_plain_sync_refills_lost_rows_and_maintain_deletes_nothing_meanwhile
     workspace.run("status", "--strict", status=1)
     workspace.wait(days=6)
     for _ in range(2):
-        workspace.run("maintain", status=loss == "torn commit")
+        assert f"{REPORT}: not maintained" in workspace.run("maintain")
         assert data_files(workspace, REPORT) == files
 
     workspace.sync()
@@ -82,9 +84,9 @@ def test_an_audit_sums_the_stored_rows(make_workspace):
         Lake(str(workspace.lake)),
         workspace.table(REPORT).lazy().filter(ad_id=workspace.ad),
     )
-    scope = Scope({workspace.account: Slice(datetime.now(UTC), Days.of([workspace.day(10)]))})
+    scope = Scope({workspace.account: Days.of([workspace.day(10)])})
     # A run committed half of a day, and died before it could record the mismatch.
-    commit(lake, TableBatch(REPORT, REPORTS[REPORT], rows, scope, lake.open(REPORT).version))
+    commit(lake, TableBatch(REPORT, REPORTS[REPORT], rows, scope, lake.open(REPORT)))
     workspace.sync("--audit")
     assert_all_true(workspace)
 
@@ -94,12 +96,24 @@ def test_an_audit_sums_the_stored_rows(make_workspace):
 def test_a_damaged_data_file_is_mended_by_one_sync(make_workspace, path):
     workspace = make_workspace(ads=2, days=25, steady=True, tables=[REPORT, DAILY, "ads"])
     workspace.sync()
-    file = max(data_files(workspace, path))
+    file = max(data_files(workspace, path), key=last_day)
     file.write_bytes(file.read_bytes()[:-64] + bytes(64))
     workspace.world.move_today(workspace.account)
     workspace.sync()
     assert_all_true(workspace)
     assert workspace.table(TOTALS)["date_start"].n_unique() == 25
+    workspace.run("status", "--strict")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", [REPORT, TOTALS, DAILY])
+def test_an_audit_finds_a_damaged_file_that_no_refresh_reads(make_workspace, path):
+    workspace = make_workspace(ads=1, days=70, steady=True, tables=[REPORT, DAILY])
+    workspace.sync()
+    min(data_files(workspace, path), key=last_day).write_text("damaged")
+    workspace.sync("--audit")
+    assert_all_true(workspace)
+    assert workspace.table(TOTALS)["date_start"].n_unique() == 70
     workspace.run("status", "--strict")
 
 
@@ -174,25 +188,3 @@ def test_a_plain_sync_audits_once_the_last_audit_is_a_week_old(make_workspace):
     workspace.wait(days=2)
     workspace.sync()
     workspace.assert_true()
-
-
-@pytest.mark.slow
-def test_a_backfill_beside_a_purge_does_not_write_the_account_back(make_workspace, monkeypatch):
-    workspace = make_workspace(accounts=2, ads=1, days=100, steady=True, tables=[REPORT, DAILY])
-    kept, purged = workspace.world.account_ids
-    purges = [lambda: MetaAds().purge(purged)]
-
-    def purge_first(lake, batch):
-        if purges and batch.path == REPORT:
-            purges.pop()()
-        return commit(lake, batch)
-
-    monkeypatch.setattr(io_manager, "commit", purge_first)
-    workspace.sync()
-    workspace.assert_true(accounts=[kept])
-    for path in (REPORT, TOTALS, DAILY):
-        assert all(
-            purged not in pl.read_parquet(file)["account_id"]
-            for file in data_files(workspace, path)
-        )
-    assert purged not in workspace.table("_ledger")["account_id"]
