@@ -65,7 +65,8 @@ metrics. What Meta leaves out is null, not zero: `cpc` without clicks, say.
 
 An action list has an entry for each action type. The types overlap: one sale is listed under \
 `purchase`, `omni_purchase` and `offsite_conversion.fb_pixel_purchase`. Pick one type; never add \
-them. `value` follows the ad set's attribution setting, as in Ads Manager, and is not the sum of \
+them. A type that is listed twice is split, and its parts add up. `value` \
+follows the ad set's attribution setting, as in Ads Manager, and is not the sum of \
 the windows.
 
 | `action_columns` | Type | An entry |

@@ -15,7 +15,7 @@ from meta_ads_dagster.catalog.derived import (
     Inputs,
     RatesTable,
 )
-from meta_ads_dagster.catalog.insights_fields import MEASURES
+from meta_ads_dagster.catalog.insights_fields import MEASURES, summed_by_type
 from meta_ads_dagster.catalog.object_table import (
     ACTIVITY_IDENTITY,
     CHANGES,
@@ -108,4 +108,5 @@ __all__ = [
     "configure_report",
     "custom_report",
     "nearest_combinations",
+    "summed_by_type",
 ]

@@ -72,6 +72,7 @@ class Insights:
             next((item.value for item in _named(conditions, "action_type", "IN")), None),
             zero_reach=not HOURLY.isdisjoint(breakdowns),
             goals_without_results=frozenset(self._settings.goals_without_results),
+            split_types=frozenset(self._settings.split_action_types),
         )
         periods = tuple(period for period in periods if period[0] >= first)
         shortfalls = [self._settings.breakdown_shortfall.get(name, 0) for name in breakdowns]

@@ -172,6 +172,7 @@ class Metrics:
     action_types: frozenset[str] | None = None
     zero_reach: bool = False
     goals_without_results: frozenset[str] = frozenset()
+    split_types: frozenset[str] = frozenset()
 
 
 class Writer:
@@ -228,7 +229,8 @@ class Writer:
                     common[name] = value
                 elif splits == kind:
                     spans.setdefault(span, {}).update({name: value} if value else {})
-        for span, labels in (spans or {(0, 100): {}}).items():
+        parts = [(0, 40), (40, 100)] if kind in self._metrics.split_types else [(0, 100)]
+        for span, labels in (spans or {part: {} for part in parts}).items():
             yield json.dumps(common | labels, separators=(",", ":"))[:-1], span
 
     def _figures(
@@ -244,7 +246,7 @@ class Writer:
     def _number(self, measures: tuple[str, ...], unit: str, span: tuple[int, int]) -> pl.Expr:
         suffix = "_value" if unit in ("money", "roas") else ""
         amount = pl.sum_horizontal(name + suffix for name in measures)
-        if span != (0, 100) and unit == "count":
+        if span != (0, 100) and unit in ("count", "money"):
             amount = amount * span[1] // 100 - amount * span[0] // 100
         text = _UNITS[unit](pl.when(amount > 0).then(amount))
         return self._once(0, (measures, unit, span), text)

@@ -78,6 +78,7 @@ class Settings:
     retired_fields: set[str] = field(default_factory=set)  # No Insights row has them. No error.
     # By breakdown, the share of delivery (to a thousandth) that reports with it always leave out.
     breakdown_shortfall: dict[str, float] = field(default_factory=dict)
+    split_action_types: set[str] = field(default_factory=set)  # Each is listed twice, in parts.
     today_moves: bool = False  # Before every Insights query.
 
     # Where the evidence on Meta is unclear or mixed, these choose between its answers.

@@ -64,7 +64,7 @@ def actions(windows: Sequence[str]) -> DerivedTable:
             IS_HELD_BACK_COLUMN,
         ),
         key=(*AD_DAY, "action_type"),
-        definition=f"windows={','.join(windows)}",
+        definition=f"revision=2 windows={','.join(windows)}",
         grain=Grain.DAY,
         needs={
             REPORT.name: (*LABELS, *ACTION_LISTS, WINDOWS_READ, *_TRAILING),

@@ -1,10 +1,10 @@
 """What the daily analyst tables take from `basic_ad_report`, in whichever form it is stored."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import polars as pl
 
-from meta_ads_dagster.catalog import REPORTS, WINDOWS_READ, Column
+from meta_ads_dagster.catalog import REPORTS, WINDOWS_READ, Column, summed_by_type
 
 REPORT = REPORTS["basic_ad_report"]
 AD_DAY = ("account_id", "ad_id", "date_start")
@@ -28,17 +28,21 @@ def report_columns(*names: str) -> list[Column]:
 
 
 def with_action_maps(
-    report: pl.LazyFrame, windows: Sequence[str], others: Iterable[str] = ()
+    report: pl.LazyFrame, windows: Sequence[str], others: Sequence[str] = ()
 ) -> pl.LazyFrame:
     """The report with `COUNTS`, `VALUES` and the `others` as maps from action type to figures.
 
     The first two take in their `EVENT_LISTS`. A list that was not read stays null.
     """
     schema = report.collect_schema()
-    figures = pl.Struct(dict.fromkeys(("value", *windows), pl.Float64))
+    keys, field = ("value", *windows), pl.element().struct.field
+    figures = pl.Struct(dict.fromkeys(keys, pl.Float64))
 
     def pairs(name: str) -> pl.Expr:
-        return action_pairs(name, schema[name], windows)
+        entries = summed_by_type(pl.col(name), name, keys)
+        return entries.list.eval(
+            pl.struct(key=field("action_type"), value=pl.struct(map(field, keys)))
+        )
 
     # A map keeps the last of two equal keys, so a type that both lists have counts once.
     merged = {
@@ -48,7 +52,8 @@ def with_action_maps(
         for name, events in EVENT_LISTS.items()
     }
     lists = merged | {name: pairs(name) for name in others}
-    return report.with_columns(
+    typed = (action_entries(name, schema[name], windows) for name in (*ACTION_LISTS, *others))
+    return report.with_columns(typed).with_columns(
         each.cast(pl.Map(pl.String, figures)).alias(name) for name, each in lists.items()
     )
 
@@ -76,8 +81,8 @@ def fitted(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     return value.cast(dtype, strict=False)
 
 
-def action_pairs(name: str, dtype: pl.DataType, windows: Sequence[str]) -> pl.Expr:
-    """An action list as a list of keys and values."""
+def action_entries(name: str, dtype: pl.DataType, windows: Sequence[str]) -> pl.Expr:
+    """An action list as structs of `action_type`, `value` and each window."""
     entries, entry = pl.col(name), pl.element()
     if isinstance(dtype, pl.Map):
         entries, key, stored = entries.map.entries(), "key", {"value"}
@@ -94,5 +99,5 @@ def action_pairs(name: str, dtype: pl.DataType, windows: Sequence[str]) -> pl.Ex
         for each in ("value", *windows)
     )
     action_type = entry.struct.field(key)
-    pair = pl.struct(key=action_type, value=pl.struct(figures))
-    return entries.list.eval(pair.filter(action_type.is_not_null()))
+    typed = pl.struct(action_type.alias("action_type"), *figures)
+    return entries.list.eval(typed.filter(action_type.is_not_null()))

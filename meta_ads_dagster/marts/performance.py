@@ -120,7 +120,7 @@ def performance(own: Mapping[str, tuple[str, ...]], windows: Sequence[str]) -> D
         key=AD_DAY,
         definition=" ".join(
             [
-                "revision=2",
+                "revision=3",
                 *(f"{c.name}={list(c.choices)}" for c in conversions),
                 f"windows={','.join(windows)}",
             ]

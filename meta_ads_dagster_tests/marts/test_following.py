@@ -45,6 +45,14 @@ def test_a_purchase_listed_three_times_counts_once(make_workspace, form):
     assert [ACTIONS, str(actions.height)] in [line.split()[:2] for line in summary.splitlines()]
 
 
+@pytest.mark.parametrize("form", ["struct", "json", "map"])
+def test_a_purchase_type_that_meta_lists_in_two_parts_counts_both(make_workspace, form):
+    meta = {"split_action_types": {"omni_purchase"}}
+    workspace = make_workspace(days=4, tables=DAILY, action_columns=form, meta=meta)
+    workspace.sync()
+    assert_purchases_true(workspace)
+
+
 def test_a_long_history_is_written_in_passes_and_one_commit(make_workspace, monkeypatch):
     monkeypatch.setattr("meta_ads_dagster.sync.derive._SOURCE_ROWS_PER_PASS", 10)
     monkeypatch.setattr("meta_ads_dagster.sync.derive._SOURCE_ROWS_BUILT_ONCE", 10)

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from meta_ads_dagster.catalog import summed_by_type
 from meta_ads_dagster.marts import urls
 from meta_ads_dagster_tests.marts.frames import FORMS, ad_day, build, stored_as
 
@@ -67,10 +68,35 @@ def test_actions_become_rows(form):
     assert windows == ((None, None, None) if form == "map" else (2, 2, 0))
 
 
-def test_a_type_listed_twice_is_not_counted_twice():
-    report = [ad_day("1") | {"actions": [{"action_type": "lead", "value": 2.0}] * 2}]
-    assert build("ad_actions_daily", basic_ad_report=report)["count"].to_list() == [2]
-    assert build("ad_performance_daily", basic_ad_report=report)["leads"].to_list() == [2]
+@pytest.mark.parametrize("form", ["struct", "json"])
+def test_the_parts_of_a_type_that_is_listed_twice_add_up(form):
+    def listed(name, *parts):
+        return {name: [ad_day("1", form, **{name: part})[name][0] for part in parts]}
+
+    row = (
+        ad_day("1", form)
+        | listed("actions", {"lead": {"value": 2.0, "7d_click": 1.0}}, {PIXEL: 1.0}, {"lead": 3.0})
+        | listed("action_values", {PIXEL: 0.1}, {PIXEL: 0.2})
+        # A type that both lists have is one figure that Meta gives twice.
+        | listed("conversions", {"lead": 4.0}, {"lead": 1.0})
+        | listed("video_play_actions", {"video_view": 4.0}, {"video_view": 4.0})
+    )
+    actions = build("ad_actions_daily", stored_as(form), basic_ad_report=[row])
+    assert actions.select("count", "count_7d_click", "value").rows() == [
+        (5, 1, 0),
+        (1, 0, Decimal("0.3")),
+    ]
+    daily = build("ad_performance_daily", stored_as(form), basic_ad_report=[row])
+    assert daily.select("leads", "purchase_value", "video_plays").row(0) == (5, Decimal("0.3"), 8)
+
+
+def test_the_costs_of_a_types_parts_give_no_cost():
+    entries = [{"action_type": kind, "value": 2.0} for kind in ("lead", "like", "lead")]
+    summed = summed_by_type(pl.col("list"), "cost_per_action_type", ["value"])
+    assert pl.DataFrame({"list": [entries]}).select(summed).item().to_list() == [
+        {"action_type": "lead", "value": None},
+        {"action_type": "like", "value": 2.0},
+    ]
 
 
 def test_columns_that_are_off_are_unknown_not_zero():

@@ -14,7 +14,7 @@ from meta_ads_dagster.catalog import (
     Inputs,
     Report,
 )
-from meta_ads_dagster.marts.ad_days import action_pairs
+from meta_ads_dagster.marts.ad_days import action_entries
 from meta_ads_dagster.marts.fivetran.columns import (
     ACCOUNT_ID,
     SYNCED,
@@ -102,19 +102,18 @@ def _actions(parent: str, report: Report, action_list: str) -> DerivedTable:
 
     def build(inputs: Inputs) -> pl.LazyFrame:
         entry = pl.col("entry").struct
-        figures = entry["value"].struct
         rows = inputs[report.name]
-        pairs = action_pairs(action_list, rows.collect_schema()[action_list], report.windows)
+        entries = action_entries(action_list, rows.collect_schema()[action_list], report.windows)
         rows = (
-            rows.with_columns(entry=pairs, **_RENAMED)
+            rows.with_columns(entry=entries, **_RENAMED)
             .drop(action_list)
             .filter(pl.col("entry").list.len() > 0)
             .with_columns(index=pl.int_ranges(pl.col("entry").list.len()))
             .explode("entry", "index")
             .with_columns(
-                *(figures[window].alias(name) for name, window in _WINDOWS.items()),
-                action_type=entry["key"],
-                value=figures["value"],
+                *(entry[window].alias(name) for name, window in _WINDOWS.items()),
+                action_type=entry["action_type"],
+                value=entry["value"],
                 inline=None,
             )
         )
