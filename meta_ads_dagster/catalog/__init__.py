@@ -3,6 +3,7 @@
 from meta_ads_dagster.catalog.breakdowns import (
     ADVERTISER_HOUR,
     ASSET_PARTS,
+    ATTRIBUTION_CHANGE,
     WINDOWS,
     nearest_combinations,
 )
@@ -61,6 +62,7 @@ __all__ = [
     "ACTIVITY_IDENTITY",
     "ADVERTISER_HOUR",
     "ASSET_PARTS",
+    "ATTRIBUTION_CHANGE",
     "CHANGES",
     "CHANGES_KEPT_DAYS",
     "END_AT",

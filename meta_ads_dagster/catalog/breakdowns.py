@@ -52,6 +52,12 @@ WINDOWS = names("""
     skan_view_second_postback skan_view_third_postback
 """)
 
+ATTRIBUTION_CHANGE = (
+    "Since March 2026, click windows count only link clicks, and other clicks have a one-day "
+    "engage-through window."
+)
+"""A note for each column whose meaning changed that month."""
+
 # These arrive as objects. Each part gets a column, and only the id identifies the row.
 ASSET_PARTS = {
     "body_asset": ("id", "text"),

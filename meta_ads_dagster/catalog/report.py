@@ -32,6 +32,7 @@ SETTLING_DAYS = 28
 """Meta may restate a day for this long."""
 LEVEL_NOUNS = {"account": "account", "campaign": "campaign", "adset": "ad set", "ad": "ad"}
 _RESPONSE_KEYS = {"objective_results": "results"}
+_ATTRIBUTED = ("actions", "action_values", "conversions", "conversion_values")
 
 _KEY_COLUMNS = (
     Column(
@@ -225,7 +226,8 @@ class Report(Table):
             "map": pl.Map(pl.String, measure.dtype),
         }
         is_json = self.action_columns == "json"
-        return Column(name, dtypes[self.action_columns], meaning, summing, holds_json=is_json)
+        note = splits.ATTRIBUTION_CHANGE if name in _ATTRIBUTED else ""
+        return Column(name, dtypes[self.action_columns], meaning, summing, is_json, note)
 
     def _summing(self, name: str) -> Summing:
         measure = MEASURES[name]

@@ -31,6 +31,7 @@ from meta_ads_dagster.marts.ad_days import (
     fitted,
     report_columns,
     window_figure,
+    window_note,
     with_action_maps,
 )
 from meta_ads_dagster.marts.lookups import look_up
@@ -79,8 +80,9 @@ def _figures(windows: Sequence[str]) -> Iterator[tuple[Column, pl.Expr]]:
         basis = f"in the `{window}` window" if window else "under the ad set's attribution setting"
         for measure, (source, dtype, meaning, unit) in _MEASURES.items():
             name = f"{measure}_{window}" if window else measure
+            described = f"{meaning}, {basis}. {unit}"
             yield (
-                Column(name, dtype, f"{meaning}, {basis}. {unit}", SUM_BY_ACTION_TYPE),
+                Column(name, dtype, described, SUM_BY_ACTION_TYPE, note=window_note(window)),
                 window_figure(source, _ACTION_TYPE, window)
                 if window
                 else figure(source, _ACTION_TYPE),

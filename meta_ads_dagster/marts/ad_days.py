@@ -4,7 +4,13 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from meta_ads_dagster.catalog import REPORTS, WINDOWS_READ, Column, summed_by_type
+from meta_ads_dagster.catalog import (
+    ATTRIBUTION_CHANGE,
+    REPORTS,
+    WINDOWS_READ,
+    Column,
+    summed_by_type,
+)
 
 REPORT = REPORTS["basic_ad_report"]
 AD_DAY = ("account_id", "ad_id", "date_start")
@@ -71,6 +77,11 @@ def window_figure(action_list: str, action_type: pl.Expr, window: str) -> pl.Exp
     is_given = entry.is_null() | entry.struct.field(window).is_not_null()
     is_known = windows.list.contains(window).fill_null(is_given)
     return pl.when(is_known).then(figure(action_list, action_type, window))
+
+
+def window_note(window: str | None) -> str:
+    """What the description of a window's column has to add."""
+    return ATTRIBUTION_CHANGE if window and window.endswith(("_click", "_ev")) else ""
 
 
 def fitted(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:

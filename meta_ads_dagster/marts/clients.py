@@ -46,7 +46,7 @@ def with_variants(table: DerivedTable, variants: Variants, widest: DerivedTable)
         columns=tuple(
             column
             if all(column in each.columns for each in (table, *variants.values()))
-            else replace(column, note=note)
+            else replace(column, note=f"{column.note} {note}".lstrip())
             for column in widest.columns
         ),
         definition=f"{table.definition} variants={_digest(definitions)}",

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import polars as pl
 
@@ -16,6 +17,7 @@ from meta_ads_dagster.marts.ad_days import (
     figure,
     fitted,
     window_figure,
+    window_note,
 )
 from meta_ads_dagster.marts.lookups import look_up
 
@@ -114,13 +116,14 @@ class Conversion:
             )
         for window in () if name in _WITHOUT_WINDOWS else self.windows:
             within = f"in the `{window}` window."
+            column = partial(Column, summing=SUM, note=window_note(window))
             yield (
-                Column(f"{name}_{window}", pl.Float64(), f"`{name}` {within} {count}", SUM),
+                column(f"{name}_{window}", pl.Float64(), f"`{name}` {within} {count}"),
                 window_figure(COUNTS, chosen, window),
             )
             if has_value:
                 yield (
-                    Column(f"{value}_{window}", MONEY, f"`{value}` {within} {amount}", SUM),
+                    column(f"{value}_{window}", MONEY, f"`{value}` {within} {amount}"),
                     window_figure(VALUES, chosen, window),
                 )
 

@@ -138,7 +138,7 @@ def test_comments_give_the_unit_and_say_what_may_be_summed():
     assert comment(BASIC, "spend").endswith("In the account's currency; may be summed.")
     assert comment(BASIC, "reach").endswith("distinct people; do not sum.")
     assert comment(BASIC, "ctr").endswith("A percentage; do not sum.")
-    assert comment(BASIC, "actions").endswith("within one action type, never across types.")
+    assert "within one action type, never across types." in comment(BASIC, "actions")
     assert "need not match the total" in comment(REPORTS["action_product_id_report"], "spend")
     assert "a total beside its parts" in comment(REPORTS["action_reactions_report"], "actions")
 

@@ -109,6 +109,16 @@ def test_an_amount_in_the_reporting_currency_is_summed_as_the_amount_is():
         assert described[f"{name}_reporting"].endswith(f"reporting currency; {ending}")
 
 
+def test_each_column_of_a_click_window_tells_of_the_change_in_attribution():
+    settings = load_settings({"reporting_currency": "EUR"})
+    for path in ("ad_performance_daily", "ad_actions_daily"):
+        columns = settings.table(path).table.columns
+        told = {column.name for column in columns if "March 2026" in column.description}
+        assert told == {column.name for column in columns if "7d_click" in column.name} != set()
+    described = {c.name: c.description for c in settings.table("basic_ad_report").table.columns}
+    assert "March 2026" in described["actions"]
+
+
 def test_the_docs_give_the_order_of_fallback():
     page = (ROOT / "docs" / "tables.md").read_text(encoding="utf-8")
     for name, types in CONVERSIONS.items():

@@ -60,6 +60,6 @@ def insights_cost(
     for window in first_windows(query, periods, rows_per_period):
         rows = (rows_per_period or 0) * len(window)
         cost += Cost(gets=max(math.ceil(rows / page), 1))
-        if rows > most_synchronous_rows(memory, query.grain, now):
+        if rows > most_synchronous_rows(memory, query, now):
             cost += Cost(gets=1, jobs=1)  # The first poll is timed to be the last.
     return cost

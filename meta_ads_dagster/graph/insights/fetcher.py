@@ -71,9 +71,11 @@ class Fetched(NamedTuple, Generic[S]):
     rows: int
 
 
-def most_synchronous_rows(memory: AccountMemory, grain: str, now: float) -> float:
+def most_synchronous_rows(memory: AccountMemory, query: InsightsQuery, now: float) -> float:
     """Where more rows than this are expected, a request begins as a job."""
-    refusals = (memory.recall(key, now) for key in (_synchronous_key(grain), _ANY_REQUEST))
+    if query.needs_job:
+        return _ALWAYS_BY_JOB
+    refusals = (memory.recall(key, now) for key in (_synchronous_key(query.grain), _ANY_REQUEST))
     return min([_MOST_SYNCHRONOUS_ROWS, *(rows * 0.75 for rows in refusals if rows is not None)])
 
 
@@ -93,7 +95,7 @@ class Fetcher:
     ) -> None:
         self._channel = channel
         self._path = path
-        self._grain = query.grain
+        self._query, self._grain = query, query.grain
         self._limits = channel.memory if is_whole_account else AccountMemory()
         self._parse = partial(parse_frame, row_schema=query.row_schema)
 
@@ -110,7 +112,7 @@ class Fetcher:
         refusal = None
         if expected_rows is None:
             expected_rows = self._limits.recall(_ANY_REQUEST, clock.now()) or 0
-        if expected_rows <= most_synchronous_rows(self._limits, self._grain, clock.now()):
+        if expected_rows <= most_synchronous_rows(self._limits, self._query, clock.now()):
             try:
                 return await self._read(self._path, params, new_sink, of_job=False)
             except Overloaded as error:

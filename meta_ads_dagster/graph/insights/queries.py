@@ -15,6 +15,7 @@ from meta_ads_dagster.graph.http import Params
 T = TypeVar("T")
 
 _MOST_TIME_RANGES = 60
+_ONLY_BY_JOB = frozenset({"mmm"})
 
 
 class Period(NamedTuple):
@@ -50,6 +51,11 @@ class InsightsQuery:
     def grain(self) -> str:
         """Names what decides the number of rows in a period."""
         return ",".join([self.level, str(self.time_increment), *sorted(self.breakdowns)])
+
+    @property
+    def needs_job(self) -> bool:
+        """Whether Meta refuses it as a synchronous request, however few rows it has."""
+        return not _ONLY_BY_JOB.isdisjoint(self.breakdowns)
 
     @property
     def filters(self) -> list[Filter]:

@@ -26,6 +26,7 @@ from meta_ads_dagster.graph.errors import (
 from meta_ads_dagster.graph.filters import Filter
 from meta_ads_dagster.graph.insights.fetcher import Fetched, Fetcher, Pages, PageSink, S
 from meta_ads_dagster.graph.insights.frames import parse_frame
+from meta_ads_dagster.graph.insights.jobs import run_job
 from meta_ads_dagster.graph.insights.narrowing import KnownOmissions, Narrowing, Omission
 from meta_ads_dagster.graph.insights.queries import InsightsQuery, Period, Window, cut, plan_windows
 
@@ -47,9 +48,13 @@ async def probe_insights(account: AccountClient, query: InsightsQuery, day: date
     Raises:
         TooMuchData: at once, where a full read would go on to a job.
     """
-    params = {**query.params((Period(day, day),), query.filters), "limit": _ROWS}
+    path, params = f"{account.path}/insights", query.params((Period(day, day),), query.filters)
+    if query.needs_job:
+        path, params = await run_job(account.channel, path, params), {}
     parse = partial(parse_frame, row_schema=query.row_schema)
-    page = await account.channel.call(f"{account.path}/insights", params, parse, can_shrink=True)
+    page = await account.channel.call(
+        path, {**params, "limit": _ROWS}, parse, can_shrink=True, of_job=query.needs_job
+    )
     return page.rows
 
 
