@@ -6,6 +6,7 @@ file is fetched once. A commit is then stored by a write that fails if the file 
 """
 
 import logging
+import os
 import re
 import weakref
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -32,6 +33,7 @@ logger = logging.getLogger(__name__)
 _POINTER = "_last_checkpoint"
 _LOG_FILE = re.compile(r"\d{20}\.(json|checkpoint\.[\w.-]+)")
 _DOWNLOADS_AT_ONCE = 8
+_PREFIXES = {"s3": "AWS_", "abfss": "AZURE_", "gs": "GOOGLE_"}
 _CLIENT_OPTION = re.compile(
     r"allow_http|allow_invalid_certificates|default_content_type|user_agent|randomize_addresses"
     r"|(connect_|read_)?timeout|(http[12]|pool|proxy)_\w+"
@@ -119,36 +121,42 @@ def store_client(root: str, storage_options: Mapping[str, str]) -> Any:
     """An obstore client for a lake. It takes apart the options that deltalake takes together."""
     if "://" not in root:
         return LocalStore(root)
+    # Given any client option, obstore would forget those of the variables.
+    prefix = _PREFIXES.get(root.partition("://")[0], "")
+    variables = {name: value for name, value in os.environ.items() if name.startswith(prefix)}
+    given = {_bare(key): value for key, value in (*variables.items(), *storage_options.items())}
+    client: Any = {name: value for name, value in given.items() if _CLIENT_OPTION.fullmatch(name)}
+    retries: Any = {"max_retries": int(n)} if (n := given.get("max_retries", "")).isdigit() else {}
     config: Any = {}
-    client: Any = {}
-    retries: Any = {}
     for key, value in storage_options.items():
-        name = re.sub("^(aws|azure_storage|azure|google)_", "", key.lower())
-        if _CLIENT_OPTION.fullmatch(name):
-            client[name] = value
-        elif name == "max_retries":
-            retries[name] = int(value)
-        elif _is_option_of(root, key):
-            config[key.lower()] = value
+        if _bare(key) not in client:
+            config |= _store_option(root, key.lower(), value)
+    if endpoint := given.get("endpoint_url_s3"):  # Only obstore does not know this name.
+        config["endpoint"] = endpoint
     return from_url(
         root, config=config, client_options=client or None, retry_config=retries or None
     )
+
+
+def _bare(key: str) -> str:
+    return re.sub("^(aws|azure_storage|azure|google)_", "", key.lower())
+
+
+def _store_option(root: str, key: str, value: str) -> dict[str, Any]:
+    """The option under obstore's own name, as it refuses unknown and repeated ones."""
+    config: Any = {key: value}
+    try:
+        config = from_url(root, config=config).config  # type: ignore[union-attr]
+    except BaseError as error:
+        # Some options are not valid without others.
+        config = {} if isinstance(error, UnknownConfigurationKeyError) else config
+    return {name: each for name, each in config.items() if name not in ("bucket", "container_name")}
 
 
 def fetch_all(client: Any, paths: Sequence[str]) -> list[bytes]:
     """The content of small files."""
     with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
         return list(pool.map(lambda path: bytes(client.get(path).bytes()), paths))
-
-
-def _is_option_of(root: str, key: str) -> bool:
-    """deltalake ignores an option that the store does not know, whereas obstore refuses it."""
-    config: Any = {key.lower(): ""}
-    try:
-        from_url(root, config=config)
-    except BaseError as error:
-        return not isinstance(error, UnknownConfigurationKeyError)
-    return True
 
 
 class LogCopy(Log):

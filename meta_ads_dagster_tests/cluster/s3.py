@@ -3,6 +3,7 @@
 import json
 import logging
 import sys
+import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 from threading import Lock
@@ -50,15 +51,15 @@ class S3:
 
 
 @contextmanager
-def s3_server(folder):
-    """Serve an empty bucket from a process of its own."""
+def s3_server(folder, latency=0):
+    """Serve an empty bucket from a process of its own. Each request waits `latency` seconds."""
     port = free_port()
-    with running([sys.executable, "-m", __name__, port], folder / "s3.log"):
+    with running([sys.executable, "-m", __name__, port, latency], folder / "s3.log"):
         wait_for(lambda: listens(port), "the S3 server")
         yield S3(f"http://127.0.0.1:{port}")
 
 
-def _gated(moto):
+def _gated(moto, latency):
     requests, one_at_a_time = [], Lock()
 
     def answer(request):
@@ -72,6 +73,7 @@ def _gated(moto):
 
     @Request.application
     def gate(request):
+        time.sleep(latency)
         # Moto checks a write's condition and then writes, which S3 does as one step.
         with one_at_a_time:
             if request.path == "/_requests":
@@ -96,4 +98,4 @@ if __name__ == "__main__":
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     app = create_backend_app("s3")
     app.test_client().put(f"/{BUCKET}")
-    run_simple("127.0.0.1", int(sys.argv[1]), _gated(app), threaded=True)
+    run_simple("127.0.0.1", int(sys.argv[1]), _gated(app, float(sys.argv[2])), threaded=True)

@@ -28,7 +28,7 @@ def kill_a_worker_midway(instance, workers):
     """Kills one whose run has committed one of its reports' tables, and returns that run."""
     for run in instance.get_runs(dg.RunsFilter(statuses=[Status.STARTED])):
         written = instance.all_logs(run.run_id, dg.DagsterEventType.ASSET_MATERIALIZATION)
-        if any("reports" in event.step_key for event in written):
+        if any(event.asset_materialization.asset_key.path[-1] in REPORTS for event in written):
             # Held still first, or the run might end before the signal arrives.
             worker = worker_of(run, workers)
             os.killpg(worker.pid, signal.SIGSTOP)

@@ -1,17 +1,19 @@
-"""A sync's copy of a log on S3, against deltalake working on the table itself."""
+"""A sync's copy of a log on S3, beside other writers."""
 
 import os
-from contextvars import Context
 from uuid import uuid4
 
 import boto3
 import deltalake
+import polars as pl
 import pytest
 from deltalake.exceptions import CommitFailedError
 
-from meta_ads_dagster.lake import Lake, remembering_tables, stored_rows
-from meta_ads_dagster_tests.cluster.s3 import BUCKET
+from meta_ads_dagster.lake import NO_SCOPE, Lake, remembering_tables, stored_rows
+from meta_ads_dagster_tests.cluster.processes import free_port
+from meta_ads_dagster_tests.cluster.s3 import BUCKET, KEY_ID, SECRET_KEY
 from meta_ads_dagster_tests.lake.example import DAYS, PATH, full, stored, write
+from meta_ads_dagster_tests.lake.overlap import elsewhere
 
 
 @pytest.fixture
@@ -28,11 +30,6 @@ def objects(s3, lake):
     return lambda prefix="": bucket.objects.filter(Prefix=f"{folder}/{prefix}")
 
 
-def elsewhere(work, *arguments, **options):
-    """In an empty context nothing is remembered, so deltalake goes to the store itself."""
-    return Context().run(work, *arguments, **options)
-
-
 def clicks(snapshot):
     return set(stored_rows(snapshot).collect()["clicks"])
 
@@ -43,9 +40,9 @@ def test_two_writers_take_turns_across_checkpoints(lake, objects):
         rows = {(str(minute % 3 + 1), DAYS[minute % 5], "a"): minute}
         expected |= rows
         if minute % 3:
-            write(lake, rows, minute=minute)
+            write(lake, rows)
         else:
-            elsewhere(write, lake, rows, minute=minute)
+            elsewhere(write, lake, rows)
         assert stored(lake) == expected
     assert len([each for each in objects("_delta_log") if "checkpoint.parquet" in each.key]) == 3
 
@@ -53,7 +50,7 @@ def test_two_writers_take_turns_across_checkpoints(lake, objects):
 def test_a_commit_never_replaces_a_rivals(lake):
     write(lake, full(1))
     opened = lake.open(PATH)
-    elsewhere(write, lake, full(2), minute=1)
+    elsewhere(write, lake, full(2))
     with pytest.raises(CommitFailedError):
         opened.commit_files([])
     assert clicks(lake.open(PATH)) == {2}
@@ -83,7 +80,7 @@ def test_a_table_that_was_deleted_or_replaced_is_seen_as_it_is(lake, objects):
 @pytest.mark.parametrize("pointer", [b"", b"{", b'{"version": 2}', b'{"version": 900}'])
 def test_a_wrong_pointer_to_the_checkpoint_costs_nothing(lake, objects, pointer):
     for minute in range(5):
-        elsewhere(write, lake, full(minute), minute=minute)
+        elsewhere(write, lake, full(minute))
     [stored_pointer] = objects("_delta_log/_last_checkpoint")
     stored_pointer.put(Body=pointer)
     assert clicks(lake.open(PATH)) == {4}
@@ -96,14 +93,37 @@ def test_another_programs_change_shows_although_a_checkpoint_has_followed(lake):
     table.alter.set_table_description("Another.")
     table.create_checkpoint()
     opened = lake.open(PATH)
-    assert opened.was_tampered_with(known)
-    assert not opened.was_tampered_with(known + 1)
+    assert [entry.scope for entry in opened.commits_since(known)] == [None, NO_SCOPE]
 
 
-def test_options_that_only_deltalake_knows_are_left_to_it(lake):
-    lake = Lake(lake.root, {"conditional_put": "etag"})
+@pytest.mark.parametrize(
+    ("unset", "options"),
+    [
+        ("AWS_ENDPOINT_URL", {"endpoint": "{url}"}),
+        ("AWS_ENDPOINT_URL", {"AWS_ENDPOINT_URL": "{url}", "aws_endpoint": "{url}"}),
+        ("AWS_ENDPOINT_URL", {"AWS_ENDPOINT_URL_S3": "{url}"}),
+        ("", {"AWS_BUCKET": "of-another-program"}),
+        ("AWS_ALLOW_HTTP", {"allow_http": "true"}),
+        ("AWS_ALLOW_HTTP", {"AWS_ALLOW_HTTP": "1", "connect_timeout": "5s"}),
+        ("AWS_ACCESS_KEY_ID", {"access_key_id": KEY_ID, "aws_secret_access_key": SECRET_KEY}),
+        ("", {"timeout": "60s"}),
+        ("", {"max_retries": "2", "retry_timeout": "10s"}),
+        ("", {"region": "us-east-1", "AWS_REGION": "us-east-1"}),
+        ("", {"conditional_put": "etag", "AWS_S3_ALLOW_UNSAFE_RENAME": "true"}),
+    ],
+    ids=lambda given: " ".join(given) if isinstance(given, dict) else given,
+)
+def test_what_deltalake_can_reach_with_its_options_and_variables_the_copy_can(
+    lake, s3, unset, options
+):
+    # A client that missed the address would ask AWS, by way of this dead end.
+    os.environ.update(HTTPS_PROXY=f"http://127.0.0.1:{free_port()}", AWS_BUCKET="another")
+    os.environ.pop(unset, None)
+    lake = Lake(lake.root, {name: value.format(url=s3.url) for name, value in options.items()})
     write(lake, full(1))
-    assert lake.open(PATH).log.table_uri.startswith("s3://")
+    table = deltalake.DeltaTable(lake.uri(PATH), storage_options=lake.storage_options)
+    assert pl.DataFrame(table.get_add_actions())["num_records"].sum() == len(full(1))
+    assert clicks(elsewhere(lake.open, PATH)) == {1}
 
 
 def test_a_refresh_fetches_no_file_of_a_table_twice(make_workspace, s3):

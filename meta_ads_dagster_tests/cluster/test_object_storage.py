@@ -14,6 +14,7 @@ import pytest
 from meta_ads_dagster import DeltaIOManager, build_definitions
 from meta_ads_dagster_tests.cluster.processes import free_port
 from meta_ads_dagster_tests.cluster.s3 import BUCKET, CREDENTIALS, SECRET_KEY, SESSION_TOKEN
+from meta_ads_dagster_tests.lake.overlap import names_account
 
 REPORT = "basic_campaign_report"
 WRONG_KEY_ID = "WRONGKEYID"
@@ -74,7 +75,9 @@ def test_every_command(workspace, s3, address_in):
     workspace.assert_true(accounts=[kept])
     store = boto3.resource("s3", "us-east-1", endpoint_url=s3.url)
     files = store.Bucket(BUCKET).objects.filter(Prefix=workspace.lake.rpartition("/")[2])
-    data = [file.get()["Body"].read() for file in files if "_delta_log" not in file.key]
+    content = {file.key: file.get()["Body"].read() for file in files}
+    assert [key for key in content if names_account(key, content[key], purged)] == []
+    data = [content[key] for key in content if "_delta_log" not in key]
     assert {id_ for file in data for id_ in pl.read_parquet(file)["account_id"]} == {"", kept}
     assert [file.name for file in workspace.folder.iterdir()] == ["meta_ads.yaml"]
 
