@@ -14,6 +14,7 @@ from meta_ads_dagster.catalog import (
     ObjectTable,
     Report,
     Table,
+    summed_by_type,
 )
 from meta_ads_dagster.lake import Snapshot, extended, struct_fields
 
@@ -46,6 +47,14 @@ def action_entries(name: str, dtype: pl.DataType, entry: pl.Struct) -> pl.Expr:
     return pl.col(name)
 
 
+def as_map(entries: pl.Expr, name: str) -> pl.Expr:
+    """The action list `name`, as `action_columns: map` stores it."""
+    field = pl.element().struct.field
+    pair = pl.struct(key=field("action_type"), value=field("value"))
+    pairs = summed_by_type(entries, name, ["value"]).list.eval(pair)
+    return pairs.cast(pl.Map(pl.String, pl.Float64))
+
+
 def converted_rows(rows: pl.LazyFrame, table: Table) -> pl.LazyFrame:
     """Rows in any form, in the one that `table` has."""
     if isinstance(table, Report):
@@ -64,10 +73,9 @@ def _in_form_of(report: Report, rows: pl.LazyFrame, name: str) -> pl.Expr:
         names = found.explode(empty_as_null=False).unique().str.strip_chars('{,":').drop_nulls()
         stored_keys = rows.select(names.unique()).collect(engine="streaming").to_series().sort()
         keys = {**keys, **{key: pl.Float64 for key in stored_keys if key not in keys}}
-    entries, field = action_entries(name, dtype, pl.Struct(keys)), pl.element().struct.field
+    entries = action_entries(name, dtype, pl.Struct(keys))
     if report.action_columns == "map":
-        pairs = pl.struct(key=field("action_type"), value=field("value"))
-        return entries.list.eval(pairs).cast(pl.Map(pl.String, pl.Float64))
+        return as_map(entries, name)
     if report.action_columns == "struct":
         return entries
     as_text = pl.element().struct.with_fields(

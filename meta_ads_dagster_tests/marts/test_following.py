@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 import yaml
 
+from meta_ads_dagster import MetaAds
 from meta_ads_dagster.demo import rewrite
 from meta_ads_dagster.lake import Lake
 from meta_ads_dagster.ledger import load_ledger
@@ -49,7 +50,7 @@ def test_a_purchase_listed_three_times_counts_once(make_workspace, form):
 def test_a_purchase_type_that_meta_lists_in_two_parts_counts_both(make_workspace, form):
     meta = {"split_action_types": {"omni_purchase"}}
     workspace = make_workspace(days=4, tables=DAILY, action_columns=form, meta=meta)
-    workspace.sync()
+    assert not MetaAds().sync().notes
     assert_purchases_true(workspace)
 
 

@@ -1,6 +1,7 @@
 """What the analyst tables make of given rows."""
 
 import json
+from dataclasses import replace
 from datetime import UTC, datetime
 from decimal import Decimal
 from urllib.parse import quote_plus
@@ -10,8 +11,10 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from meta_ads_dagster.catalog import summed_by_type
+from meta_ads_dagster.catalog import REPORTS, summed_by_type
 from meta_ads_dagster.marts import urls
+from meta_ads_dagster.sync.conversion import converted_rows
+from meta_ads_dagster.sync.reports.sums import row_figures
 from meta_ads_dagster_tests.marts.frames import FORMS, ad_day, build, stored_as
 
 PIXEL = "offsite_conversion.fb_pixel_purchase"
@@ -88,6 +91,16 @@ def test_the_parts_of_a_type_that_is_listed_twice_add_up(form):
     ]
     daily = build("ad_performance_daily", stored_as(form), basic_ad_report=[row])
     assert daily.select("leads", "purchase_value", "video_plays").row(0) == (5, Decimal("0.3"), 8)
+
+
+def test_a_conversion_to_maps_and_the_audits_figures_add_up_the_parts_too():
+    report = REPORTS["basic_ad_report"]
+    parts = [{"action_type": "purchase", "value": value} for value in (2.0, 3.0)]
+    schema = {name: report.schema[name] for name in ("spend", "impressions", *report.action_lists)}
+    rows = pl.LazyFrame([{"actions": parts, "action_values": parts}], schema)
+    as_maps = converted_rows(rows, replace(report, action_columns="map")).collect()
+    assert as_maps.row(0, named=True)["actions"] == {"purchase": 5}
+    assert rows.select(row_figures(report)).collect().row(0) == (0, 0, 5, 5, 5)
 
 
 def test_the_costs_of_a_types_parts_give_no_cost():

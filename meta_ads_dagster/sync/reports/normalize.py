@@ -197,7 +197,7 @@ class _PageParser:
             for name in self.action_lists:
                 columns[name], cells = self._cast_entries(raw, name)
                 bad += cells
-        bad += self._colliding_action_types(raw)
+        bad += self._entries_without_a_type(raw)
 
         digests = pl.Series(
             list(map(_digest, columns["breakdown_hash"].to_list())), dtype=pl.String
@@ -257,12 +257,11 @@ class _PageParser:
         ]
         return typed.cast(self.casts[name], strict=False), cells
 
-    def _colliding_action_types(self, raw: pl.DataFrame) -> Iterator[BadCell]:
-        """A map keeps only the last value of an action type that is listed twice."""
+    def _entries_without_a_type(self, raw: pl.DataFrame) -> Iterator[BadCell]:
+        """A map has no place for them."""
         for name in self.map_lists:
             types = raw[name].list.eval(pl.element().struct.field("action_type"))
-            collides = types.list.drop_nulls().list.n_unique() != types.list.len()
-            yield from self._bad_cells(raw, types, collides)
+            yield from self._bad_cells(raw, types, types.list.contains(None))
 
     def _bad_cells(self, raw: pl.DataFrame, values: pl.Series, is_bad: pl.Series) -> list[BadCell]:
         if not is_bad.any():

@@ -9,6 +9,7 @@ import polars as pl
 
 from meta_ads_dagster.catalog import Column, Grain, Report
 from meta_ads_dagster.config import TableConfig
+from meta_ads_dagster.sync.conversion import as_map
 
 
 class RequestGroup(NamedTuple):
@@ -90,7 +91,6 @@ def request_groups(configs: Iterable[TableConfig[Report]]) -> list[RequestGroup]
 def project(report: Report, rows: pl.LazyFrame) -> pl.LazyFrame:
     """The rows of a `shared_report` that `report` is part of, in this report's own schema."""
     shared = rows.collect_schema()
-    entry = pl.element().struct
 
     def column(name: str, dtype: pl.DataType) -> pl.Expr:
         if shared[name] == dtype:
@@ -98,8 +98,7 @@ def project(report: Report, rows: pl.LazyFrame) -> pl.LazyFrame:
         if report.action_columns == "json":
             return pl.col(json_column(name)).alias(name)
         if report.action_columns == "map":
-            pair = pl.struct(key=entry.field("action_type"), value=entry.field("value"))
-            return pl.col(name).list.eval(pair).cast(dtype)
+            return as_map(pl.col(name), name)
         # The same windows, in another order. Only a lenient cast matches fields by name.
         return pl.col(name).cast(dtype, strict=False)
 

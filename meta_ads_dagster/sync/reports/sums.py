@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from meta_ads_dagster.catalog import IS_RETAINED, READ_AT, Report
+from meta_ads_dagster.catalog import IS_RETAINED, READ_AT, Report, summed_by_type
 from meta_ads_dagster.graph import Period
 from meta_ads_dagster.lake import ACCOUNT, DAY, Days
 from meta_ads_dagster.ledger import ZERO, Sums
@@ -127,7 +127,12 @@ def row_figures(report: Report) -> list[pl.Expr]:
         if name not in report.metrics:
             return pl.lit([0.0])
         entries = action_entries(name, report.schema[name], _ENTRY)
-        return entries.list.eval(field("value") if only is None else field("value") * only)
+        if only is None:
+            return entries.list.eval(field("value"))
+        # Under another action breakdown, a list may hold a type's total beside its parts.
+        if set(report.action_breakdowns) <= {"action_type"}:
+            entries = summed_by_type(entries, name, ["value"])
+        return entries.list.eval(field("value") * only)
 
     # Several action types repeat the same sales, and the widest of them has them all.
     is_purchase = field("action_type").str.ends_with("purchase")
