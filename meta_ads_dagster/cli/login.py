@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     "--name", help="Use META_ADS_ACCESS_TOKEN_NAME, and the app variables with that name."
 )
 @click.option(
+    "--config-id",
+    help="For an app with Facebook Login for Business, the id of a configuration with ads_read.",
+)
+@click.option(
     "--port",
     type=click.IntRange(1, 65535),
     default=8765,
@@ -30,7 +34,7 @@ if TYPE_CHECKING:
     show_default=True,
     help="Seconds to wait for the browser.",
 )
-def login(renew: bool, name: str | None, port: int, timeout: int) -> None:
+def login(renew: bool, name: str | None, config_id: str | None, port: int, timeout: int) -> None:
     """Sign in with your own Meta app, and store a token in ./.env.
 
     It needs META_ADS_APP_ID and META_ADS_APP_SECRET, and the token lasts about 60 days.
@@ -55,16 +59,26 @@ def login(renew: bool, name: str | None, port: int, timeout: int) -> None:
 
     if name is not None and not re.fullmatch(r"\w+", name, re.ASCII):
         raise click.BadParameter("use only letters, digits and underscores.", param_hint="--name")
+    if config_id is not None and not re.fullmatch("[0-9]+", config_id := config_id.strip()):
+        raise click.BadParameter(
+            "give the number that is shown under Facebook Login for Business > Configurations.",
+            param_hint="--config-id",
+        )
     suffix, command = (
         (f"_{name.upper()}", f"meta-ads login --name {name}") if name else ("", "meta-ads login")
     )
     variable = ACCESS_TOKEN + suffix
     app = _app(load_settings(), suffix)
     require_writable()
-    token = read_variable(variable) if renew else sign_in(app, port, timeout)
-    if not token:
+    if not renew:
+        grant = sign_in(app, port, timeout, config_id)
+        # A configuration can give a system user's token that never expires, which must stay so.
+        if grant.lifetime or not config_id:
+            grant = asyncio.run(app.extend(grant.token))
+    elif token := read_variable(variable):
+        grant = asyncio.run(app.extend(token))
+    else:
         raise SettingsError(f"There is no {variable} to renew. Run `{command}`.")
-    grant = asyncio.run(app.extend(token))
     store_token(variable, grant.token)
 
     told = f"Stored the token in {ENV_FILE}, which only you can read."

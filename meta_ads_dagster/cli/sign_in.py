@@ -13,13 +13,13 @@ from urllib.parse import parse_qsl, urlsplit
 
 import click
 
-from meta_ads_dagster.graph import App
+from meta_ads_dagster.graph import App, Grant
 
 _POLL_SECONDS = 0.05
 
 
-def sign_in(app: App, port: int, timeout: int) -> str:
-    """The short-lived token of the user who signs in."""
+def sign_in(app: App, port: int, timeout: int, config_id: str | None) -> Grant:
+    """The token that the dialog leads to."""
     redirect_uri = f"http://localhost:{port}/"
     try:
         server = _Server(port)
@@ -27,7 +27,7 @@ def sign_in(app: App, port: int, timeout: int) -> str:
         raise click.ClickException(
             f"Cannot listen on port {port}: {error.strerror}. Choose another with --port."
         ) from None
-    url = app.dialog_url(redirect_uri, server.state)
+    url = app.dialog_url(redirect_uri, server.state, config_id)
     with server:
         Thread(target=server.serve_forever, args=(_POLL_SECONDS,), daemon=True).start()
         try:
@@ -38,7 +38,8 @@ def sign_in(app: App, port: int, timeout: int) -> str:
         except Empty:
             raise click.ClickException(
                 f"No sign-in came back within {timeout} s. If Meta showed an error, check that "
-                f"the app allows the redirect URI {redirect_uri}, and run `meta-ads login` again."
+                f"the app allows the redirect URI {redirect_uri}, and run `meta-ads login` again. "
+                "An app with Facebook Login for Business also needs --config-id."
             ) from None
         finally:
             server.shutdown()
@@ -48,7 +49,7 @@ def sign_in(app: App, port: int, timeout: int) -> str:
             f"The sign-in was not completed: {reason!r}. Run `meta-ads login` again, and let the "
             "app read your ads."
         )
-    return asyncio.run(app.redeem(answer["code"], redirect_uri)).token
+    return asyncio.run(app.redeem(answer["code"], redirect_uri))
 
 
 class _Server(ThreadingTCPServer):

@@ -19,8 +19,9 @@ class Auth:
 
     def __init__(self, settings: Settings, clock: Callable[[], float]) -> None:
         self._settings, self._clock = settings, clock
-        self._issued: dict[str, float] = {}
-        self._codes: dict[str, str] = {}
+        self._issued: dict[str, float | None] = {}
+        self._codes: dict[tuple[str, str], int | None] = {}
+        """By code and redirect URI, the life of the token that it gives."""
         self.routes = {
             "/debug_token": self._debug,
             "/dialog/oauth": self._dialog,
@@ -93,8 +94,16 @@ class Auth:
         back = call.params.get("redirect_uri")
         if call.params.get("client_id") != self._settings.app_id or not back:
             raise invalid("A valid client_id and a redirect_uri are required")
+        configurations, chosen = self._settings.login_configurations, call.params.get("config_id")
+        if chosen not in (configurations or [None]):
+            raise invalid(
+                "This app needs the config_id of one of its configurations, if it has any"
+            )
+        is_system_user = configurations.get(chosen or "")
+        if is_system_user and call.params.get("override_default_response_type") != "true":
+            raise invalid("A system user's token needs override_default_response_type")
         code = secrets.token_hex(16)
-        self._codes[code] = back
+        self._codes[code, back] = None if is_system_user else _SHORT_LIFE
         query = urlencode({"code": code, "state": call.params.get("state", "")})
         return Response("", 302, {"Location": f"{back}{'&' if '?' in back else '?'}{query}"})
 
@@ -107,11 +116,12 @@ class Auth:
         if params.get("grant_type") == "fb_exchange_token":
             if problem := self._problem(params.get("fb_exchange_token", "")):
                 raise problem
-            life = _LONG_LIFE
-        elif self._codes.pop(params.get("code", ""), None) == params.get("redirect_uri", ""):
-            life = _SHORT_LIFE
+            life: int | None = _LONG_LIFE
+        elif (code := (params.get("code", ""), params.get("redirect_uri", ""))) in self._codes:
+            life = self._codes.pop(code)
         else:
             raise invalid("Invalid verification code, or a redirect_uri other than the dialog's")
         token = f"EAAIssued{secrets.token_hex(12)}"
-        self._issued[token] = self._clock() + life
-        return Response.of({"access_token": token, "token_type": "bearer", "expires_in": life})
+        self._issued[token] = life and self._clock() + life
+        expiry = {"expires_in": life} if life else {}
+        return Response.of({"access_token": token, "token_type": "bearer", **expiry})

@@ -30,6 +30,8 @@ class Settings:
     token_expires_at: float | None = None  # Epoch seconds on the world's clock.
     token_revoked: bool = False
     scopes: tuple[str, ...] = ("ads_read",)
+    # With Facebook Login for Business: by `config_id`, whether it gives a system user's token.
+    login_configurations: dict[str, bool] = field(default_factory=dict)
     token_can_debug_itself: bool = True
     echo_token: bool = False  # In `paging.next` and error messages, even if it came in a header.
     token_accounts: set[str] | None = None  # Those that `token` can read, if not all.

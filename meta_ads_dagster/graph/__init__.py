@@ -37,7 +37,7 @@ from meta_ads_dagster.graph.insights import (
     probe_insights,
     read_insights,
 )
-from meta_ads_dagster.graph.oauth import App
+from meta_ads_dagster.graph.oauth import App, Grant
 from meta_ads_dagster.graph.objects import Listing, Picture, Skipped
 
 __all__ = [
@@ -51,6 +51,7 @@ __all__ = [
     "Clock",
     "Connection",
     "Cost",
+    "Grant",
     "GraphClient",
     "InsightsQuery",
     "Listing",

@@ -41,8 +41,12 @@ class App:
         self._credentials = {"client_id": app_id, "client_secret": secret}
         self._connection = Connection(f"{app_id}|{secret}", secret, api_url, api_version)
 
-    def dialog_url(self, redirect_uri: str, state: str) -> str:
-        """The page on which the user lets the app read their ads."""
+    def dialog_url(self, redirect_uri: str, state: str, config_id: str | None = None) -> str:
+        """The page on which the user lets the app read their ads.
+
+        Args:
+            config_id: A configuration of Facebook Login for Business, which names the permissions.
+        """
         api_url = self._connection.api_url.rstrip("/")
         origin = _DIALOG_ORIGIN if api_url.lower() == Connection.api_url else api_url
         query = {
@@ -50,8 +54,11 @@ class App:
             "redirect_uri": redirect_uri,
             "state": state,
             "response_type": "code",
-            "scope": "ads_read",
         }
+        if config_id:
+            query |= {"config_id": config_id, "override_default_response_type": "true"}
+        else:
+            query["scope"] = "ads_read"
         return f"{origin}/{self._connection.api_version}/dialog/oauth?{urlencode(query)}"
 
     async def redeem(self, code: str, redirect_uri: str) -> Grant:

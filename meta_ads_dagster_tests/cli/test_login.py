@@ -73,6 +73,22 @@ def test_signing_in_stores_a_long_lived_token_that_can_be_renewed(workspace, log
     assert "Valid, has ads_read, expires at 2027-07-05" in workspace.run("check")
 
 
+@pytest.mark.parametrize(("config_id", "expires"), [("41", True), (" 42 ", False)])
+def test_an_app_with_login_for_business_is_sent_its_configuration(
+    workspace, login, config_id, expires
+):
+    workspace.meta.login_configurations = {"41": False, "42": True}
+    assert "--config-id" in login(visit, "--timeout", 1, status=1)
+    assert "Configurations" in login(visit, "--config-id", "41&scope=x", status=2)
+
+    output = login(visit, "--config-id", config_id)
+
+    assert "scope" not in workspace.meta.calls[0].params
+    assert ("expires on 2027-05-16" in output) == expires
+    workspace.wait(days=61)
+    workspace.run("check", status=int(expires))
+
+
 def test_a_named_token_is_stored_beside_the_others(workspace, login):
     file = workspace.folder / ".env"
     file.write_text(f"{TOKEN}=first\n{file.read_text().replace('=', '_EMEA=')}")
