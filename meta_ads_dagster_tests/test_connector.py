@@ -74,7 +74,7 @@ def test_a_today_that_was_never_read_does_not_count_as_matching(make_workspace):
     planner = Planner(
         meta.settings,
         ledger := load_ledger(meta.lake),
-        SyncRequest(Mode.REFRESH, datetime.now(UTC)),
+        SyncRequest.at(Mode.REFRESH, datetime.now(UTC), ledger),
     )
     result = judge_sync(planner, ledger, [workspace.account], [], [], [], 0)
     assert result.verdict == "All 3 days match Meta."

@@ -7,8 +7,7 @@ from datetime import datetime
 from meta_ads_dagster.cli.terminal import plain_console, printable
 from meta_ads_dagster.ledger import (
     Cause,
-    Invalidation,
-    Notice,
+    DamagedFile,
     days_of_all,
     describe,
     name_days,
@@ -43,7 +42,7 @@ def print_status(status: Status) -> None:
     # A derived table repeats the findings of its source.
     held = {id(each): each for table in tables for each in table.held}.values()
     mismatches = {id(each): each for table in tables for each in table.mismatches}.values()
-    notices = [n for table in tables for n in table.notices if not _is_damage(n, status)]
+    notices = [n for table in tables for n in table.notices if not isinstance(n, DamagedFile)]
     sections += [
         ("Lost accounts, whose rows stay", "red", _losses(status)),
         ("Open failures", "red", [*_failures(status), *describe(status.damage)]),
@@ -58,10 +57,6 @@ def print_status(status: Status) -> None:
             console.print(*(f"  {printable(line)}" for line in lines[:_MOST_LINES]), sep="\n")
         if more := lines[_MOST_LINES:]:
             console.print(f"  and {len(more):,} more; see --accounts, --tables or --json")
-
-
-def _is_damage(notice: Notice | Invalidation, status: Status) -> bool:
-    return any(notice.message == loss.message for loss in status.damage)
 
 
 def _account_groups(status: Status) -> Iterator[tuple[str, str, list[str]]]:
@@ -147,7 +142,7 @@ def _failures(status: Status) -> list[str]:
         for table in account.tables
         for failure in table.failures
         if not (account.lost and failure.cause is Cause.ACCESS)
-        and not (failure.table_path in status.table_errors and failure.cause is Cause.DEFINITION)
+        and failure.message != status.table_errors.get(failure.table_path)
     ]
     return [
         *(f"{path}: {error}" for path, error in status.table_errors.items()),

@@ -159,7 +159,7 @@ class Mismatch(Doubt, frozen=True, kw_only=True):
 class Replacement(Doubt, frozen=True, kw_only=True):
     """The answer was published although it took something away. The figures are the old ones.
 
-    An empty answer that a later one has confirmed has none.
+    A first answer that is in doubt, such as an empty one that another has confirmed, has none.
     """
 
 
@@ -199,14 +199,14 @@ class Invalidation(Event, frozen=True, kw_only=True):
     message: str = ""
 
 
-class DamagedFile(Event, frozen=True, kw_only=True):
-    """A data file was taken out of the table. Its rows go back in if it becomes readable."""
+class DamagedFile(Invalidation, frozen=True, kw_only=True):
+    """A data file was taken out of the table. If it comes back, so do its rows and their reads."""
 
     file: str
     is_over: bool = False
     """It has come back."""
     needs_attention: bool = True
-    """Until the loss is accepted, it does for as long as some day is missing for it."""
+    """False once the user has accepted the loss."""
 
 
 class Write(Event, frozen=True, kw_only=True):
@@ -219,9 +219,12 @@ class Write(Event, frozen=True, kw_only=True):
 class Build(Event, frozen=True, kw_only=True):
     """A derived table is up to date with these revisions of its sources.
 
-    With an account, it only names the days that the table marks as held back.
+    With an account, it only names what the build was told: the days that are held back, and in
+    `loaded` those that are loaded.
     """
 
+    loaded: Days = NO_DAYS
+    rows: int = 0
     sources: str = "{}"
     """JSON: each source's revision, by its folder."""
     options: str = ""

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from meta_ads_dagster.catalog import SETTLING_DAYS
 from meta_ads_dagster.config import TOTALS_TABLE
-from meta_ads_dagster.lake import EVERY_DAY, NO_DAYS, Days, Scope, account_digest
+from meta_ads_dagster.lake import EVERY_DAY, NO_DAYS, Days, account_digest
 from meta_ads_dagster.ledger.events import (
     EVENTS_PER_COMMIT,
     AccountState,
@@ -231,7 +231,9 @@ class Ledger:
         if not (events := self._events.get((path, account))):
             return _NO_HISTORY
         if (path, account) not in self._histories:
-            if account and (losses := self.events(Invalidation, path)):
+            # Accepting a file stores it again, which must not end the reads of its own revision.
+            files = (replace(file, sequence=-1) for file in self.damaged_files(path))
+            if account and (losses := [*self._losses(path), *files]):
                 events = sorted([*events, *losses], key=_ORDER, reverse=True)
             self._histories[path, account] = History(events)
         return self._histories[path, account]
@@ -250,11 +252,9 @@ class Ledger:
         latest = {each.file: each for each in reversed(self.events(DamagedFile, path))}
         return [each for each in latest.values() if not each.is_over]
 
-    def days_lost_to_damage(self, path: str) -> Scope:
-        """The days that are missing because of a damaged file, unless that was accepted."""
-        days = days_of_all(file for file in self.damaged_files(path) if file.needs_attention)
-        accounts = self.accounts_named if days else ()
-        return Scope({id_: self.history(path, id_).lost & days for id_ in accounts})
+    def _losses(self, path: str) -> list[Invalidation]:
+        """Those of all accounts that no returning file can undo."""
+        return [each for each in self.events(Invalidation, path) if type(each) is Invalidation]
 
     @cached_property
     def accounts(self) -> list[str]:
@@ -320,7 +320,7 @@ class Ledger:
             if path:
                 history = self.history(path, "")
                 yield from (*history.notices, *_dated(history.failures))
-                yield from latest_per_day(self.events(Invalidation, path))
+                yield from latest_per_day(self._losses(path))
                 yield from self.damaged_files(path)
             for newest in (AccountState, Audit, Write, Build):
                 yield from self.events(newest, path, account)[:1]

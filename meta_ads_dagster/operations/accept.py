@@ -7,15 +7,14 @@ import msgspec
 
 from meta_ads_dagster.lake import REPLACED, Lake
 from meta_ads_dagster.ledger import (
+    DamagedFile,
     HeldBack,
-    Invalidation,
     Mismatch,
     Replacement,
     append,
     describe,
     summarize,
 )
-from meta_ads_dagster.operations.status import damage_of
 from meta_ads_dagster.operations.sync_result import SyncResult
 from meta_ads_dagster.planning import Planner, can_be_accepted
 
@@ -26,8 +25,8 @@ class Acceptance:
 
     doubts: Sequence[HeldBack | Mismatch]
     """The answers that were held back, and the lasting mismatches."""
-    damage: Sequence[Invalidation]
-    """The days that a damaged file has cost."""
+    damage: Sequence[DamagedFile]
+    """The files that were taken out of their tables."""
     sync: SyncResult | None = None
     """The sync that read those days again, if there was one."""
     replaced: Sequence[str] = ()
@@ -57,21 +56,20 @@ def to_accept(planner: Planner, accounts: Sequence[str], named: Collection[str])
             for each in filter(can_be_accepted, own):
                 if days := each.days & wanted:
                     doubts.append(msgspec.structs.replace(each, days=days))
-    losses = (loss for config in configs for loss in damage_of(planner.ledger, config.path, named))
-    damage = [loss for loss in losses if request.among(loss.days, request.now.date())]
+    files = (file for config in configs for file in planner.ledger.damaged_files(config.path))
+    # A file is the table's, so it is accepted only if no account is named.
+    damage = [
+        f
+        for f in files
+        if f.needs_attention and not named and request.among(f.days, request.now.date())
+    ]
     return Acceptance(doubts, damage)
 
 
-def accept_damage(planner: Planner, lake: Lake, damage: Sequence[Invalidation]) -> None:
+def accept_damage(lake: Lake, damage: Sequence[DamagedFile]) -> None:
     """The files need no more attention. One that does come back is still put back."""
-    files = {
-        file
-        for loss in damage
-        for file in planner.ledger.damaged_files(loss.table_path)
-        if file.days & loss.days
-    }
-    if files:
-        append(lake, (msgspec.structs.replace(file, needs_attention=False) for file in files))
+    if damage:
+        append(lake, (msgspec.structs.replace(file, needs_attention=False) for file in damage))
 
 
 def accepted(planned: Acceptance, sync: SyncResult, lake: Lake) -> Acceptance:

@@ -5,17 +5,15 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Any
 
-from msgspec.structs import replace
-
 from meta_ads_dagster.catalog import Reader, Table
 from meta_ads_dagster.config import Settings, TableConfig
-from meta_ads_dagster.lake import Days, Lake
+from meta_ads_dagster.lake import EVERY_DAY, Days, Lake
 from meta_ads_dagster.ledger import (
     ZERO,
     Cause,
+    DamagedFile,
     Failure,
     HeldBack,
-    Invalidation,
     LakeState,
     Ledger,
     Mismatch,
@@ -60,8 +58,8 @@ class Status:
     accounts: list[AccountStatus]
     table_errors: Mapping[str, str]
     """Why a table cannot be opened, or cannot take rows of the settings' definition."""
-    damage: Sequence[Invalidation]
-    """The days of any account that are missing because of a damaged file."""
+    damage: Sequence[DamagedFile]
+    """The files that were taken out of a table, which lacks rows for that."""
     notices: list[str]
     """Those that are about no one account."""
 
@@ -111,7 +109,7 @@ def lake_status(
         now,
         [account_status(planner.due(account), configs) for account in ids],
         {path: str(error) for path, error in errors.items() if error},
-        [loss for config in configs for loss in damage_of(ledger, config.path, accounts)],
+        [loss for config in configs for loss in damage_of(ledger, config.path)],
         [*settings.notices, *start_date_notices(settings, now.date()), *_notices(settings, state)],
     )
 
@@ -128,12 +126,14 @@ def account_status(due: Due, configs: Sequence[TableConfig[Table]]) -> AccountSt
     )
 
 
-def damage_of(ledger: Ledger, path: str, accounts: Collection[str] = ()) -> Iterator[Invalidation]:
-    """Why days of these accounts, or of any, are missing because of a damaged file."""
-    for account, days in ledger.days_lost_to_damage(path).items():
-        for loss in ledger.history(path, account).losses:
-            if loss.days & days and (not accounts or account in accounts):
-                yield replace(loss, account_id=account)
+def damage_of(ledger: Ledger, path: str) -> Iterator[DamagedFile]:
+    """The files that were taken out with rows that Meta has not given again, as imported ones."""
+    for file in (file for file in ledger.damaged_files(path) if file.needs_attention):
+        accounts = ledger.accounts_named
+        is_lacking = any(ledger.history(path, id_).lost & file.days for id_ in accounts)
+        # Imported objects have no days by which to miss them.
+        if is_lacking or (file.days == EVERY_DAY and any(map(ledger.has_imported, accounts))):
+            yield file
 
 
 def _notices(settings: Settings, state: LakeState) -> Iterator[str]:
@@ -145,6 +145,12 @@ def _notices(settings: Settings, state: LakeState) -> Iterator[str]:
             f"The lake also holds accounts that are not in the settings: {name_some(former)}. "
             "Their rows stay until `meta-ads purge` removes them."
         )
+    unsynced = sorted(set(ledger.accounts_named).difference(known_accounts(settings, ledger)))
+    for config in settings.rates:
+        yield from (n.message for id_ in unsynced for n in ledger.history(config.path, id_).notices)
+    for config in settings.tables:
+        refilled = set(ledger.damaged_files(config.path)).difference(damage_of(ledger, config.path))
+        yield from describe(file for file in refilled if file.needs_attention)
     for path in sorted(ledger.paths.difference(config.path for config in settings.tables)):
         archives = [each for each in ledger.events(Notice, path) if each.cause == "archive"]
         if archives and state.lake.open(path):

@@ -11,6 +11,7 @@ from meta_ads_dagster.config import TOTALS_TABLE
 from meta_ads_dagster.lake import NO_DAYS, Days
 from meta_ads_dagster.ledger import (
     AccountState,
+    Build,
     Change,
     Event,
     Failure,
@@ -101,8 +102,8 @@ class SyncResult:
     @property
     def rows_by_table(self) -> Mapping[str, int]:
         rows = Counter[str]()
-        for read in (read for read in self._of(Read) if read.fields):
-            rows[read.table_path] += read.rows
+        for event in (*(read for read in self._of(Read) if read.fields), *self._of(Build)):
+            rows[event.table_path] += event.rows
         return rows
 
     @property
@@ -175,7 +176,7 @@ class SyncResult:
             yield f"{subject} Meta{where}."
         if self.restated:
             yield f"{were(len(self.restated))} restated ({self._amounts()})."
-        if held := some(State.HELD_BACK)[0]:
+        if held := len(Days.union(table.of(State.HELD_BACK) for table in tables)):
             yield f"{were(held)} held back."
         for state, singular, plural in (
             (State.UNCONFIRMED, "is unconfirmed", "are unconfirmed"),

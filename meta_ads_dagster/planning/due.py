@@ -55,6 +55,7 @@ class Reason(StrEnum):
     DOUBTED = "held back, unconfirmed or mismatched"
     NEW_FIELD = "new field"
     LOOKBACK = "in the lookback"
+    REFRESHED = "read at every refresh"
     SETTLED = f"turned {SETTLING_DAYS} days old"
     LOOK_AGAIN = "second look"
     SOURCE_CHANGED = "source changed"
@@ -190,7 +191,10 @@ class Due:
             accepted = days_of_all(doubt for doubt in doubts if can_be_accepted(doubt))
             following = self.restated(config) & self.read_in_this_sync(self.settings.totals)
             return {Reason.REQUESTED: wanted & accepted, Reason.RESTATED: wanted & following}
-        if mode is Mode.REPAIR and history.answers:
+        # Today is left to the next refresh, unless the last one has failed to read anything.
+        if mode is Mode.REPAIR and any(
+            a.at >= self.request.refresh_asked_at for a in history.answers
+        ):
             wanted = wanted.until(self.yesterday) | (wanted & history.failed)
 
         found: Reasons = defaultdict(Days)
@@ -198,14 +202,14 @@ class Due:
         found[Reason.ROWS_GONE] = history.lost - history.held_back
         found[Reason.NEVER_READ] = wanted - days_of_all(history.answers)
         found[Reason.RESTATED] = self.restated(config)
-        found[Reason.DOUBTED] = days_of_all(d for d in doubts if self._looks_again(d, history))
-        again = (each for each in history.replacements if self._looks_again(each, history))
+        found[Reason.DOUBTED] = days_of_all(d for d in doubts if self._looks_again(d))
+        again = (each for each in history.replacements if self._looks_again(each))
         audited = (notice for notice in history.notices if self._audited_since(notice))
         found[Reason.LOOK_AGAIN] = days_of_all((*again, *audited))
         for answer in history.answers:
             # A run has committed these days, and has died or has yet to record them.
             found[Reason.FAILED] |= answer.days & history.changed_after(answer.revision)
-            if self._refreshes(answer, history):
+            if self._refreshes(answer):
                 # Counted from the day of the read, the lookback spans an outage of any length.
                 first = min(answer.today, self.today) - timedelta(days=config.lookback_days)
                 found[Reason.LOOKBACK] |= answer.days.since(first)
@@ -217,7 +221,7 @@ class Due:
         self, config: TableConfig[Table], read: Read, history: History
     ) -> tuple[Reason, Days] | None:
         """The days of a read that a new one could add to, although nothing was restated."""
-        if read.is_unconfirmed and (self._refreshes(read, history) or not read.fields):
+        if read.is_unconfirmed and (self._refreshes(read) or not read.fields):
             return Reason.DOUBTED, read.days
         if config is self.settings.totals:
             return (Reason.REQUESTED, read.days) if self.request.mode is Mode.AUDIT else None
@@ -235,7 +239,7 @@ class Due:
             return Reason.SETTLED, (read.days & read.unsettled).until(last)
         return None
 
-    def _looks_again(self, doubt: Doubt, history: History) -> bool:
+    def _looks_again(self, doubt: Doubt) -> bool:
         """Each wait is as long as the doubt has lasted, and one ends when a day has passed."""
         lasted = doubt.at - doubt.since
         is_urgent = isinstance(doubt, HeldBack) or (
@@ -251,7 +255,7 @@ class Due:
             wait = timedelta()
         else:
             wait = min(lasted, WAIT - lasted) if lasted < WAIT else lasted
-        return abs(self.request.now - doubt.at) >= wait and self._refreshes(doubt, history)
+        return abs(self.request.now - doubt.at) >= wait and self._refreshes(doubt)
 
     def _objects(self, config: TableConfig[ObjectTable], history: History) -> Reasons:
         mode, wanted = self.request.mode, self.wanted(config)
@@ -265,7 +269,7 @@ class Due:
             return {Reason.ROWS_GONE if history.lost else Reason.NEVER_READ: wanted}
         if mode is Mode.REPAIR and history.reads[0].at >= self.request.refresh_asked_at:
             return {}
-        return {Reason.REQUESTED if mode.rereads else Reason.LOOKBACK: wanted}
+        return {Reason.REQUESTED if mode.rereads else Reason.REFRESHED: wanted}
 
     def _rates(self, history: History) -> Reasons:
         """A rate may be corrected at any time, so each sync compares them all, on any one day."""
@@ -276,7 +280,7 @@ class Due:
         }
         is_read = any(map(self._is_of_this_sync, (*history.reads, *history.failures)))
         if loaded and not is_read and self.request.mode not in (Mode.REPAIR, Mode.ACCEPT):
-            found[Reason.LOOKBACK] = Days.of([loaded.last])
+            found[Reason.REFRESHED] = Days.of([loaded.last])
         return found
 
     def _derived(self, config: TableConfig[DerivedTable]) -> Reasons:
@@ -285,16 +289,21 @@ class Due:
             return {}
         return {Reason.SOURCE_CHANGED: Days.of([self.today])}
 
-    def _refreshes(self, event: Event, history: History) -> bool:
+    def _refreshes(self, event: Event) -> bool:
         """Whether this is a refresh, or takes up what a refresh since the event has left.
 
         A scheduled refresh is one run, over the newest days alone.
         """
-        if self.request.mode is not Mode.REPAIR or event.at < self.request.refresh_asked_at:
-            return True
-        # A read of today alone is no refresh, and leaves no lookback for a repair to finish.
-        wider = [answer for answer in history.answers if answer.days.first < answer.today]
-        return bool(wider) and event.began < max(wider, key=lambda each: each.days.last).began
+        request = self.request
+        is_left = event.at < request.refresh_asked_at or event.began < self._last_refresh_began
+        return request.mode is not Mode.REPAIR or is_left
+
+    @cached_property
+    def _last_refresh_began(self) -> int:
+        """A read of today alone is no refresh, and leaves no lookback for a repair to finish."""
+        answers = self.history(self.settings.totals).answers
+        wider = [each for each in answers if each.days.first < each.today <= each.days.last]
+        return max((answer.began for answer in wider), default=-1)
 
     def _worth_trying(self, history: History, days: Days) -> Days:
         """Leaves out what has failed in this sync, or in a repair's backoff."""

@@ -142,7 +142,7 @@ def _of_last_token(error: TokenRejected, account: AccountState) -> TokenRejected
     if variable is None or error.variables == (variable,):
         return error
     hint = f"Put a new token with the ads_read permission in {variable}."
-    return TokenRejected(error.problem, hint=hint, variables=(variable,))
+    return TokenRejected(f"The token in {variable} does not work", hint=hint, variables=(variable,))
 
 
 async def each_account(accounts: list[Account], work: Callable[[Account], Awaitable[T]]) -> list[T]:

@@ -143,6 +143,10 @@ def open_step(run: Run, configs: Iterable[TableConfig[Table]]) -> Iterator["Step
     step = Step(run, configs)
     try:
         yield step
+    except LakeError:
+        # A purge deletes the files that the step has opened. The step has lost, not failed.
+        if not step.state.is_overtaken_by_purge():
+            raise
     finally:
         step.record()
     try:
@@ -230,16 +234,19 @@ class Step:
 
     def load(self, load: Load) -> Commit | None:
         """Commits the days whose rows have changed. None if that failed, which is then noted."""
-        path = load.config.path
+        path, scope = load.config.path, load.scope
         try:
             try:
-                commit = self._commit(load)
+                scope = self._changed(load)
+                commit = self._commit(load, scope)
             except LakeError:
                 # A commit rewrites whole files, and so may meet damage that no read has met.
                 if not remove_damaged_files(self.run.lake, path):
                     raise
-                commit = self._commit(load)
+                commit = self._commit(load, scope)
         except LakeError as error:
+            if (base := self.state.snapshots.get(path)) and self.state.is_overtaken_by_purge():
+                return Commit(base, is_void=True)  # The step has lost, and the days stay due.
             reads = [event for event in load.events if isinstance(event, Read)]
             failed = Scope.union(Scope({read.account_id: read.days}) for read in reads)
             self.note(failure(path, *each, error) for each in (failed or {"": EVERY_DAY}).items())
@@ -292,9 +299,9 @@ class Step:
             return msgspec.structs.replace(event, days=days or Days.of([event.days.first]))
         return event
 
-    def _commit(self, load: Load) -> Commit:
+    def _commit(self, load: Load, scope: Scope) -> Commit:
         path, table, lake = load.config.path, load.config.table, self.run.lake
-        base, scope = self.state.snapshots.get(path), self._changed(load)
+        base = self.state.snapshots.get(path)
         if base and not scope and base.has_columns_of(table):
             return Commit(base)
         if base is None:

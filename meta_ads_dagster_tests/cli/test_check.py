@@ -39,9 +39,9 @@ def test_each_distinct_request_is_tried_once_and_nothing_is_loaded(make_workspac
     assert list(load_ledger(Lake(str(workspace.lake)))) == []
 
     # An existing ledger is written to as well, or a lake that became read-only would pass.
-    version = Lake(str(workspace.lake)).open("_ledger").delta.version()
+    version = Lake(str(workspace.lake)).open("_ledger").version
     workspace.run("check")
-    assert Lake(str(workspace.lake)).open("_ledger").delta.version() == version + 1
+    assert Lake(str(workspace.lake)).open("_ledger").version == version + 1
 
 
 def test_each_failure_names_its_subject_and_cure_and_stops_no_other(make_workspace):

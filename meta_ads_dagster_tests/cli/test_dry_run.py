@@ -36,7 +36,8 @@ def test_it_shows_what_is_due_and_the_calls_that_the_sync_then_makes(make_worksp
     before = files(workspace.lake)
     refresh = workspace.sync("--dry-run")
     assert (workspace.meta.calls, files(workspace.lake)) == ([], before)
-    assert f"{workspace.day(8)} to {workspace.day(0)} (9 days): " in refresh
+    assert f"{workspace.day(8)} to {workspace.day(1)} (8 days, in the lookback): " in refresh
+    assert f"{workspace.day(0)} (1 day, never read): " in refresh
     assert "Expect about" in refresh
     assert "Full tier." in refresh
     workspace.sync()
@@ -44,7 +45,7 @@ def test_it_shows_what_is_due_and_the_calls_that_the_sync_then_makes(make_worksp
     assert expected_calls(refresh) == len(workspace.meta.calls)
 
     chosen = workspace.sync("--dry-run", "--tables", "ads", "--accounts", f"act_{dormant}")
-    assert f"  ads; account {dormant}\n" in chosen
+    assert f"  read at every refresh: ads; account {dormant}\n" in chosen
     assert expected_calls(chosen) == 1
 
 

@@ -4,13 +4,12 @@ import shutil
 import subprocess
 import sys
 from datetime import date, timedelta
-from decimal import Decimal
 
 import pytest
 
 from meta_ads_dagster.config import load_settings
 from meta_ads_dagster.lake import Days, Lake
-from meta_ads_dagster.ledger import Cause, Failure, Mismatch, MismatchCause, Read, append
+from meta_ads_dagster.ledger import Cause, Failure, Flaw, Mismatch, Read, Sums, append, as_figures
 from meta_ads_dagster_tests.workspace import NOW
 
 
@@ -50,7 +49,8 @@ def test_it_follows_a_mismatch_missing_days_and_a_lost_account(make_workspace):
     assert workspace.meta.calls == []
     missing = f"{workspace.day(7)} to {workspace.day(6)}"
     line = f"basic_ad_report: loaded {workspace.day(5)} to today; missing {missing}"
-    assert f"{line}; mismatch on {day} (read 3 h ago)" in output
+    due = "due: 2 days (never read), 1 day (held back, unconfirmed or mismatched), 5 days (in the"
+    assert f"{line}; mismatch on {day}; {due} lookback) (read 3 h ago)" in output
     assert f"basic_ad_report is 1,234.50 USD short of Meta's total on {day}" in output
     workspace.run("status", "--strict", status=1)
     workspace.run("status", "--strict", "--tables", "campaigns", "--accounts", first)
@@ -93,13 +93,10 @@ def test_two_hundred_accounts_and_three_years_fit_on_a_page(make_workspace):
     events.append(
         Failure(**where | {"at": NOW + timedelta(seconds=1)}, account_id="1199", **refused)
     )
-    short = {"spend": Decimal("1.25"), "currency": "EUR", "cause": MismatchCause.DELETED}
+    short = {"currency": "EUR", "cause": Flaw.DELETED, "account_id": "1198", "since": NOW}
     for day in Days.between(today - timedelta(100), today - timedelta(1)):
-        events.append(
-            Mismatch(
-                **where, account_id="1198", days=Days.of([day]), today=today, since=NOW, **short
-            )
-        )
+        figures = as_figures({day: Sums(spend=1.25)})
+        events.append(Mismatch(**where, days=Days.of([day]), figures=figures, **short))
     append(lake, events)
 
     output = workspace.run("status")
@@ -115,7 +112,7 @@ def test_a_failure_before_the_start_date_needs_no_attention(make_workspace):
     workspace = make_workspace(ads=1, days=12, steady=True, tables=["basic_ad_report"])
     workspace.sync()
     failure = Failure(
-        at=NOW + timedelta(minutes=5),
+        revision=Lake(str(workspace.lake)).open("basic_ad_report").version,
         table_path="basic_ad_report",
         account_id=workspace.account,
         days=Days.of([workspace.day(11)]),

@@ -5,25 +5,27 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from meta_ads_dagster.config import load_settings
-from meta_ads_dagster.lake import Days
+from meta_ads_dagster.lake import EVERY_DAY, Days, account_digest
 from meta_ads_dagster.ledger import (
+    EVENTS_PER_COMMIT,
     AccountState,
     Audit,
     Cause,
+    Change,
     Failure,
+    Flaw,
+    HeldBack,
     Invalidation,
     Ledger,
     Mismatch,
-    MismatchCause,
     Purge,
     Read,
-    Rebuild,
-    Restatement,
+    Replacement,
+    Unbuilt,
     Write,
-    account_digest,
     fields_read,
 )
-from meta_ads_dagster.planning import Mode, Planner, SyncRequest
+from meta_ads_dagster.planning import Mode, Planner, Reason, SyncRequest
 
 NOW = datetime(2026, 6, 20, 12, tzinfo=UTC)
 REPORT, TOTALS, DERIVED = "basic_ad_report", "account_totals", "ad_actions_daily"
@@ -51,11 +53,21 @@ def ago(hours):
     return NOW - timedelta(hours=hours)
 
 
+def version(hours):
+    """Each hour has a hundred versions, of the ledger and of every table."""
+    return round(100_000 - 100 * hours)
+
+
 def event(kind, hours, some=None, path=REPORT, **fields):
+    marks = {"revision": version(hours), "began": version(hours), "at": ago(hours)}
     where = {"table_path": path, "account_id": "1", "days": some or Days()}
-    if kind in (Read, Mismatch, Audit):
+    if kind in (Read, HeldBack, Audit):
         fields["today"] = ago(hours).date()
-    return kind(at=ago(hours), **where | fields)
+    if kind in (Read, HeldBack):
+        fields.setdefault("totals_revision", version(hours))
+    if kind is Read:
+        fields["unsettled"] = some.since(ago(hours + 27 * 24).date())
+    return kind(**marks | where | fields)
 
 
 FIELDS = fields_read(settings_from("2026-01-01").table(REPORT).table)
@@ -66,7 +78,19 @@ def read(hours, some, path=REPORT, **fields):
 
 
 def mismatch(hours, some, since, **fields):
-    return event(Mismatch, hours, some, since=ago(since), cause=MismatchCause.DELETED, **fields)
+    return event(Mismatch, hours, some, since=ago(since), cause=Flaw.SHORT, **fields)
+
+
+def held(hours, some, since):
+    return event(HeldBack, hours, some, since=ago(since), cause=Flaw.EMPTY)
+
+
+def replaced(hours, some, since):
+    return event(Replacement, hours, some, since=ago(since))
+
+
+def restated(hours, some):
+    return event(Change, hours, some, TOTALS)
 
 
 def failure(hours, some, cause=Cause.UNAVAILABLE):
@@ -75,45 +99,111 @@ def failure(hours, some, cause=Cause.UNAVAILABLE):
 
 def planner(settings, events, mode=REFRESH, **options):
     in_utc = AccountState(at=ago(0), account_id="1", timezone_name="UTC")
-    return Planner(settings, Ledger([in_utc, *events]), SyncRequest(mode, NOW, **options))
+    ledger = events if isinstance(events, Ledger) else Ledger().after([in_utc, *events])
+    return Planner(settings, ledger, SyncRequest(mode, NOW, version(0), **options))
 
 
-LOADED, LOOKBACK, NOTHING = read(6, days(99)), days(7), Days()
-HELD = {"is_held_back": True}
-
+LOADED, LOOKBACK = read(6, days(99)), {Reason.LOOKBACK: days(7)}
+SETTLED = {"is_settled": True, "needs_attention": False}
+DAY = day(40)
 CASES = {
-    "an empty ledger": ([], REFRESH, days(99)),
+    "an empty ledger": ([], REFRESH, {Reason.NEVER_READ: days(99)}),
     "a refresh": ([LOADED], REFRESH, LOOKBACK),
-    "a repair": ([LOADED], REPAIR, NOTHING),
-    "a reread": ([LOADED], Mode.REREAD, days(99)),
-    "a read of this sync": ([read(0, days(99))], Mode.REREAD, NOTHING),
-    "an outage": ([read(240, days(99, 10))], REFRESH, days(17)),
-    "an earlier start": ([read(6, days(50))], REPAIR, days(99, 51)),
-    "a new field": ([read(6, days(99), fields=FIELDS - {"clicks"})], REPAIR, days(99, 1)),
-    "a field taken out": ([read(6, days(99), fields=FIELDS | {"cpp"})], REPAIR, NOTHING),
-    "a restatement": ([LOADED, event(Restatement, 1, day(40), "")], REPAIR, day(40)),
-    "a restatement that was read": ([LOADED, event(Restatement, 6, day(40), "")], REPAIR, NOTHING),
-    "days that have settled": ([read(72, days(99, 3))], AUDIT, days(30, 28) | days(10)),
-    "a failure": ([LOADED, failure(1, day(40))], REFRESH, day(40) | LOOKBACK),
-    "a failure in its backoff": ([LOADED, failure(0.1, day(40))], REPAIR, NOTHING),
-    "a failure past its backoff": ([LOADED, failure(0.2, day(40))], REPAIR, day(40)),
-    "a failure in this sync": ([failure(0, days(9))], REFRESH, NOTHING),
-    "a day too large": ([failure(0, day(0), Cause.TOO_MUCH_DATA)], REFRESH, days(99, 1)),
-    "a failure made good": ([failure(7, day(40)), LOADED], REPAIR, NOTHING),
-    "a new mismatch": ([LOADED, mismatch(6, day(40), 6)], REFRESH, day(40) | LOOKBACK),
-    "a mismatch before a refresh": ([LOADED, mismatch(6, day(40), 6)], REPAIR, NOTHING),
-    "a mismatch after one": ([LOADED, mismatch(6, day(40), 6), read(1, days(7))], REPAIR, day(40)),
-    "an old mismatch": ([LOADED, mismatch(6, day(40), 48)], REFRESH, LOOKBACK),
-    "an old mismatch, audited": ([LOADED, mismatch(6, day(40), 999)], AUDIT, day(40) | LOOKBACK),
-    "a mismatch made good": ([mismatch(7, day(40), 7, **HELD), LOADED], AUDIT, LOOKBACK),
-    "a held-back restatement": (
-        [LOADED, event(Restatement, 1, day(40), ""), mismatch(1, day(40), 48, **HELD)],
+    "a repair": ([LOADED], REPAIR, {}),
+    "a reread": ([LOADED], Mode.REREAD, {Reason.REQUESTED: days(99)}),
+    "a read of this sync": ([read(0, days(99))], Mode.REREAD, {}),
+    "an outage": (
+        [read(240, days(99, 10))],
+        REFRESH,
+        {Reason.NEVER_READ: days(9), Reason.LOOKBACK: days(17, 10)},
+    ),
+    "an earlier start": ([read(6, days(50))], REPAIR, {Reason.NEVER_READ: days(99, 51)}),
+    "a new field": (
+        [read(6, days(99), fields=FIELDS - {"clicks"})],
+        REPAIR,
+        {Reason.NEW_FIELD: days(99, 1)},
+    ),
+    "a field taken out": ([read(6, days(99), fields=FIELDS | {"cpp"})], REPAIR, {}),
+    "a restatement": ([LOADED, restated(1, DAY)], REPAIR, {Reason.RESTATED: DAY}),
+    "a restatement that was read": ([LOADED, restated(6, DAY)], REPAIR, {}),
+    "a restatement that a slower run did not see": (
+        [restated(3, DAY), read(1, days(99), totals_revision=version(5))],
+        REPAIR,
+        {Reason.RESTATED: DAY},
+    ),
+    "a commit without its reads": ([LOADED, event(Change, 1, DAY)], REPAIR, {Reason.FAILED: DAY}),
+    "a commit whose reads came late": ([event(Change, 6, DAY), LOADED], REPAIR, {}),
+    "a read that was recorded after a later commit's": (
+        [read(1, days(99)), read(6, DAY), mismatch(6, DAY, 6)],
         REFRESH,
         LOOKBACK,
     ),
-    "a restored table": ([LOADED, event(Invalidation, 1, account_id="")], REPAIR, days(99)),
-    "a damaged month": ([LOADED, event(Invalidation, 1, days(80, 50))], REPAIR, days(80, 50)),
-    "a loss made good": ([event(Invalidation, 7), LOADED], REPAIR, NOTHING),
+    "days that have settled": (
+        [read(72, days(99, 3))],
+        AUDIT,
+        {Reason.NEVER_READ: days(2), Reason.LOOKBACK: days(10, 3), Reason.SETTLED: days(30, 28)},
+    ),
+    "a failure": ([LOADED, failure(1, DAY)], REFRESH, {Reason.FAILED: DAY, **LOOKBACK}),
+    "a failure in its backoff": ([LOADED, failure(0.1, DAY)], REPAIR, {}),
+    "a failure past its backoff": ([LOADED, failure(0.2, DAY)], REPAIR, {Reason.FAILED: DAY}),
+    "a failure in this sync": ([failure(0, days(9))], REFRESH, {}),
+    "a day too large": (
+        [failure(0, day(0), Cause.TOO_MUCH_DATA)],
+        REFRESH,
+        {Reason.NEVER_READ: days(99, 1)},
+    ),
+    "a failure made good": ([failure(7, DAY), LOADED], REPAIR, {}),
+    "a new mismatch": ([LOADED, mismatch(6, DAY, 6)], REFRESH, {Reason.DOUBTED: DAY, **LOOKBACK}),
+    "a mismatch before a refresh": ([LOADED, mismatch(6, DAY, 6)], REPAIR, {}),
+    "a mismatch after one": (
+        [LOADED, mismatch(6, DAY, 6), read(1, days(7)), read(1, days(28), TOTALS)],
+        REPAIR,
+        {Reason.DOUBTED: DAY},
+    ),
+    "an old mismatch": ([LOADED, mismatch(6, DAY, 48)], REFRESH, LOOKBACK),
+    "an old mismatch, audited": (
+        [LOADED, mismatch(6, DAY, 999)],
+        AUDIT,
+        {Reason.DOUBTED: DAY, **LOOKBACK},
+    ),
+    "a settled mismatch, audited": ([LOADED, mismatch(6, DAY, 99, **SETTLED)], AUDIT, LOOKBACK),
+    "a held-back day made good": ([held(7, DAY, 7), LOADED], AUDIT, LOOKBACK),
+    "a held-back restatement": ([LOADED, restated(1, DAY), held(1, DAY, 48)], REFRESH, LOOKBACK),
+    "a wait that has ended": (
+        [LOADED, held(5, DAY, 25)],
+        REFRESH,
+        {Reason.DOUBTED: DAY, **LOOKBACK},
+    ),
+    "a wait that has not": ([LOADED, held(3, DAY, 23)], REFRESH, LOOKBACK),
+    "a day to accept": ([LOADED, held(3, DAY, 23)], Mode.ACCEPT, {Reason.REQUESTED: DAY}),
+    "a mismatch too new to accept": ([LOADED, mismatch(6, DAY, 7)], Mode.ACCEPT, {}),
+    "replaced rows, too soon": ([LOADED, replaced(6, DAY, 30)], REFRESH, LOOKBACK),
+    "replaced rows, after as long again": (
+        [read(25, days(99, 1)), replaced(25, DAY, 49), read(6, days(8))],
+        REFRESH,
+        {**LOOKBACK, Reason.LOOK_AGAIN: DAY},
+    ),
+    "replaced rows, after a month": (
+        [read(700, days(99, 60)), replaced(700, day(70), 1400), read(6, days(59))],
+        REFRESH,
+        LOOKBACK,
+    ),
+    "an unconfirmed day": (
+        [LOADED, read(6, DAY, is_unconfirmed=True)],
+        REFRESH,
+        {Reason.DOUBTED: DAY, **LOOKBACK},
+    ),
+    "a restored table": (
+        [LOADED, event(Invalidation, 1, EVERY_DAY, account_id="")],
+        REPAIR,
+        {Reason.ROWS_GONE: days(99)},
+    ),
+    "a damaged month": (
+        [LOADED, event(Invalidation, 1, days(80, 50))],
+        REPAIR,
+        {Reason.ROWS_GONE: days(80, 50)},
+    ),
+    "a loss made good": ([event(Invalidation, 7, EVERY_DAY), LOADED], REPAIR, {}),
 }
 
 
@@ -121,29 +211,33 @@ CASES = {
 def test_the_due_days_of_a_report(settings, name):
     events, mode, expected = CASES[name]
     whole = planner(settings, events, mode)
-    assert whole.due("1").report(settings.table(REPORT)) == expected
-    compacted = planner(settings, whole.ledger.in_force(), mode)
-    assert compacted.due("1").report(settings.table(REPORT)) == expected
+    assert whole.due("1").reasons(settings.table(REPORT)) == expected
+    compacted = Ledger(whole.ledger.compacted({REPORT: 7, TOTALS: 28}, ago(0.01)))
+    assert planner(settings, compacted, mode).due("1").reasons(settings.table(REPORT)) == expected
+
+
+def test_what_a_failed_refresh_was_to_read_is_due_in_a_repair(settings):
+    due = planner(settings, [LOADED], REPAIR, refresh_asked_at=ago(1)).due("1")
+    assert due.days(settings.table(REPORT)) == days(7, 0)
 
 
 @pytest.mark.parametrize(
-    ("is_provisional", "mode", "expected"),
+    ("is_unconfirmed", "mode", "expected"),
     [(False, REFRESH, days(28)), (False, AUDIT, days(99)), (True, REFRESH, days(99))],
 )
-def test_the_due_days_of_the_totals(settings, is_provisional, mode, expected):
-    events = [read(6, days(99), TOTALS, is_provisional=is_provisional)]
-    assert planner(settings, events, mode).due("1").report(settings.totals) == expected
+def test_the_due_days_of_the_totals(settings, is_unconfirmed, mode, expected):
+    events = [read(6, days(99), TOTALS, is_unconfirmed=is_unconfirmed)]
+    assert planner(settings, events, mode).due("1").days(settings.totals) == expected
 
 
 @pytest.mark.parametrize(
     ("events", "options", "expected"),
     [
         ([], {}, False),
-        ([read(160, days(99), TOTALS)], {}, False),
-        ([read(170, days(99), TOTALS), read(1, days(28), TOTALS)], {}, True),
-        ([read(170, days(99), TOTALS)], {"tables": frozenset([REPORT])}, False),
-        ([read(999, days(99), TOTALS), event(Audit, 24, path="")], {}, False),
-        ([read(1, days(99), TOTALS), event(Audit, 170, path="")], {}, True),
+        ([event(Audit, 160, path="")], {}, False),
+        ([event(Audit, 170, path="")], {}, True),
+        ([event(Audit, 170, path="")], {"tables": frozenset([REPORT])}, False),
+        ([event(Audit, 999, path=""), event(Audit, 24, path="")], {}, False),
     ],
 )
 def test_a_plain_sync_audits_once_a_week(settings, events, options, expected):
@@ -163,32 +257,27 @@ def test_a_first_load_takes_the_newest_days_first_and_then_a_year_at_a_time():
 
 def test_a_sync_that_began_before_a_purge_drops_the_account(settings):
     def runs(hours):
-        purge = Purge(at=ago(hours), account_digest=account_digest("1"))
-        return planner(settings, [purge]).runs(["1"])
+        place = version(hours) * EVENTS_PER_COMMIT
+        purge = Purge(sequence=place, account_digest=account_digest("1"))
+        return planner(settings, Ledger([purge])).runs(["1"])
 
     assert (bool(runs(1)), runs(-1)) == (True, [])
 
 
-BUILT = [
-    Write(at=ago(6), table_path=REPORT, identity="a"),
-    read(6, days(99), TOTALS),
-    read(6, days(99), version=3),
-    read(5, days(99), DERIVED, source_versions=(3,)),
-    Rebuild(at=ago(5), table_path=DERIVED),
-]
+LOADED_TABLES = [Write(table_path=REPORT, identity="a"), read(6, days(99), TOTALS), LOADED]
 
 
 @pytest.mark.parametrize(
-    ("events", "expected"),
+    ("events", "is_due"),
     [
-        (BUILT, None),
-        ([*BUILT, read(4, day(40), version=4)], day(40)),
-        # The read began before the build, and was committed after it.
-        ([*BUILT, read(5.5, day(40), version=4)], day(40)),
-        (BUILT[:-1], day(0)),
-        (BUILT[1:-2], None),
+        (LOADED_TABLES, False),
+        ([*LOADED_TABLES, Unbuilt(table_path=DERIVED)], True),
+        ([*LOADED_TABLES, Unbuilt(table_path=DERIVED, account_id="1", days=DAY)], True),
+        ([*LOADED_TABLES, Unbuilt(table_path=DERIVED, account_id="2", days=DAY)], False),
+        ([*LOADED_TABLES[1:], Unbuilt(table_path=DERIVED)], False),
     ],
 )
-def test_a_derived_table_follows_its_sources_commits(settings, events, expected):
+def test_a_stale_derived_table_needs_a_run_of_one_day(settings, events, is_due):
     runs = planner(settings, events, REPAIR).runs(["1"])
-    assert [run.due for run in runs] == ([{(DERIVED, "1"): expected}] if expected else [])
+    expected = {(DERIVED, "1"): {Reason.SOURCE_CHANGED: day(0)}}
+    assert [run.reasons for run in runs] == [expected] * is_due

@@ -1,35 +1,42 @@
 """The audit's verdicts, as a table of cases."""
 
+from datetime import UTC, datetime, timedelta
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meta_ads_dagster.sync.reports.audit import (
-    DELIVERY,
-    ZERO,
-    Evidence,
-    Sums,
-    Verdict,
-    audit,
-    has_lost_figures,
-)
+from meta_ads_dagster.catalog import REPORTS
+from meta_ads_dagster.ledger import ZERO, Flaw, Mismatch, Sums
+from meta_ads_dagster.sync.reports.audit import Evidence, judge, needs_attention, standing
+from meta_ads_dagster.sync.reports.sums import DELIVERY, Tolerance
 
-PUBLISH, MISMATCH, HOLD_BACK, RETAIN = Verdict
-WHOLE = Sums(spend=100, impressions=10_000, actions=500, purchases=20, value=900)
-BREAKDOWN = {"compared": DELIVERY, "tolerance": 0.001}
-NO_SUM = {"compared": ()}
-TODAY = {"still_moving": Sums(*[float("inf")] * 5)}
-NO_VALUES = WHOLE._replace(value=0)
+PUBLISH, KEEP, MISMATCH, WAIT, STAY = "publish", "keep", "mismatch", "wait", "stay"
+WHOLE = Sums(spend=100, impressions=10_000, actions=500, purchases=20, revenue=900)
+NO_VALUES = WHOLE._replace(revenue=0)
 
 
 def share(part):
     return Sums(*(part * figure for figure in WHOLE))
 
 
-MONTH_SO_FAR = {"still_moving": share(0.05)}
+BREAKDOWN = {"tolerance": Tolerance(DELIVERY, 0.001)}
+PART = {"tolerance": Tolerance((), 0.001)}
+TOTALS = {"is_totals": True}
+TODAY = {"tolerance": Tolerance(margin=Sums(*[float("inf")] * 5)), "may_grow": True}
+MONTH_SO_FAR = {"tolerance": Tolerance(margin=share(0.05)), "may_grow": True}
+NO_REACH = {"empty_columns": ["reach"]}
+
+
+def outcome(evidence):
+    verdict = judge(evidence)
+    if verdict.is_held_back:
+        return STAY if verdict.needs_accept else WAIT
+    return MISMATCH if verdict.flaw else KEEP if verdict.keeps_old_rows else PUBLISH
+
 
 CASES = {
-    # name: staged, stored, totals, totals when stored, how the report is compared, verdict
+    # name: new, stored, totals, totals when stored, what else is known, outcome
     "a first answer that reconciles": (WHOLE, None, WHOLE, None, {}, PUBLISH),
     "a cent of rounding": (WHOLE._replace(spend=100.01), None, WHOLE, None, {}, PUBLISH),
     "a day without delivery": (None, None, ZERO, None, {}, PUBLISH),
@@ -38,119 +45,177 @@ CASES = {
     "a first answer without values": (NO_VALUES, None, WHOLE, None, {}, MISMATCH),
     "rows on a day without totals": (WHOLE, None, ZERO, None, {}, MISMATCH),
     "a restatement": (share(0.5), WHOLE, share(0.5), WHOLE, {}, PUBLISH),
-    "half of the rows": (share(0.5), WHOLE, WHOLE, WHOLE, {}, HOLD_BACK),
-    "one row in a thousand": (share(0.999), WHOLE, WHOLE, WHOLE, {}, HOLD_BACK),
-    "twice the rows": (share(2), WHOLE, WHOLE, WHOLE, {}, HOLD_BACK),
-    "no rows": (None, WHOLE, WHOLE, WHOLE, {}, RETAIN),
-    "no values": (NO_VALUES, WHOLE, WHOLE, WHOLE, {}, HOLD_BACK),
-    "no values beside a restatement": (
-        NO_VALUES._replace(spend=110),
+    # The stored rows add up, and the new ones do not.
+    "half of the rows": (share(0.5), WHOLE, WHOLE, WHOLE, {}, STAY),
+    "one row in a thousand": (share(0.999), WHOLE, WHOLE, WHOLE, {}, STAY),
+    "twice the rows": (share(2), WHOLE, WHOLE, WHOLE, {}, STAY),
+    "no rows": (None, WHOLE, WHOLE, WHOLE, {}, STAY),
+    "half of the rows for a day": (
+        share(0.5),
         WHOLE,
-        WHOLE._replace(spend=110),
         WHOLE,
-        {},
-        HOLD_BACK,
+        WHOLE,
+        {"waited_for": Flaw.SHORT},
+        STAY,
     ),
+    "half of the rows, accepted": (
+        *(share(0.5), WHOLE, WHOLE, WHOLE),
+        {"waited_for": Flaw.SHORT, "is_accepted": True},
+        MISMATCH,
+    ),
+    "another answer than the accepted one": (
+        *(None, WHOLE, WHOLE, WHOLE),
+        {"waited_for": Flaw.SHORT, "is_accepted": True},
+        STAY,
+    ),
+    "a breakdown's usual shortfall": (
+        *(share(0.97), WHOLE, WHOLE, WHOLE),
+        BREAKDOWN | {"usual_shortfall": 0.06},
+        MISMATCH,
+    ),
+    "a month that has halved": (share(0.5), WHOLE, WHOLE, WHOLE, MONTH_SO_FAR, STAY),
+    # Many empty days.
+    "seven empty days": (None, WHOLE, None, None, TOTALS | {"empty_days": 7}, WAIT),
+    "eight empty days": (None, WHOLE, None, None, TOTALS | {"empty_days": 8}, STAY),
+    "eight empty days for a day": (
+        *(None, WHOLE, None, None),
+        TOTALS | {"empty_days": 8, "waited_for": Flaw.EMPTY},
+        STAY,
+    ),
+    "a report of accepted empty totals": (
+        *(None, WHOLE, ZERO, WHOLE),
+        {"empty_days": 30, "is_accepted": True},
+        KEEP,
+    ),
+    # Sharp changes.
+    "no values": (NO_VALUES, WHOLE, WHOLE, WHOLE, {}, WAIT),
+    "no values beside a restatement": (
+        *(NO_VALUES._replace(spend=110), WHOLE, WHOLE._replace(spend=110), WHOLE, {}),
+        WAIT,
+    ),
+    "no values, as in the totals": (NO_VALUES, WHOLE, NO_VALUES, WHOLE, {}, KEEP),
+    "a withdrawn day, as in the totals": (None, WHOLE, ZERO, WHOLE, {}, KEEP),
+    "empty totals that never had the day": (None, WHOLE, ZERO, None, {}, WAIT),
+    "failed totals and the same rows": (WHOLE, WHOLE, None, WHOLE, {}, PUBLISH),
+    "failed totals and half of the rows": (share(0.5), WHOLE, None, WHOLE, {}, WAIT),
+    "a column that has gone": (WHOLE, WHOLE, WHOLE, WHOLE, NO_REACH, WAIT),
+    "a column that stays gone": (
+        *(WHOLE, WHOLE, WHOLE, WHOLE),
+        NO_REACH | {"waited_for": Flaw.EMPTY_COLUMN},
+        KEEP,
+    ),
+    "a column gone beside a restatement": (share(1.1), WHOLE, share(1.1), WHOLE, NO_REACH, WAIT),
+    "a breakdown that loses its values": (NO_VALUES, WHOLE, WHOLE, WHOLE, BREAKDOWN, WAIT),
+    "a part that halves alone": (share(0.15), share(0.3), WHOLE, WHOLE, PART, WAIT),
+    "a part that doubles alone": (share(0.6), share(0.3), WHOLE, WHOLE, PART, WAIT),
+    "a part that vanishes alone": (None, share(0.3), WHOLE, WHOLE, PART, WAIT),
+    "a part that stays halved": (
+        *(share(0.15), share(0.3), WHOLE, WHOLE),
+        PART | {"waited_for": Flaw.SHORT},
+        KEEP,
+    ),
+    "another flaw than yesterday's": (
+        *(None, share(0.3), WHOLE, WHOLE),
+        PART | {"waited_for": Flaw.SHORT},
+        WAIT,
+    ),
+    "the replaced figures come back": (
+        *(share(0.3), share(0.15), WHOLE, WHOLE),
+        PART | {"replaced": share(0.3)},
+        KEEP,
+    ),
+    "today has halved": (share(0.5), WHOLE, WHOLE, WHOLE, TODAY, WAIT),
+    "totals without values": (NO_VALUES, WHOLE, None, None, TOTALS, WAIT),
+    "totals that stay without values": (
+        *(NO_VALUES, WHOLE, None, None),
+        TOTALS | {"waited_for": Flaw.CONVERSIONS},
+        KEEP,
+    ),
+    # Anything else.
+    "totals that fall to a tenth": (share(0.1), WHOLE, None, None, TOTALS, PUBLISH),
+    "totals that grow tenfold": (share(10), WHOLE, None, None, TOTALS, PUBLISH),
     "short, but less so": (share(0.9), share(0.5), WHOLE, WHOLE, {}, MISMATCH),
-    "as short as before": (share(0.9), share(0.9), WHOLE, WHOLE, {}, MISMATCH),
+    "short, and a little more so": (share(0.95), share(0.97), WHOLE, WHOLE, BREAKDOWN, MISMATCH),
     "a stale answer": (WHOLE, WHOLE, share(1.1), WHOLE, {}, MISMATCH),
-    "as short as before, and restated": (share(0.8), share(0.9), share(0.9), WHOLE, {}, MISMATCH),
+    "as short as before, and restated": (share(0.8), share(0.89), share(0.9), WHOLE, {}, MISMATCH),
     "the whole after a half": (WHOLE, share(0.5), WHOLE, WHOLE, {}, PUBLISH),
     "the whole after an inflated one": (WHOLE, share(2), WHOLE, WHOLE, BREAKDOWN, PUBLISH),
-    "no totals and no rows": (None, WHOLE, ZERO, WHOLE, {}, RETAIN),
-    "no totals and half of the rows": (share(0.5), WHOLE, ZERO, None, {}, RETAIN),
-    "failed totals and the same rows": (WHOLE, WHOLE, None, WHOLE, {}, PUBLISH),
-    "failed totals and half of the rows": (share(0.5), WHOLE, None, WHOLE, {}, HOLD_BACK),
+    "the whole of a part after an inflated one": (WHOLE, share(2), WHOLE, WHOLE, PART, PUBLISH),
     "a breakdown that never has values": (NO_VALUES, NO_VALUES, WHOLE, WHOLE, BREAKDOWN, PUBLISH),
-    "a breakdown that loses its values": (NO_VALUES, WHOLE, WHOLE, WHOLE, BREAKDOWN, HOLD_BACK),
-    "a breakdown that follows a refund late": (
-        WHOLE,
-        WHOLE._replace(value=1800),
-        WHOLE,
-        WHOLE,
-        BREAKDOWN,
+    "values that appear": (WHOLE, NO_VALUES, WHOLE, WHOLE, BREAKDOWN, PUBLISH),
+    "a part that stays a part": (share(0.3), share(0.3), WHOLE, WHOLE, PART, PUBLISH),
+    "a part that has no rows yet": (None, None, WHOLE, None, PART, PUBLISH),
+    "a part that is withdrawn": (None, share(0.3), share(0.7), WHOLE, PART, KEEP),
+    "a double count that is restated": (share(1), share(2), share(0.5), WHOLE, PART, PUBLISH),
+    "one purchase fewer in a part": (
+        *(Sums(30, 3000, 150, 1), Sums(30, 3000, 151, 2), WHOLE, WHOLE, PART),
         PUBLISH,
     ),
-    "reach that has gone beside a restatement": (
-        share(1.1),
-        WHOLE,
-        share(1.1),
-        WHOLE,
-        {"lost_a_basic_column": True},
-        HOLD_BACK,
-    ),
-    "a part that stays a part": (share(0.3), share(0.3), WHOLE, WHOLE, NO_SUM, PUBLISH),
-    "a part that has no rows yet": (None, None, WHOLE, None, NO_SUM, PUBLISH),
-    "a part that halves alone": (share(0.15), share(0.3), WHOLE, WHOLE, NO_SUM, HOLD_BACK),
-    "a part that vanishes alone": (None, share(0.3), WHOLE, WHOLE, NO_SUM, RETAIN),
-    "a part that is withdrawn": (None, share(0.3), share(0.7), WHOLE, NO_SUM, PUBLISH),
-    "a part that passes the totals": (share(2), share(0.9), WHOLE, WHOLE, NO_SUM, HOLD_BACK),
-    "a double count that is restated": (share(1), share(2), share(0.5), WHOLE, NO_SUM, PUBLISH),
-    "a double count that the morning did not show": (
-        share(2),
-        Sums(2, 200),
-        WHOLE,
-        Sums(1, 100),
-        NO_SUM,
-        PUBLISH,
-    ),
-    "a double count from before there were totals": (
-        share(2),
-        share(0.1),
-        WHOLE,
-        None,
-        NO_SUM,
-        PUBLISH,
-    ),
-    "one purchase moved to another ad": (
-        Sums(30, 3000, 150, 1, 40),
-        Sums(30, 3000, 151, 2, 90),
-        WHOLE,
-        WHOLE,
-        NO_SUM,
+    "a part of a day that had just begun": (
+        *(share(2), Sums(2, 200), WHOLE, Sums(90, 9000)),
+        PART | {"may_grow": True},
         PUBLISH,
     ),
     "today has grown": (share(1.3), share(0.5), WHOLE, share(0.5), TODAY, PUBLISH),
-    "today has halved": (share(0.5), WHOLE, WHOLE, WHOLE, TODAY, HOLD_BACK),
     "a month that lags a little": (share(0.97), None, WHOLE, None, MONTH_SO_FAR, PUBLISH),
     "a first month that is half": (share(0.5), None, WHOLE, None, MONTH_SO_FAR, MISMATCH),
-    "a month that has halved": (share(0.5), WHOLE, WHOLE, WHOLE, MONTH_SO_FAR, HOLD_BACK),
-    "a column that has gone": (WHOLE, WHOLE, WHOLE, WHOLE, {"lost_a_column": True}, HOLD_BACK),
 }
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_verdict(name):
-    *sums, options, verdict = CASES[name]
-    assert audit(Evidence(*sums, **options)) is verdict
-
-
-@pytest.mark.parametrize(
-    ("before", "now", "is_doubted"),
-    [
-        (WHOLE, ZERO, True),
-        (WHOLE, NO_VALUES, True),
-        (WHOLE._replace(purchases=0, value=0), Sums(100, 10_000), True),
-        (WHOLE, share(0.1), False),
-        (WHOLE._replace(purchases=1), Sums(100, 10_000, 499), False),
-        (Sums(1, 100, 2), Sums(1, 100), False),
-    ],
-)
-def test_totals_are_doubted_if_a_kind_of_figure_has_gone(before, now, is_doubted):
-    assert has_lost_figures(before, now) is is_doubted
+    *sums, options, expected = CASES[name]
+    assert outcome(Evidence(*sums, **options)) == expected
 
 
 shares = st.integers(1, 300).map(lambda percent: percent / 100)
+kinds = st.sampled_from([{}, BREAKDOWN, PART])
 
 
-@given(shares, shares)
-def test_rows_are_replaced_only_by_rows_that_are_as_near_to_steady_totals(staged, stored):
-    if audit(Evidence(share(staged), share(stored), WHOLE, WHOLE)) in (PUBLISH, MISMATCH):
-        assert abs(staged - 1) <= abs(stored - 1) + 0.001
+@given(shares, st.sampled_from([{}, BREAKDOWN]))
+def test_rows_that_add_up_are_replaced_only_by_rows_that_do(new, options):
+    is_published = not judge(Evidence(share(new), WHOLE, WHOLE, WHOLE, **options)).is_held_back
+    assert is_published == (new == 1)
 
 
-@given(shares, shares, st.sampled_from([{}, BREAKDOWN]))
-def test_a_true_answer_is_published_whatever_share_of_the_old_totals_is_stored(
-    stored, was, options
+@given(shares, shares, kinds)
+def test_rows_that_equal_the_totals_are_published_whatever_is_stored(stored, was, options):
+    assert outcome(Evidence(WHOLE, share(stored * was), WHOLE, share(was), **options)) == PUBLISH
+
+
+@given(st.none() | shares, shares, shares, kinds, st.integers(0, 20), st.booleans())
+def test_whatever_is_held_back_ends_by_waiting_or_accepting(new, stored, now, options, days, gone):
+    evidence = Evidence(new and share(new), share(stored), share(now), WHOLE, **options)
+    evidence = evidence._replace(empty_days=days, empty_columns=["reach"] * (gone and bool(new)))
+    if (first := judge(evidence)).is_held_back:
+        later = judge(evidence._replace(waited_for=first.flaw, is_accepted=first.needs_accept))
+        assert (later.is_held_back, later.keeps_old_rows) == (False, True)
+
+
+NOW = datetime(2027, 1, 2, tzinfo=UTC)
+PLAIN, BY_AGE = REPORTS["basic_ad_report"], REPORTS["demographics_age_report"]
+
+
+@pytest.mark.parametrize(
+    ("report", "new", "was_short", "hours", "usual", "expected"),
+    [
+        (BY_AGE, 0.97, None, 0, 0, (False, True)),
+        (BY_AGE, 0.97, 0.03, 23, 0, (False, True)),
+        (BY_AGE, 0.97, 0.03, 24, 0, (True, False)),
+        (BY_AGE, 0.95, None, 0, 0.06, (False, False)),
+        (BY_AGE, 0.90, None, 0, 0.06, (False, True)),
+        (BY_AGE, 1.05, None, 0, 0.06, (False, True)),
+        (BY_AGE, 0.90, 0.03, 99, 0.06, (False, True)),
+        (BY_AGE, None, 1, 99, 0, (False, True)),
+        (PLAIN, 0.995, 0.005, 24, 0, (True, False)),
+        (PLAIN, 0.97, 0.03, 99, 0, (True, True)),
+    ],
+)
+def test_whether_a_mismatch_has_settled_and_needs_attention(
+    report, new, was_short, hours, usual, expected
 ):
-    assert audit(Evidence(WHOLE, share(stored * was), WHOLE, share(was), **options)) is PUBLISH
+    evidence = Evidence(new and share(new), None, WHOLE, **BREAKDOWN)
+    verdict, since = judge(evidence), NOW - timedelta(hours=hours)
+    earlier = was_short and Mismatch(cause=verdict.flaw, since=since, share=was_short)
+    found = standing(evidence, verdict, earlier, NOW)
+    assert (found.is_settled, needs_attention(report, found, usual)) == expected

@@ -22,7 +22,7 @@ REPORT, TOTALS, DAILY = "basic_ad_report", "account_totals", "ad_performance_dai
 
 
 def figures(workspace, path):
-    rows = workspace.table(path).drop("_read_at", "_is_retained", strict=False)
+    rows = workspace.table(path).drop("_read_at", "_is_retained", "_is_held_back", strict=False)
     return rows.sort(pl.col("^(date_start|insight_id|ad_id|id)$"))
 
 
@@ -64,9 +64,9 @@ def test_a_first_load_during_an_outage_is_not_taken_for_an_empty_account(make_wo
     workspace = make_workspace(ads=1, days=40, steady=True, tables=[REPORT, "ad_performance_daily"])
     workspace.meta.fail_next(EMPTY, ALWAYS, is_insights)
     assert "no delivery at all" in workspace.sync()
-    assert table_status(workspace, TOTALS)["missing"] == [
-        [str(workspace.day(39)), str(workspace.day(2))]
-    ]
+    assert table_status(workspace, TOTALS)["states"] == {
+        "unconfirmed": [[str(workspace.day(39)), str(workspace.day(0))]]
+    }
     workspace.run("report", "--out", "week.xlsx", status=1)
     workspace.meta.clear_faults()
     workspace.sync()
@@ -183,10 +183,10 @@ def test_an_empty_listing_unlists_nothing_until_it_has_lasted_a_week(make_worksp
     workspace.meta.fail_next(without_one, when=lambda call: call.edge == "ads")
     assert workspace.ad in workspace.sync("--tables", "ads")
     workspace.meta.fail_next(EMPTY, ALWAYS, lambda call: call.edge == "ads")
-    assert "Mismatch" in workspace.sync("--tables", "ads")
+    assert "Held back" in workspace.sync("--tables", "ads")
     assert figures(workspace, "ads").equals(before)
     workspace.wait(days=8)
-    assert "Mismatch" not in workspace.sync("--tables", "ads")
+    assert "Held back" not in workspace.sync("--tables", "ads")
     assert not workspace.table("ads").filter(pl.col("__END_AT").is_null())["_is_listed"].any()
 
 

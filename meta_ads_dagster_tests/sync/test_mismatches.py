@@ -19,7 +19,7 @@ def test_spend_that_no_row_explains_is_reported_with_account_day_amount_and_caus
     workspace.world.forget(workspace.account, gone)
     lines = [line for line in workspace.sync().splitlines() if line.startswith("Mismatch")]
     assert len(lines) == 1
-    for part in (workspace.account, str(workspace.day(1)), "1,234.56", "deleted ads", *REPORTS[:2]):
+    for part in (workspace.account, str(workspace.day(1)), "1,234.56", "leave out", *REPORTS[:2]):
         assert part in lines[0]
     assert str(workspace.day(0)) not in lines[0]
     assert "action_product_id_report" not in lines[0]

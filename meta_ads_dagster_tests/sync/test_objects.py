@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from meta_ads_dagster.demo import GraphError
-from meta_ads_dagster.sync.objects import listing
+from meta_ads_dagster.sync.objects import readers
 
 
 def _ids(workspace, edge):
@@ -118,7 +118,7 @@ def test_activities_accumulate_without_repeats(make_workspace):
 def test_an_unknown_ad_that_was_not_edited_lately_is_read_with_every_field(
     make_workspace, monkeypatch
 ):
-    monkeypatch.setattr(listing, "_PAGE_SIZE", 2)
+    monkeypatch.setattr(readers, "_PAGE_SIZE", 2)
     workspace = make_workspace(days=3, tables=["ads"])
     _sync_objects(workspace)
     late, specs = workspace.world.add_ad(workspace.account), [{"action.type": ["late"]}]

@@ -271,7 +271,7 @@ def test_a_map_has_each_action_types_value():
     assert table["actions"].to_list() == [{"purchase": 2.5, "lead": None}, {}, None]
 
 
-def test_a_map_never_drops_a_repeated_action_type_silently():
-    sent = [row(actions=[{"action_type": "lead", "value": value} for value in "12"])]
+def test_a_map_never_drops_an_entry_without_an_action_type_silently():
+    sent = [row(actions=[{"action_type": "lead", "value": "1"}, {"value": "2"}])]
     report = shared_report([configure_report(BASIC, action_columns="map")])
     assert [cell.column for cell in parse_with_bad_cells(report, sent)[1]] == ["actions"]

@@ -47,11 +47,15 @@ def test_rows_that_meta_withdrew_from_a_living_ad_go(make_workspace):
     for back in range(3):
         workspace.world.withdraw(workspace.account, workspace.ad, workspace.day(back))
     workspace.sync()
+    # The ad had the account's only purchases, whose loss waits for a day.
+    workspace.wait(hours=24)
+    workspace.world.withdraw(workspace.account, workspace.ad, workspace.day(0))
+    workspace.sync()
     assert workspace.ad not in workspace.table("basic_ad_report")["ad_id"]
     workspace.assert_true()
 
 
-def test_a_day_that_became_empty_everywhere_is_doubted_and_flagged(make_workspace):
+def test_a_day_that_became_empty_everywhere_is_held_back_and_flagged(make_workspace):
     workspace = make_workspace(ads=1, days=3, tables=REPORTS[:1])
     workspace.sync()
     before = workspace.table(REPORTS[0])

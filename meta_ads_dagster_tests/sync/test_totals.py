@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from meta_ads_dagster.lake import LakeError
-from meta_ads_dagster.sync import publish
+from meta_ads_dagster.sync import step
 from meta_ads_dagster_tests.workspace import days_between
 
 REPORTS = ["basic_ad_report", "demographics_gender_report"]
@@ -144,15 +144,15 @@ def test_a_move_is_not_forgotten_if_the_run_dies_once_the_totals_are_stored(
     workspace = make_workspace(ads=1, days=12, tables=REPORTS[:1])
     workspace.sync()
     workspace.world.restate_spend(workspace.account, workspace.ad, workspace.day(10), "1.23")
-    before, append = workspace.table("account_totals").height, publish.append
+    before, append = workspace.table("account_totals").height, step.append
 
-    def append_until_totals_change(lake, entries):
+    def append_until_totals_change(lake, entries, **options):
         if workspace.table("account_totals").height > before:
             raise LakeError("The lake went away.")
-        append(lake, entries)
+        return append(lake, entries, **options)
 
     with monkeypatch.context() as patch:
-        patch.setattr(publish, "append", append_until_totals_change)
+        patch.setattr(step, "append", append_until_totals_change)
         assert "went away" in workspace.sync("--tables", "account_totals", status=1)
     workspace.sync()
     workspace.assert_true()

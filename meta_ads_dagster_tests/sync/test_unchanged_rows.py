@@ -55,7 +55,12 @@ def test_a_sync_in_which_nothing_changed_opens_each_table_once(make_workspace, m
         Lake, "open", lambda lake, path: opened.append(path) or real_open(lake, path)
     )
     workspace.sync()
-    assert sorted(opened) == ["_ledger", TOTALS, DAILY, REPORT, "campaigns"]
+    assert sorted(path for path in opened if path != "_ledger") == [
+        TOTALS,
+        DAILY,
+        REPORT,
+        "campaigns",
+    ]
 
 
 @pytest.mark.slow

@@ -93,7 +93,7 @@ def judge(evidence: Evidence) -> Verdict:
     held_back = _objection(evidence, evidence.stored, published)
     if held_back and not _is_over(evidence, held_back):
         return held_back
-    takes_away = bool(evidence.empty_columns or _gone(evidence, evidence.stored))
+    takes_away = bool(evidence.empty_columns or _gone(evidence.new, evidence.stored))
     return published._replace(keeps_old_rows=bool(held_back) or takes_away)
 
 
@@ -108,8 +108,9 @@ def _objection(evidence: Evidence, stored: Sums, published: Verdict) -> Verdict 
         return Verdict(Flaw.EMPTY, stored, is_held_back=True, needs_accept=True)
     if any(change := _sharp_change(evidence, stored)):
         return Verdict(_flaw(new, change), change, is_held_back=True)
-    # If a whole figure is gone and the totals explain that, they explain its columns too.
-    if evidence.empty_columns and not _gone(evidence, stored):
+    # A figure that is gone, from the totals or in a way that they explain, takes its columns too.
+    is_explained = _gone(new, stored) or (totals and _gone(totals, evidence.totals_when_stored))
+    if evidence.empty_columns and not is_explained:
         return Verdict(Flaw.EMPTY_COLUMN, is_held_back=True)
     return None
 
@@ -130,7 +131,7 @@ def _sharp_change(evidence: Evidence, stored: Sums) -> Sums:
     """The stored figures less the new ones, where the totals do not explain a large change."""
     new, tolerance = evidence.new or ZERO, evidence.tolerance._replace(margin=ZERO)
     if evidence.is_totals:
-        return Sums(*(stored[f] if f in _gone(evidence, stored) else 0 for f in FIGURES))
+        return Sums(*(stored[f] if f in _gone(new, stored) else 0 for f in FIGURES))
     # A reading that is missing is taken to equal the other.
     now = evidence.totals or evidence.totals_when_stored or ZERO
     before = evidence.totals_when_stored or now
@@ -157,8 +158,8 @@ def _is_far(new: Sums, expected: Sums, base: Sums, figure: int) -> bool:
     return off >= max(_LARGE_SHARE * base[figure], 4 * ROUNDING[figure])
 
 
-def _gone(evidence: Evidence, stored: Sums) -> list[int]:
-    return [f for f in FIGURES if stored[f] > 0 and not (evidence.new or ZERO)[f]]
+def _gone(now: Sums | None, before: Sums | None) -> list[int]:
+    return [f for f in FIGURES if (before or ZERO)[f] > 0 and not (now or ZERO)[f]]
 
 
 def _misses_delivery(gap: Sums, totals: Sums, usual_shortfall: float) -> bool:

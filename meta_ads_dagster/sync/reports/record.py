@@ -43,6 +43,8 @@ from meta_ads_dagster.sync.reports.normalize import KEY, Part
 from meta_ads_dagster.sync.reports.staged import AccountTotals, Answer, Staged, with_retained
 from meta_ads_dagster.sync.step import Load, failure
 
+_LONG_FAULT = timedelta(days=7)
+
 
 def report_load(
     table: Staged,
@@ -143,6 +145,11 @@ def _replacements(answer: Answer, judged: Judged, published: Days) -> Iterator[E
     for each in history.replacements:
         if days := each.days & renewed:
             yield replace(each, days=days)
+    # A day that ends during a fault has no better rows to show that by.
+    recent = (e for e in (*history.held, *history.replacements) if now - e.since < _LONG_FAULT)
+    is_in_doubt = any(e.by_day for e in recent) or any(v.is_held_back for _, v in judged.values())
+    if is_in_doubt and (new := renewed - history.finished - days_of_all(history.replacements)):
+        yield Replacement(account_id=answer.account, days=new, since=now)
 
 
 def held_back_events(

@@ -135,6 +135,8 @@ class _Reports:
                     whole = partial(whole_days, table.request.level)
                     step.load(report_load(table, verdicts, totals, revisions, whole))
             except LakeError as error:
+                if step.state.is_overtaken_by_purge():
+                    continue
                 step.note(failure(table.config.path, a.account, a.days, error) for a in answers)
 
     async def _extract(self, account: Account) -> _Extracted | None:
