@@ -5,9 +5,9 @@ A report's row goes through these packages, in this order:
 1. `planning` works out which days are due, from `config` (the settings) and `ledger` (the state).
 2. `orchestration` runs them as Dagster assets, for the UI, the schedules, `cli` and `connector`.
 3. `graph` reads the row from Meta, with the fields that `catalog` defines.
-4. `sync.reports` types and stages it. Its `audit` decides whether it replaces the stored rows.
-5. `sync.publish` commits it to `lake` through the IO manager, and records that in `ledger`.
-6. `sync.derived` builds the tables of `marts` from it, and `operations` queries and checks them.
+4. `sync.reports` has a file for each stage. Its `audit` decides whether the stored rows go.
+5. `sync.step` commits the row to `lake` through the IO manager, and records that in `ledger`.
+6. `sync.derive` builds the tables of `marts` from it, and `tools` reads them for people.
 """
 
 from importlib import import_module
