@@ -125,7 +125,7 @@ class Lakehouse(RuleBasedStateMachine):
         for path in (TOTALS, REPORT, MONTHLY, *OTHER_TABLES):
             fresh = comparable(pl.read_delta(f"fresh/{path}"))
             kept = workspace.table(path).filter(pl.col("account_id") != self.former)
-            # A conversion may order a struct's fields otherwise. A lenient cast goes by their names.
+            # A conversion may reorder a struct's fields. A lenient cast goes by their names.
             kept = comparable(kept).select(fresh.columns).cast(fresh.schema, strict=False)
             assert kept.hash_rows().sort().equals(fresh.hash_rows().sort()), (
                 path,
