@@ -141,6 +141,7 @@ _CATALOG = (
         for level in LEVELS[:2]
         for days in (7, 30)
     ),
+    _further(name="account_age_and_gender_report", level="account", breakdowns=("age", "gender")),
     _further(name="account_country_report", level="account", breakdowns=("country",)),
     _further(
         name="account_region_report", level="account", breakdowns=("region",), summary=_NO_OFF_META

@@ -12,7 +12,8 @@ from meta_ads_dagster_tests.marts.frames import built_from
 NAMES = """
     account_history campaign_history ad_set_history ad_history creative_history basic_ad
     basic_ad_actions basic_ad_action_values demographics_country demographics_country_actions
-    demographics_region demographics_region_actions
+    demographics_region demographics_region_actions demographics_age_and_gender
+    demographics_age_and_gender_actions
 """
 CONFIG = {"accounts": [1], "tables": ["ads"], "fivetran_schema": True}
 
@@ -22,7 +23,7 @@ def built(name, **sources):
     return built_from(config, {path: pl.LazyFrame(rows) for path, rows in sources.items()})
 
 
-def test_the_setting_enables_twelve_tables_and_what_they_are_built_from():
+def test_the_setting_enables_the_packages_tables_and_what_they_are_built_from():
     settings = load_settings(CONFIG)
     assert {c.path for c in settings.derived} == {f"fivetran/{name}" for name in NAMES.split()}
     assert all(len(config.inputs) == len(config.table.needs) for config in settings.derived)
@@ -71,7 +72,7 @@ def test_joined_as_in_the_package_the_tables_equal_the_reports(make_workspace):
     workspace.sync()
     workspace.wait(days=1)
     workspace.sync()
-    workspace.assert_true("basic_ad_report", "account_country_report", "account_region_report")
+    workspace.assert_true()
     tables = {name: workspace.table(f"fivetran/{name}") for name in NAMES.split()}
 
     def query(text):
@@ -94,4 +95,12 @@ def test_joined_as_in_the_package_the_tables_equal_the_reports(make_workspace):
         SELECT country, sum(value) FROM demographics_country
         JOIN demographics_country_actions USING (_fivetran_id, account_id, date)
         WHERE action_type = 'link_click' GROUP BY country
+    """)
+    by_age = workspace.table("account_age_and_gender_report").explode("actions").unnest("actions")
+    clicks = by_age.filter(action_type="link_click").group_by("age", "gender").agg(pl.sum("value"))
+    assert clicks.height > 2
+    assert clicks.sort(pl.all()).rows() == query("""
+        SELECT age, gender, sum(value) FROM demographics_age_and_gender
+        JOIN demographics_age_and_gender_actions USING (_fivetran_id, account_id, date)
+        WHERE action_type = 'link_click' GROUP BY age, gender
     """)

@@ -1,4 +1,4 @@
-"""The twelve source tables of Fivetran's dbt package, under its names and with its types."""
+"""The source tables of Fivetran's dbt package, under its names and with its types."""
 
 from meta_ads_dagster.marts.fivetran.history import HISTORY_TABLES
 from meta_ads_dagster.marts.fivetran.reports import REPORT_TABLES

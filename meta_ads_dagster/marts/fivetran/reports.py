@@ -1,4 +1,4 @@
-"""Fivetran's seven tables of daily figures: three reports, and their action lists as rows."""
+"""Fivetran's nine tables of daily figures: four reports, and their action lists as rows."""
 
 from collections.abc import Iterable
 
@@ -132,6 +132,7 @@ def _actions(parent: str, report: Report, action_list: str) -> DerivedTable:
 
 
 _BY_AD = REPORTS["basic_ad_report"]
+_BY_AGE = REPORTS["account_age_and_gender_report"]
 _BY_COUNTRY = REPORTS["account_country_report"]
 _BY_REGION = REPORTS["account_region_report"]
 
@@ -139,6 +140,8 @@ REPORT_TABLES = (
     _figures("basic_ad", _BY_AD, "ad and day"),
     _actions("basic_ad", _BY_AD, "actions"),
     _actions("basic_ad", _BY_AD, "action_values"),
+    _figures("demographics_age_and_gender", _BY_AGE, "account, day, age and gender"),
+    _actions("demographics_age_and_gender", _BY_AGE, "actions"),
     _figures("demographics_country", _BY_COUNTRY, "account, day and country"),
     _actions("demographics_country", _BY_COUNTRY, "actions"),
     _figures("demographics_region", _BY_REGION, "account, day and region"),
