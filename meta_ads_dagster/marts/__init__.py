@@ -20,6 +20,7 @@ from meta_ads_dagster.marts.currency import (
 )
 from meta_ads_dagster.marts.directory import DIRECTORY
 from meta_ads_dagster.marts.fivetran import FIVETRAN_FOLDER, FIVETRAN_TABLES
+from meta_ads_dagster.marts.links import LINKS
 from meta_ads_dagster.marts.object_changes import OBJECT_CHANGES
 from meta_ads_dagster.marts.pacing import PACING
 from meta_ads_dagster.marts.performance import performance
@@ -51,6 +52,7 @@ def analyst_tables(
     return (
         # A table comes after those that it is built from.
         OBJECT_CHANGES,
+        LINKS,
         performance(conversions, windows),
         actions(windows),
         PACING,

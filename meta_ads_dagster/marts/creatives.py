@@ -100,6 +100,14 @@ def _link(spec: Any, *paths: str) -> str | None:
     return next((link for path in paths for link in _links(spec, path)), None)
 
 
+def tagged_links(creative: Creative) -> dict[str | None, str | None]:
+    """Each link that it shows, with its `url_tags`. Without a link, None has the tags."""
+    own = nodes(creative, "asset_feed_spec.link_urls")
+    tags = {first(link, "website_url"): first(link, "url_tags") for link in own}
+    links = [_link(creative, *_LINKS), *(variant.landing_url for variant in variants(creative))]
+    return {link: tags.get(link) or creative["url_tags"] for link in links}
+
+
 def variants(creative: Creative) -> list[Variant]:
     """Its cards or alternatives, in Meta's order. There is always at least one."""
     main = _main(creative)

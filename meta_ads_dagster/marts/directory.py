@@ -20,12 +20,6 @@ from meta_ads_dagster.marts.creatives import GROUPS, LINK_FIELDS, landing_url
 
 _STATE = ("name", "status", "effective_status")
 _BUDGETS = ("daily_budget", "lifetime_budget")
-_UTM = ("utm_source", "utm_medium", "utm_campaign", "utm_content", "utm_term", "utm_id")
-_MACROS = {
-    f"{level}.{part}": pl.col(f"{level}_{part}")
-    for level in ("campaign", "adset", "ad")
-    for part in ("id", "name")
-}
 _KEY = ("account_id", "id")
 _NEEDS = {
     "ads": (*_KEY, *_STATE, "adset_id", "campaign_id", "creative_id", GROUPS, IS_LISTED),
@@ -57,9 +51,9 @@ def _build(inputs: Inputs) -> pl.LazyFrame:
         .with_columns(landing_url=pl.coalesce(landing_url(GROUPS), "landing_url"))
         .with_columns(
             (budgets.replace(0, None).cast(MONEY) / pl.col("currency_divisor")).cast(MONEY),
-            **{utm: urls.parameter(utm, pl.col("landing_url"), pl.col("url_tags")) for utm in _UTM},
+            *urls.utm_parameters(),
         )
-        .with_columns(urls.with_macros_filled(pl.col(utm), _MACROS) for utm in _UTM)
+        .with_columns(urls.filled_utm_parameters())
     )
 
 
@@ -104,10 +98,7 @@ _COLUMNS = (
     _copied("ads", "creative_id"),
     Column("landing_url", pl.String(), "The ad's first real link, as written, or null."),
     _copied("ad_creatives", "url_tags"),
-    *(
-        Column(name, pl.String(), "From `url_tags`, or else `landing_url`, with macros filled in.")
-        for name in _UTM
-    ),
+    *urls.UTM_COLUMNS,
     _copied("ads", IS_LISTED),
 )
 
@@ -117,7 +108,7 @@ DIRECTORY = DerivedTable(
     "budgets, and where the ad links to.",
     columns=_COLUMNS,
     key=("account_id", "ad_id"),
-    definition=f"revision=2 macros={','.join(_MACROS)}",
+    definition=f"revision=2 macros={','.join(urls.MACROS)}",
     grain=Grain.OBJECT,
     needs=_NEEDS,
     build=_build,

@@ -30,7 +30,7 @@ _NEEDS = {
     "ad_activities": _ACTIVITY,
 }
 # The `event_type`s that change each attribute. Their labels and details are in the user's language.
-_EVENT_TYPES = {
+EVENT_TYPES = {
     "name": "_name$",
     "status": "_run_status|^ad_account_update_status$",
     "daily_budget": "_budget$",
@@ -106,7 +106,7 @@ def _with_actors(changes: pl.LazyFrame, activities: pl.LazyFrame) -> pl.LazyFram
     def is_between_reads(time: str) -> pl.Expr:
         return pl.col(time).is_between(earliest.dt.truncate("1s"), seen_at)
 
-    pattern = pl.col("attribute").replace_strict(_EVENT_TYPES, return_dtype=pl.String)
+    pattern = pl.col("attribute").replace_strict(EVENT_TYPES, return_dtype=pl.String)
     events = (
         changes.select(*_KEY, earliest)
         .join(activities.with_columns(pl.col("object_id").str.strip_prefix("act_")), on=_OBJECT)
@@ -126,7 +126,7 @@ _COLUMNS = (
     Column("object_type", pl.String(), "`account`, `campaign`, `ad_set` or `ad`."),
     Column("object_id", pl.String(), "The object's id."),
     Column("object_name", pl.String(), "The object's name today."),
-    Column("attribute", pl.String(), f"What changed: {', '.join(f'`{a}`' for a in _EVENT_TYPES)}."),
+    Column("attribute", pl.String(), f"What changed: {', '.join(f'`{a}`' for a in EVENT_TYPES)}."),
     Column(
         "changed_at",
         TIMESTAMP,

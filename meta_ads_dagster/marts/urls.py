@@ -1,8 +1,16 @@
 """The parameters of an ad's link."""
 
-from collections.abc import Mapping
-
 import polars as pl
+
+from meta_ads_dagster.catalog import LEVEL_TABLES, Column
+
+UTM = ("utm_source", "utm_medium", "utm_campaign", "utm_content", "utm_term", "utm_id")
+UTM_COLUMNS = tuple(
+    Column(name, pl.String(), "From `url_tags`, or else `landing_url`, with macros filled in.")
+    for name in UTM
+)
+MACROS = {f"{level}.{part}": f"{level}_{part}" for level in LEVEL_TABLES for part in ("id", "name")}
+"""Those that are known before delivery, each with the column that has its value."""
 
 _TAIL = "%[89ab][0-9a-f]"
 # Only well-formed UTF-8, since Polars refuses a whole column over one stray byte.
@@ -18,20 +26,25 @@ _UNFILLED = "\uffff"
 """Stands for `{{` while macros are filled, so that a name that looks like one stays a name."""
 
 
+def utm_parameters() -> list[pl.Expr]:
+    """The `UTM` columns, from `landing_url` and `url_tags`."""
+    return [parameter(name, pl.col("landing_url"), pl.col("url_tags")).alias(name) for name in UTM]
+
+
+def filled_utm_parameters() -> pl.Expr:
+    """The `UTM` columns with the `MACROS` filled in. One whose value is null stays as it is."""
+    text = pl.col(UTM).str.replace_all("{{", _UNFILLED, literal=True)
+    for name, column in MACROS.items():
+        macro = f"{_UNFILLED}{name}}}}}"
+        text = text.str.replace_all(macro, pl.col(column).fill_null(macro), literal=True)
+    return text.str.replace_all(_UNFILLED, "{{", literal=True)
+
+
 def parameter(name: str, url: pl.Expr, url_tags: pl.Expr) -> pl.Expr:
     """The parameter's decoded value in the tags, or else in the URL."""
     queries = (url_tags.str.strip_chars(" \t\r\n?"), url.str.extract(r"^[^#?]*\?([^#]*)"))
     values = (query.str.extract(rf"(?i)(?:^|&)\s*{name}=([^&]+)") for query in queries)
     return _decoded(pl.coalesce(values))
-
-
-def with_macros_filled(text: pl.Expr, values: Mapping[str, pl.Expr]) -> pl.Expr:
-    """A macro whose value is not given, or null, stays as it is."""
-    text = text.str.replace_all("{{", _UNFILLED, literal=True)
-    for name, value in values.items():
-        macro = f"{_UNFILLED}{name}}}}}"
-        text = text.str.replace_all(macro, value.fill_null(macro), literal=True)
-    return text.str.replace_all(_UNFILLED, "{{", literal=True)
 
 
 def _decoded(text: pl.Expr) -> pl.Expr:

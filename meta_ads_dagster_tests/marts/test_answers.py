@@ -17,7 +17,7 @@ RESULTS = (*WEB_PURCHASES, "leads", "installs")
 TABLES = [
     *("ad_accounts", "campaigns", "ad_sets", "ads", "ad_creatives", "custom_conversions"),
     *("basic_ad_report", "demographics_age_report", "asset_image_report"),
-    *("campaign_reach_7d_report", "object_changes", "creative_directory"),
+    *("campaign_reach_7d_report", "object_changes", "creative_directory", "ad_links"),
     *("ad_performance_daily", "ad_actions_daily", "budget_pacing_daily"),
 ]
 
@@ -154,6 +154,12 @@ def check_cookbook(workspace, truth, restated_day, first_total):
     }
     assert_equal(rows, "holder_id", "weekly_cap", caps)
     assert_equal(rows, "holder_id", "week_spend", {id_: spend.get(id_) for id_ in caps})
+
+    orders = ["Bestsellers 1,10", "Renamed,5", "Bestsellers 1,1", "Newsletter,7"]
+    (workspace.folder / "orders.csv").write_text("\n".join(["utm_campaign,total", *orders]))
+    campaign = world.true_objects(workspace.account, "campaigns")[-1]["id"]
+    # The other account has a campaign of that first name too.
+    assert set(answer("A shop's orders by campaign").rows()) == {(campaign, 1, 5), (None, 3, 18)}
 
     changes = answer("What changed this week").select("attribute", "old_value", "new_value")
     assert changes.rows() == [("name", "Bestsellers 1", "Renamed")]

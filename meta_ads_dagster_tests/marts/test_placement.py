@@ -18,7 +18,7 @@ def lakeflow(*tables):
         for table in tables
     ]
     found = marts(name="ads", ingestion_definition={"objects": objects})
-    return {path: mart.sources for path, mart in found.items()}
+    return {path: mart.sources for path, mart in found.items() if "ad_links" not in path}
 
 
 def test_all_are_on_until_tables_are_named():
@@ -85,7 +85,7 @@ def test_the_definition_changes_with_all_that_shapes_the_rows():
 
 def test_every_number_says_its_unit_and_whether_it_adds_up():
     labels = ("account_status", "variant_number", "variant_count", "age_min", "age_max")
-    labels += ("age_limit_min", "age_limit_max")
+    labels += ("age_limit_min", "age_limit_max", "link_number")
     for mart in marts(conversions={"demos": ["lead"]}).values():
         for column in mart.table.columns:
             if column.dtype.is_numeric() and column.name not in labels:

@@ -1,0 +1,113 @@
+"""`ad_links` keeps every link and set of UTM parameters that an ad has had."""
+
+import json
+import shutil
+
+import pytest
+
+from meta_ads_dagster import MetaAds
+from meta_ads_dagster_tests.marts.frames import build
+from meta_ads_dagster_tests.pages import examples
+
+OBJECTS = ["ad_accounts", "campaigns", "ad_sets", "ads", "ad_creatives"]
+DAILY = "ad_performance_daily"
+AD = {"id": "9", "name": "Ad", "adset_id": "8", "campaign_id": "7", "creative_id": "5"}
+
+
+def edit(object_id, attribute, old, new):
+    return {"object_id": object_id, "attribute": attribute, "old_value": old, "new_value": new}
+
+
+def test_each_name_on_record_fills_only_the_macros_that_a_link_has():
+    rows = build(
+        "ad_links",
+        ads=[AD],
+        campaigns=[{"id": "7", "name": "C"}],
+        ad_sets=[{"id": "8", "name": "Set"}],
+        ad_creatives=[
+            {"id": "5", "url_tags": "utm_campaign={{campaign.name}}&utm_id={{adset.id}}"},
+            {"id": "4", "link_url": "https://a.example/?utm_content={{ad.name}}-{{placement}}"},
+            {"id": "3", "link_url": "https://another-ads.example"},
+        ],
+        object_changes=[
+            edit("7", "name", "A", "B"),
+            edit("7", "name", "B", "C"),
+            edit("8", "name", "Old set", "Set"),
+            edit("9", "name", "Old ad", "Ad"),
+            edit("9", "creative_id", "4", "5"),
+        ],
+    )
+    assert rows.select("creative_id", "utm_campaign", "utm_content", "utm_id").rows() == [
+        ("4", None, "Ad-{{placement}}", None),
+        ("4", None, "Old ad-{{placement}}", None),
+        *(("5", name, None, "8") for name in "ABC"),
+    ]
+
+
+def test_every_card_and_alternative_has_its_link():
+    def link(term):
+        return f"https://a.example/?utm_term={term}"
+
+    cards = {"link": link("more"), "child_attachments": [{"link": link(n)} for n in "121"]}
+    urls = [{"website_url": link("a")}, {"website_url": link("b"), "url_tags": "utm_term=own"}]
+    groups = [{"call_to_action": {"value": {"link": link(n)}}} for n in "xy"]
+    rows = build(
+        "ad_links",
+        ads=[
+            *({"id": id_, "creative_id": id_} for id_ in "123"),
+            {
+                "id": "4",
+                "creative_id": "3",
+                "creative_asset_groups_spec": json.dumps({"groups": groups}),
+            },
+        ],
+        ad_creatives=[
+            {"id": "1", "object_story_spec": json.dumps({"link_data": cards})},
+            {"id": "2", "asset_feed_spec": json.dumps({"link_urls": urls})},
+            {"id": "3", "link_url": "http://fb.me/"},
+        ],
+    )
+    assert dict(rows.group_by("ad_id").agg("utm_term").rows()) == {
+        "1": ["1", "2", "more"],
+        "2": ["a", "own"],
+        "3": [None],
+        "4": ["x", "y"],
+    }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("changes", [["object_changes"], []])
+def test_a_shops_orders_still_match_after_a_rename_and_a_swap(make_workspace, changes):
+    workspace = make_workspace(ads=2, days=1, steady=True, tables=[*OBJECTS, *changes, "ad_links"])
+    world, account = workspace.world, workspace.account
+    second, first = world.true_objects(account, "ads")
+    for ad, content in ((first, "boots"), (second, "hats")):
+        tags = f"utm_campaign={{{{campaign.name}}}}&utm_content={content}"
+        world.edit(account, ad["creative"]["id"], url_tags=tags)
+    for table in ("ads", "ad_creatives", "campaigns"):
+        workspace.sync("--tables", table)
+
+    def links():
+        rows = workspace.table("ad_links").filter(ad_id=first["id"])
+        return sorted(rows.select("utm_campaign", "utm_content").rows())
+
+    assert links() == [("Bestsellers 1", "boots")]
+    world.edit(account, first["campaign_id"], name="Spring")
+    workspace.sync()
+    world.edit(account, first["id"], creative=second["creative"])
+    workspace.sync()
+    assert {("Bestsellers 1", "boots"), ("Spring", "boots"), ("Spring", "hats")} <= set(links())
+
+    orders = ["Bestsellers 1,2"] * 65 + ["Spring,1"] * 35
+    (workspace.folder / "orders.csv").write_text("\n".join(["utm_campaign,total", *orders]))
+    (query,) = examples("analysis.md", "sql", "A shop's orders by campaign")
+    assert MetaAds().sql(query).rows() == [(first["campaign_id"], 100, 165)]
+
+    # Its rows outlive what they were built from, and a change of the settings.
+    before = links()
+    for table in ("ad_creatives", *changes):
+        shutil.rmtree(workspace.lake / table)
+    workspace.configure(tables=["ads", "ad_links"], clients={"Acme": [account]})
+    workspace.sync()
+    assert links() == before
+    assert set(workspace.table("ad_links")["client"]) == {"Acme"}
