@@ -153,8 +153,8 @@ def _has_macro(*names: str) -> pl.Expr:
 LINKS = DerivedTable(
     name=_NAME,
     description="One row per ad and each link and set of UTM parameters that it has had, under "
-    "each name on record. Only `purge` removes rows. Several ads can share a value, so group before "
-    "joining.",
+    "each name on record. Only `purge` removes rows. Several ads can share a value, so group "
+    "before joining.",
     columns=(
         OBJECTS["ads"].columns[0],
         Column("ad_id", pl.String(), "The ad: `id` in `ads`."),

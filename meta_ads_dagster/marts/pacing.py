@@ -37,8 +37,8 @@ _COLUMNS = (
     Column(
         "is_budget_certain",
         pl.Boolean(),
-        "False if the day is before the first change on record and before the holder's last edit. "
-        "The row then has the earliest budget on record, which may not be that day's.",
+        "False if the holder may have had another budget on that day, since it was edited later "
+        "and no sync shows what changed, or when.",
     ),
     Column("spend", MONEY, f"That day's spend. {_AMOUNT}", SUM),
     Column("week_start", pl.Date(), "The Sunday on which Meta's budget week began."),
@@ -83,19 +83,20 @@ def _holders(inputs: Inputs, changes: pl.LazyFrame) -> pl.LazyFrame:
         inputs["ad_sets"].with_columns(holder_type=pl.lit("ad_set")),
     ]
     changed = changes.group_by("account_id", holder_id="object_id").agg(
-        first_change=pl.col("day").min(), had_budget=pl.col("attribute").is_in(_BUDGETS).any()
+        had_budget=pl.col("attribute").is_in(_BUDGETS).any()
     )
     divisors = inputs["ad_accounts"].select("account_id", "currency_divisor", "currency")
     minor_units = (fitted(pl.col(name).replace(0, None), MONEY) for name in _BUDGETS)
     return (
         pl.concat(both, how="diagonal")
+        .pipe(lookups.with_followed_since, inputs)
         .rename({"id": "holder_id", "name": "holder_name"})
         .join(names, on=["account_id", "campaign_id"], how="left")
         .join(divisors, on="account_id", how="left")
         .join(changed, on=["account_id", "holder_id"], how="left")
         .with_columns((each / pl.col("currency_divisor")).cast(MONEY) for each in minor_units)
         .filter(pl.any_horizontal(pl.col(_BUDGETS).is_not_null(), "had_budget"))
-        .pipe(lookups.in_local_time, inputs, *_TIMES)
+        .pipe(lookups.in_local_time, inputs, *_TIMES, "followed_since")
         .with_columns(began=pl.max_horizontal("start_time", "created_time").dt.date())
     )
 
@@ -133,7 +134,8 @@ def _build(inputs: Inputs) -> pl.LazyFrame:
     for attribute, old in {"status": "old_value", **dict.fromkeys(_BUDGETS, "old_amount")}.items():
         rows = lookups.as_of_day(rows, changes, object_id="holder_id", attribute=attribute, old=old)
     daily, lifetime = (pl.col(name) for name in _BUDGETS)
-    known_since = pl.min_horizontal("first_change", pl.col("updated_time").dt.date())
+    is_followed = (pl.col("followed_since").dt.date() <= _DAY).fill_null(False)
+    is_unsure = pl.any_horizontal(f"{name}_is_unsure" for name in _BUDGETS)
     return (
         rows.filter(pl.col("spend").is_not_null() | (pl.col("status") == "ACTIVE"))
         .with_columns(
@@ -150,7 +152,7 @@ def _build(inputs: Inputs) -> pl.LazyFrame:
             budget_type=pl.when(daily.is_null())
             .then(pl.lit("lifetime"))
             .otherwise(pl.lit("daily")),
-            is_budget_certain=(known_since <= _DAY).fill_null(False),
+            is_budget_certain=is_followed & ~is_unsure,
         )
         .pipe(lookups.with_account_name, inputs)
     )
@@ -188,7 +190,7 @@ PACING = DerivedTable(
     "175% of a daily budget, so judge pacing by the week.",
     columns=(*_COLUMNS, IS_HELD_BACK_COLUMN),
     key=("account_id", "holder_id", "date_start"),
-    definition="week=sunday",
+    definition="revision=2",
     grain=Grain.DAY,
     needs={
         REPORT.name: ("account_id", "campaign_id", "adset_id", "date_start", "spend"),

@@ -18,7 +18,7 @@ from meta_ads_dagster.catalog import (
     Grain,
     Inputs,
 )
-from meta_ads_dagster.marts import lookups
+from meta_ads_dagster.marts import links, lookups
 from meta_ads_dagster.marts.ad_days import (
     ACTION_LISTS,
     AD_DAY,
@@ -42,8 +42,13 @@ _LOOKED_UP = (
     Column(
         "creative_id",
         pl.String(),
-        "The ad's creative at the end of that day. Days before the first sync have the earliest "
-        "one on record.",
+        "The ad's creative at the end of that day, or the earliest one on record.",
+    ),
+    Column(
+        "is_creative_certain",
+        pl.Boolean(),
+        "False if the ad may have had another creative on that day, since it was edited later and "
+        "neither a sync nor `ad_activities` shows what changed, or when.",
     ),
     Column("optimization_goal", pl.String(), "What the ad set is optimised for."),
 )
@@ -84,6 +89,7 @@ _LEADING = (
     ),
 )
 _OBJECT = ("account_id", "id", "name")
+_CREATIVE_OF_AD = ["account_id", "ad_id", "creative_id"]
 _NEEDS = {
     REPORT.name: (
         *LABELS,
@@ -97,9 +103,11 @@ _NEEDS = {
     "ad_accounts": lookups.ACCOUNT_COLUMNS,
     "campaigns": _OBJECT,
     "ad_sets": (*_OBJECT, "optimization_goal", "promoted_object"),
-    "ads": (*_OBJECT, "creative_id"),
+    "ads": (*_OBJECT, "creative_id", *links.AD_TIMES),
     "custom_conversions": _OBJECT,
     lookups.OBJECT_CHANGES: (*lookups.CHANGE_COLUMNS, "old_value"),
+    "ad_activities": links.ACTIVITY_COLUMNS,
+    links.LINKS.name: (*_CREATIVE_OF_AD, "known_since"),
 }
 
 
@@ -120,7 +128,7 @@ def performance(own: Mapping[str, tuple[str, ...]], windows: Sequence[str]) -> D
         key=AD_DAY,
         definition=" ".join(
             [
-                "revision=3",
+                "revision=4",
                 *(f"{c.name}={list(c.choices)}" for c in conversions),
                 f"windows={','.join(windows)}",
             ]
@@ -133,6 +141,8 @@ def performance(own: Mapping[str, tuple[str, ...]], windows: Sequence[str]) -> D
             "ad_sets": ("id", "adset_id"),
             "ads": ("id", "ad_id"),
             lookups.OBJECT_CHANGES: ("object_id", "ad_id"),
+            "ad_activities": ("object_id", "ad_id"),
+            links.LINKS.name: ("ad_id", "ad_id"),
         },
         latest_names=lookups.REPORTED_NAMES,
         never_empty={
@@ -174,17 +184,29 @@ def _with_lookups(inputs: Inputs) -> pl.LazyFrame:
     goals = inputs["ad_sets"].select(
         "account_id", "optimization_goal", goal_indicator(), adset_id="id"
     )
-    creatives = inputs["ads"].select("account_id", "creative_id", ad_id="id")
     return (
         lookups.with_names(inputs[REPORT.name], inputs)
         .pipe(lookups.look_up, goals, ["account_id", "adset_id"])
-        .pipe(lookups.look_up, creatives, ["account_id", "ad_id"])
-        .pipe(
-            lookups.as_of_day,
-            lookups.changes_of(inputs),
-            object_id="ad_id",
-            attribute="creative_id",
-            old="old_value",
-        )
+        .pipe(_with_creatives, inputs)
         .pipe(with_custom_conversions, inputs["custom_conversions"])
     )
+
+
+def _with_creatives(rows: pl.LazyFrame, inputs: Inputs) -> pl.LazyFrame:
+    """An edit overwrites `updated_time`, so `ad_links` remembers what that showed before."""
+    ads = links.ads_with_known_since(inputs).select(*_CREATIVE_OF_AD, "known_since")
+    remembered = inputs[links.LINKS.name].group_by(_CREATIVE_OF_AD).agg(kept=pl.min("known_since"))
+    rows = lookups.look_up(
+        rows, lookups.in_local_time(ads, inputs, "known_since"), ["account_id", "ad_id"]
+    )
+    rows = lookups.as_of_day(
+        rows,
+        lookups.changes_of(inputs),
+        object_id="ad_id",
+        attribute="creative_id",
+        old="old_value",
+    )
+    rows = lookups.look_up(rows, lookups.in_local_time(remembered, inputs, "kept"), _CREATIVE_OF_AD)
+    is_known = pl.min_horizontal("known_since", "kept").dt.date() <= pl.col("date_start")
+    is_sure = pl.col("creative_id").is_not_null() & ~pl.col("creative_id_is_unsure")
+    return rows.with_columns(is_creative_certain=is_known.fill_null(False) & is_sure)

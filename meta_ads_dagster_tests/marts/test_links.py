@@ -111,3 +111,26 @@ def test_a_shops_orders_still_match_after_a_rename_and_a_swap(make_workspace, ch
     workspace.sync()
     assert links() == before
     assert set(workspace.table("ad_links")["client"]) == {"Acme"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("log", "days"), [([], 3), (["ad_activities"], 6)])
+def test_a_day_that_was_certain_stays_so_after_a_later_edit(make_workspace, log, days):
+    tables = [*OBJECTS, *log, "basic_ad_report", "object_changes", "ad_links", DAILY]
+    workspace = make_workspace(ads=2, days=4, steady=True, tables=tables)
+    world, account = workspace.world, workspace.account
+    second, first = world.true_objects(account, "ads")
+    workspace.configure(start_date=workspace.day(6))  # The log then begins before the delivery.
+
+    def certain():
+        rows = workspace.table(DAILY).filter("is_creative_certain", ad_id=first["id"])
+        return rows.sort("date_start")["creative_id"].to_list()
+
+    world.edit(account, first["id"], name="Before the first sync")
+    workspace.wait(days=2)
+    workspace.sync()
+    assert certain() == [first["creative"]["id"]] * days
+    workspace.wait(hours=1)
+    world.edit(account, first["id"], creative=second["creative"])
+    workspace.sync()
+    assert certain() == [first["creative"]["id"]] * (days - 1) + [second["creative"]["id"]]

@@ -108,6 +108,45 @@ def test_a_swapped_creative_keeps_its_own_days(zone, expected):
     assert "".join(rows["creative_id"]) == expected + "ZZZZZ"
 
 
+def event(day, kind, ad="1"):
+    return {"object_id": ad, "event_time": march(day, 12), "event_type": f"update_ad_{kind}"}
+
+
+def seen(attribute, last_read, at, **more):
+    return change("1", attribute, march(at, 12), "A") | {"old_seen_at": march(last_read, 6)} | more
+
+
+@pytest.mark.parametrize(
+    ("edited", "changes", "activities", "certain"),
+    [
+        (None, [], [], ""),
+        (4, [], [], "456"),
+        (6, [seen("name", 3, 6)], [], "3456"),
+        (6, [seen("creative_id", 6, 6), seen("name", 2, 2)], [], "23456"),
+        # Between two reads that lie days apart, only an activity tells when the swap was.
+        (5, [seen("creative_id", 3, 5), seen("name", 1, 1)], [], "1256"),
+        (5, [seen("creative_id", 3, 5, actor_id="7")], [], "3456"),
+        (5, [], [event(2, "creative", "other"), event(5, "friendly_name")], "23456"),
+        (5, [], [event(1, "creative"), event(3, "creative"), event(5, "run_status")], "3456"),
+        (5, [], [event(1, "run_status"), event(5, "creative")], "56"),
+        # The log does not have the last edit, which may have been a swap.
+        (5, [], [event(1, "run_status")], "56"),
+    ],
+)
+def test_a_days_creative_is_certain_only_if_the_records_show_it(
+    edited, changes, activities, certain
+):
+    rows = build(
+        DAILY,
+        {"extra_tables": ["ad_activities"]},
+        basic_ad_report=[ad_day("1") | {"date_start": march(day)} for day in range(1, 7)],
+        ads=[{"id": "1", "creative_id": "B", "updated_time": edited and march(edited, 12)}],
+        object_changes=changes,
+        ad_activities=activities,
+    )
+    assert "".join(str(d.day) for d in rows.filter("is_creative_certain")["date_start"]) == certain
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_custom_events_and_custom_conversions_are_found_by_name(form):
     own = {"demos": ["Book demo"], "full": [f"{EVENT}Book demo"], "baskets": ["big BASKET"]}

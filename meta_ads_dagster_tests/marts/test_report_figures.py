@@ -32,6 +32,7 @@ def row(ad, spend, results=1, indicator=LEAD, *, day=3, account="1", campaign="c
         **dict.fromkeys(("ad_id", "ad_name", "adset_id", "creative_id"), ad),
         **dict.fromkeys(("campaign_id", "campaign_name"), campaign),
         "account_id": account,
+        "is_creative_certain": True,
         "account_currency": CURRENCIES[account],
         "date_start": march(day),
         "spend": Decimal(spend),
@@ -169,6 +170,16 @@ def test_creatives_are_ranked_against_those_with_the_same_result():
         ("none", False, None, None),
         ("alone", True, None, None),
     ]
+
+
+def test_a_creative_that_may_not_have_run_on_all_its_days_is_marked():
+    found = figures(row("a", 10), row("b", 10, is_creative_certain=False), row("b", 10, day=4))
+    assert dict(found.creatives["creative_id", "is_creative_certain"].rows()) == {
+        "a": True,
+        "b": False,
+    }
+    page = render_page(found, title="", made_on=march(5), pictures={}, decimals={})
+    assert page.count("may have shown another creative") == 1
 
 
 def test_each_kind_of_result_has_a_name_in_words():

@@ -202,6 +202,7 @@ def _creatives(now: pl.DataFrame, directory: pl.DataFrame) -> pl.DataFrame:
             _latest("ad_name"),
             _latest("campaign_name"),
             pl.col("ad_id").n_unique().alias("ads"),
+            (pl.col("is_creative_certain") | pl.col("creative_id").is_null()).all(),
             total("results"),
         )
         .with_columns(
@@ -217,7 +218,7 @@ def _creatives(now: pl.DataFrame, directory: pl.DataFrame) -> pl.DataFrame:
             pl.when("is_ranked").then(pl.col("is_ranked").cum_sum().over(rivals)).alias("rank"),
             *("account_id", "creative_id", "ad_name", "ads", "campaign_name"),
             *("format", "headline", "text", "spend", "results", "cost_per_result"),
-            *("impressions", "link_ctr", "hook_rate", "hold_rate"),
+            *("impressions", "link_ctr", "hook_rate", "hold_rate", "is_creative_certain"),
         )
     )
 

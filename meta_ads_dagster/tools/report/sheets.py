@@ -16,6 +16,7 @@ _TITLES = {
     "result_name": "Kind of result",
     "meta_spend": "Meta's total",
     "is_budget_certain": "Budget is certain",
+    "is_creative_certain": "Creative is certain",
 }
 
 
