@@ -42,7 +42,12 @@ _COLUMNS = (
     ),
     Column("spend", MONEY, f"That day's spend. {_AMOUNT}", SUM),
     Column("week_start", pl.Date(), "The Sunday on which Meta's budget week began."),
-    Column("week_spend", MONEY, f"The week's spend so far; {_PARTIAL}. {_AMOUNT}", NO_SUM),
+    Column(
+        "week_spend",
+        MONEY,
+        f"The week's spend under this budget so far; {_PARTIAL}. {_AMOUNT}",
+        NO_SUM,
+    ),
     Column("week_budget", MONEY, f"The week's daily budgets so far. {_AMOUNT}", NO_SUM),
     Column(
         "weekly_cap",
@@ -143,15 +148,17 @@ def _build(inputs: Inputs) -> pl.LazyFrame:
             pl.col(_BUDGETS).replace(0, None),
             week_start=_DAY - pl.duration(days=_DAY.dt.weekday() % 7),
         )
-        .with_columns(**_week(), **_lifetime())
+        .with_columns(**_lifetime())
+        # Spend on the other days came out of another holder's budget.
         .filter(daily.is_not_null() | lifetime.is_not_null())
+        .with_columns(
+            budget_type=pl.when(daily.is_null()).then(pl.lit("lifetime")).otherwise(pl.lit("daily"))
+        )
+        .with_columns(**_week())
         .with_columns(
             *(fitted(pl.col(c.name), MONEY) for c in _COLUMNS if c.dtype == MONEY),
             _DAY.dt.strftime("%Y-%m").alias(REPORT_MONTH),
             account_currency="currency",
-            budget_type=pl.when(daily.is_null())
-            .then(pl.lit("lifetime"))
-            .otherwise(pl.lit("daily")),
             is_budget_certain=is_followed & ~is_unsure,
         )
         .pipe(lookups.with_account_name, inputs)
@@ -160,7 +167,7 @@ def _build(inputs: Inputs) -> pl.LazyFrame:
 
 def _week() -> dict[str, pl.Expr]:
     def so_far(value: pl.Expr) -> pl.Expr:
-        return value.cum_sum().over([*_HOLDER, "week_start"], order_by="date_start")
+        return value.cum_sum().over([*_HOLDER, "budget_type", "week_start"], order_by="date_start")
 
     daily = pl.col("daily_budget")
     is_whole = pl.max_horizontal("week_start", "began") >= pl.col("lake_first")
@@ -190,7 +197,7 @@ PACING = DerivedTable(
     "175% of a daily budget, so judge pacing by the week.",
     columns=(*_COLUMNS, IS_HELD_BACK_COLUMN),
     key=("account_id", "holder_id", "date_start"),
-    definition="revision=2",
+    definition="revision=3",
     grain=Grain.DAY,
     needs={
         REPORT.name: ("account_id", "campaign_id", "adset_id", "date_start", "spend"),

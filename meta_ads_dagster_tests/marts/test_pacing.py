@@ -84,3 +84,21 @@ def test_a_budget_that_moves_from_the_ad_set_to_the_campaign_is_counted_once():
         ("campaign", march(6), 50),
         ("ad_set", march(5), 20),
     ]
+
+
+@pytest.mark.parametrize("earlier", ["7 daily_budget", "8 lifetime_budget"])
+def test_the_weeks_spend_is_only_that_of_the_days_under_this_budget(earlier):
+    """The ad set gets its daily budget on Saturday, from the campaign or for a lifetime one."""
+    rows = pacing(
+        spent(range(7, 14), 40),
+        campaigns=[ACTIVE | {"id": "7"}],
+        ad_sets=[ACTIVE | {"id": "8", "campaign_id": "7", "daily_budget": 4000}],
+        object_changes=[
+            change(*earlier.split(), march(13, 9), 40),
+            change("8", "daily_budget", march(13, 9), None),
+        ],
+    )
+    assert rows["spend"].sum() == 280
+    friday, saturday = (rows.filter(date_start=march(day)) for day in (12, 13))
+    assert friday["week_spend"].item() == 240
+    assert saturday.select("holder_id", "week_spend", "week_budget").rows() == [("8", 40, 40)]
