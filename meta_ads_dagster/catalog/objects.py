@@ -38,7 +38,7 @@ _TABLES = (
         attributes=names("""
             name objective status effective_status buying_type bid_strategy daily_budget
             lifetime_budget budget_remaining spend_cap special_ad_categories start_time stop_time
-            created_time updated_time
+            created_time updated_time is_adset_budget_sharing_enabled is_budget_schedule_enabled
         """),
     ),
     ObjectTable(
@@ -53,6 +53,7 @@ _TABLES = (
             campaign_id name status effective_status optimization_goal billing_event bid_strategy
             bid_amount daily_budget lifetime_budget budget_remaining destination_type
             attribution_spec promoted_object targeting start_time end_time created_time updated_time
+            is_budget_schedule_enabled
         """),
     ),
     ObjectTable(

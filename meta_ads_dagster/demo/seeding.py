@@ -155,6 +155,7 @@ class Seeder:
                 buying_type="AUCTION",
                 special_ad_categories=[],
                 source_campaign_id="0",
+                **({"is_adset_budget_sharing_enabled": True} if goal == "leads" else {}),
                 start_time=(unset if goal == "leads" else self._noon(start)).strftime(TIME_FORMAT),
                 **(
                     budgets | {"bid_strategy": "LOWEST_COST_WITHOUT_CAP"} if goal == "sales" else {}

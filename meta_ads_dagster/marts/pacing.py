@@ -1,5 +1,7 @@
 """`budget_pacing_daily`: what each holder of a budget spent, against what it was given."""
 
+from decimal import Decimal
+
 import polars as pl
 
 from meta_ads_dagster.catalog import (
@@ -18,7 +20,9 @@ from meta_ads_dagster.marts.ad_days import REPORT, fitted, report_columns
 
 _BUDGETS = ("daily_budget", "lifetime_budget")
 _TIMES = ("start_time", "end_time", "created_time", "updated_time")
-_OBJECT = ("account_id", "id", "name", "status", "effective_status", *_BUDGETS)
+_SHARING, _SCHEDULED = "is_adset_budget_sharing_enabled", "is_budget_schedule_enabled"
+_WITH_SHARING = Decimal("1.2")
+_OBJECT = ("account_id", "id", "name", "status", "effective_status", *_BUDGETS, _SCHEDULED)
 _HOLDER = ["account_id", "holder_type", "holder_id"]
 _DAY = pl.col("date_start")
 
@@ -52,8 +56,9 @@ _COLUMNS = (
     Column(
         "weekly_cap",
         MONEY,
-        "The most that Meta spends in the week: seven daily budgets, each earlier day's as it was. "
-        + _AMOUNT,
+        "The most that Meta spends in the week: `week_budget`, and this day's budget for each day "
+        "that is left of the week and the schedule. It is a fifth more for an ad set that shares "
+        f"budgets, and null if a budget schedule may raise it. {_AMOUNT}",
         NO_SUM,
     ),
     Column("lifetime_budget", MONEY, f"The budget at the end of that day. {_AMOUNT}", NO_SUM),
@@ -82,7 +87,9 @@ _COLUMNS = (
 def _holders(inputs: Inputs, changes: pl.LazyFrame) -> pl.LazyFrame:
     """The campaigns and ad sets that have, or have had, a budget. Their times are local."""
     campaigns = inputs["campaigns"].rename({"stop_time": "end_time"})
-    names = campaigns.select("account_id", campaign_id="id", campaign_name="name")
+    names = campaigns.select(
+        "account_id", campaign_id="id", campaign_name="name", is_shared=_SHARING
+    )
     both = [
         campaigns.with_columns(holder_type=pl.lit("campaign"), campaign_id="id"),
         inputs["ad_sets"].with_columns(holder_type=pl.lit("ad_set")),
@@ -102,7 +109,10 @@ def _holders(inputs: Inputs, changes: pl.LazyFrame) -> pl.LazyFrame:
         .with_columns((each / pl.col("currency_divisor")).cast(MONEY) for each in minor_units)
         .filter(pl.any_horizontal(pl.col(_BUDGETS).is_not_null(), "had_budget"))
         .pipe(lookups.in_local_time, inputs, *_TIMES, "followed_since")
-        .with_columns(began=pl.max_horizontal("start_time", "created_time").dt.date())
+        .with_columns(
+            began=pl.max_horizontal("start_time", "created_time").dt.date(),
+            last_day=(pl.col("end_time") - pl.duration(seconds=1)).dt.date(),
+        )
     )
 
 
@@ -118,7 +128,7 @@ def _holder_days(inputs: Inputs, holders: pl.LazyFrame) -> pl.LazyFrame:
     )
     spending = spend.group_by(_HOLDER).agg(first=_DAY.min(), last=_DAY.max())
     loaded = sums.group_by("account_id").agg(lake_first=_DAY.min(), lake_last=_DAY.max())
-    scheduled_end = pl.min_horizontal(pl.col("end_time").dt.date(), "lake_last")
+    scheduled_end = pl.min_horizontal("last_day", "lake_last")
     first = pl.coalesce("first", pl.max_horizontal("began", "lake_first"))
     last = pl.max_horizontal("last", pl.when(effective_status="ACTIVE").then(scheduled_end))
     return (
@@ -171,10 +181,15 @@ def _week() -> dict[str, pl.Expr]:
 
     daily = pl.col("daily_budget")
     is_whole = pl.max_horizontal("week_start", "began") >= pl.col("lake_first")
+    saturday = pl.col("week_start") + pl.duration(days=6)
+    days_left = (pl.min_horizontal(saturday, "last_day") - _DAY).dt.total_days().clip(0)
+    cap = so_far(daily) + daily * days_left
+    is_shared = pl.col("is_shared") & (pl.col("holder_type") == "ad_set")
+    cap = pl.when(is_shared).then(cap * _WITH_SHARING).otherwise(cap)
     return {
         "week_spend": pl.when(is_whole).then(so_far(pl.col("spend"))),
         "week_budget": so_far(daily),
-        "weekly_cap": so_far(daily) + daily * (7 - so_far(daily.is_not_null()).cast(pl.Int64)),
+        "weekly_cap": pl.when(is_whole, pl.col(_SCHEDULED).ne_missing(True)).then(cap),
     }
 
 
@@ -197,12 +212,19 @@ PACING = DerivedTable(
     "175% of a daily budget, so judge pacing by the week.",
     columns=(*_COLUMNS, IS_HELD_BACK_COLUMN),
     key=("account_id", "holder_id", "date_start"),
-    definition="revision=3",
+    definition="revision=4",
     grain=Grain.DAY,
     needs={
         REPORT.name: ("account_id", "campaign_id", "adset_id", "date_start", "spend"),
         "ad_accounts": (*lookups.ACCOUNT_COLUMNS, "currency", "currency_divisor"),
-        "campaigns": (*_OBJECT, "start_time", "stop_time", "created_time", "updated_time"),
+        "campaigns": (
+            *_OBJECT,
+            _SHARING,
+            "start_time",
+            "stop_time",
+            "created_time",
+            "updated_time",
+        ),
         "ad_sets": (*_OBJECT, "campaign_id", *_TIMES),
         lookups.OBJECT_CHANGES: (*lookups.CHANGE_COLUMNS, "old_value", "old_amount"),
     },

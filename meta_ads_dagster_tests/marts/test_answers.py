@@ -146,7 +146,8 @@ def check_cookbook(workspace, truth, restated_day, first_total):
     week = days_back(today, 1 + (today - timedelta(1)).isoweekday() % 7, 1)
     spend = truth.sum("spend", by="campaign", days=week) | truth.sum("spend", by="adset", days=week)
     caps = {
-        node["id"]: 7 * int(node["daily_budget"]) / divisor
+        # The ad sets of the campaign for leads share their budgets.
+        node["id"]: (8.4 if edge == "adsets" else 7) * int(node["daily_budget"]) / divisor
         for account, divisor in zip(world.account_ids, (100, 1), strict=True)
         for edge in ("campaigns", "adsets")
         for node in world.true_objects(account, edge)

@@ -28,8 +28,8 @@ def test_the_week_runs_from_sunday_under_each_days_own_budget():
     )
     columns = ("daily_budget", "spend", "week_spend", "week_budget", "weekly_cap")
     assert {row[0].day: row[1:] for row in rows.select("date_start", *columns).rows()} == {
-        5: (20, 10, 10, 20, 140),
-        6: (20, 10, 20, 40, 140),
+        5: (20, 10, 10, 20, 40),
+        6: (20, 10, 20, 40, 40),
         7: (20, 15, 15, 20, 140),
         8: (20, 0, 15, 40, 140),
         9: (30, 10, 25, 70, 190),
@@ -102,3 +102,25 @@ def test_the_weeks_spend_is_only_that_of_the_days_under_this_budget(earlier):
     friday, saturday = (rows.filter(date_start=march(day)) for day in (12, 13))
     assert friday["week_spend"].item() == 240
     assert saturday.select("holder_id", "week_spend", "week_budget").rows() == [("8", 40, 40)]
+
+
+@pytest.mark.parametrize(
+    ("ad_set", "campaign", "cap"),
+    [
+        ({}, {}, 700),
+        ({"start_time": march(11, 0)}, {}, 300),
+        ({"end_time": march(13, 0)}, {}, 600),
+        ({"start_time": march(11, 0), "end_time": march(12, 18)}, {}, 200),
+        ({}, {"is_adset_budget_sharing_enabled": True}, 840),
+        ({"start_time": march(11, 0)}, {"is_adset_budget_sharing_enabled": True}, 360),
+        ({"is_budget_schedule_enabled": True}, {}, None),
+    ],
+)
+def test_the_weekly_cap_has_only_the_days_that_the_budget_runs(ad_set, campaign, cap):
+    ad_set = ACTIVE | {"id": "8", "campaign_id": "7", "daily_budget": 10000} | ad_set
+    rows = pacing(
+        spent(range(ad_set["start_time"].day, 12)),
+        ad_sets=[ad_set],
+        campaigns=[ACTIVE | {"id": "7"} | campaign],
+    )
+    assert rows.filter(date_start=march(11))["weekly_cap"].item() == cap
