@@ -74,6 +74,9 @@ class Scope(Mapping[str, Days]):
     def __sub__(self, other: "Scope") -> "Scope":
         return Scope({account: days - other.of(account) for account, days in self.items()})
 
+    def __xor__(self, other: "Scope") -> "Scope":
+        return (self - other) | (other - self)
+
     def __hash__(self) -> int:
         return hash(frozenset(self._days.items()))
 

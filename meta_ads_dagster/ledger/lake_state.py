@@ -39,7 +39,7 @@ from meta_ads_dagster.ledger.events import (
     Unbuilt,
     Write,
 )
-from meta_ads_dagster.ledger.history import Ledger
+from meta_ads_dagster.ledger.history import Ledger, days_of_all
 from meta_ads_dagster.ledger.migration import MIGRATED
 from meta_ads_dagster.ledger.store import load_ledger
 
@@ -55,7 +55,7 @@ class Backlog(NamedTuple):
     commits: Mapping[str, Sequence[LogEntry]]
     """By folder, the commits to its sources and to itself since it was last built."""
     held_back: Scope
-    """The days whose mark as held back has to be set or taken off."""
+    """The days that the build was told were held back or loaded, and are not, or the reverse."""
     is_whole: bool
     """Whether any row may be stale, since the commits or the settings do not tell which."""
 
@@ -106,6 +106,15 @@ class LakeState:
             for path in paths
         )
 
+    def loaded(self, config: TableConfig[DerivedTable]) -> Scope:
+        """The days on which a lack of rows in a derived table's first source means no delivery."""
+        found = {}
+        for id_ in self.ledger.accounts if config.table.needs_loaded_days else ():
+            own, totals = (self.ledger.history(p, id_) for p in (config.sources[0], TOTALS_TABLE))
+            doubted = own.unconfirmed | totals.unconfirmed | days_of_all(own.mismatches)
+            found[id_] = own.covered - doubted - own.held_back
+        return Scope(found)
+
     def backlog(self, config: TableConfig[DerivedTable]) -> Backlog:
         """The one rule for stale derived rows: they follow from the commits since the build."""
         ledger, path = self.ledger, config.path
@@ -118,11 +127,12 @@ class LakeState:
             for own in commits.values()
             for each in own
         )
-        marks = (ledger.latest(Build, path, account) for account in ledger.accounts)
-        marked = Scope({m.account_id: m.days for m in marks if m and m.sequence > build.sequence})
-        held = self.held_back(config)
+        latest = filter(None, (ledger.latest(Build, path, id_) for id_ in ledger.accounts))
+        marks = [m for m in latest if (m.revision, m.sequence) > (build.revision, build.sequence)]
+        held = Scope({mark.account_id: mark.days for mark in marks}) ^ self.held_back(config)
+        loaded = Scope({mark.account_id: mark.loaded for mark in marks}) ^ self.loaded(config)
         is_whole = is_untold or build.options != build_options(config)
-        return Backlog(commits, (held - marked) | (marked - held), is_whole)
+        return Backlog(commits, held | loaded, is_whole)
 
     def is_overtaken_by_purge(self) -> bool:
         """Whether a purge has deleted the files of a version that was opened here."""

@@ -86,7 +86,7 @@ def test_a_feature_that_stops_writes_is_named_once_with_its_cure(
     workspace.world.add_ad(workspace.account)
 
     purge = ["purge", "--accounts", workspace.account, "--yes"]
-    for command in (["status", "--strict"], ["sync"], purge):
+    for command in (["sync"], ["status", "--strict"], purge):
         output = " ".join(workspace.run(*command, status=1).split())
         assert output.count(cure) == 1, output
         assert "disk" not in output

@@ -23,4 +23,5 @@ def test_set_operations(a, b):
     left, right = scope_of(a), scope_of(b)
     assert matched(left | right) == cells(a) | cells(b)
     assert matched(left & right) == cells(a) & cells(b)
+    assert matched(left ^ right) == cells(a) ^ cells(b)
     assert matched(left - right) == cells(a) - cells(b)
