@@ -8,6 +8,7 @@ rows. `Step.load` then writes only the days whose rows differ.
 import json
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
+from functools import partial
 
 import polars as pl
 from polars.exceptions import PolarsError
@@ -85,7 +86,9 @@ def _build(step: Step, config: _Config) -> bool:
         return True
     if commit.is_void or any(other.changes_rows for other in commit.others):
         return False
-    step.note(_built_from(step.state, config))
+    built = step.state  # A read that meets a damaged file moves the step past this version.
+    rows = step.read(config, lambda config: _count(step.state, config, load.scope))
+    step.note(_built_from(built, config, rows))
     step.note(step.read(config, lambda config: _notices(step.state, config)))
     return True
 
@@ -96,12 +99,18 @@ def input_error(step: Step, config: _Config) -> Exception | None:
     return step.error(config) or next(filter(None, unreadable), None)
 
 
-def _built_from(state: LakeState, config: _Config) -> Iterator[Build]:
+def _count(state: LakeState, config: _Config, scope: Scope) -> int:
+    rows = state.rows(config, scope.days).filter(scope.contains())
+    return int(rows.select(pl.len()).collect(engine="streaming").item()) if scope else 0
+
+
+def _built_from(state: LakeState, config: _Config, rows: int) -> Iterator[Build]:
     """The events from which the next backlog starts."""
+    build = partial(Build, table_path=config.path, revision=state.ledger.revision(config.path))
     revisions = json.dumps({source: state.ledger.revision(source) for source in config.sources})
-    yield Build(table_path=config.path, sources=revisions, options=build_options(config))
+    yield build(sources=revisions, options=build_options(config), rows=rows)
     for account, days in state.held_back(config).items():
-        yield Build(table_path=config.path, account_id=account, days=days)
+        yield build(account_id=account, days=days)
 
 
 def _load(step: Step, config: _Config) -> Load | None:

@@ -193,3 +193,20 @@ def test_from_reads_its_source_again_and_link_clicks_fall_back_on_actions(make_w
     workspace.sync("--tables", PERFORMANCE, "--from", workspace.day(1))
     assert workspace.table("basic_ad_report")["inline_link_clicks"].is_null().all()
     assert workspace.table(PERFORMANCE)["link_clicks"].sum() == before["link_clicks"].sum() > 0
+
+
+@pytest.mark.slow
+def test_a_report_needs_no_sync_after_the_definition_has_changed(make_workspace):
+    tables = [*DAILY, "ad_accounts", "campaigns", "budget_pacing_daily"]
+    workspace = make_workspace(ads=2, days=12, steady=True, tables=tables)
+    workspace.sync()
+
+    def sheets():
+        assert MetaAds().report("week.xlsx").ok
+        return pl.read_excel("week.xlsx", sheet_id=0, raise_if_empty=False)
+
+    before = sheets()
+    workspace.configure(clients={"Acme": [workspace.account]})
+    after = sheets()
+    assert before["Budgets"].height == 1
+    assert all(after[name].equals(before[name]) for name in ("Campaigns", "Budgets", "Checks"))

@@ -5,17 +5,21 @@ from datetime import UTC, date, datetime
 
 import polars as pl
 
+from meta_ads_dagster.catalog import DerivedTable, Table
 from meta_ads_dagster.config import (
     INPUT_TABLES,
     Names,
     Settings,
+    TableConfig,
+    is_config_of,
     load_lake,
     select_accounts,
 )
-from meta_ads_dagster.lake import ACCOUNT
+from meta_ads_dagster.lake import ACCOUNT, EVERY_DAY, Days
 from meta_ads_dagster.ledger import open_lake
 from meta_ads_dagster.operations.errors import OperationError
 from meta_ads_dagster.planning import State, known_accounts, table_states, worst_states
+from meta_ads_dagster.sync.derive import inputs_of
 from meta_ads_dagster.tools.report.figures import Sources
 from meta_ads_dagster.tools.report.period import Period
 from meta_ads_dagster.tools.report.reconciliation import AccountDays, check_days
@@ -47,10 +51,8 @@ class ReportLake:
         chosen = select_accounts(settings, names, accounts, client)
         ids = chosen or known_accounts(settings, ledger) or ledger.accounts
         self._accounts = {id_: ledger.account_state(id_) for id_ in ids}
-        if not self._accounts or not self._is_built():
-            raise OperationError(
-                f"{_PERFORMANCE} is not up to date yet. Run `meta-ads sync` first."
-            )
+        if not (self._accounts and any(c.path in self._state.snapshots for c in self._performance)):
+            raise OperationError(f"{_PERFORMANCE} is not built yet. Run `meta-ads sync` first.")
         (owner, *others) = {settings.client_of(id_) for id_ in ids}
         if owner and not others and (client or len(ids) > 1):
             self.title = owner
@@ -65,7 +67,8 @@ class ReportLake:
 
     def sources(self, period: Period) -> Sources:
         both = period.with_previous
-        performance = self._rows(_PERFORMANCE).filter(both.contains()).collect().lazy()
+        recent = self._rows(_PERFORMANCE, EVERY_DAY.since(both.first))
+        performance = recent.filter(both.contains()).collect().lazy()
         totals = self._rows("account_totals").filter(both.contains())
         checks = check_days(list(map(self._days, self._accounts)), both.days, performance, totals)
         in_period = checks.filter(period.contains())
@@ -97,17 +100,22 @@ class ReportLake:
         whole = self._rows("ad_accounts").filter(currency_divisor=1).collect()
         return dict.fromkeys(whole["currency"], 0)
 
-    def _is_built(self) -> bool:
-        stored = [c for c in self._performance if c.path in self._state.snapshots]
-        return bool(stored) and not any(map(self._state.error, stored))
+    def _is_outdated(self, config: TableConfig[Table]) -> bool:
+        """After an upgrade or a change of settings, the report builds such a table for itself."""
+        snapshot = self._state.snapshots.get(config.path)
+        return bool(snapshot and snapshot.conflict(config.table))
 
-    def _rows(self, name: str) -> pl.LazyFrame:
+    def _rows(self, name: str, days: Days = EVERY_DAY) -> pl.LazyFrame:
         """The current rows. An account that several destinations hold is read from the first."""
         parts = [pl.LazyFrame(schema=INPUT_TABLES[name].schema)]
         left = set(self._accounts)
         for config in self._configs:
             if config.table.name == name and (own := set(filter(config.is_for, left))):
-                rows = self._state.rows(config).filter(pl.col(ACCOUNT).is_in(sorted(own)))
+                if is_config_of(config, DerivedTable) and self._is_outdated(config):
+                    rows = config.table.build(inputs_of(self._state, config, own, days))
+                    rows = rows.select(config.table.built_columns)
+                else:
+                    rows = self._state.rows(config, days).filter(pl.col(ACCOUNT).is_in(sorted(own)))
                 parts.append(config.table.current(rows))
                 left -= own
         return pl.concat(parts, how="diagonal_relaxed")
@@ -115,11 +123,12 @@ class ReportLake:
     def _days(self, account: str) -> AccountDays:
         ledger, state = self._state.ledger, self._accounts[account]
         config = next((c for c in self._performance if c.is_for(account)), self._performance[0])
+        shown = self._settings.table(config.sources[0]) if self._is_outdated(config) else config
         [own, totals] = (
             next(
                 iter(table_states(self._settings, ledger, each, [account], datetime.now(UTC))), None
             )
-            for each in (config, self._settings.totals)
+            for each in (shown, self._settings.totals)
         )
         states = worst_states(filter(None, (own, totals))) if own else {}
         # A failed read leaves the earlier rows, but a day that has none is simply not loaded.
