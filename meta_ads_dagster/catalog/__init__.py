@@ -11,6 +11,7 @@ from meta_ads_dagster.catalog.choices import CatalogError
 from meta_ads_dagster.catalog.derived import (
     IS_HELD_BACK,
     IS_HELD_BACK_COLUMN,
+    LOADED_DAYS,
     WINDOWS_READ,
     DerivedTable,
     Inputs,
@@ -75,6 +76,7 @@ __all__ = [
     "LEVELS",
     "LEVEL_NOUNS",
     "LEVEL_TABLES",
+    "LOADED_DAYS",
     "MEASURES",
     "MONEY",
     "NO_SUM",

@@ -20,6 +20,8 @@ IS_HELD_BACK_COLUMN = Column(
 """The sync fills it in, so a table's `build` leaves it out."""
 WINDOWS_READ = "_windows_read"
 """A column of a report as an input: the windows of the row's read, or null if imported."""
+LOADED_DAYS = "loaded_days"
+"""An input from the ledger: each `account_id` and `date_start` that is loaded, even if empty."""
 
 
 @dataclass(frozen=True, kw_only=True)

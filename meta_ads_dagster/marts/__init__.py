@@ -8,7 +8,6 @@ from meta_ads_dagster.marts.ad_days import REPORT
 from meta_ads_dagster.marts.clients import CLIENT, with_client, with_variants
 from meta_ads_dagster.marts.creative_directory import CREATIVE_DIRECTORY
 from meta_ads_dagster.marts.currency import (
-    LOADED_DAYS,
     PUBLISHED_RATES,
     RATE,
     RATE_VALID_DAYS,
@@ -30,7 +29,6 @@ __all__ = [
     "CLIENT",
     "FIVETRAN_FOLDER",
     "FIVETRAN_TABLES",
-    "LOADED_DAYS",
     "PUBLISHED_RATES",
     "RATE",
     "RATES_TABLE",

@@ -6,6 +6,7 @@ from functools import partial
 import polars as pl
 
 from meta_ads_dagster.catalog import (
+    LOADED_DAYS,
     MONEY,
     NO_SUM,
     REPORT_MONTH,
@@ -21,8 +22,6 @@ from meta_ads_dagster.marts.lookups import look_up
 RATES_TABLE = "exchange_rates"
 PUBLISHED_RATES = "published_rates"
 """An input from the sync: `rate_date`, `currency` and `rate`, from the file or the ECB."""
-LOADED_DAYS = "loaded_days"
-"""An input from the sync: each `account_id` and `date_start` that the totals cover."""
 # One dong is 0.00003 euros, so a rate needs many places.
 RATE = pl.Decimal(24, 16)
 RATE_VALID_DAYS = 5

@@ -17,6 +17,7 @@ from meta_ads_dagster.catalog import (
     END_AT,
     IMPORTED_FROM,
     IS_HELD_BACK,
+    LOADED_DAYS,
     MEASURES,
     WINDOWS_READ,
     DerivedTable,
@@ -109,8 +110,9 @@ def _built_from(state: LakeState, config: _Config, rows: int) -> Iterator[Build]
     build = partial(Build, table_path=config.path, revision=state.ledger.revision(config.path))
     revisions = json.dumps({source: state.ledger.revision(source) for source in config.sources})
     yield build(sources=revisions, options=build_options(config), rows=rows)
-    for account, days in state.held_back(config).items():
-        yield build(account_id=account, days=days)
+    held_back, loaded = state.held_back(config), state.loaded(config)
+    for account in held_back | loaded:
+        yield build(account_id=account, days=held_back.of(account), loaded=loaded.of(account))
 
 
 def _load(step: Step, config: _Config) -> Load | None:
@@ -122,7 +124,7 @@ def _load(step: Step, config: _Config) -> Load | None:
         read_every_column(state.rows(config))  # No build would meet a damaged file of old days.
     backlog, has_failed = state.backlog(config), state.ledger.history(config.path, "").failures
     if backlog.is_whole or mode is Mode.FULL_REFRESH:
-        scope = Scope.whole(accounts_with_rows(state, config))
+        scope = Scope.whole([*accounts_with_rows(state, config), *state.loaded(config)])
     elif backlog.held_back or any(backlog.commits.values()) or has_failed:
         scope = _stale(state, config, backlog)
     else:
@@ -250,10 +252,21 @@ def inputs_of(
     table, (first, *lookups) = config.table, config.table.needs
     inputs = {name: _input(state, config, name, accounts) for name in lookups}
     inputs[first] = _input(state, config, first, accounts, days)
+    if table.needs_loaded_days:
+        inputs[LOADED_DAYS] = days_as_rows(state.loaded(config) & Scope.whole(accounts))
     if table.keeps_rows:
         own = state.rows(config).filter(ACCOUNT_AS_TEXT.is_in(list(accounts)))
         inputs[table.name] = own.select(table.schema.names())
     return inputs
+
+
+def days_as_rows(scope: Scope) -> pl.LazyFrame:
+    spans = [(account, *span) for account, days in scope.items() for span in days.spans()]
+    return (
+        pl.LazyFrame(spans, {ACCOUNT: pl.String, "first": pl.Date, "last": pl.Date}, orient="row")
+        .select(ACCOUNT, pl.date_ranges("first", "last").alias(DAY))
+        .explode(DAY, empty_as_null=False)
+    )
 
 
 def _input(

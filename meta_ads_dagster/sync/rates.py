@@ -9,12 +9,11 @@ from pathlib import Path
 
 import polars as pl
 
-from meta_ads_dagster.catalog import Inputs, RatesTable
+from meta_ads_dagster.catalog import LOADED_DAYS, Inputs, RatesTable
 from meta_ads_dagster.config import Settings, TableConfig
 from meta_ads_dagster.lake import ACCOUNT, DAY, Days, Scope
 from meta_ads_dagster.ledger import Cause, Event, LakeState, Notice, Read, name_days
 from meta_ads_dagster.marts import (
-    LOADED_DAYS,
     PUBLISHED_RATES,
     RATE,
     RATE_VALID_DAYS,
@@ -22,7 +21,7 @@ from meta_ads_dagster.marts import (
     days_with_amounts,
 )
 from meta_ads_dagster.planning import known_accounts
-from meta_ads_dagster.sync.derive import accounts_with_rows, input_error, inputs_of
+from meta_ads_dagster.sync.derive import accounts_with_rows, days_as_rows, input_error, inputs_of
 from meta_ads_dagster.sync.published_rates import RatesError, read_ecb_rates, read_rates_file
 from meta_ads_dagster.sync.step import Load, Run, Step, failure, open_step
 
@@ -49,7 +48,7 @@ def _load(step: Step, config: _Config) -> Load | None:
     try:
         if error := input_error(step, config):
             raise RatesError(str(error))
-        inputs = _stored_inputs(state, config, accounts) | {LOADED_DAYS: _as_rows(loaded)}
+        inputs = _stored_inputs(state, config, accounts) | {LOADED_DAYS: days_as_rows(loaded)}
         inputs[PUBLISHED_RATES] = _published_rates(settings, inputs)
     except RatesError as error:
         step.note(failure(config.path, id_, loaded[id_], error) for id_ in synced & loaded.keys())
@@ -82,15 +81,6 @@ def _loaded_days(state: LakeState, config: _Config, accounts: Collection[str]) -
         Scope({id_: state.ledger.history(source.path, id_).covered for id_ in accounts})
         for source in config.inputs.values()
         if source.table.has_days
-    )
-
-
-def _as_rows(scope: Scope) -> pl.LazyFrame:
-    spans = [(account, *span) for account, days in scope.items() for span in days.spans()]
-    return (
-        pl.LazyFrame(spans, {ACCOUNT: pl.String, "first": pl.Date, "last": pl.Date}, orient="row")
-        .select(ACCOUNT, pl.date_ranges("first", "last").alias(DAY))
-        .explode(DAY, empty_as_null=False)
     )
 
 

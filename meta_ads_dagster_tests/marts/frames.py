@@ -6,14 +6,14 @@ from decimal import Decimal
 
 import polars as pl
 
-from meta_ads_dagster.catalog import WINDOWS_READ, Report
+from meta_ads_dagster.catalog import LOADED_DAYS, WINDOWS_READ, Report
 from meta_ads_dagster.config import load_settings
 from meta_ads_dagster.sync.derive import declared
 
 FORMS = ("struct", "json", "map")
 
 
-def build(name, config=None, **tables):
+def build(name, config=None, loaded=(), **tables):
     """The table's rows, from input rows that give only the columns that matter."""
     (mart,) = (m for m in load_settings(config or {}).derived if m.table.name == name)
     stored = {}
@@ -26,7 +26,9 @@ def build(name, config=None, **tables):
             usual |= {each: {} if as_map else [] for each in table.action_lists}
             usual |= {"results": [], WINDOWS_READ: [] if as_map else list(table.windows)}
         stored[path] = pl.LazyFrame({c: [(usual | r).get(c) for r in rows] for c in schema}, schema)
-    return built_from(mart, stored)
+    days = pl.LazyFrame({"date_start": pl.Series(loaded, dtype=pl.Date)})
+    days = days.select(pl.lit("1").alias("account_id"), "date_start")
+    return built_from(mart, stored, **{LOADED_DAYS: days})
 
 
 def built_from(config, stored, **more):

@@ -1,11 +1,15 @@
 """`budget_pacing_daily`, against figures worked out by hand."""
 
+from datetime import UTC, datetime
 from decimal import Decimal
 
+import polars as pl
 import pytest
 
+from meta_ads_dagster import MetaAds
 from meta_ads_dagster_tests.marts.frames import build, change, march
 
+PACING = "budget_pacing_daily"
 ACTIVE = {"status": "ACTIVE", "effective_status": "ACTIVE", "start_time": march(5, 0)}
 
 
@@ -16,7 +20,7 @@ def spent(days, amount=10, campaign="7", adset="8"):
 
 def pacing(report, divisor=100, **tables):
     account = {"currency_divisor": divisor, "currency": "EUR", "timezone_name": "UTC"}
-    return build("budget_pacing_daily", basic_ad_report=report, ad_accounts=[account], **tables)
+    return build(PACING, basic_ad_report=report, ad_accounts=[account], **tables)
 
 
 def test_the_week_runs_from_sunday_under_each_days_own_budget():
@@ -124,3 +128,89 @@ def test_the_weekly_cap_has_only_the_days_that_the_budget_runs(ad_set, campaign,
         campaigns=[ACTIVE | {"id": "7"} | campaign],
     )
     assert rows.filter(date_start=march(11))["weekly_cap"].item() == cap
+
+
+WEEK = [march(day) for day in range(7, 14)]
+DAILY = ACTIVE | {"id": "8", "campaign_id": "7", "daily_budget": 1000}
+
+
+def by_day(rows, *columns):
+    return {row[0].day: row[1:] for row in rows.select("date_start", *columns).rows()}
+
+
+@pytest.mark.parametrize(
+    ("spending", "ad_set", "campaign", "changes", "days"),
+    [
+        ([7, 8], {}, {}, [], range(7, 14)),
+        ([], {"effective_status": "WITH_ISSUES"}, {}, [], range(7, 14)),
+        ([12], {"updated_time": march(5, 0)}, {}, [], range(7, 14)),
+        # Nothing shows whether it was on before its last edit.
+        ([12], {"updated_time": march(10, 9)}, {}, [], range(10, 14)),
+        ([7], {"end_time": march(10, 0)}, {}, [], range(7, 10)),
+        ([7], {"status": "PAUSED"}, {}, [("8", 11, "ACTIVE")], range(7, 11)),
+        ([7], {}, {"status": "PAUSED"}, [("7", 11, "ACTIVE")], range(7, 11)),
+        ([7], {}, {}, [("7", 9, "ACTIVE"), ("7", 12, "PAUSED")], [7, 8, 12, 13]),
+    ],
+)
+def test_a_loaded_day_without_any_delivery_counts_while_the_budget_is_on(
+    spending, ad_set, campaign, changes, days
+):
+    rows = pacing(
+        # A late conversion gives a row without spend, even on a day when the budget was off.
+        spent(spending, 20) + spent([13], 0),
+        loaded=WEEK,
+        ad_sets=[DAILY | ad_set],
+        campaigns=[ACTIVE | {"id": "7"} | campaign],
+        object_changes=[change(id_, "status", march(day, 9), old) for id_, day, old in changes],
+    )
+    assert list(by_day(rows)) == list(days)
+    assert rows.select("week_spend", "week_budget").row(-1) == (20 * len(spending), 10 * len(days))
+
+
+def test_a_day_that_is_not_loaded_has_no_row_and_leaves_the_sums_unknown():
+    lifetime = ACTIVE | {"id": "9", "lifetime_budget": 9000, "start_time": march(8, 0)}
+    report = spent([8, 14]) + spent([8, 14], adset="9")
+    rows = pacing(report, loaded=[march(9), march(11)], ad_sets=[DAILY, lifetime])
+    assert by_day(rows.filter(holder_id="8"), "week_spend", "week_budget", "weekly_cap") == {
+        8: (None, 20, 70),
+        9: (None, 30, 70),
+        11: (None, 50, 70),
+        14: (10, 10, 70),
+    }
+    assert by_day(rows.filter(holder_id="9"), "week_spend", "lifetime_spend") == {
+        8: (10, 10),
+        9: (10, 10),
+        11: (None, None),
+        14: (10, None),
+    }
+
+
+@pytest.mark.slow
+def test_an_account_that_stops_delivering_falls_behind_its_budget(make_workspace):
+    """It is Tuesday, and the campaign has spent twice its 210 on both days of the week."""
+    tables = ["ad_accounts", "campaigns", "basic_ad_report", "ad_performance_daily", PACING]
+    now = datetime(2027, 3, 16, 20, tzinfo=UTC)
+    workspace = make_workspace(ads=1, days=4, steady=True, now=now, tables=tables)
+    world, account = workspace.world, workspace.account
+    (campaign,) = world.true_objects(account, "campaigns")
+    world.edit(account, campaign["id"], touch=False, daily_budget="21000")
+    for day in (march(15), march(16)):
+        world.restate_spend(account, workspace.ad, day, 420)
+    world.pause(account, workspace.ad)
+    dead = world.add_account(dormant=True)
+    world.edit(dead, world.true_objects(dead, "campaigns")[0]["id"], touch=False, status="ACTIVE")
+    workspace.configure(accounts=[account, dead])
+    workspace.sync()
+
+    # The new days have no rows, so no commit tells of them.
+    workspace.wait(days=6)
+    workspace.configure(exclude_tables=[PACING])
+    workspace.sync()
+    workspace.configure(exclude_tables=None)
+    assert MetaAds().plan(tables=PACING).runs
+    workspace.sync("--tables", PACING)
+
+    MetaAds().report("week.xlsx", since=march(15), until=march(21))
+    budgets = pl.read_excel("week.xlsx", sheet_name="Budgets").sort("Account id")
+    assert budgets["Period share spent"].to_list() == [pytest.approx(840 / 1470), 0]
+    assert not MetaAds().plan(tables=PACING).runs
