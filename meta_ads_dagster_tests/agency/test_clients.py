@@ -76,7 +76,7 @@ def test_clients_from_sync_to_export(make_workspace):
     assert {
         event.account_id for event in result.events if event.table_path == "basic_ad_report"
     } <= {two, ""}
-    assert any("campaigns" in note and "exclude_tables" in note for note in result.notes)
+    assert not any("campaigns" in note for note in result.notes)  # It is off by intent.
     workspace.run("purge", "--client", "globex", "--yes")
     assert two not in clients()
 
