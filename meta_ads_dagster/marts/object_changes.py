@@ -64,6 +64,8 @@ def _build(inputs: Inputs) -> pl.LazyFrame:
     noted = _with_actors(_in_major_units(noted, inputs["ad_accounts"]), inputs["ad_activities"])
     names = objects.select(*_OBJECT, todays_name="object_name")
     columns = [column.name for column in _COLUMNS]
+    alike = [*_OBJECT, "attribute", "new_value"]
+    last_seen_at = pl.col("seen_at").shift().over(alike, order_by="seen_at")
     return (
         pl.concat([inputs[_NAME].select(columns), noted.select(columns)])
         # A stored row only gives way to one that knows more.
@@ -74,8 +76,8 @@ def _build(inputs: Inputs) -> pl.LazyFrame:
             maintain_order=True,
         )
         .unique(_KEY, keep="first", maintain_order=True)
-        # Two syncs that ran side by side may both have seen the same change.
-        .unique([*_OBJECT, "attribute", "old_seen_at", "new_value"], keep="first")
+        # A change is seen twice by syncs that run side by side, or after a table is restored.
+        .filter((pl.col("old_seen_at") >= last_seen_at).fill_null(True))
         .join(names, on=_OBJECT, how="left")
         .with_columns(object_name=pl.coalesce("todays_name", "object_name"))
     )
