@@ -2,8 +2,10 @@
 
 import json
 import shutil
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
+import deltalake
 import pytest
 
 from meta_ads_dagster.lake import LakeError
@@ -128,3 +130,21 @@ def test_a_value_that_is_read_for_the_first_time_is_no_change(make_workspace):
 
     workspace.assert_true("campaigns")
     assert workspace.table("object_changes").is_empty()
+
+
+@pytest.mark.slow
+def test_a_change_lies_after_the_last_read_even_if_that_wrote_nothing(make_workspace):
+    workspace = make_workspace(days=2, tables=[*SOURCES, "object_changes"])
+    sync(workspace)
+    workspace.wait(days=5)
+    before = datetime.now(UTC)
+    sync(workspace)
+    workspace.world.edit(workspace.account, workspace.ad, name="Renamed")
+    sync(workspace)
+    [(old_seen_at,)] = changes(workspace, "old_seen_at")
+    assert before < old_seen_at < before + timedelta(hours=2)
+
+    ads = deltalake.DeltaTable(workspace.lake / "ads")
+    ads.restore(ads.version() - 1)
+    sync(workspace)
+    assert changes(workspace, "old_seen_at", "new_value") == [(old_seen_at, "Renamed")]

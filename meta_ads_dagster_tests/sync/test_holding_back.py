@@ -363,3 +363,14 @@ def test_totals_that_are_empty_once_hold_nothing_back_for_long(make_workspace):
     assert "5 were held back" in workspace.sync()
     assert verdict(workspace.sync()) == "All 5 days match Meta."
     assert not (workspace.lake / "_replaced").exists()
+
+
+def test_a_deleted_ad_does_not_outlive_a_withdrawn_day_in_a_partial_report(make_workspace):
+    workspace = make_workspace(ads=2, days=14, steady=True, tables=[BY_PRODUCT])
+    workspace.sync()
+    workspace.world.withdraw_day(workspace.account, workspace.day(12))
+    workspace.world.delete(workspace.account, workspace.world.ad_ids(workspace.account)[1])
+    workspace.sync()
+    a_day_later(workspace)
+    assert verdict(a_day_later(workspace)) == "All 16 days match Meta."
+    assert_healed(workspace)

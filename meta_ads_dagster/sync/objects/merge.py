@@ -39,6 +39,8 @@ class Reading:
     """Those whose listing is partial or too short, so that a missing object stays listed."""
     known_columns: Mapping[str, Collection[str]]
     """By account, the columns that the last read had for every object."""
+    last_read_at: Mapping[str, datetime]
+    """By account, when all listed objects were last read. `_read_at` moves only with a write."""
     new_columns: Collection[str]
     """Those that the stored table lacks."""
 
@@ -63,7 +65,7 @@ def merged(
             .alias(name)
             for name in unread
         ).drop(f"{name} stored" for name in unread)
-    fresh = _with_changes(table, current, fresh, reading.known_columns, reading.at)
+    fresh = _with_changes(table, current, fresh, reading)
     if table.append_only:
         current, fresh = _each_event_once(table, current, fresh)
     missing = current.join(fresh.select(_KEY), on=_KEY, how="anti")
@@ -94,18 +96,12 @@ def _each_event_once(
 
 
 def _with_changes(
-    table: ObjectTable,
-    current: pl.LazyFrame,
-    fresh: pl.LazyFrame,
-    known_columns: Mapping[str, Collection[str]],
-    read_at: datetime,
+    table: ObjectTable, current: pl.LazyFrame, fresh: pl.LazyFrame, reading: Reading
 ) -> pl.LazyFrame:
-    """The fresh rows, each with its recent changes and those that this read shows.
-
-    Args:
-        known_columns: by account, the columns that the last read had for every object. In any
-            other column a stored null may mean unknown, so a first value is no change.
-    """
+    """The fresh rows, each with its recent changes and those that this read shows."""
+    last_read_at = pl.when(f"{IS_LISTED} stored").then(
+        pl.col(ACCOUNT).replace_strict(reading.last_read_at, default=None, return_dtype=TIMESTAMP)
+    )
 
     def value(name: str, suffix: str = "") -> pl.Expr:
         column = pl.col(name + suffix)
@@ -114,14 +110,15 @@ def _with_changes(
 
     def change(name: str) -> pl.Expr:
         old, new = value(name, " stored"), value(name)
-        accounts = [account for account, names in known_columns.items() if name in names]
+        # Where the last read lacked a column, null means unknown, so a first value is no change.
+        accounts = [account for account, names in reading.known_columns.items() if name in names]
         was_unset = pl.col(ACCOUNT).is_in(accounts) & pl.col(f"{IS_LISTED} stored")
         return pl.when(old.ne_missing(new) & (old.is_not_null() | was_unset)).then(
             pl.struct(
                 attribute=pl.lit(name),
                 old_value=old,
                 new_value=new,
-                old_seen_at=f"{READ_AT} stored",
+                old_seen_at=pl.max_horizontal(f"{READ_AT} stored", last_read_at),
                 seen_at=READ_AT,
                 updated_time=updated_time,
             )
@@ -131,7 +128,7 @@ def _with_changes(
         return fresh
     has_time = "updated_time" in table.schema
     updated_time = pl.col("updated_time") if has_time else pl.lit(None, TIMESTAMP)
-    is_recent = pl.element().struct["seen_at"] > read_at - timedelta(days=CHANGES_KEPT_DAYS)
+    is_recent = pl.element().struct["seen_at"] > reading.at - timedelta(days=CHANGES_KEPT_DAYS)
     earlier = pl.col(f"{CHANGES} stored").list.filter(is_recent).fill_null([])
     noted = pl.concat_list(earlier, *map(change, names)).list.drop_nulls()
     if IMPORTED_FROM in current.collect_schema():

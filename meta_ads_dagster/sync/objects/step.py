@@ -152,16 +152,19 @@ def _load(step: Step, config: _Config, answers: Sequence[_Answer]) -> Load:
     scope = Scope.whole(each.due.account for each in with_rows)
     rows = step.state.rows(config).filter(scope.contains())
     if with_rows:
-        known_columns = {}
+        known_columns, last_read_at = {}, {}
         for each in with_rows:
             if (history := each.due.history(config)).reads:
                 lacking = table.columns_from({f for n in history.notices for f in n.fields})
                 known_columns[each.due.account] = history.reads[0].fields.difference(lacking)
+                if history.last_read_at and not (history.notices or history.held):
+                    last_read_at[each.due.account] = history.last_read_at
         snapshot = step.state.snapshots.get(config.path)
         reading = Reading(
             step.read_at,
             [each.due.account for each in with_rows if not each.is_complete],
             known_columns,
+            last_read_at,
             table.schema.keys() - (snapshot.schema if snapshot else table.schema).keys(),
         )
         pages = [each.page for each in with_rows if each.page is not None]

@@ -116,12 +116,14 @@ def _needless(
 ) -> Iterator[_Vanished]:
     """Those without which their bucket adds up, and with which it would be further off."""
     tolerance, by_bucket = Tolerance.of(table.config.table), defaultdict(list)
-    for each in vanished if tolerance.compared else ():
+    for each in vanished:
         for period in table.answers[each.account].buckets.periods(Days.of([each.day])):
             by_bucket[each.account, period].append(each)
     for (account, period), own in by_bucket.items():
         expected, rows = totals[account].of(period), within(table.sums.get(account, {}), period)
-        if expected is None or period.until >= totals[account].today:
+        # Any report adds up on a day without delivery.
+        is_comparable = expected == ZERO or tolerance.compared
+        if expected is None or not is_comparable or period.until >= totals[account].today:
             continue
         new, old = rows.sums if rows else ZERO, Sums.of(each.sums for each in own)
         if all(
@@ -150,7 +152,8 @@ def _carried(
         # A day without any row is explained only if all of its ads are gone. Otherwise the audit
         # must see that it is empty.
         blank = answer.days - answer.with_rows
-        is_explained = not any(each.id in alive for each in own if each.day in blank)
+        on_blank = (v for v in vanished if v.account == account and v.day in blank)
+        is_explained = not any(v.is_still_reported or v.id in alive for v in on_blank)
         gone = [v for v in own if v.id not in alive and (is_explained or v.day not in blank)]
         days = answer.buckets.widen(Days.of(each.day for each in gone))
         table = table.with_answers(
