@@ -116,7 +116,7 @@ def _result_fields(
         "check_name": check.name,
         "passed": not outcome.problems,
         "severity": dg.AssetCheckSeverity.ERROR if outcome.is_error else dg.AssetCheckSeverity.WARN,
-        "description": "\n".join(outcome.problems[:_MOST_SHOWN]) or passed,
+        "description": "\n\n".join(outcome.problems[:_MOST_SHOWN]) or passed,
         "metadata": metadata,
     }
 

@@ -47,6 +47,7 @@ class _Cursor:
     def of(cls, materialization: dg.AssetMaterialization) -> Self:
         metadata: Metadata = {key: each.value for key, each in materialization.metadata.items()}
         if not (stored := metadata.get(_CURSOR)):
+            # An earlier release made it, or a user reported it by hand.
             return cls(int(metadata.get(_VERSION, -1)))
         states = {State(name): Days.fromisoformat(days) for name, days in stored["states"].items()}
         recorded, pending = (Days.fromisoformat(stored[key]) for key in ("recorded", "pending"))
@@ -139,8 +140,8 @@ class _Partitions:
 
     @property
     def _shown(self) -> Days:
-        """A table without days shows its changes on the newest partition."""
-        return self.all if self.table.table.has_days else self.all.since(self.all.last)
+        """A table without days shows its changes on the newest partition, once it is loaded."""
+        return self.all if self.table.table.has_days else self.complete.since(self.all.last)
 
     def _in(self, state: State) -> Days:
         return self.states.get(state, NO_DAYS)
@@ -199,7 +200,8 @@ class Recorder:
         if waiting := (asked & partitions.all) - partitions.complete:
             self._context.log.info(f"{table.path} is not loaded for every account on {waiting}.")
         changed = partitions.with_other_rows()
-        if not (days := (asked & partitions.complete) | self._outdated(partitions, changed, asked)):
+        done = asked & partitions.complete
+        if not (days := done | self._outdated(partitions, changed, asked)):
             return NO_DAYS
         try:
             figures, pending = partitions.figures(days), changed - days
@@ -207,9 +209,9 @@ class Recorder:
             self._context.log.warning(f"The partitions show no row counts. {error}")
             figures, pending = {}, changed | days
         shared = self._shared_metadata(partitions)
-        metadata = {day: shared | figures.get(day, {}) | partitions.state_of(day) for day in days}
+        metadata = {day: partitions.state_of(day) | figures.get(day, {}) | shared for day in days}
         self._cursors[table.path] = partitions.cursor_after(days, pending)
-        yield from self._events(partitions, metadata, has_output=bool(asked))
+        yield from self._events(partitions, metadata, done)
         return days
 
     def _outdated(self, partitions: _Partitions, changed: Days, asked: Days) -> Days:
@@ -244,19 +246,16 @@ class Recorder:
             metadata["meta_ads/calls_of_step"] = sum(each.calls for each in self._usage)
             metadata["meta_ads/seconds_throttled"] = max(u.seconds_throttled for u in self._usage)
         counted = {state.account for state in view.counted_states(table)}
-        if denied := [
-            state.account for state in view.states(table) if state.account not in counted
-        ]:
-            metadata["meta_ads/lost_accounts"] = ", ".join(denied)
+        if denied := {state.account for state in view.states(table)} - counted:
+            metadata["meta_ads/lost_accounts"] = ", ".join(sorted(denied))
         return metadata
 
     def _events(
-        self, partitions: _Partitions, metadata: dict[date, Metadata], *, has_output: bool
+        self, partitions: _Partitions, metadata: dict[date, Metadata], done: Days
     ) -> Iterator[_Event]:
-        """An output lets downstream assets run, but it marks the run's whole range."""
-        key, in_output = self._project.key(partitions.table), self._scope.partitions
-        if not has_output or in_output - Days.of(metadata):
-            in_output = NO_DAYS
+        """The output lets downstream assets run. It marks the run's whole range, or is left out."""
+        key = self._project.key(partitions.table)
+        in_output = NO_DAYS if self._scope.partitions - done else self._scope.partitions
         days = [*(Days.of(metadata) - in_output), *in_output]
         before, after = partitions.cursor, self._cursors[partitions.table.path]
         for day in days:

@@ -134,6 +134,15 @@ def test_an_analyst_table_is_green_only_where_its_source_is(make_workspace, inst
     assert "42" in failure_text(result)
 
 
+def test_objects_that_failed_for_one_account_are_not_materialized(make_workspace, instance):
+    """Otherwise "From asset failure" would skip them."""
+    workspace = make_workspace(accounts=2, ads=1, days=3, tables=["ads"])
+    materialize(workspace.day(2), workspace.day(0), instance=instance)
+    workspace.world.deny(workspace.account)
+    assert not marked(materialize(workspace.day(1), workspace.day(1), instance=instance), "ads")
+    assert colours(instance, "ads") == "GRG"
+
+
 def test_a_day_waits_for_the_accounts_of_other_runs(make_workspace):
     workspace = make_workspace(accounts=2, days=2, tables=[REPORT])
     day = workspace.day(1)

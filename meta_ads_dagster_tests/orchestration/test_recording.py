@@ -13,6 +13,7 @@ import dagster as dg
 import pytest
 import time_machine
 from dagster._core.storage.event_log import sql_event_log
+from deltalake import DeltaTable
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
@@ -132,6 +133,20 @@ def test_a_lake_that_was_deleted_and_loaded_again(make_workspace, instance):
     workspace.sync()
     materialize(workspace.day(0), workspace.day(0), instance=instance)
     assert_shown_as_stored(workspace, instance)
+
+
+def test_a_materialization_without_a_cursor_is_compared_from_its_version(make_workspace, instance):
+    workspace = make_workspace(days=4, steady=True, tables=[REPORT])
+    day, today = workspace.day(2), workspace.day(0)
+    workspace.sync()
+    version = {"meta_ads/delta_version": str(DeltaTable(workspace.lake / REPORT).version())}
+    for each in map(workspace.day, range(4)):
+        instance.report_runless_asset_event(
+            dg.AssetMaterialization(key(REPORT), metadata=version, partition=str(each))
+        )
+    restate(workspace, day)
+    workspace.sync()
+    assert set(marked(materialize(today, today, instance=instance), REPORT)) == {day, today}
 
 
 def test_a_slower_run_does_not_cover_a_newer_record(make_workspace, instance, monkeypatch):

@@ -129,21 +129,25 @@ def _plan(
     failed = _failed_schedules(context.instance, job)
     cursor.attempts = {group: cursor.attempts.get(group, {}) for group in groups}
     planner = Planner(settings, ledger, SyncRequest.at(Mode.REPAIR, now, ledger))
-    # A run without a group was launched by hand, and may be reading any account.
-    for group in () if None in busy else (group for group in groups if group not in busy):
-        members = [account for account in groups[group] if account not in waiting]
-        candidates = _candidates(planner, members, failures, failed.get(group, {}))
+    for group, members in groups.items():
+        # A run without a group was launched by hand, and may be reading any account.
+        if group in busy or None in busy:
+            continue
+        ready = [account for account in members if account not in waiting]
+        candidates = _candidates(planner, ready, failures, failed.get(group, {}))
         if chosen := _next_run(candidates, cursor.attempts[group], now):
-            asked_at = {REFRESH_ASKED_AT_TAG: chosen[1].refresh_asked_at.isoformat()}
-            requests.append(
-                run_request(project, *chosen, queue_tags(group, Mode.REPAIR) | asked_at)
-            )
+            requests.append(_request(project, group, *chosen))
 
     lines = [*errors, *_waits(ledger, failures, cursor, now)]
     lines += _still_open(len(pending) + len(requests), doubts)
     lines = lines or ["Everything is loaded." if groups else NO_ACCOUNTS]
     notes = [*account_notes(settings, accounts), *not_refreshed_notes(settings, lake, ledger)]
     return requests, [*lines, *notes]
+
+
+def _request(project: Project, group: str, run: PlannedRun, request: SyncRequest) -> dg.RunRequest:
+    asked_at = {REFRESH_ASKED_AT_TAG: request.refresh_asked_at.isoformat()}
+    return run_request(project, run, request, queue_tags(group, Mode.REPAIR) | asked_at)
 
 
 def _candidates(
