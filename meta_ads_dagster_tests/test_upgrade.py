@@ -74,6 +74,9 @@ def test_a_lake_of_the_first_release_keeps_every_row_and_is_not_read_again(make_
     assert shown["table_errors"] == {}
     assert any(former in notice for notice in shown["notices"])
     differing = {workspace.day(first_release.MISMATCH_DAYS_BACK): "differs from Meta"}
+    assert reported(workspace, kept, workspace.day(20), workspace.day(1)) == differing
+    tables = shown["accounts"][0]["tables"]
+    assert tables["ad_performance_daily"]["loaded"] == tables["basic_ad_report"]["loaded"]
 
     workspace.meta.forbidden_fields, workspace.meta.forbidden_edges = set(), {}
     workspace.sync()

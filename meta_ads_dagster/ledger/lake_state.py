@@ -317,9 +317,8 @@ def _rebuilt_files(
 
 
 def _unbuilt(state: LakeState, config: TableConfig[DerivedTable]) -> Iterator[Unbuilt]:
-    path, snapshot = config.path, state.snapshots.get(config.path)
-    backlog = state.backlog(config)
-    if not (snapshot and backlog.commits) or snapshot.conflict(config.table):
+    path, backlog = config.path, state.backlog(config)
+    if not (path in state.snapshots and backlog.commits):
         yield Unbuilt(table_path=path, days=EVERY_DAY)
         return
     own = (each for p in (config.sources[0], path) for each in backlog.commits[p])
