@@ -14,14 +14,16 @@ from meta_ads_dagster.lake import Days, Lake
 from meta_ads_dagster.ledger import (
     LEDGER_PATH,
     Audit,
+    Build,
+    Change,
     Event,
     Ledger,
     Read,
-    Restatement,
     append,
     load_ledger,
+    open_lake,
 )
-from meta_ads_dagster.planning import FIRST_DAY, with_merged_reads
+from meta_ads_dagster.planning import FIRST_DAY
 
 _BETWEEN_SYNCS = timedelta(hours=6)
 _SYNCS_A_WEEK, _WEEKS, _LOOKBACK = 28, 52, 7
@@ -33,7 +35,7 @@ def age_ledger(workspace: Any, start: date) -> None:
 
     The year has a backfill from `start`, a refresh every six hours and a weekly audit. Its last two
     days are not compacted, which is as long as syncs ever leave them. Every account gets the synced
-    one's state, time zone included.
+    one's state, time zone included. Every event names the version that its table now has.
     """
     lake = Lake(str(workspace.lake))
     real = load_ledger(lake)
@@ -43,15 +45,27 @@ def age_ledger(workspace: Any, start: date) -> None:
         for number in range(_WEEKS * _SYNCS_A_WEEK + 1)
     ]
     older = [event for sync in syncs[:-_NOT_COMPACTED] for event in sync]
-    whole = Ledger([*older, *(event for event in real if not event.account_id)])
-    merged = with_merged_reads(load_settings(), whole, older[-1].at)
-    commits = [[event for event in merged if event.account_id], *syncs[-_NOT_COMPACTED:]]
+    settings = load_settings()
+    lookbacks = {config.path: config.lookback_days for config in settings.tables}
+    merged = Ledger().after(older).compacted(lookbacks, older[-1].at)
+    commits = [sorted(merged, key=lambda event: event.sequence), *syncs[-_NOT_COMPACTED:]]
 
     shutil.rmtree(workspace.lake / LEDGER_PATH)
-    append(lake, [event for event in real if not event.account_id])
+    append(lake, sorted((e for e in real if not e.account_id), key=lambda event: event.sequence))
     accounts = workspace.meta.world.account_ids
     for events in commits:
         append(lake, [replace(event, account_id=id_) for id_ in accounts for event in events])
+
+    # The derived tables count as built from all of those days.
+    state = open_lake(lake, settings.tables)
+    marks = (
+        Build(
+            table_path=config.path, account_id=id_, revision=real.revision(config.path), loaded=days
+        )
+        for config in settings.derived
+        for id_, days in state.loaded(config).items()
+    )
+    append(lake, marks)
 
 
 def _sync(real: Ledger, start: date, number: int, at: datetime) -> Iterator[Event]:
@@ -59,7 +73,7 @@ def _sync(real: Ledger, start: date, number: int, at: datetime) -> Iterator[Even
     [account] = real.accounts
     state = real.account_state(account)
     today, audits = state.date_at(at), number % _SYNCS_A_WEEK == 0
-    common = {"at": at, "run_id": str(uuid4()), "account_id": account}
+    common = {"at": at, "run_id": str(uuid4()), "account_id": account, "began": -1}
 
     def back(first: int, last: int = 0) -> Days:
         return Days.between(today - timedelta(first), today - timedelta(last))
@@ -72,11 +86,14 @@ def _sync(real: Ledger, start: date, number: int, at: datetime) -> Iterator[Even
         settled = back(SETTLING_DAYS + 6, SETTLING_DAYS)
         reports, totals = reports | settled if number else everything, everything
         yield Audit(**common, today=today)
-    yield Restatement(**common, days=back(1))
+    yield Change(
+        **common, table_path=TOTALS_TABLE, revision=real.revision(TOTALS_TABLE), days=back(1)
+    )
     yield replace(state, **common)
     for path, read in {each.table_path: each for each in real if isinstance(each, Read)}.items():
         if read.days.first == FIRST_DAY:
             days = Days.between(FIRST_DAY, today)
         else:
             days = totals if path == TOTALS_TABLE else reports
-        yield replace(read, **common, days=days, today=today, rows=10)
+        unsettled = days & back(SETTLING_DAYS - 1) if read.unsettled else read.unsettled
+        yield replace(read, **common, days=days, today=today, rows=10, unsettled=unsettled)

@@ -6,6 +6,7 @@ SCENARIOS = {
     scenario.__name__: scenario
     for scenario in (
         refreshes.storage,
+        refreshes.latency,
         refreshes.rewritten,
         refreshes.refresh,
         history.history,

@@ -25,20 +25,29 @@ def storage(releases: Sequence[Release]) -> Iterator[Row]:
 
     The figure is the mean of four refreshes, since every fourth commit writes a checkpoint.
     """
-    requests = {}
-    for release in releases:
-        with s3_server(Path(tempfile.mkdtemp())) as s3, stand_in(ads=20, days=31) as meta:
-            workspace, counts = Workspace(release, meta, lake=f"s3://{BUCKET}"), []
-            workspace.variables |= s3.variables
-            workspace.run("first load", "sync")
-            s3.take_requests()
-            for _ in range(4):
-                change_today(meta)
-                workspace.run("refresh", "sync")
-                counts.append(len(s3.take_requests()))
-            workspace.check()
-        requests[release] = mean(counts)
-    yield Row("Storage requests of a refresh on S3, one account", requests, at_most=800)
+    requests = {release: _refreshes_on_s3(release, latency=0)[0] for release in releases}
+    yield Row("Storage requests of a refresh on S3, one account", requests, at_most=495)
+
+
+def latency(releases: Sequence[Release]) -> Iterator[Row]:
+    """As `storage`, but the server takes 30 ms for each request."""
+    seconds = {release: _refreshes_on_s3(release, latency=0.03)[1] for release in releases}
+    yield Row("Wall seconds of that refresh, at 30 ms a request", seconds)
+
+
+def _refreshes_on_s3(release: Release, latency: float) -> tuple[float, float]:
+    """The mean requests and wall seconds of four refreshes."""
+    with s3_server(Path(tempfile.mkdtemp()), latency) as s3, stand_in(ads=20, days=31) as meta:
+        workspace, counts, seconds = Workspace(release, meta, lake=f"s3://{BUCKET}"), [], []
+        workspace.variables |= s3.variables
+        workspace.run("first load", "sync")
+        s3.take_requests()
+        for _ in range(4):
+            change_today(meta)
+            seconds.append(workspace.run("refresh", "sync").wall)
+            counts.append(len(s3.take_requests()))
+        workspace.check()
+    return mean(counts), mean(seconds)
 
 
 def rewritten(releases: Sequence[Release]) -> Iterator[Row]:

@@ -82,6 +82,25 @@ def test_every_command(workspace, s3, address_in):
     assert [file.name for file in workspace.folder.iterdir()] == ["meta_ads.yaml"]
 
 
+def test_a_former_accounts_rows_outlast_a_404(workspace, s3):
+    os.environ.update(s3.variables)
+    workspace.sync()
+    workspace.configure(accounts=[workspace.account])
+    bucket = boto3.resource("s3").Bucket(BUCKET)
+    folder = f"{workspace.lake.rpartition('/')[2]}/{REPORT}/report_month"
+    files = {file.key: file.get()["Body"].read() for file in bucket.objects.filter(Prefix=folder)}
+    bucket.objects.filter(Prefix=folder).delete()
+
+    workspace.sync()
+    assert "damaged or missing" in workspace.run("status", "--strict", status=1)
+    for key, content in files.items():
+        bucket.put_object(Key=key, Body=content)
+    workspace.sync()
+
+    workspace.assert_true()
+    workspace.run("status", "--strict")
+
+
 @pytest.mark.parametrize("key_id", [CREDENTIALS["AWS_ACCESS_KEY_ID"], WRONG_KEY_ID])
 def test_credentials_in_storage_options_stay_out_of_dagster(workspace, s3, key_id):
     os.environ.update(MY_ID=key_id, MY_KEY=SECRET_KEY, MY_TOKEN=SESSION_TOKEN)
