@@ -146,8 +146,8 @@ def _notices(settings: Settings, state: LakeState) -> Iterator[str]:
             "Their rows stay until `meta-ads purge` removes them."
         )
     unsynced = sorted(set(ledger.accounts_named).difference(known_accounts(settings, ledger)))
-    for config in settings.rates:
-        yield from (n.message for id_ in unsynced for n in ledger.history(config.path, id_).notices)
+    for rates in settings.rates:
+        yield from (n.message for id_ in unsynced for n in ledger.history(rates.path, id_).notices)
     for config in settings.tables:
         refilled = set(ledger.damaged_files(config.path)).difference(damage_of(ledger, config.path))
         yield from describe(file for file in refilled if file.needs_attention)

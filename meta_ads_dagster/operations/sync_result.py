@@ -102,8 +102,9 @@ class SyncResult:
     @property
     def rows_by_table(self) -> Mapping[str, int]:
         rows = Counter[str]()
-        for event in (*(read for read in self._of(Read) if read.fields), *self._of(Build)):
-            rows[event.table_path] += event.rows
+        for event in self.events:
+            if isinstance(event, Build) or (isinstance(event, Read) and event.fields):
+                rows[event.table_path] += event.rows
         return rows
 
     @property
