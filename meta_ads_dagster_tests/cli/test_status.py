@@ -66,7 +66,11 @@ def test_it_follows_a_mismatch_missing_days_and_a_lost_account(make_workspace):
     assert report["loaded"] == [[str(workspace.day(5)), str(workspace.day(0))]]
     assert report["missing"] == [[str(workspace.day(7)), str(workspace.day(6))]]
     [gap] = report["gaps"]
-    assert (gap["days"], float(gap["spend"]), gap["cause"]) == ([[str(day)] * 2], 1234.5, "fell_short")
+    assert (gap["days"], float(gap["spend"]), gap["cause"]) == (
+        [[str(day)] * 2],
+        1234.5,
+        "fell_short",
+    )
 
     shutil.rmtree(workspace.lake / "campaigns")
     only = workspace.run("status", "--accounts", f"act_{first}", "--tables", "campaigns")
