@@ -8,22 +8,16 @@ from uuid import uuid4
 
 from msgspec.structs import replace
 
-from meta_ads_dagster.catalog import SETTLING_DAYS
-from meta_ads_dagster.config import TOTALS_TABLE, load_settings
-from meta_ads_dagster.lake import Days, Lake
-from meta_ads_dagster.ledger import (
-    LEDGER_PATH,
-    Audit,
-    Build,
-    Change,
-    Event,
-    Ledger,
-    Read,
-    append,
-    load_ledger,
-    open_lake,
-)
-from meta_ads_dagster.planning import FIRST_DAY
+from meta_ads_dagster.catalog.report import SETTLING_DAYS
+from meta_ads_dagster.config.load import load_settings
+from meta_ads_dagster.config.table_config import TOTALS_TABLE
+from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.lake.tables import Lake
+from meta_ads_dagster.ledger.events import Audit, Build, Change, Event, Read
+from meta_ads_dagster.ledger.history import Ledger
+from meta_ads_dagster.ledger.lake_state import open_lake
+from meta_ads_dagster.ledger.store import LEDGER_PATH, append, load_ledger
+from meta_ads_dagster.planning.buckets import FIRST_DAY
 
 _BETWEEN_SYNCS = timedelta(hours=6)
 _SYNCS_A_WEEK, _WEEKS, _LOOKBACK = 28, 52, 7

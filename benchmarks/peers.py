@@ -14,7 +14,7 @@ from benchmarks.environments import peer_python
 from benchmarks.process import PROGRAMS, Sandbox
 from benchmarks.results import BenchmarkFailed, Cost
 from benchmarks.truth import true_report
-from meta_ads_dagster.catalog import Report
+from meta_ads_dagster.catalog.report import Report
 from meta_ads_dagster.demo import StandIn
 
 AIRBYTE, SINGER = "Airbyte 6.1.9", "Singer 1.26.0"

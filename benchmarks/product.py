@@ -11,8 +11,8 @@ from benchmarks.environments import Release
 from benchmarks.process import PROGRAMS, Sandbox
 from benchmarks.results import Cost
 from benchmarks.truth import check_lake
-from meta_ads_dagster.catalog import REPORTS
-from meta_ads_dagster.config import load_settings
+from meta_ads_dagster.catalog.reports import REPORTS
+from meta_ads_dagster.config.load import load_settings
 from meta_ads_dagster.demo import StandIn
 
 PREBUILT = [name for name, report in REPORTS.items() if report.default and name != "ad_insights"]

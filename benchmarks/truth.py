@@ -7,8 +7,9 @@ import polars as pl
 from deltalake import DeltaTable
 
 from benchmarks.results import BenchmarkFailed
-from meta_ads_dagster.catalog import ObjectTable, Report
-from meta_ads_dagster.config import Settings
+from meta_ads_dagster.catalog.object_table import ObjectTable
+from meta_ads_dagster.catalog.report import Report
+from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.demo import World
 
 

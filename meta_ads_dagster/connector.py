@@ -9,9 +9,14 @@ from typing import Any
 
 import polars as pl
 
-from meta_ads_dagster.config import Names, SettingsError, load_connection, load_lake, load_settings
-from meta_ads_dagster.lake import remembering_tables
-from meta_ads_dagster.ledger import Ledger, load_ledger, load_ledger_for_writing, open_lake
+from meta_ads_dagster.config.accounts import Names
+from meta_ads_dagster.config.credentials import load_connection, load_lake
+from meta_ads_dagster.config.errors import SettingsError
+from meta_ads_dagster.config.load import load_settings
+from meta_ads_dagster.lake.memory import remembering_tables
+from meta_ads_dagster.ledger.history import Ledger
+from meta_ads_dagster.ledger.lake_state import open_lake
+from meta_ads_dagster.ledger.store import load_ledger, load_ledger_for_writing
 from meta_ads_dagster.operations.accept import Acceptance, accept_damage, accepted, to_accept
 from meta_ads_dagster.operations.check import CheckReport, check_setup
 from meta_ads_dagster.operations.maintain import Maintained, maintain_lake
@@ -21,12 +26,8 @@ from meta_ads_dagster.operations.purge import Purged, purge_accounts
 from meta_ads_dagster.operations.selection import select_account_ids, select_tables
 from meta_ads_dagster.operations.status import Status, lake_status
 from meta_ads_dagster.operations.sync_result import SyncResult, judge_sync
-from meta_ads_dagster.planning import (
-    Mode,
-    PlannedRun,
-    Planner,
-    known_accounts,
-)
+from meta_ads_dagster.planning.planner import PlannedRun, Planner
+from meta_ads_dagster.planning.request import Mode, known_accounts
 from meta_ads_dagster.sync.repair import Writer
 from meta_ads_dagster.tools.compare import Comparison, compare_export
 from meta_ads_dagster.tools.export import Export, export_client

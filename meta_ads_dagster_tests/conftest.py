@@ -7,7 +7,7 @@ import time_machine
 from hypothesis import settings
 
 from meta_ads_dagster.demo import StandIn, World
-from meta_ads_dagster.graph import GraphClient
+from meta_ads_dagster.graph.client import GraphClient
 from meta_ads_dagster_tests.graph.clocks import ImpatientClock
 from meta_ads_dagster_tests.workspace import NOW, Workspace
 

@@ -8,10 +8,11 @@ import polars as pl
 import pytest
 
 from meta_ads_dagster import MetaAds
-from meta_ads_dagster.config import SettingsError
-from meta_ads_dagster.ledger import load_ledger
+from meta_ads_dagster.config.errors import SettingsError
+from meta_ads_dagster.ledger.store import load_ledger
 from meta_ads_dagster.operations.sync_result import judge_sync
-from meta_ads_dagster.planning import Mode, Planner, SyncRequest
+from meta_ads_dagster.planning.planner import Planner
+from meta_ads_dagster.planning.request import Mode, SyncRequest
 
 
 @pytest.mark.slow

@@ -4,9 +4,10 @@ import deltalake
 import pytest
 from polars.testing import assert_frame_equal
 
-from meta_ads_dagster.catalog import OBJECTS, REPORTS, THUMBNAILS
+from meta_ads_dagster.catalog.objects import OBJECTS, THUMBNAILS
+from meta_ads_dagster.catalog.reports import REPORTS
 from meta_ads_dagster.demo import PROFILES, SIGNED_FIELDS
-from meta_ads_dagster.graph import GraphClient
+from meta_ads_dagster.graph.client import GraphClient
 
 EVERY_TABLE = [name for name in (*OBJECTS, *REPORTS) if name != THUMBNAILS.name]
 

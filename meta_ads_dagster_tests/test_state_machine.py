@@ -31,12 +31,20 @@ from hypothesis.stateful import (
 )
 
 from meta_ads_dagster import MetaAds
-from meta_ads_dagster.config import load_connection
+from meta_ads_dagster.config.credentials import load_connection
 from meta_ads_dagster.demo import StandIn, World
-from meta_ads_dagster.graph import GraphClient
-from meta_ads_dagster.lake import Days, commit, remembering_tables
-from meta_ads_dagster.ledger import Change, days_of_all, load_ledger_for_writing, open_lake
-from meta_ads_dagster.planning import Mode, Planner, Reason, State, SyncRequest
+from meta_ads_dagster.graph.client import GraphClient
+from meta_ads_dagster.lake.commits import commit
+from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.lake.memory import remembering_tables
+from meta_ads_dagster.ledger.events import Change
+from meta_ads_dagster.ledger.history import days_of_all
+from meta_ads_dagster.ledger.lake_state import open_lake
+from meta_ads_dagster.ledger.store import load_ledger_for_writing
+from meta_ads_dagster.planning.due import Reason
+from meta_ads_dagster.planning.planner import Planner
+from meta_ads_dagster.planning.request import Mode, SyncRequest
+from meta_ads_dagster.planning.state import State
 from meta_ads_dagster.sync import step
 from meta_ads_dagster.sync.derive import sync_derived
 from meta_ads_dagster.sync.objects.step import sync_objects

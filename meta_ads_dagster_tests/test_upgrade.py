@@ -10,7 +10,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from meta_ads_dagster import MetaAds
-from meta_ads_dagster.config import load_settings
+from meta_ads_dagster.config.load import load_settings
 from meta_ads_dagster_tests import truth
 from meta_ads_dagster_tests.upgrade import first_release, second_release
 from meta_ads_dagster_tests.workspace import days_between

@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import polars as pl
 
-from meta_ads_dagster.catalog import Report
+from meta_ads_dagster.catalog.report import Report
 from meta_ads_dagster.demo import SIGNED_FIELDS
 
 _BOOKKEEPING = {"insight_id", "breakdown_hash", "report_month", "currency_divisor"}

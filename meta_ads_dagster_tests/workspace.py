@@ -10,7 +10,7 @@ import yaml
 from click.testing import CliRunner
 
 from meta_ads_dagster.cli import main
-from meta_ads_dagster.config import load_settings
+from meta_ads_dagster.config.load import load_settings
 from meta_ads_dagster_tests import truth
 
 # A Wednesday, at an hour when the first accounts' time zones all have that date.

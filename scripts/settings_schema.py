@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterable
 from typing import Any, get_args
 
-from meta_ads_dagster.catalog import Level
 from meta_ads_dagster.catalog.breakdowns import ACTION_BREAKDOWNS, BREAKDOWNS, WINDOWS
+from meta_ads_dagster.catalog.report import Level
 from meta_ads_dagster.config.model import Config
 from meta_ads_dagster.config.table_config import BUILT_IN, WITHOUT_OPTIONS
 

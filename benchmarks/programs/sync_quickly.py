@@ -5,12 +5,12 @@ import sys
 import time
 
 from meta_ads_dagster.cli import main
-from meta_ads_dagster.graph import Clock, GraphClient
+from meta_ads_dagster.graph.client import GraphClient
 
 origin, speed = map(float, sys.argv[1:])
 
 
-class FastClock(Clock):
+class FastClock(type(GraphClient.clock)):
     def now(self) -> float:
         return origin + (time.time() - origin) * speed
 

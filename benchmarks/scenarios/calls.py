@@ -9,7 +9,7 @@ from benchmarks.environments import Release
 from benchmarks.meta import change_today, stand_in
 from benchmarks.product import PREBUILT, Workspace
 from benchmarks.results import BenchmarkFailed, Row
-from meta_ads_dagster.catalog import REPORTS
+from meta_ads_dagster.catalog.reports import REPORTS
 from meta_ads_dagster.demo import PROFILES
 
 _SIZE = {"ads": 40, "days": 29}

@@ -9,7 +9,7 @@ from benchmarks.meta import stand_in
 from benchmarks.product import AGE_AND_GENDER, Workspace
 from benchmarks.results import Row, number
 from benchmarks.truth import true_report
-from meta_ads_dagster.catalog import REPORTS
+from meta_ads_dagster.catalog.reports import REPORTS
 
 
 def throughput(releases: Sequence[Release]) -> Iterator[Row]:

@@ -44,11 +44,11 @@ class _Commands(click.Group):
             click.echo("Interrupted. What was committed stays; the next sync carries on.", err=True)
             sys.exit(INTERRUPTED)
         except Exception as error:
-            from meta_ads_dagster.config import SettingsError
-            from meta_ads_dagster.graph import MetaError
-            from meta_ads_dagster.lake import LakeError
+            from meta_ads_dagster.config.errors import SettingsError
+            from meta_ads_dagster.graph.errors import MetaError
+            from meta_ads_dagster.lake.errors import LakeError
             from meta_ads_dagster.operations.errors import OperationError
-            from meta_ads_dagster.tabular import BadFile
+            from meta_ads_dagster.tabular.reader import BadFile
 
             if not isinstance(
                 error, SettingsError | MetaError | LakeError | OperationError | BadFile
@@ -81,7 +81,7 @@ def main(context: click.Context) -> None:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     if context.invoked_subcommand != "demo":
-        from meta_ads_dagster.config import export_env_file
+        from meta_ads_dagster.config.variables import export_env_file
 
         export_env_file()
 

@@ -57,11 +57,11 @@ def compare(export: Path, accounts: tuple[str, ...], client: tuple[str, ...], ou
     and a spreadsheet's serial days. An ambiguous value is refused.
     """
     from meta_ads_dagster.cli.query_output import WRITERS
-    from meta_ads_dagster.config import SettingsError
+    from meta_ads_dagster.config.errors import SettingsError
     from meta_ads_dagster.connector import MetaAds
-    from meta_ads_dagster.lake import LakeError
+    from meta_ads_dagster.lake.errors import LakeError
     from meta_ads_dagster.operations.errors import OperationError
-    from meta_ads_dagster.tabular import BadFile
+    from meta_ads_dagster.tabular.reader import BadFile
 
     try:
         comparison = MetaAds().compare(export, accounts=accounts, client=client)

@@ -3,12 +3,13 @@
 from collections import defaultdict
 
 from meta_ads_dagster.cli.terminal import plain_console, print_labelled
-from meta_ads_dagster.config import TOTALS_TABLE
-from meta_ads_dagster.lake import NO_DAYS, Days
-from meta_ads_dagster.ledger import name_accounts, name_days, name_some
+from meta_ads_dagster.config.table_config import TOTALS_TABLE
+from meta_ads_dagster.lake.days import NO_DAYS, Days
+from meta_ads_dagster.ledger.messages import name_accounts, name_days, name_some
 from meta_ads_dagster.operations.plan import SyncPlan
 from meta_ads_dagster.operations.wording import count, describe_run, duration_with_wait
-from meta_ads_dagster.planning import PlannedRun, Reason
+from meta_ads_dagster.planning.due import Reason
+from meta_ads_dagster.planning.planner import PlannedRun
 
 _MOST_LINES_PER_RUN = 8
 

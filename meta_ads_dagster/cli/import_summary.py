@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from meta_ads_dagster.catalog import OBJECTS
+from meta_ads_dagster.catalog.objects import OBJECTS
 from meta_ads_dagster.cli.terminal import plain_console, print_labelled, printable
 from meta_ads_dagster.operations.wording import count
 from meta_ads_dagster.tools.importing import ImportOutcome, ImportResult

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import click
 
 if TYPE_CHECKING:
-    from meta_ads_dagster.config import Settings
-    from meta_ads_dagster.graph import App
+    from meta_ads_dagster.config.settings import Settings
+    from meta_ads_dagster.graph.oauth import App
 
 
 @click.command()
@@ -48,11 +48,11 @@ def login(renew: bool, name: str | None, config_id: str | None, port: int, timeo
 
     from meta_ads_dagster.cli.sign_in import sign_in
     from meta_ads_dagster.cli.token_file import require_writable, store_token
-    from meta_ads_dagster.config import (
+    from meta_ads_dagster.config.errors import SettingsError
+    from meta_ads_dagster.config.load import load_settings
+    from meta_ads_dagster.config.variables import (
         ACCESS_TOKEN,
         ENV_FILE,
-        SettingsError,
-        load_settings,
         read_variable,
         variable_source,
     )
@@ -95,8 +95,9 @@ def login(renew: bool, name: str | None, config_id: str | None, port: int, timeo
 
 
 def _app(settings: "Settings", suffix: str) -> "App":
-    from meta_ads_dagster.config import APP_ID, APP_SECRET, SettingsError, read_variable
-    from meta_ads_dagster.graph import App
+    from meta_ads_dagster.config.errors import SettingsError
+    from meta_ads_dagster.config.variables import APP_ID, APP_SECRET, read_variable
+    from meta_ads_dagster.graph.oauth import App
 
     app_id = read_variable(APP_ID + suffix) if suffix else settings.app_id
     secret = read_variable(APP_SECRET + suffix)

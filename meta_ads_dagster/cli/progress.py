@@ -10,7 +10,7 @@ from rich.progress import SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from meta_ads_dagster.cli.terminal import plain_console, printable
 from meta_ads_dagster.operations.wording import describe_run
-from meta_ads_dagster.planning import PlannedRun
+from meta_ads_dagster.planning.planner import PlannedRun
 
 _STDERR = 2
 

@@ -24,10 +24,10 @@ def purge(accounts: tuple[str, ...], client: tuple[str, ...], yes: bool) -> None
     and a bucket's own versions are not touched.
     """
     from meta_ads_dagster.connector import MetaAds
-    from meta_ads_dagster.lake import LONGEST_WRITE_HOURS
-    from meta_ads_dagster.ledger import load_ledger_for_writing
+    from meta_ads_dagster.lake.maintenance import LONGEST_WRITE_HOURS
+    from meta_ads_dagster.ledger.store import load_ledger_for_writing
     from meta_ads_dagster.operations.wording import count
-    from meta_ads_dagster.planning import known_accounts
+    from meta_ads_dagster.planning.request import known_accounts
 
     meta = MetaAds()
     if not (ids := meta.account_ids(accounts, client)):

@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import click
 
-from meta_ads_dagster.graph import App, Grant
+from meta_ads_dagster.graph.oauth import App, Grant
 
 _POLL_SECONDS = 0.05
 

@@ -37,7 +37,7 @@ def sql(query: str, output: str) -> None:
     xlsx   up to 1,048,575 rows; ids and numbers over 15 digits are text
     """
     from meta_ads_dagster.cli.query_output import WRITERS
-    from meta_ads_dagster.config import load_settings
+    from meta_ads_dagster.config.load import load_settings
     from meta_ads_dagster.tools.query import stream_query
 
     if output == "xlsx" and sys.stdout.isatty():

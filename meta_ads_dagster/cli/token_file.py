@@ -9,7 +9,8 @@ from pathlib import Path
 import click
 from dotenv.parser import parse_stream
 
-from meta_ads_dagster.config import ENV_FILE, SettingsError
+from meta_ads_dagster.config.errors import SettingsError
+from meta_ads_dagster.config.variables import ENV_FILE
 
 _BOM = "\ufeff"
 _LEAD = re.compile(r"\s*(export\s+)?")

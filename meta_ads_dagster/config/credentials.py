@@ -15,8 +15,8 @@ from meta_ads_dagster.config.variables import (
     read_variables,
     variables_from_file,
 )
-from meta_ads_dagster.graph import Connection, Token
-from meta_ads_dagster.lake import Lake
+from meta_ads_dagster.graph.http.connection import Connection, Token
+from meta_ads_dagster.lake.tables import Lake
 
 _STORE_PREFIXES = {"s3": "AWS_", "abfss": "AZURE_", "gs": "GOOGLE_"}
 

@@ -5,13 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from meta_ads_dagster.catalog import (
-    CatalogError,
-    DerivedTable,
-    Report,
-    Table,
-    account_totals,
-)
+from meta_ads_dagster.catalog.choices import CatalogError
+from meta_ads_dagster.catalog.derived import DerivedTable
+from meta_ads_dagster.catalog.report import Report
+from meta_ads_dagster.catalog.table import Table
+from meta_ads_dagster.catalog.totals import account_totals
 from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.config.model import ANALYSTS_SOURCE, Config, Options
 from meta_ads_dagster.config.settings import Settings

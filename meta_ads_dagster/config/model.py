@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
-from meta_ads_dagster.catalog import Table
+from meta_ads_dagster.catalog.table import Table
 from meta_ads_dagster.config import values
 from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.config.sections import (
@@ -32,7 +32,7 @@ from meta_ads_dagster.config.sections import (
     unique_keys,
 )
 from meta_ads_dagster.config.table_config import BUILT_IN, WITHOUT_OPTIONS
-from meta_ads_dagster.graph import Connection
+from meta_ads_dagster.graph.http.connection import Connection
 from meta_ads_dagster.marts import RATES_TABLE
 
 ANALYSTS_SOURCE = "basic_ad_report"

@@ -6,7 +6,11 @@ from typing import Annotated, Any
 
 from pydantic import GetPydanticSchema
 
-from meta_ads_dagster.catalog import DerivedTable, ObjectTable, RatesTable, Report, Table, Totals
+from meta_ads_dagster.catalog.derived import DerivedTable, RatesTable
+from meta_ads_dagster.catalog.object_table import ObjectTable
+from meta_ads_dagster.catalog.report import Report
+from meta_ads_dagster.catalog.table import Table
+from meta_ads_dagster.catalog.totals import Totals
 from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.config.model import Options
 from meta_ads_dagster.config.table_config import (

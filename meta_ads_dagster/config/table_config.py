@@ -6,7 +6,11 @@ from datetime import date
 from functools import cached_property
 from typing import Generic, TypeGuard, TypeVar
 
-from meta_ads_dagster.catalog import OBJECTS, REPORTS, ObjectTable, Report, Table
+from meta_ads_dagster.catalog.object_table import ObjectTable
+from meta_ads_dagster.catalog.objects import OBJECTS
+from meta_ads_dagster.catalog.report import Report
+from meta_ads_dagster.catalog.reports import REPORTS
+from meta_ads_dagster.catalog.table import Table
 from meta_ads_dagster.marts import RATES_TABLE, analyst_tables
 
 BUILT_IN: Mapping[str, ObjectTable | Report] = {**OBJECTS, **REPORTS}

@@ -8,20 +8,14 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
-from meta_ads_dagster.catalog import (
-    OBJECTS,
-    SETTLING_DAYS,
-    THUMBNAILS,
-    CatalogError,
-    DerivedTable,
-    ObjectTable,
-    Report,
-    Table,
-    account_totals,
-    configure_object,
-    configure_report,
-    custom_report,
-)
+from meta_ads_dagster.catalog.choices import CatalogError
+from meta_ads_dagster.catalog.derived import DerivedTable
+from meta_ads_dagster.catalog.object_table import ObjectTable, configure_object
+from meta_ads_dagster.catalog.objects import OBJECTS, THUMBNAILS
+from meta_ads_dagster.catalog.report import SETTLING_DAYS, Report
+from meta_ads_dagster.catalog.report_options import configure_report, custom_report
+from meta_ads_dagster.catalog.table import Table
+from meta_ads_dagster.catalog.totals import account_totals
 from meta_ads_dagster.config.derived import derived_config, derived_configs
 from meta_ads_dagster.config.errors import Mistakes, Place, SettingsError, suggest
 from meta_ads_dagster.config.model import (

@@ -8,22 +8,16 @@ from functools import partial
 
 from meta_ads_dagster.graph.errors import AccessDenied, OutOfTime, ReadFailed, Refused, TooMuchData
 from meta_ads_dagster.graph.filters import DELETED, LEVEL_OF_EDGE, Filter, every_status, one_of
-from meta_ads_dagster.graph.http import (
-    DELETED_NOT_LISTED,
-    AccountMemory,
-    Channel,
-    Params,
-    Row,
-    Tier,
-)
-from meta_ads_dagster.graph.objects import (
-    Listing,
-    Picture,
-    Skipped,
-    Source,
-    download_pictures,
-    read_listing,
-)
+from meta_ads_dagster.graph.http.bodies import Row
+from meta_ads_dagster.graph.http.channel import Channel
+from meta_ads_dagster.graph.http.faults import DELETED_NOT_LISTED
+from meta_ads_dagster.graph.http.memory import AccountMemory
+from meta_ads_dagster.graph.http.transport import Params
+from meta_ads_dagster.graph.http.usage import Tier
+from meta_ads_dagster.graph.objects.listing import Listing, read_listing
+from meta_ads_dagster.graph.objects.pictures import Picture, download_pictures
+from meta_ads_dagster.graph.objects.salvage import Skipped
+from meta_ads_dagster.graph.objects.source import Source
 
 _IDS_PER_CALL = 250  # Keeps the URL under 8 kB.
 _LIGHT_PAGE = 5000

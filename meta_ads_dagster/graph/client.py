@@ -13,20 +13,16 @@ from meta_ads_dagster.graph.errors import (
     Refused,
     TokenRejected,
 )
-from meta_ads_dagster.graph.http import (
-    AccountMemory,
-    Channel,
-    Clock,
-    Connection,
-    Keyring,
-    Params,
-    Recording,
-    Row,
-    Token,
-    Transport,
-    parse_object,
-)
-from meta_ads_dagster.graph.objects import Source, read_listing
+from meta_ads_dagster.graph.http.bodies import Row, parse_object
+from meta_ads_dagster.graph.http.channel import Channel
+from meta_ads_dagster.graph.http.clock import Clock
+from meta_ads_dagster.graph.http.connection import Connection, Token
+from meta_ads_dagster.graph.http.memory import AccountMemory
+from meta_ads_dagster.graph.http.recording import Recording
+from meta_ads_dagster.graph.http.tokens import Keyring
+from meta_ads_dagster.graph.http.transport import Params, Transport
+from meta_ads_dagster.graph.objects.listing import read_listing
+from meta_ads_dagster.graph.objects.source import Source
 
 
 class TokenInfo(NamedTuple):

@@ -8,14 +8,11 @@ from urllib.parse import urlencode
 import httpx
 
 from meta_ads_dagster.graph.errors import MetaError, Unavailable
-from meta_ads_dagster.graph.http import (
-    Clock,
-    Connection,
-    Malformed,
-    Transport,
-    parse_object,
-    response_fault,
-)
+from meta_ads_dagster.graph.http.bodies import Malformed, parse_object
+from meta_ads_dagster.graph.http.clock import Clock
+from meta_ads_dagster.graph.http.connection import Connection
+from meta_ads_dagster.graph.http.faults import response_fault
+from meta_ads_dagster.graph.http.transport import Transport
 
 _DIALOG_ORIGIN = "https://www.facebook.com"
 _TOKEN = re.compile(r"[\w.~+/=-]+", re.ASCII)

@@ -9,7 +9,7 @@ from typing import Literal
 
 import polars as pl
 
-from meta_ads_dagster.catalog import REPORT_MONTH, Grain, Table
+from meta_ads_dagster.catalog.table import REPORT_MONTH, Grain, Table
 from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.lake.errors import LakeError, storage_errors
 from meta_ads_dagster.lake.files import DataFile, with_recent_blocks

@@ -8,7 +8,8 @@ import deltalake
 import polars as pl
 from dateutil.relativedelta import relativedelta
 
-from meta_ads_dagster.catalog import REPORT_MONTH, SETTLING_DAYS
+from meta_ads_dagster.catalog.report import SETTLING_DAYS
+from meta_ads_dagster.catalog.table import REPORT_MONTH
 from meta_ads_dagster.lake.days import EVERY_DAY, Days
 from meta_ads_dagster.lake.schema import ACCOUNT, DAY
 

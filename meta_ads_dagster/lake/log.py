@@ -22,7 +22,7 @@ from deltalake.exceptions import CommitFailedError
 from obstore.exceptions import AlreadyExistsError, BaseError, UnknownConfigurationKeyError
 from obstore.store import LocalStore, from_url
 
-from meta_ads_dagster.catalog import REPORT_MONTH
+from meta_ads_dagster.catalog.table import REPORT_MONTH
 from meta_ads_dagster.lake.days import EVERY_DAY, Days
 from meta_ads_dagster.lake.files import DataFile
 from meta_ads_dagster.lake.memory import scratch_folder

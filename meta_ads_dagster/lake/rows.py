@@ -22,7 +22,7 @@ from deltalake.transaction import AddAction, RemoveAction
 from polars.exceptions import PanicException, PolarsError
 from polars.io.partition import FileProviderArgs, SinkedPath
 
-from meta_ads_dagster.catalog import REPORT_MONTH, Table
+from meta_ads_dagster.catalog.table import REPORT_MONTH, Table
 from meta_ads_dagster.lake.days import EVERY_DAY, Days
 from meta_ads_dagster.lake.files import FILE_ROWS, DataFile, block_number
 from meta_ads_dagster.lake.log import LogEntry

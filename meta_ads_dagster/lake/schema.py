@@ -8,7 +8,7 @@ import deltalake
 import polars as pl
 from arro3.core import Schema as ArrowSchema
 
-from meta_ads_dagster.catalog import REPORT_MONTH, Column, Table
+from meta_ads_dagster.catalog.table import REPORT_MONTH, Column, Table
 
 ACCOUNT = "account_id"
 DAY = "date_start"

@@ -16,7 +16,7 @@ import polars as pl
 from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
 from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
 
-from meta_ads_dagster.catalog import Table
+from meta_ads_dagster.catalog.table import Table
 from meta_ads_dagster.lake.errors import DefinitionChanged, LakeError, storage_errors
 from meta_ads_dagster.lake.files import DataFile, data_files
 from meta_ads_dagster.lake.log import Log, LogCopy, LogEntry, ObjectStore

@@ -11,9 +11,11 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import msgspec
 
-from meta_ads_dagster.catalog import MEASURES, Report, Table
-from meta_ads_dagster.graph import AccountMemory
-from meta_ads_dagster.lake import NO_DAYS, Days
+from meta_ads_dagster.catalog.insights_fields import MEASURES
+from meta_ads_dagster.catalog.report import Report
+from meta_ads_dagster.catalog.table import Table
+from meta_ads_dagster.graph.http.memory import AccountMemory
+from meta_ads_dagster.lake.days import NO_DAYS, Days
 
 NEVER = datetime.min.replace(tzinfo=UTC)
 WAIT = timedelta(hours=24)

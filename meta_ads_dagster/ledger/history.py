@@ -9,9 +9,10 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from meta_ads_dagster.catalog import SETTLING_DAYS
-from meta_ads_dagster.config import TOTALS_TABLE
-from meta_ads_dagster.lake import EVERY_DAY, NO_DAYS, Days, account_digest
+from meta_ads_dagster.catalog.report import SETTLING_DAYS
+from meta_ads_dagster.config.table_config import TOTALS_TABLE
+from meta_ads_dagster.lake.days import EVERY_DAY, NO_DAYS, Days
+from meta_ads_dagster.lake.scope import account_digest
 from meta_ads_dagster.ledger.events import (
     EVENTS_PER_COMMIT,
     AccountState,

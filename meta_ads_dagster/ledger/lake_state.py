@@ -11,22 +11,16 @@ from typing import NamedTuple
 import msgspec
 import polars as pl
 
-from meta_ads_dagster.catalog import IMPORTED_FROM, DerivedTable, Table
-from meta_ads_dagster.config import TOTALS_TABLE, TableConfig, is_config_of
-from meta_ads_dagster.lake import (
-    EVERY_DAY,
-    NO_DAYS,
-    NO_SCOPE,
-    Days,
-    Lake,
-    LakeError,
-    LogEntry,
-    Scope,
-    Snapshot,
-    remembered,
-    storage_errors,
-    stored_rows,
-)
+from meta_ads_dagster.catalog.derived import DerivedTable
+from meta_ads_dagster.catalog.table import IMPORTED_FROM, Table
+from meta_ads_dagster.config.table_config import TOTALS_TABLE, TableConfig, is_config_of
+from meta_ads_dagster.lake.days import EVERY_DAY, NO_DAYS, Days
+from meta_ads_dagster.lake.errors import LakeError, storage_errors
+from meta_ads_dagster.lake.log import LogEntry
+from meta_ads_dagster.lake.memory import remembered
+from meta_ads_dagster.lake.rows import stored_rows
+from meta_ads_dagster.lake.scope import NO_SCOPE, Scope
+from meta_ads_dagster.lake.tables import Lake, Snapshot
 from meta_ads_dagster.ledger.events import (
     GENERATION,
     Build,

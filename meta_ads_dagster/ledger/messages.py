@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from meta_ads_dagster.config import TOTALS_TABLE
-from meta_ads_dagster.lake import Days
+from meta_ads_dagster.config.table_config import TOTALS_TABLE
+from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.ledger.events import (
     WAIT,
     ZERO,

@@ -9,10 +9,13 @@ from typing import Any
 import polars as pl
 from msgspec.structs import replace
 
-from meta_ads_dagster.catalog import SETTLING_DAYS, WINDOWS
-from meta_ads_dagster.config import TOTALS_TABLE
-from meta_ads_dagster.graph import AccountMemory
-from meta_ads_dagster.lake import EVERY_DAY, NO_DAYS, Days, Lake, Snapshot, struct_fields
+from meta_ads_dagster.catalog.breakdowns import WINDOWS
+from meta_ads_dagster.catalog.report import SETTLING_DAYS
+from meta_ads_dagster.config.table_config import TOTALS_TABLE
+from meta_ads_dagster.graph.http.memory import AccountMemory
+from meta_ads_dagster.lake.days import EVERY_DAY, NO_DAYS, Days
+from meta_ads_dagster.lake.schema import struct_fields
+from meta_ads_dagster.lake.tables import Lake, Snapshot
 from meta_ads_dagster.ledger import events as ev
 
 EARLIER_FORMATS = ("ledger, format 1", "ledger, format 2")

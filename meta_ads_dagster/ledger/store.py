@@ -16,21 +16,15 @@ import polars as pl
 from deltalake.exceptions import CommitFailedError
 from msgspec.structs import replace
 
-from meta_ads_dagster.catalog import MONEY, TIMESTAMP, Column, Grain, Table
-from meta_ads_dagster.graph import AccountMemory
-from meta_ads_dagster.lake import (
-    Days,
-    Lake,
-    LakeError,
-    Snapshot,
-    damaged_files,
-    exchange_files,
-    remembered,
-    retry_conflicts,
-    rewrite,
-    set_aside_damaged_log,
-    storage_errors,
-)
+from meta_ads_dagster.catalog.table import MONEY, TIMESTAMP, Column, Grain, Table
+from meta_ads_dagster.graph.http.memory import AccountMemory
+from meta_ads_dagster.lake.commits import rewrite
+from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.lake.errors import LakeError, storage_errors
+from meta_ads_dagster.lake.maintenance import damaged_files, set_aside_damaged_log
+from meta_ads_dagster.lake.memory import remembered
+from meta_ads_dagster.lake.rows import exchange_files
+from meta_ads_dagster.lake.tables import Lake, Snapshot, retry_conflicts
 from meta_ads_dagster.ledger import events as ev
 from meta_ads_dagster.ledger.events import EVENTS_PER_COMMIT, Event
 from meta_ads_dagster.ledger.history import Ledger

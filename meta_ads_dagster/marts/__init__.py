@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from meta_ads_dagster.catalog import DerivedTable
+from meta_ads_dagster.catalog.derived import DerivedTable
 from meta_ads_dagster.marts.actions import actions
 from meta_ads_dagster.marts.ad_days import REPORT
 from meta_ads_dagster.marts.clients import CLIENT, with_client, with_variants

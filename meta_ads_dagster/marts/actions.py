@@ -6,17 +6,14 @@ from functools import partial
 
 import polars as pl
 
-from meta_ads_dagster.catalog import (
-    IS_HELD_BACK_COLUMN,
+from meta_ads_dagster.catalog.derived import IS_HELD_BACK_COLUMN, WINDOWS_READ, DerivedTable, Inputs
+from meta_ads_dagster.catalog.table import (
     MONEY,
     READ_AT,
     REPORT_MONTH,
     SUM_BY_ACTION_TYPE,
-    WINDOWS_READ,
     Column,
-    DerivedTable,
     Grain,
-    Inputs,
 )
 from meta_ads_dagster.marts.ad_days import (
     ACTION_LISTS,

@@ -4,13 +4,11 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from meta_ads_dagster.catalog import (
-    ATTRIBUTION_CHANGE,
-    REPORTS,
-    WINDOWS_READ,
-    Column,
-    summed_by_type,
-)
+from meta_ads_dagster.catalog.breakdowns import ATTRIBUTION_CHANGE
+from meta_ads_dagster.catalog.derived import WINDOWS_READ
+from meta_ads_dagster.catalog.insights_fields import summed_by_type
+from meta_ads_dagster.catalog.reports import REPORTS
+from meta_ads_dagster.catalog.table import Column
 
 REPORT = REPORTS["basic_ad_report"]
 AD_DAY = ("account_id", "ad_id", "date_start")

@@ -7,7 +7,8 @@ from functools import partial
 
 import polars as pl
 
-from meta_ads_dagster.catalog import Column, DerivedTable, Inputs
+from meta_ads_dagster.catalog.derived import DerivedTable, Inputs
+from meta_ads_dagster.catalog.table import Column
 
 CLIENT = Column("client", pl.String(), "The account's client in the settings; null if it has none.")
 

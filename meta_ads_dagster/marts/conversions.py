@@ -7,7 +7,7 @@ from functools import partial
 
 import polars as pl
 
-from meta_ads_dagster.catalog import MONEY, SUM, Column
+from meta_ads_dagster.catalog.table import MONEY, SUM, Column
 from meta_ads_dagster.marts.ad_days import (
     COUNTS,
     CUSTOM_CONVERSION,

@@ -4,7 +4,9 @@ from typing import Any
 
 import polars as pl
 
-from meta_ads_dagster.catalog import OBJECTS, Column, DerivedTable, Grain, Inputs
+from meta_ads_dagster.catalog.derived import DerivedTable, Inputs
+from meta_ads_dagster.catalog.objects import OBJECTS
+from meta_ads_dagster.catalog.table import Column, Grain
 from meta_ads_dagster.marts import creatives
 from meta_ads_dagster.marts.creatives import GROUPS, LINK_FIELDS
 

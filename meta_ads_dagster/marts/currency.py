@@ -5,17 +5,8 @@ from functools import partial
 
 import polars as pl
 
-from meta_ads_dagster.catalog import (
-    LOADED_DAYS,
-    MONEY,
-    NO_SUM,
-    REPORT_MONTH,
-    Column,
-    DerivedTable,
-    Grain,
-    Inputs,
-    RatesTable,
-)
+from meta_ads_dagster.catalog.derived import LOADED_DAYS, DerivedTable, Inputs, RatesTable
+from meta_ads_dagster.catalog.table import MONEY, NO_SUM, REPORT_MONTH, Column, Grain
 from meta_ads_dagster.marts.ad_days import REPORT, report_columns
 from meta_ads_dagster.marts.lookups import look_up
 

@@ -5,16 +5,9 @@ from dataclasses import replace
 
 import polars as pl
 
-from meta_ads_dagster.catalog import (
-    IS_LISTED,
-    MONEY,
-    NO_SUM,
-    OBJECTS,
-    Column,
-    DerivedTable,
-    Grain,
-    Inputs,
-)
+from meta_ads_dagster.catalog.derived import DerivedTable, Inputs
+from meta_ads_dagster.catalog.objects import OBJECTS
+from meta_ads_dagster.catalog.table import IS_LISTED, MONEY, NO_SUM, Column, Grain
 from meta_ads_dagster.marts import urls
 from meta_ads_dagster.marts.creatives import GROUPS, LINK_FIELDS, landing_url
 

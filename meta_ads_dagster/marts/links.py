@@ -9,15 +9,9 @@ from typing import Any
 
 import polars as pl
 
-from meta_ads_dagster.catalog import (
-    LEVEL_TABLES,
-    OBJECTS,
-    TIMESTAMP,
-    Column,
-    DerivedTable,
-    Grain,
-    Inputs,
-)
+from meta_ads_dagster.catalog.derived import DerivedTable, Inputs
+from meta_ads_dagster.catalog.objects import LEVEL_TABLES, OBJECTS
+from meta_ads_dagster.catalog.table import TIMESTAMP, Column, Grain
 from meta_ads_dagster.marts import creatives, lookups, urls
 from meta_ads_dagster.marts.creatives import GROUPS, LINK_FIELDS
 from meta_ads_dagster.marts.object_changes import EVENT_TYPES

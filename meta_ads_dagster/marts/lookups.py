@@ -6,7 +6,8 @@ from zoneinfo import available_timezones
 
 import polars as pl
 
-from meta_ads_dagster.catalog import LEVEL_TABLES, Inputs
+from meta_ads_dagster.catalog.derived import Inputs
+from meta_ads_dagster.catalog.objects import LEVEL_TABLES
 
 OBJECT_CHANGES = "object_changes"
 CHANGE_COLUMNS = (

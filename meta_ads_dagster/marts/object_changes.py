@@ -6,18 +6,10 @@ the new value, so no crash can separate the two. This table collects those notes
 
 import polars as pl
 
-from meta_ads_dagster.catalog import (
-    CHANGES,
-    MONEY,
-    NO_SUM,
-    OBJECTS,
-    TIMESTAMP,
-    TRACKED_AMOUNTS,
-    Column,
-    DerivedTable,
-    Grain,
-    Inputs,
-)
+from meta_ads_dagster.catalog.derived import DerivedTable, Inputs
+from meta_ads_dagster.catalog.object_table import CHANGES, TRACKED_AMOUNTS
+from meta_ads_dagster.catalog.objects import OBJECTS
+from meta_ads_dagster.catalog.table import MONEY, NO_SUM, TIMESTAMP, Column, Grain
 
 _NAME = "object_changes"
 _KEY = ("account_id", "object_id", "attribute", "seen_at")

@@ -4,18 +4,8 @@ from decimal import Decimal
 
 import polars as pl
 
-from meta_ads_dagster.catalog import (
-    IS_HELD_BACK_COLUMN,
-    LOADED_DAYS,
-    MONEY,
-    NO_SUM,
-    REPORT_MONTH,
-    SUM,
-    Column,
-    DerivedTable,
-    Grain,
-    Inputs,
-)
+from meta_ads_dagster.catalog.derived import IS_HELD_BACK_COLUMN, LOADED_DAYS, DerivedTable, Inputs
+from meta_ads_dagster.catalog.table import MONEY, NO_SUM, REPORT_MONTH, SUM, Column, Grain
 from meta_ads_dagster.marts import lookups
 from meta_ads_dagster.marts.ad_days import REPORT, fitted, report_columns
 

@@ -5,19 +5,10 @@ from functools import partial
 
 import polars as pl
 
-from meta_ads_dagster.catalog import (
-    IS_HELD_BACK_COLUMN,
-    LEVEL_NOUNS,
-    READ_AT,
-    REPORT_MONTH,
-    SUM,
-    WINDOWS_READ,
-    CatalogError,
-    Column,
-    DerivedTable,
-    Grain,
-    Inputs,
-)
+from meta_ads_dagster.catalog.choices import CatalogError
+from meta_ads_dagster.catalog.derived import IS_HELD_BACK_COLUMN, WINDOWS_READ, DerivedTable, Inputs
+from meta_ads_dagster.catalog.report import LEVEL_NOUNS
+from meta_ads_dagster.catalog.table import READ_AT, REPORT_MONTH, SUM, Column, Grain
 from meta_ads_dagster.marts import links, lookups
 from meta_ads_dagster.marts.ad_days import (
     ACTION_LISTS,

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from meta_ads_dagster.catalog import SUM, Column
+from meta_ads_dagster.catalog.table import SUM, Column
 from meta_ads_dagster.marts.ad_days import COUNTS, CUSTOM_CONVERSION, CUSTOM_EVENT, figure
 
 RESULT_COLUMNS = (

@@ -2,7 +2,8 @@
 
 import polars as pl
 
-from meta_ads_dagster.catalog import LEVEL_TABLES, Column
+from meta_ads_dagster.catalog.objects import LEVEL_TABLES
+from meta_ads_dagster.catalog.table import Column
 
 UTM = ("utm_source", "utm_medium", "utm_campaign", "utm_content", "utm_term", "utm_id")
 UTM_COLUMNS = tuple(

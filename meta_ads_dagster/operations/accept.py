@@ -5,18 +5,14 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from meta_ads_dagster.lake import REPLACED, Lake
-from meta_ads_dagster.ledger import (
-    DamagedFile,
-    HeldBack,
-    Mismatch,
-    Replacement,
-    append,
-    describe,
-    summarize,
-)
+from meta_ads_dagster.lake.commits import REPLACED
+from meta_ads_dagster.lake.tables import Lake
+from meta_ads_dagster.ledger.events import DamagedFile, HeldBack, Mismatch, Replacement
+from meta_ads_dagster.ledger.messages import describe, summarize
+from meta_ads_dagster.ledger.store import append
 from meta_ads_dagster.operations.sync_result import SyncResult
-from meta_ads_dagster.planning import Planner, can_be_accepted
+from meta_ads_dagster.planning.due import can_be_accepted
+from meta_ads_dagster.planning.planner import Planner
 
 
 @dataclass(frozen=True)

@@ -6,20 +6,18 @@ from datetime import date, timedelta
 
 import polars as pl
 
-from meta_ads_dagster.catalog import Grain, Report, Table
-from meta_ads_dagster.config import Settings, TableConfig, is_config_of
-from meta_ads_dagster.lake import (
-    ACCOUNT,
-    DAY,
-    EVERY_DAY,
-    NO_DAYS,
-    Days,
-    LakeError,
-    repeated_key,
-    storage_errors,
-)
-from meta_ads_dagster.ledger import LakeState, days_of_all, describe, name_accounts, name_days
-from meta_ads_dagster.planning import State, TableState
+from meta_ads_dagster.catalog.report import Report
+from meta_ads_dagster.catalog.table import Grain, Table
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.config.table_config import TableConfig, is_config_of
+from meta_ads_dagster.lake.commits import repeated_key
+from meta_ads_dagster.lake.days import EVERY_DAY, NO_DAYS, Days
+from meta_ads_dagster.lake.errors import LakeError, storage_errors
+from meta_ads_dagster.lake.schema import ACCOUNT, DAY
+from meta_ads_dagster.ledger.history import days_of_all
+from meta_ads_dagster.ledger.lake_state import LakeState
+from meta_ads_dagster.ledger.messages import describe, name_accounts, name_days
+from meta_ads_dagster.planning.state import State, TableState
 from meta_ads_dagster.sync.reports.sums import Difference, differences, stored_buckets, summarize
 
 COMPLETE, UNIQUE_KEYS, MATCHES_TOTALS = "complete", "unique_keys", "matches_totals"

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from meta_ads_dagster.config import SettingsError
-from meta_ads_dagster.graph import Recording
+from meta_ads_dagster.config.errors import SettingsError
+from meta_ads_dagster.graph.http.recording import Recording
 from meta_ads_dagster.operations.errors import OperationError
 
 

@@ -9,35 +9,34 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
-from meta_ads_dagster.catalog import DerivedTable, ObjectTable
-from meta_ads_dagster.config import Settings, TableConfig, load_connection
-from meta_ads_dagster.graph import (
+from meta_ads_dagster.catalog.derived import DerivedTable
+from meta_ads_dagster.catalog.object_table import ObjectTable
+from meta_ads_dagster.config.credentials import load_connection
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.config.table_config import TableConfig
+from meta_ads_dagster.graph.account import AccountClient
+from meta_ads_dagster.graph.client import GraphClient, TokenClient
+from meta_ads_dagster.graph.errors import (
     AccessDenied,
-    AccountClient,
     BadValue,
-    GraphClient,
     MetaError,
-    Period,
     ReadFailed,
-    Recording,
     Refused,
-    TokenClient,
     TokenRejected,
     TooMuchData,
-    probe_insights,
 )
-from meta_ads_dagster.lake import Lake, LakeError, storage_errors
-from meta_ads_dagster.ledger import (
-    Ledger,
-    append,
-    load_ledger_for_writing,
-    name_accounts,
-    name_some,
-    open_lake,
-)
+from meta_ads_dagster.graph.http.recording import Recording
+from meta_ads_dagster.graph.insights.queries import Period
+from meta_ads_dagster.graph.insights.read import probe_insights
+from meta_ads_dagster.lake.errors import LakeError, storage_errors
+from meta_ads_dagster.lake.tables import Lake
+from meta_ads_dagster.ledger.history import Ledger
+from meta_ads_dagster.ledger.lake_state import open_lake
+from meta_ads_dagster.ledger.messages import name_accounts, name_some
+from meta_ads_dagster.ledger.store import append, load_ledger_for_writing
 from meta_ads_dagster.operations.cassette import require_place_for_cassette, save_cassette
 from meta_ads_dagster.operations.wording import count
-from meta_ads_dagster.planning import NO_ACCOUNTS, known_accounts
+from meta_ads_dagster.planning.request import NO_ACCOUNTS, known_accounts
 from meta_ads_dagster.sync.accounts import DESCRIPTION_FIELDS, described, together, with_graph
 from meta_ads_dagster.sync.derive import empty_columns, inputs_of
 from meta_ads_dagster.sync.objects.readers import reader_of

@@ -5,11 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
-from meta_ads_dagster.catalog import Report
-from meta_ads_dagster.graph import Cost, Period, Tier, insights_cost
-from meta_ads_dagster.lake import ACCOUNT, DAY, NO_DAYS, Days, storage_errors
-from meta_ads_dagster.ledger import LakeState
-from meta_ads_dagster.planning import Due, PlannedRun, Planner
+from meta_ads_dagster.catalog.report import Report
+from meta_ads_dagster.graph.http.usage import Tier
+from meta_ads_dagster.graph.insights.estimate import Cost, insights_cost
+from meta_ads_dagster.graph.insights.queries import Period
+from meta_ads_dagster.lake.days import NO_DAYS, Days
+from meta_ads_dagster.lake.errors import storage_errors
+from meta_ads_dagster.lake.schema import ACCOUNT, DAY
+from meta_ads_dagster.ledger.lake_state import LakeState
+from meta_ads_dagster.planning.due import Due
+from meta_ads_dagster.planning.planner import PlannedRun, Planner
 from meta_ads_dagster.sync.accounts import DESCRIPTION_LIFETIME
 from meta_ads_dagster.sync.objects.readers import reader_of
 from meta_ads_dagster.sync.reports.extract import queries_for, worth_asking

@@ -4,27 +4,16 @@ from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from meta_ads_dagster.config import Settings
-from meta_ads_dagster.lake import (
-    REPLACED,
-    Lake,
-    LakeError,
-    Snapshot,
-    compact,
-    remove_damaged_files,
-    storage_errors,
-    vacuum,
-)
-from meta_ads_dagster.ledger import (
-    LEDGER_PATH,
-    NEVER,
-    Ledger,
-    account_for,
-    append,
-    compact_ledger,
-    last_write,
-)
-from meta_ads_dagster.planning import account_groups, known_accounts
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.lake.commits import REPLACED
+from meta_ads_dagster.lake.errors import LakeError, storage_errors
+from meta_ads_dagster.lake.maintenance import compact, remove_damaged_files, vacuum
+from meta_ads_dagster.lake.tables import Lake, Snapshot
+from meta_ads_dagster.ledger.events import NEVER
+from meta_ads_dagster.ledger.history import Ledger
+from meta_ads_dagster.ledger.lake_state import account_for, last_write
+from meta_ads_dagster.ledger.store import LEDGER_PATH, append, compact_ledger
+from meta_ads_dagster.planning.request import account_groups, known_accounts
 from meta_ads_dagster.sync.repair import Writer, open_for_writing
 
 _FILES_KEPT_AFTER_A_LOSS = timedelta(days=30)

@@ -3,11 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from meta_ads_dagster.config import Settings
-from meta_ads_dagster.lake import DefinitionChanged, Lake, next_archive_path
-from meta_ads_dagster.ledger import LakeState, open_lake
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.lake.commits import next_archive_path
+from meta_ads_dagster.lake.errors import DefinitionChanged
+from meta_ads_dagster.lake.tables import Lake
+from meta_ads_dagster.ledger.lake_state import LakeState, open_lake
 from meta_ads_dagster.operations.estimate import Estimate, estimate
-from meta_ads_dagster.planning import Mode, PlannedRun, Planner, SyncRequest
+from meta_ads_dagster.planning.planner import PlannedRun, Planner
+from meta_ads_dagster.planning.request import Mode, SyncRequest
 from meta_ads_dagster.sync.conversion import is_change_of_form, needs_archive
 
 

@@ -4,10 +4,13 @@ from dataclasses import replace
 from datetime import UTC, date, datetime
 from typing import NamedTuple
 
-from meta_ads_dagster.config import Names, Settings, SettingsError, load_connection
-from meta_ads_dagster.graph import GraphClient
-from meta_ads_dagster.lake import Lake
-from meta_ads_dagster.ledger import Ledger
+from meta_ads_dagster.config.accounts import Names
+from meta_ads_dagster.config.credentials import load_connection
+from meta_ads_dagster.config.errors import SettingsError
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.graph.client import GraphClient
+from meta_ads_dagster.lake.tables import Lake
+from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.operations.selection import (
     account_notes,
     days_ago,
@@ -15,16 +18,9 @@ from meta_ads_dagster.operations.selection import (
     select_days,
     select_tables,
 )
-from meta_ads_dagster.planning import (
-    NO_ACCOUNTS,
-    Mode,
-    Planner,
-    SyncRequest,
-    default_start,
-    first_day,
-    known_accounts,
-    start_date_notices,
-)
+from meta_ads_dagster.planning.due import default_start, first_day, start_date_notices
+from meta_ads_dagster.planning.planner import Planner
+from meta_ads_dagster.planning.request import NO_ACCOUNTS, Mode, SyncRequest, known_accounts
 from meta_ads_dagster.sync.accounts import accounts_to_load
 
 

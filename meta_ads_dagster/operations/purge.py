@@ -3,19 +3,20 @@
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from meta_ads_dagster.config import Settings
-from meta_ads_dagster.lake import (
-    Lake,
-    LakeError,
-    account_digest,
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.lake.errors import LakeError, storage_errors
+from meta_ads_dagster.lake.maintenance import (
     clean_log,
     delete_accounts,
     delete_old_versions,
     may_hold,
     remove_damaged_files,
-    storage_errors,
 )
-from meta_ads_dagster.ledger import LEDGER_PATH, Purge, append, depth
+from meta_ads_dagster.lake.scope import account_digest
+from meta_ads_dagster.lake.tables import Lake
+from meta_ads_dagster.ledger.events import Purge
+from meta_ads_dagster.ledger.lake_state import depth
+from meta_ads_dagster.ledger.store import LEDGER_PATH, append
 from meta_ads_dagster.operations.maintain import known_paths, open_own
 from meta_ads_dagster.sync.repair import Writer, open_for_writing
 

@@ -4,21 +4,20 @@ import re
 from collections.abc import Iterable
 from datetime import date, datetime, timedelta
 
-from meta_ads_dagster.catalog import OBJECTS, REPORTS
-from meta_ads_dagster.config import (
-    ANALYST_TABLES,
-    ZONE_EXTREMES,
-    Names,
-    Settings,
-    SettingsError,
-    UnknownClient,
-    parse_day,
-    select_accounts,
-    suggest,
-)
-from meta_ads_dagster.graph import printable
-from meta_ads_dagster.lake import Days, Lake, LakeError
-from meta_ads_dagster.ledger import Ledger, load_ledger, name_accounts, name_some
+from meta_ads_dagster.catalog.objects import OBJECTS
+from meta_ads_dagster.catalog.reports import REPORTS
+from meta_ads_dagster.config.accounts import Names, UnknownClient, select_accounts
+from meta_ads_dagster.config.errors import SettingsError, suggest
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.config.table_config import ANALYST_TABLES
+from meta_ads_dagster.config.values import ZONE_EXTREMES, parse_day
+from meta_ads_dagster.graph.errors import printable
+from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.lake.errors import LakeError
+from meta_ads_dagster.lake.tables import Lake
+from meta_ads_dagster.ledger.history import Ledger
+from meta_ads_dagster.ledger.messages import name_accounts, name_some
+from meta_ads_dagster.ledger.store import load_ledger
 from meta_ads_dagster.marts import RATES_TABLE
 
 _MOST_NOTES = 3

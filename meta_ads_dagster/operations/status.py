@@ -5,38 +5,30 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Any
 
-from meta_ads_dagster.catalog import Reader, Table
-from meta_ads_dagster.config import Settings, TableConfig
-from meta_ads_dagster.lake import EVERY_DAY, Days, Lake
-from meta_ads_dagster.ledger import (
+from meta_ads_dagster.catalog.object_table import Reader
+from meta_ads_dagster.catalog.table import Table
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.config.table_config import TableConfig
+from meta_ads_dagster.lake.days import EVERY_DAY, Days
+from meta_ads_dagster.lake.tables import Lake
+from meta_ads_dagster.ledger.events import (
     ZERO,
     Cause,
     DamagedFile,
     Failure,
     HeldBack,
-    LakeState,
-    Ledger,
     Mismatch,
     Notice,
     Sums,
-    describe,
-    explain,
-    name_some,
-    open_lake,
 )
+from meta_ads_dagster.ledger.history import Ledger
+from meta_ads_dagster.ledger.lake_state import LakeState, open_lake
+from meta_ads_dagster.ledger.messages import describe, explain, name_some
 from meta_ads_dagster.operations.selection import not_refreshed_notes
-from meta_ads_dagster.planning import (
-    Due,
-    Mode,
-    Planner,
-    Reasons,
-    SyncRequest,
-    TableState,
-    denial,
-    known_accounts,
-    start_date_notices,
-    table_state,
-)
+from meta_ads_dagster.planning.due import Due, Reasons, start_date_notices
+from meta_ads_dagster.planning.planner import Planner
+from meta_ads_dagster.planning.request import Mode, SyncRequest, known_accounts
+from meta_ads_dagster.planning.state import TableState, denial, table_state
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from decimal import Decimal
 from functools import cached_property
 from typing import TypeVar
 
-from meta_ads_dagster.config import TOTALS_TABLE
-from meta_ads_dagster.lake import NO_DAYS, Days
-from meta_ads_dagster.ledger import (
+from meta_ads_dagster.config.table_config import TOTALS_TABLE
+from meta_ads_dagster.lake.days import NO_DAYS, Days
+from meta_ads_dagster.ledger.events import (
     AccountState,
     Build,
     Change,
@@ -17,17 +17,15 @@ from meta_ads_dagster.ledger import (
     Failure,
     HeldBack,
     Invalidation,
-    Ledger,
     Mismatch,
     Notice,
     Read,
-    days_of_all,
-    describe,
-    name_accounts,
-    name_some,
 )
+from meta_ads_dagster.ledger.history import Ledger, days_of_all
+from meta_ads_dagster.ledger.messages import describe, name_accounts, name_some
 from meta_ads_dagster.operations.wording import count
-from meta_ads_dagster.planning import Planner, State, TableState, table_state, worst_states
+from meta_ads_dagster.planning.planner import Planner
+from meta_ads_dagster.planning.state import State, TableState, table_state, worst_states
 
 E = TypeVar("E", bound=Event)
 _NOT_MATCHING = (State.FAILED, State.MISSING, State.HELD_BACK, State.UNCONFIRMED, State.MISMATCHED)

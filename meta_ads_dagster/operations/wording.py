@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from meta_ads_dagster.planning import PlannedRun
+from meta_ads_dagster.planning.planner import PlannedRun
 
 
 def count(number: int, noun: str) -> str:

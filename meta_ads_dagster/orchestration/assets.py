@@ -9,27 +9,20 @@ from typing import Any
 import dagster as dg
 from msgspec.structs import replace
 
-from meta_ads_dagster.graph import MetaError
-from meta_ads_dagster.lake import Days, LakeError
-from meta_ads_dagster.ledger import (
-    Event,
-    Failure,
-    HeldBack,
-    Ledger,
-    Mismatch,
-    Notice,
-    describe,
-    load_ledger_for_writing,
-    name_accounts,
-    name_days,
-)
+from meta_ads_dagster.graph.errors import MetaError
+from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.lake.errors import LakeError
+from meta_ads_dagster.ledger.events import Event, Failure, HeldBack, Mismatch, Notice
+from meta_ads_dagster.ledger.history import Ledger
+from meta_ads_dagster.ledger.messages import describe, name_accounts, name_days
+from meta_ads_dagster.ledger.store import load_ledger_for_writing
 from meta_ads_dagster.operations.selection import account_notes
 from meta_ads_dagster.orchestration.checks import check_specs, run_checks
 from meta_ads_dagster.orchestration.partitions import Recorder
 from meta_ads_dagster.orchestration.project import Config, Project
 from meta_ads_dagster.orchestration.run_scope import LakeView, RunScope, SyncConfig
 from meta_ads_dagster.orchestration.runs import CONTAINED
-from meta_ads_dagster.planning import State, TableState
+from meta_ads_dagster.planning.state import State, TableState
 from meta_ads_dagster.sync.derive import sync_derived
 from meta_ads_dagster.sync.objects.step import sync_objects
 from meta_ads_dagster.sync.rates import sync_rates

@@ -7,15 +7,11 @@ from typing import Annotated, Any
 import dagster as dg
 from pydantic import Field
 
-from meta_ads_dagster.catalog import Table
-from meta_ads_dagster.config import (
-    ACCESS_TOKEN,
-    APP_SECRET,
-    Settings,
-    has_token,
-    load_settings,
-    read_variable,
-)
+from meta_ads_dagster.catalog.table import Table
+from meta_ads_dagster.config.credentials import has_token
+from meta_ads_dagster.config.load import load_settings
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.config.variables import ACCESS_TOKEN, APP_SECRET, read_variable
 from meta_ads_dagster.orchestration.assets import build_assets
 from meta_ads_dagster.orchestration.automation import automation_definitions
 from meta_ads_dagster.orchestration.io_manager import DeltaIOManager

@@ -6,8 +6,9 @@ from typing import Any
 
 import dagster as dg
 
-from meta_ads_dagster.lake import Days
-from meta_ads_dagster.ledger import Ledger, name_accounts
+from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.ledger.history import Ledger
+from meta_ads_dagster.ledger.messages import name_accounts
 from meta_ads_dagster.operations.asset_checks import (
     COMPLETE,
     MATCHES_TOTALS,

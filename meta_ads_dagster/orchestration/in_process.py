@@ -7,9 +7,12 @@ from uuid import uuid4
 
 import dagster as dg
 
-from meta_ads_dagster.config import Settings, load_connection
-from meta_ads_dagster.lake import Lake
-from meta_ads_dagster.ledger import Event, LakeState, name_some, open_lake
+from meta_ads_dagster.config.credentials import load_connection
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.lake.tables import Lake
+from meta_ads_dagster.ledger.events import Event
+from meta_ads_dagster.ledger.lake_state import LakeState, open_lake
+from meta_ads_dagster.ledger.messages import name_some
 from meta_ads_dagster.orchestration.assets import build_assets
 from meta_ads_dagster.orchestration.build import resources_for, sync_job
 from meta_ads_dagster.orchestration.project import Project
@@ -22,7 +25,8 @@ from meta_ads_dagster.orchestration.runs import (
     shown_as_alive,
     step_error,
 )
-from meta_ads_dagster.planning import PlannedRun, Planner, SyncRequest
+from meta_ads_dagster.planning.planner import PlannedRun, Planner
+from meta_ads_dagster.planning.request import SyncRequest
 
 _TRIES = 3
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}

@@ -9,20 +9,18 @@ import dagster as dg
 import polars as pl
 from pydantic import Field
 
-from meta_ads_dagster.config import with_storage_credentials
-from meta_ads_dagster.lake import (
-    DAY,
-    Commit,
+from meta_ads_dagster.config.credentials import with_storage_credentials
+from meta_ads_dagster.lake.commits import Commit, TableBatch, commit
+from meta_ads_dagster.lake.errors import LakeError
+from meta_ads_dagster.lake.memory import remembering_tables
+from meta_ads_dagster.lake.schema import DAY
+from meta_ads_dagster.lake.tables import Lake
+from meta_ads_dagster.lake.user_tables import (
     FrameRefused,
-    Lake,
-    LakeError,
     ReplaceAll,
     ReplaceDays,
-    TableBatch,
     UpsertByKey,
     WriteRule,
-    commit,
-    remembering_tables,
     write_user_table,
 )
 

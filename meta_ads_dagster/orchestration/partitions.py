@@ -13,13 +13,18 @@ from typing import Any, Self
 import dagster as dg
 import polars as pl
 
-from meta_ads_dagster.catalog import END_AT, MONEY, Table
-from meta_ads_dagster.lake import DAY, EVERY_DAY, NO_DAYS, Days, LakeError, LogEntry, storage_errors
-from meta_ads_dagster.ledger import AccountState, Event, Failure, days_of_all, describe
+from meta_ads_dagster.catalog.table import END_AT, MONEY, Table
+from meta_ads_dagster.lake.days import EVERY_DAY, NO_DAYS, Days
+from meta_ads_dagster.lake.errors import LakeError, storage_errors
+from meta_ads_dagster.lake.log import LogEntry
+from meta_ads_dagster.lake.schema import DAY
+from meta_ads_dagster.ledger.events import AccountState, Event, Failure
+from meta_ads_dagster.ledger.history import days_of_all
+from meta_ads_dagster.ledger.messages import describe
 from meta_ads_dagster.orchestration.project import Config, Project
 from meta_ads_dagster.orchestration.run_scope import LakeView, RunScope
 from meta_ads_dagster.orchestration.runs import latest_materializations, planned_by_other_runs
-from meta_ads_dagster.planning import State, worst_states
+from meta_ads_dagster.planning.state import State, worst_states
 
 Metadata = dict[str, Any]
 _Event = dg.AssetMaterialization | dg.MaterializeResult[Any]

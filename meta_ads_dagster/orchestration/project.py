@@ -12,14 +12,18 @@ import dagster as dg
 import polars as pl
 from cronsim import CronSim
 
-from meta_ads_dagster.catalog import DerivedTable, Report, Table
-from meta_ads_dagster.config import Automation, Settings, TableConfig
-from meta_ads_dagster.lake import Lake
-from meta_ads_dagster.ledger import Event
+from meta_ads_dagster.catalog.derived import DerivedTable
+from meta_ads_dagster.catalog.report import Report
+from meta_ads_dagster.catalog.table import Table
+from meta_ads_dagster.config.model import Automation
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.config.table_config import TableConfig
+from meta_ads_dagster.lake.tables import Lake
+from meta_ads_dagster.ledger.events import Event
 from meta_ads_dagster.operations.asset_checks import check_names
 from meta_ads_dagster.orchestration.io_manager import TABLE_KEY, TABLE_PATH, DeltaIOManager
 from meta_ads_dagster.orchestration.resource import MetaAdsResource
-from meta_ads_dagster.planning import first_day
+from meta_ads_dagster.planning.due import first_day
 
 SpecHook = Callable[[dg.AssetSpec, Table], dg.AssetSpec]
 

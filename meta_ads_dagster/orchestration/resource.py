@@ -11,22 +11,23 @@ from typing import Any, Self
 import dagster as dg
 from pydantic import Field
 
-from meta_ads_dagster.config import (
+from meta_ads_dagster.config.credentials import named_tokens, token_names
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.config.variables import (
     ACCESS_TOKEN,
     API_URL,
     APP_ID,
     APP_SECRET,
     NAMED_VARIABLE,
-    Settings,
     address_conflict,
-    named_tokens,
     note_address,
     read_env_file,
     read_variable,
     read_variables,
-    token_names,
 )
-from meta_ads_dagster.graph import Connection, GraphClient, TokenRejected
+from meta_ads_dagster.graph.client import GraphClient
+from meta_ads_dagster.graph.errors import TokenRejected
+from meta_ads_dagster.graph.http.connection import Connection
 
 _SECRETS = ("access_token", "app_secret")
 _VARIABLES = {"access_token": ACCESS_TOKEN, "app_id": APP_ID, "app_secret": APP_SECRET}

@@ -8,20 +8,20 @@ from typing import Literal, Self
 import dagster as dg
 from pydantic import Field
 
-from meta_ads_dagster.config import ZONE_EXTREMES, Settings, SettingsError, parse_account_ids
-from meta_ads_dagster.lake import NO_DAYS, Days, Lake
-from meta_ads_dagster.ledger import NEVER, LakeState, Ledger, load_ledger, open_lake
+from meta_ads_dagster.config.errors import SettingsError
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.config.values import ZONE_EXTREMES, parse_account_ids
+from meta_ads_dagster.lake.days import NO_DAYS, Days
+from meta_ads_dagster.lake.tables import Lake
+from meta_ads_dagster.ledger.events import NEVER
+from meta_ads_dagster.ledger.history import Ledger
+from meta_ads_dagster.ledger.lake_state import LakeState, open_lake
+from meta_ads_dagster.ledger.store import load_ledger
 from meta_ads_dagster.operations.asset_checks import UNIQUE_KEYS
 from meta_ads_dagster.orchestration.project import Config, Project
-from meta_ads_dagster.planning import (
-    Due,
-    Mode,
-    SyncRequest,
-    TableState,
-    first_day,
-    known_accounts,
-    table_states,
-)
+from meta_ads_dagster.planning.due import Due, first_day
+from meta_ads_dagster.planning.request import Mode, SyncRequest, known_accounts
+from meta_ads_dagster.planning.state import TableState, table_states
 
 MODE_TAG = "meta_ads/mode"
 """A run has this tag if a schedule, the sensor or a command planned it."""

@@ -13,7 +13,8 @@ from filelock import FileLock, Timeout
 
 from meta_ads_dagster.orchestration.project import Project
 from meta_ads_dagster.orchestration.run_scope import GROUP_TAG, MODE_TAG, PART_TAG
-from meta_ads_dagster.planning import Mode, PlannedRun, SyncRequest, account_groups
+from meta_ads_dagster.planning.planner import PlannedRun
+from meta_ads_dagster.planning.request import Mode, SyncRequest, account_groups
 
 log = logging.getLogger(__name__)
 

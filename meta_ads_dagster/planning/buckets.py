@@ -6,9 +6,9 @@ from functools import lru_cache
 
 from dateutil.relativedelta import relativedelta
 
-from meta_ads_dagster.catalog import Report
-from meta_ads_dagster.graph import Period
-from meta_ads_dagster.lake import EVERY_DAY, NO_DAYS, Days
+from meta_ads_dagster.catalog.report import Report
+from meta_ads_dagster.graph.insights.queries import Period
+from meta_ads_dagster.lake.days import EVERY_DAY, NO_DAYS, Days
 
 FIRST_DAY = date(2023, 11, 1)
 """Meta had forgotten every earlier day before this program existed."""

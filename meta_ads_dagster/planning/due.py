@@ -6,34 +6,28 @@ from datetime import date, datetime, timedelta
 from enum import StrEnum
 from functools import cached_property
 
-from meta_ads_dagster.catalog import (
-    SETTLING_DAYS,
-    DerivedTable,
-    ObjectTable,
-    RatesTable,
-    Report,
-    Table,
-    Totals,
-)
-from meta_ads_dagster.config import Settings, TableConfig, is_config_of
-from meta_ads_dagster.lake import NO_DAYS, Days
-from meta_ads_dagster.ledger import (
-    LOOKS_END_AFTER,
+from meta_ads_dagster.catalog.derived import DerivedTable, RatesTable
+from meta_ads_dagster.catalog.object_table import ObjectTable
+from meta_ads_dagster.catalog.report import SETTLING_DAYS, Report
+from meta_ads_dagster.catalog.table import Table
+from meta_ads_dagster.catalog.totals import Totals
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.config.table_config import TableConfig, is_config_of
+from meta_ads_dagster.lake.days import NO_DAYS, Days
+from meta_ads_dagster.ledger.events import (
     WAIT,
     Audit,
     Cause,
     Doubt,
     Event,
     HeldBack,
-    History,
-    Ledger,
     Mismatch,
     Read,
     Replacement,
     Unbuilt,
-    days_of_all,
     fields_read,
 )
+from meta_ads_dagster.ledger.history import LOOKS_END_AFTER, History, Ledger, days_of_all
 from meta_ads_dagster.planning.buckets import DEFAULT_HISTORY, FIRST_DAY, Buckets, oldest_day
 from meta_ads_dagster.planning.request import Mode, SyncRequest
 

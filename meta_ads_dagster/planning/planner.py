@@ -7,10 +7,11 @@ from functools import cached_property
 
 from dateutil.relativedelta import relativedelta
 
-from meta_ads_dagster.catalog import Table
-from meta_ads_dagster.config import Settings, TableConfig
-from meta_ads_dagster.lake import Days
-from meta_ads_dagster.ledger import Ledger
+from meta_ads_dagster.catalog.table import Table
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.config.table_config import TableConfig
+from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.planning.due import Due, Reasons
 from meta_ads_dagster.planning.request import Mode, SyncRequest
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from enum import Enum
 
-from meta_ads_dagster.config import Settings
-from meta_ads_dagster.lake import Days
-from meta_ads_dagster.ledger import NEVER, Ledger
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.ledger.events import NEVER
+from meta_ads_dagster.ledger.history import Ledger
 
 NO_ACCOUNTS = (
     "The token can see no ad account. Assign its user to one in Meta's business settings, or "

@@ -7,21 +7,14 @@ from enum import StrEnum
 
 import msgspec
 
-from meta_ads_dagster.catalog import DerivedTable, Report, Table
-from meta_ads_dagster.config import Settings, TableConfig, is_config_of
-from meta_ads_dagster.lake import NO_DAYS, Days
-from meta_ads_dagster.ledger import (
-    Cause,
-    Failure,
-    HeldBack,
-    History,
-    Invalidation,
-    Ledger,
-    Mismatch,
-    Notice,
-    days_of_all,
-    latest_per_day,
-)
+from meta_ads_dagster.catalog.derived import DerivedTable
+from meta_ads_dagster.catalog.report import Report
+from meta_ads_dagster.catalog.table import Table
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.config.table_config import TableConfig, is_config_of
+from meta_ads_dagster.lake.days import NO_DAYS, Days
+from meta_ads_dagster.ledger.events import Cause, Failure, HeldBack, Invalidation, Mismatch, Notice
+from meta_ads_dagster.ledger.history import History, Ledger, days_of_all, latest_per_day
 from meta_ads_dagster.planning.due import Due
 from meta_ads_dagster.planning.request import Mode, SyncRequest
 

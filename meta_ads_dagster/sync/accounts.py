@@ -12,10 +12,13 @@ import msgspec
 from anyio.from_thread import start_blocking_portal
 from msgspec.structs import replace
 
-from meta_ads_dagster.config import Settings
-from meta_ads_dagster.graph import AccountClient, GraphClient, TokenRejected, printable
-from meta_ads_dagster.ledger import AccountState, Ledger
-from meta_ads_dagster.planning import Mode, known_accounts
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.graph.account import AccountClient
+from meta_ads_dagster.graph.client import GraphClient
+from meta_ads_dagster.graph.errors import TokenRejected, printable
+from meta_ads_dagster.ledger.events import AccountState
+from meta_ads_dagster.ledger.history import Ledger
+from meta_ads_dagster.planning.request import Mode, known_accounts
 from meta_ads_dagster.sync.progress import AccountProgress, Tally, describe_progress
 from meta_ads_dagster.sync.spool import Spool
 from meta_ads_dagster.sync.step import Connect, Step, failure

@@ -4,19 +4,19 @@ from dataclasses import replace
 
 import polars as pl
 
-from meta_ads_dagster.catalog import (
+from meta_ads_dagster.catalog.insights_fields import MEASURES, summed_by_type
+from meta_ads_dagster.catalog.object_table import ObjectTable
+from meta_ads_dagster.catalog.report import Report
+from meta_ads_dagster.catalog.table import (
     END_AT,
     IMPORTED_FROM_COLUMN,
-    MEASURES,
     READ_AT,
     START_AT,
     Column,
-    ObjectTable,
-    Report,
     Table,
-    summed_by_type,
 )
-from meta_ads_dagster.lake import Snapshot, extended, struct_fields
+from meta_ads_dagster.lake.schema import extended, struct_fields
+from meta_ads_dagster.lake.tables import Snapshot
 
 _FORMS = ("action_columns", "scd_type")
 

@@ -13,41 +13,21 @@ from functools import partial
 import polars as pl
 from polars.exceptions import PolarsError
 
-from meta_ads_dagster.catalog import (
-    END_AT,
-    IMPORTED_FROM,
-    IS_HELD_BACK,
-    LOADED_DAYS,
-    MEASURES,
-    WINDOWS_READ,
-    DerivedTable,
-    Report,
-)
-from meta_ads_dagster.config import INPUT_TABLES, TableConfig
-from meta_ads_dagster.lake import (
-    ACCOUNT,
-    ACCOUNT_AS_TEXT,
-    DAY,
-    EVERY_DAY,
-    NO_SCOPE,
-    Days,
-    Scope,
-    read_every_column,
-    rows_before_and_after,
-    stored_rows,
-)
-from meta_ads_dagster.ledger import (
-    Backlog,
-    Build,
-    Event,
-    LakeState,
-    Ledger,
-    Notice,
-    build_options,
-    days_of_all,
-    fields_read,
-)
-from meta_ads_dagster.planning import Mode
+from meta_ads_dagster.catalog.derived import IS_HELD_BACK, LOADED_DAYS, WINDOWS_READ, DerivedTable
+from meta_ads_dagster.catalog.insights_fields import MEASURES
+from meta_ads_dagster.catalog.report import Report
+from meta_ads_dagster.catalog.table import END_AT, IMPORTED_FROM
+from meta_ads_dagster.config.derived import INPUT_TABLES
+from meta_ads_dagster.config.table_config import TableConfig
+from meta_ads_dagster.lake.days import EVERY_DAY, Days
+from meta_ads_dagster.lake.maintenance import read_every_column
+from meta_ads_dagster.lake.rows import rows_before_and_after, stored_rows
+from meta_ads_dagster.lake.schema import ACCOUNT, ACCOUNT_AS_TEXT, DAY
+from meta_ads_dagster.lake.scope import NO_SCOPE, Scope
+from meta_ads_dagster.ledger.events import Build, Event, Notice, fields_read
+from meta_ads_dagster.ledger.history import Ledger, days_of_all
+from meta_ads_dagster.ledger.lake_state import Backlog, LakeState, build_options
+from meta_ads_dagster.planning.request import Mode
 from meta_ads_dagster.sync.step import Load, Run, Step, failure, open_step
 
 _Config = TableConfig[DerivedTable]

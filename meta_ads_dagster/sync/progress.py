@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-from meta_ads_dagster.ledger import name_some
+from meta_ads_dagster.ledger.messages import name_some
 
 T = TypeVar("T")
 

@@ -9,10 +9,15 @@ from pathlib import Path
 
 import polars as pl
 
-from meta_ads_dagster.catalog import LOADED_DAYS, Inputs, RatesTable
-from meta_ads_dagster.config import Settings, TableConfig
-from meta_ads_dagster.lake import ACCOUNT, DAY, Days, Scope
-from meta_ads_dagster.ledger import Cause, Event, LakeState, Notice, Read, name_days
+from meta_ads_dagster.catalog.derived import LOADED_DAYS, Inputs, RatesTable
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.config.table_config import TableConfig
+from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.lake.schema import ACCOUNT, DAY
+from meta_ads_dagster.lake.scope import Scope
+from meta_ads_dagster.ledger.events import Cause, Event, Notice, Read
+from meta_ads_dagster.ledger.lake_state import LakeState
+from meta_ads_dagster.ledger.messages import name_days
 from meta_ads_dagster.marts import (
     PUBLISHED_RATES,
     RATE,
@@ -20,7 +25,7 @@ from meta_ads_dagster.marts import (
     account_currencies,
     days_with_amounts,
 )
-from meta_ads_dagster.planning import known_accounts
+from meta_ads_dagster.planning.request import known_accounts
 from meta_ads_dagster.sync.derive import accounts_with_rows, days_as_rows, input_error, inputs_of
 from meta_ads_dagster.sync.published_rates import RatesError, read_ecb_rates, read_rates_file
 from meta_ads_dagster.sync.step import Load, Run, Step, failure, open_step

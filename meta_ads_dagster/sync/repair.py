@@ -6,40 +6,29 @@ from contextlib import suppress
 import polars as pl
 from msgspec.structs import replace
 
-from meta_ads_dagster.catalog import END_AT, START_AT, Table
-from meta_ads_dagster.config import TableConfig
-from meta_ads_dagster.lake import (
-    Commit,
-    DataFile,
-    Lake,
-    LakeError,
-    Scope,
-    Snapshot,
-    TableBatch,
-    account_digest,
+from meta_ads_dagster.catalog.table import END_AT, START_AT, Table
+from meta_ads_dagster.config.table_config import TableConfig
+from meta_ads_dagster.lake.commits import Commit, TableBatch
+from meta_ads_dagster.lake.errors import LakeError, storage_errors
+from meta_ads_dagster.lake.files import DataFile
+from meta_ads_dagster.lake.maintenance import (
     is_readable,
     remove_damaged_files,
-    scan_files,
     set_aside_damaged_log,
-    storage_errors,
-    stored_rows,
 )
-from meta_ads_dagster.ledger import (
-    GENERATION,
-    Change,
-    DamagedFile,
-    Event,
+from meta_ads_dagster.lake.rows import scan_files, stored_rows
+from meta_ads_dagster.lake.scope import Scope, account_digest
+from meta_ads_dagster.lake.tables import Lake, Snapshot
+from meta_ads_dagster.ledger.events import GENERATION, Change, DamagedFile, Event, Purge
+from meta_ads_dagster.ledger.history import Ledger, days_of_all
+from meta_ads_dagster.ledger.lake_state import (
     LakeState,
-    Ledger,
-    Purge,
     account_for,
-    append,
-    days_of_all,
     forget_snapshots,
     last_write,
-    load_ledger_for_writing,
     open_lake,
 )
+from meta_ads_dagster.ledger.store import append, load_ledger_for_writing
 
 Writer = Callable[[TableBatch], Commit]
 """Commits a batch, or raises `LakeError`."""

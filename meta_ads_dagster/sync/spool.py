@@ -7,7 +7,8 @@ from pathlib import Path
 
 import polars as pl
 
-from meta_ads_dagster.lake import scratch_folder, storage_errors
+from meta_ads_dagster.lake.errors import storage_errors
+from meta_ads_dagster.lake.memory import scratch_folder
 
 Spooled = pl.DataFrame | Path
 

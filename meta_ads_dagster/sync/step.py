@@ -11,12 +11,15 @@ from typing import TypeVar
 import msgspec
 import polars as pl
 
-from meta_ads_dagster.catalog import READ_AT, TIMESTAMP, Column, DerivedTable, Table
-from meta_ads_dagster.config import ZONE_EXTREMES, Settings, TableConfig
-from meta_ads_dagster.graph import (
+from meta_ads_dagster.catalog.derived import DerivedTable
+from meta_ads_dagster.catalog.table import READ_AT, TIMESTAMP, Column, Table
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.config.table_config import TableConfig
+from meta_ads_dagster.config.values import ZONE_EXTREMES
+from meta_ads_dagster.graph.client import GraphClient
+from meta_ads_dagster.graph.errors import (
     AccessDenied,
     BadValue,
-    GraphClient,
     MetaError,
     OutOfTime,
     Throttled,
@@ -25,42 +28,19 @@ from meta_ads_dagster.graph import (
     TooMuchData,
     Unavailable,
 )
-from meta_ads_dagster.lake import (
-    EVERY_DAY,
-    NO_SCOPE,
-    REPLACED,
-    Commit,
-    Days,
-    DefinitionChanged,
-    Lake,
-    LakeError,
-    Scope,
-    Snapshot,
-    TableBatch,
-    archive,
-    changed_scope,
-    remove_damaged_files,
-    storage_errors,
-    stored_rows,
-)
-from meta_ads_dagster.ledger import (
-    NEVER,
-    Cause,
-    Event,
-    Failure,
-    Ledger,
-    Notice,
-    Read,
-    Start,
-    Write,
-    account_for,
-    append,
-    compact_ledger,
-    days_of_all,
-    load_ledger,
-    remember_snapshot,
-)
-from meta_ads_dagster.planning import Due, Mode, SyncRequest, default_start
+from meta_ads_dagster.lake.commits import REPLACED, Commit, TableBatch, archive, changed_scope
+from meta_ads_dagster.lake.days import EVERY_DAY, Days
+from meta_ads_dagster.lake.errors import DefinitionChanged, LakeError, storage_errors
+from meta_ads_dagster.lake.maintenance import remove_damaged_files
+from meta_ads_dagster.lake.rows import stored_rows
+from meta_ads_dagster.lake.scope import NO_SCOPE, Scope
+from meta_ads_dagster.lake.tables import Lake, Snapshot
+from meta_ads_dagster.ledger.events import NEVER, Cause, Event, Failure, Notice, Read, Start, Write
+from meta_ads_dagster.ledger.history import Ledger, days_of_all
+from meta_ads_dagster.ledger.lake_state import account_for, remember_snapshot
+from meta_ads_dagster.ledger.store import append, compact_ledger, load_ledger
+from meta_ads_dagster.planning.due import Due, default_start
+from meta_ads_dagster.planning.request import Mode, SyncRequest
 from meta_ads_dagster.sync.conversion import (
     as_stored,
     converted_rows,

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 import polars as pl
 
-from meta_ads_dagster.catalog import END_AT, START_AT
+from meta_ads_dagster.catalog.table import END_AT, START_AT
 
 _CONTENT = "_content"
 

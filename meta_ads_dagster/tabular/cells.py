@@ -8,7 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
-from meta_ads_dagster.catalog import MONEY, TIMESTAMP
+from meta_ads_dagster.catalog.table import MONEY, TIMESTAMP
 from meta_ads_dagster.tabular.reader import ROW, BadFile, letters
 
 FIGURES = ("value", "7d_click", "1d_view")

@@ -7,26 +7,20 @@ from typing import NamedTuple
 
 import polars as pl
 
-from meta_ads_dagster.catalog import Column, Grain, Table
-from meta_ads_dagster.config import (
-    Settings,
-    SettingsError,
-    client_named,
-    parse_lake,
-    tables_of_client,
-    with_storage_credentials,
-)
-from meta_ads_dagster.lake import (
-    ACCOUNT_AS_TEXT,
-    REPLACED,
-    Lake,
-    Snapshot,
-    clean_log,
-    delete_old_versions,
-    rewrite,
-    storage_errors,
-)
-from meta_ads_dagster.ledger import Ledger, load_ledger
+from meta_ads_dagster.catalog.table import Column, Grain, Table
+from meta_ads_dagster.config.accounts import client_named
+from meta_ads_dagster.config.credentials import with_storage_credentials
+from meta_ads_dagster.config.derived import tables_of_client
+from meta_ads_dagster.config.errors import SettingsError
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.config.values import parse_lake
+from meta_ads_dagster.lake.commits import REPLACED, rewrite
+from meta_ads_dagster.lake.errors import storage_errors
+from meta_ads_dagster.lake.maintenance import clean_log, delete_old_versions
+from meta_ads_dagster.lake.schema import ACCOUNT_AS_TEXT
+from meta_ads_dagster.lake.tables import Lake, Snapshot
+from meta_ads_dagster.ledger.history import Ledger
+from meta_ads_dagster.ledger.store import load_ledger
 from meta_ads_dagster.marts import CLIENT
 from meta_ads_dagster.operations.errors import OperationError
 

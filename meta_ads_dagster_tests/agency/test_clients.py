@@ -8,7 +8,7 @@ import pytest
 from deltalake import DeltaTable
 
 from meta_ads_dagster import MetaAds
-from meta_ads_dagster.config import SettingsError
+from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.tools.export import ExportError
 
 DAILY, CHANGES = "ad_performance_daily", "object_changes"

@@ -2,7 +2,9 @@
 
 import pytest
 
-from meta_ads_dagster.config import SettingsError, load_settings, select_accounts
+from meta_ads_dagster.config.accounts import select_accounts
+from meta_ads_dagster.config.errors import SettingsError
+from meta_ads_dagster.config.load import load_settings
 
 CLIENTS = {"Acme GmbH": [1, "act_2"], "Smith, Jones": {"accounts": 3}}
 NAMES = {"1": "Acme US", "2": "Acme, Inc.", "3": "Shop", "4": "shop", "5": "2024", "6": ""}

@@ -7,7 +7,9 @@ import pytest
 
 from meta_ads_dagster import MetaAds, MetaAdsResource
 from meta_ads_dagster.demo import Token
-from meta_ads_dagster.ledger import Cause, describe, load_ledger
+from meta_ads_dagster.ledger.events import Cause
+from meta_ads_dagster.ledger.messages import describe
+from meta_ads_dagster.ledger.store import load_ledger
 
 REPORT = "basic_campaign_report"
 TOKENS = {name: f"EAA{name.title()}Token0123456789" for name in ("NORTH", "SOUTH", "WEST")}

@@ -1,7 +1,9 @@
 import polars as pl
 import pytest
 
-from meta_ads_dagster.catalog import OBJECTS, CatalogError, configure_object
+from meta_ads_dagster.catalog.choices import CatalogError
+from meta_ads_dagster.catalog.object_table import configure_object
+from meta_ads_dagster.catalog.objects import OBJECTS
 
 ADS = OBJECTS["ads"]
 

@@ -1,6 +1,7 @@
 from pathlib import Path
 
-from meta_ads_dagster.catalog import OBJECTS, REPORTS
+from meta_ads_dagster.catalog.objects import OBJECTS
+from meta_ads_dagster.catalog.reports import REPORTS
 from scripts.table_reference import COMMAND, table_reference
 
 PAGE = Path(__file__).parents[2] / "docs" / "tables.md"

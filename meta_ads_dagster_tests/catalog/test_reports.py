@@ -1,13 +1,10 @@
 import polars as pl
 import pytest
 
-from meta_ads_dagster.catalog import (
-    REPORTS,
-    CatalogError,
-    configure_report,
-    custom_report,
-    nearest_combinations,
-)
+from meta_ads_dagster.catalog.breakdowns import nearest_combinations
+from meta_ads_dagster.catalog.choices import CatalogError
+from meta_ads_dagster.catalog.report_options import configure_report, custom_report
+from meta_ads_dagster.catalog.reports import REPORTS
 
 BASIC = REPORTS["basic_ad_report"]
 HOUR = "hourly_stats_aggregated_by_advertiser_time_zone"

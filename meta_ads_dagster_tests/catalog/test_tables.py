@@ -7,16 +7,13 @@ import polars as pl
 import pytest
 from deltalake import DeltaTable
 
-from meta_ads_dagster.catalog import (
-    OBJECTS,
-    REPORTS,
-    account_totals,
-    configure_object,
-    configure_report,
-    custom_report,
-)
 from meta_ads_dagster.catalog.insights_fields import MEASURES, REFUSED
 from meta_ads_dagster.catalog.object_fields import KINDS
+from meta_ads_dagster.catalog.object_table import configure_object
+from meta_ads_dagster.catalog.objects import OBJECTS
+from meta_ads_dagster.catalog.report_options import configure_report, custom_report
+from meta_ads_dagster.catalog.reports import REPORTS
+from meta_ads_dagster.catalog.totals import account_totals
 
 TABLES = [*OBJECTS.values(), *REPORTS.values(), account_totals(["7d_click"])]
 WIDEST = [

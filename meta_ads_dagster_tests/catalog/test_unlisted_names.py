@@ -3,7 +3,8 @@
 import polars as pl
 import pytest
 
-from meta_ads_dagster.catalog import CatalogError, configure_report, custom_report
+from meta_ads_dagster.catalog.choices import CatalogError
+from meta_ads_dagster.catalog.report_options import configure_report, custom_report
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,9 @@ import deltalake
 import pytest
 from click.testing import CliRunner
 
-from meta_ads_dagster.catalog import OBJECTS
+from meta_ads_dagster.catalog.objects import OBJECTS
 from meta_ads_dagster.cli import main
-from meta_ads_dagster.lake import Lake
+from meta_ads_dagster.lake.tables import Lake
 
 ADS = "`main`.`meta_ads`.`ads`"
 

@@ -5,8 +5,8 @@ from datetime import timedelta
 import pytest
 
 from meta_ads_dagster.demo import GraphError
-from meta_ads_dagster.lake import Lake
-from meta_ads_dagster.ledger import load_ledger
+from meta_ads_dagster.lake.tables import Lake
+from meta_ads_dagster.ledger.store import load_ledger
 from meta_ads_dagster_tests.workspace import NOW
 
 BY_AGE = {"level": "campaign", "breakdowns": ["age"]}

@@ -8,7 +8,8 @@ import polars as pl
 import pytest
 
 from meta_ads_dagster import MetaAds
-from meta_ads_dagster.catalog import OBJECTS, REPORTS
+from meta_ads_dagster.catalog.objects import OBJECTS
+from meta_ads_dagster.catalog.reports import REPORTS
 from meta_ads_dagster_tests.pages import examples
 
 

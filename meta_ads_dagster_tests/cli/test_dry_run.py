@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from meta_ads_dagster.graph import GraphClient
+from meta_ads_dagster.graph.client import GraphClient
 
 TABLES = ["ad_accounts", "ads", "basic_ad_report", "ad_insights"]
 

@@ -10,7 +10,7 @@ from dotenv import dotenv_values
 
 from meta_ads_dagster.cli.token_file import store_token
 from meta_ads_dagster.demo import GraphError
-from meta_ads_dagster.graph import App
+from meta_ads_dagster.graph.oauth import App
 
 TOKEN = "META_ADS_ACCESS_TOKEN"
 

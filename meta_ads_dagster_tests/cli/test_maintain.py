@@ -6,8 +6,8 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from meta_ads_dagster.lake import Lake
 from meta_ads_dagster.lake.maintenance import compact
+from meta_ads_dagster.lake.tables import Lake
 
 REPORT = "basic_ad_report"
 

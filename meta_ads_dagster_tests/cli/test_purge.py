@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from meta_ads_dagster import MetaAds
-from meta_ads_dagster.lake import commit
+from meta_ads_dagster.lake.commits import commit
 from meta_ads_dagster.operations import purge
 from meta_ads_dagster_tests.lake.overlap import traces_of
 from meta_ads_dagster_tests.upgrade import first_release, second_release

@@ -7,9 +7,11 @@ from datetime import date, timedelta
 
 import pytest
 
-from meta_ads_dagster.config import load_settings
-from meta_ads_dagster.lake import Days, Lake
-from meta_ads_dagster.ledger import Cause, Failure, Flaw, Mismatch, Read, Sums, append, as_figures
+from meta_ads_dagster.config.load import load_settings
+from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.lake.tables import Lake
+from meta_ads_dagster.ledger.events import Cause, Failure, Flaw, Mismatch, Read, Sums, as_figures
+from meta_ads_dagster.ledger.store import append
 from meta_ads_dagster_tests.workspace import NOW
 
 

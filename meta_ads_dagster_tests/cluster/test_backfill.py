@@ -8,8 +8,9 @@ import dagster as dg
 import deltalake
 import polars as pl
 
-from meta_ads_dagster.lake import Days, Lake
-from meta_ads_dagster.ledger import load_ledger
+from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.lake.tables import Lake
+from meta_ads_dagster.ledger.store import load_ledger
 from meta_ads_dagster_tests.cluster.deployment import cluster
 from meta_ads_dagster_tests.cluster.processes import kill, wait_for
 from meta_ads_dagster_tests.cluster.s3 import BUCKET, CREDENTIALS

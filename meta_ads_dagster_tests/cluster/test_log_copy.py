@@ -9,7 +9,10 @@ import polars as pl
 import pytest
 from deltalake.exceptions import CommitFailedError
 
-from meta_ads_dagster.lake import NO_SCOPE, Lake, remembering_tables, stored_rows
+from meta_ads_dagster.lake.memory import remembering_tables
+from meta_ads_dagster.lake.rows import stored_rows
+from meta_ads_dagster.lake.scope import NO_SCOPE
+from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster_tests.cluster.processes import free_port
 from meta_ads_dagster_tests.cluster.s3 import BUCKET, KEY_ID, SECRET_KEY
 from meta_ads_dagster_tests.lake.example import DAYS, PATH, full, stored, write

@@ -5,7 +5,8 @@ from unittest import mock
 
 import pytest
 
-from meta_ads_dagster.config import SettingsError, load_settings
+from meta_ads_dagster.config.errors import SettingsError
+from meta_ads_dagster.config.load import load_settings
 
 
 @pytest.fixture(autouse=True)

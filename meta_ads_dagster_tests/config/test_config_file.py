@@ -5,7 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from meta_ads_dagster.config import ANALYST_TABLES, Automation, SettingsError, load_settings
+from meta_ads_dagster.config.errors import SettingsError
+from meta_ads_dagster.config.load import load_settings
+from meta_ads_dagster.config.model import Automation
+from meta_ads_dagster.config.table_config import ANALYST_TABLES
 
 CLEAN = """\
 accounts: [123, 456]

@@ -4,15 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from meta_ads_dagster.config import (
-    Alerts,
-    SettingsError,
-    export_env_file,
-    load_connection,
-    load_lake,
-    load_settings,
-    read_variable,
-)
+from meta_ads_dagster.config.credentials import load_connection, load_lake
+from meta_ads_dagster.config.errors import SettingsError
+from meta_ads_dagster.config.load import load_settings
+from meta_ads_dagster.config.model import Alerts
+from meta_ads_dagster.config.variables import export_env_file, read_variable
 
 TOKEN = "EAAB" + "x7Q" * 20
 CLEAN = "META_ADS_ACCESS_TOKEN=abc\nMETA_ADS_ACCOUNT_IDS=11,22\nMETA_ADS_START_DATE=2025-01-31\n"

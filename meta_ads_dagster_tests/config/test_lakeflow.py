@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from meta_ads_dagster.config import Automation, SettingsError, load_settings
+from meta_ads_dagster.config.errors import SettingsError
+from meta_ads_dagster.config.load import load_settings
+from meta_ads_dagster.config.model import Automation
 
 PIPELINE = Path(__file__).with_name("pipeline.yaml")
 

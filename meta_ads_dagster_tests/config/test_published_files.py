@@ -8,7 +8,8 @@ import jsonschema
 import pytest
 import yaml
 
-from meta_ads_dagster.config import VARIABLES, load_settings
+from meta_ads_dagster.config.load import load_settings
+from meta_ads_dagster.config.variables import VARIABLES
 from scripts.settings_schema import json_schema
 
 ROOT = Path(__file__).parents[2]

@@ -3,7 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from meta_ads_dagster.config import SettingsError, load_connection, load_settings
+from meta_ads_dagster.config.credentials import load_connection
+from meta_ads_dagster.config.errors import SettingsError
+from meta_ads_dagster.config.load import load_settings
 
 NAMED = "META_ADS_ACCESS_TOKEN_EMEA=abc\nMETA_ADS_APP_ID_EMEA=7\nMETA_ADS_APP_SECRET_EMEA=def\n"
 

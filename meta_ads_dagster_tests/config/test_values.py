@@ -6,8 +6,14 @@ import time_machine
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from meta_ads_dagster.config import SettingsError, parse_account_ids, parse_day
-from meta_ads_dagster.config.values import parse_cron, parse_destination, parse_start_date
+from meta_ads_dagster.config.errors import SettingsError
+from meta_ads_dagster.config.values import (
+    parse_account_ids,
+    parse_cron,
+    parse_day,
+    parse_destination,
+    parse_start_date,
+)
 
 seeded = settings(
     derandomize=True, deadline=None, suppress_health_check=[HealthCheck.function_scoped_fixture]

@@ -5,7 +5,7 @@ import heapq
 import itertools
 import time
 
-from meta_ads_dagster.graph import Clock
+from meta_ads_dagster.graph.http.clock import Clock
 
 START = 1_800_000_000.0
 

@@ -14,9 +14,14 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from meta_ads_dagster.config import SettingsError, load_connection, load_settings
+from meta_ads_dagster.config.credentials import load_connection
+from meta_ads_dagster.config.errors import SettingsError
+from meta_ads_dagster.config.load import load_settings
 from meta_ads_dagster.demo import StandIn, World
-from meta_ads_dagster.graph import Connection, GraphClient, MetaError, Period, Refused
+from meta_ads_dagster.graph.client import GraphClient
+from meta_ads_dagster.graph.errors import MetaError, Refused
+from meta_ads_dagster.graph.http.connection import Connection
+from meta_ads_dagster.graph.insights.queries import Period
 from meta_ads_dagster_tests.graph import recorded
 
 

@@ -5,8 +5,9 @@ from pathlib import Path
 import polars as pl
 import vcr
 
-from meta_ads_dagster.graph import InsightsQuery, read_insights
-from meta_ads_dagster.graph.http import parse_object
+from meta_ads_dagster.graph.http.bodies import parse_object
+from meta_ads_dagster.graph.insights.queries import InsightsQuery
+from meta_ads_dagster.graph.insights.read import read_insights
 from meta_ads_dagster_tests.graph.reports import Sink
 
 CASSETTES = Path(__file__).parent / "cassettes"

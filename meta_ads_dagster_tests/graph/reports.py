@@ -4,7 +4,8 @@ from datetime import date, timedelta
 
 import polars as pl
 
-from meta_ads_dagster.graph import InsightsQuery, Period, read_insights
+from meta_ads_dagster.graph.insights.queries import InsightsQuery, Period
+from meta_ads_dagster.graph.insights.read import read_insights
 from meta_ads_dagster_tests.graph.scripted import page
 
 FIRST_DAY = date(2026, 1, 1)

@@ -6,7 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from urllib.parse import parse_qsl, urlsplit
 
-from meta_ads_dagster.graph import Connection, GraphClient
+from meta_ads_dagster.graph.client import GraphClient
+from meta_ads_dagster.graph.http.connection import Connection
 from meta_ads_dagster_tests.graph.clocks import SkippingClock
 
 TOKEN = "EAAB-token-0123456789-abcdefghijklmnop"

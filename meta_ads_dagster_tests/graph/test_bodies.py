@@ -4,9 +4,8 @@ import polars as pl
 import pytest
 from hypothesis import given, settings
 
-from meta_ads_dagster.graph import MISSHAPEN
 from meta_ads_dagster.graph.http.bodies import Malformed, parse_rows
-from meta_ads_dagster.graph.insights.frames import parse_frame
+from meta_ads_dagster.graph.insights.frames import MISSHAPEN, parse_frame
 from meta_ads_dagster_tests.graph.strategies import text_with_half_emoji
 
 SCHEMA = pl.Schema({"name": pl.String, "actions": pl.List(pl.Struct({"value": pl.String}))})

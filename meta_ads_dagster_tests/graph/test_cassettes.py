@@ -9,7 +9,10 @@ from urllib.parse import parse_qsl
 import pytest
 
 from meta_ads_dagster.demo import StandIn, World
-from meta_ads_dagster.graph import Connection, GraphClient, Period, Refused
+from meta_ads_dagster.graph.client import GraphClient
+from meta_ads_dagster.graph.errors import Refused
+from meta_ads_dagster.graph.http.connection import Connection
+from meta_ads_dagster.graph.insights.queries import Period
 from meta_ads_dagster_tests.graph import record, recorded
 from meta_ads_dagster_tests.graph.clocks import ScaledClock
 

@@ -10,15 +10,9 @@ from datetime import UTC, datetime
 
 import pytest
 
-from meta_ads_dagster.graph import (
-    Connection,
-    GraphClient,
-    MetaError,
-    Refused,
-    TokenInfo,
-    TokenRejected,
-    Unavailable,
-)
+from meta_ads_dagster.graph.client import GraphClient, TokenInfo
+from meta_ads_dagster.graph.errors import MetaError, Refused, TokenRejected, Unavailable
+from meta_ads_dagster.graph.http.connection import Connection
 from meta_ads_dagster_tests.graph.clocks import START
 from meta_ads_dagster_tests.graph.scripted import (
     DROP,

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from meta_ads_dagster.graph import (
+from meta_ads_dagster.graph.errors import (
     AccessDenied,
     MetaError,
     Refused,

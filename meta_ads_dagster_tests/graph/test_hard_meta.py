@@ -11,19 +11,14 @@ import polars as pl
 import pytest
 
 from meta_ads_dagster.demo import StandIn, World
-from meta_ads_dagster.graph import (
-    AccountMemory,
-    Connection,
-    GraphClient,
-    InsightsQuery,
-    Omission,
-    Period,
-    Refused,
-    TooMuchData,
-    Unavailable,
-    read_insights,
-)
+from meta_ads_dagster.graph.client import GraphClient
+from meta_ads_dagster.graph.errors import Refused, TooMuchData, Unavailable
 from meta_ads_dagster.graph.http import paging, transport
+from meta_ads_dagster.graph.http.connection import Connection
+from meta_ads_dagster.graph.http.memory import AccountMemory
+from meta_ads_dagster.graph.insights.narrowing import Omission
+from meta_ads_dagster.graph.insights.queries import InsightsQuery, Period
+from meta_ads_dagster.graph.insights.read import read_insights
 from meta_ads_dagster_tests.graph.clocks import ImpatientClock
 from meta_ads_dagster_tests.graph.reports import Sink
 

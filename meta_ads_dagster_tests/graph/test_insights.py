@@ -6,17 +6,17 @@ from itertools import pairwise
 
 import pytest
 
-from meta_ads_dagster.graph import (
+from meta_ads_dagster.graph.errors import (
     AccessDenied,
-    AccountMemory,
     BadValue,
     OutOfTime,
-    Period,
     Refused,
     TokenRejected,
     TooMuchData,
-    read_insights,
 )
+from meta_ads_dagster.graph.http.memory import AccountMemory
+from meta_ads_dagster.graph.insights.queries import Period
+from meta_ads_dagster.graph.insights.read import read_insights
 from meta_ads_dagster_tests.graph.reports import (
     FIELDS,
     Insights,

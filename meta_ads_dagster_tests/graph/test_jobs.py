@@ -2,7 +2,8 @@ from itertools import pairwise
 
 import pytest
 
-from meta_ads_dagster.graph import AccountMemory, Refused, TooMuchData, Unavailable
+from meta_ads_dagster.graph.errors import Refused, TooMuchData, Unavailable
+from meta_ads_dagster.graph.http.memory import AccountMemory
 from meta_ads_dagster.graph.insights.jobs import run_job
 from meta_ads_dagster_tests.graph.clocks import START
 from meta_ads_dagster_tests.graph.reports import Insights, days, query, status

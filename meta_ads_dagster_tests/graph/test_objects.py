@@ -2,12 +2,9 @@ from datetime import date
 
 import pytest
 
-from meta_ads_dagster.graph import (
-    AccessDenied,
-    AccountMemory,
-    Unavailable,
-    updated_after,
-)
+from meta_ads_dagster.graph.errors import AccessDenied, Unavailable
+from meta_ads_dagster.graph.filters import updated_after
+from meta_ads_dagster.graph.http.memory import AccountMemory
 from meta_ads_dagster_tests.graph.scripted import TOO_MUCH, error, in_turn, page
 
 FIELDS = ["id", "name", "object_story_spec", *(f"field{letter}" for letter in "abcdefghijklm")]

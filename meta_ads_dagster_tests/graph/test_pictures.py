@@ -5,8 +5,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import httpx
 import pytest
 
-from meta_ads_dagster.graph import BadValue, Connection, Picture, Refused, Unavailable
-from meta_ads_dagster.graph.objects.pictures import download_pictures, is_meta_url
+from meta_ads_dagster.graph.errors import BadValue, Refused, Unavailable
+from meta_ads_dagster.graph.http.connection import Connection
+from meta_ads_dagster.graph.objects.pictures import Picture, download_pictures, is_meta_url
 
 JPEG = b"\xff\xd8\xff\xe0 and so on"
 

@@ -7,15 +7,11 @@ import polars as pl
 import pytest
 
 from meta_ads_dagster.demo import StandIn, World
-from meta_ads_dagster.graph import (
-    AccessDenied,
-    Connection,
-    GraphClient,
-    InsightsQuery,
-    Period,
-    TokenRejected,
-    read_insights,
-)
+from meta_ads_dagster.graph.client import GraphClient
+from meta_ads_dagster.graph.errors import AccessDenied, TokenRejected
+from meta_ads_dagster.graph.http.connection import Connection
+from meta_ads_dagster.graph.insights.queries import InsightsQuery, Period
+from meta_ads_dagster.graph.insights.read import read_insights
 from meta_ads_dagster_tests.graph.clocks import ScaledClock
 from meta_ads_dagster_tests.graph.reports import Sink
 

@@ -3,7 +3,9 @@ import logging
 
 import pytest
 
-from meta_ads_dagster.graph import AccountMemory, Throttled, read_insights
+from meta_ads_dagster.graph.errors import Throttled
+from meta_ads_dagster.graph.http.memory import AccountMemory
+from meta_ads_dagster.graph.insights.read import read_insights
 from meta_ads_dagster_tests.graph.clocks import START
 from meta_ads_dagster_tests.graph.reports import Insights, Sink, days, query
 from meta_ads_dagster_tests.graph.scripted import Reply, error, in_turn

@@ -12,20 +12,13 @@ import polars as pl
 import pytest
 
 from meta_ads_dagster import demo
-from meta_ads_dagster.graph import (
-    AccessDenied,
-    AccountMemory,
-    Connection,
-    GraphClient,
-    InsightsQuery,
-    MetaError,
-    Period,
-    Token,
-    TokenLost,
-    TokenRejected,
-    read_insights,
-)
+from meta_ads_dagster.graph.client import GraphClient
+from meta_ads_dagster.graph.errors import AccessDenied, MetaError, TokenLost, TokenRejected
+from meta_ads_dagster.graph.http.connection import Connection, Token
+from meta_ads_dagster.graph.http.memory import AccountMemory
 from meta_ads_dagster.graph.insights.fetcher import Pages
+from meta_ads_dagster.graph.insights.queries import InsightsQuery, Period
+from meta_ads_dagster.graph.insights.read import read_insights
 from meta_ads_dagster_tests.graph.clocks import ImpatientClock
 
 NORTH, SOUTH = "EAANorthToken0123456789", "EAASouthToken0123456789"

@@ -1,6 +1,6 @@
 import pytest
 
-from meta_ads_dagster.lake import Lake
+from meta_ads_dagster.lake.tables import Lake
 
 
 @pytest.fixture

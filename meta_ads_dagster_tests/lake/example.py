@@ -5,8 +5,10 @@ from datetime import date, timedelta
 import polars as pl
 from hypothesis import strategies as st
 
-from meta_ads_dagster.catalog import Column, Grain, Table
-from meta_ads_dagster.lake import EVERY_DAY, Days, Scope, TableBatch, commit
+from meta_ads_dagster.catalog.table import Column, Grain, Table
+from meta_ads_dagster.lake.commits import TableBatch, commit
+from meta_ads_dagster.lake.days import EVERY_DAY, Days
+from meta_ads_dagster.lake.scope import Scope
 
 PATH = "report"
 ACCOUNTS = ["1", "2", "3"]

@@ -11,8 +11,10 @@ import pytest
 from click.testing import CliRunner
 
 from meta_ads_dagster.cli import main
-from meta_ads_dagster.lake import Days, Lake
-from meta_ads_dagster.ledger import Failure, Mismatch, load_ledger
+from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.lake.tables import Lake
+from meta_ads_dagster.ledger.events import Failure, Mismatch
+from meta_ads_dagster.ledger.store import load_ledger
 
 REPORT, OBJECTS, TOTALS = "basic_campaign_report", "campaigns", "account_totals"
 TABLES = {REPORT: None, OBJECTS: {"scd_type": "SCD_TYPE_2"}}

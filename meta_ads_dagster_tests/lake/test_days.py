@@ -6,7 +6,7 @@ from itertools import pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meta_ads_dagster.lake import Days
+from meta_ads_dagster.lake.days import Days
 
 FIRST = date(2010, 1, 1)
 ONE = timedelta(1)

@@ -5,7 +5,8 @@ import traceback
 import pytest
 from deltalake.exceptions import DeltaError
 
-from meta_ads_dagster.lake import Lake, LakeError, storage_errors
+from meta_ads_dagster.lake.errors import LakeError, storage_errors
+from meta_ads_dagster.lake.tables import Lake
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ from datetime import date, timedelta
 import polars as pl
 import time_machine
 
-from meta_ads_dagster.lake import compact
 from meta_ads_dagster.lake.files import block_of
+from meta_ads_dagster.lake.maintenance import compact
 from meta_ads_dagster_tests.lake.example import DAYS, PATH, full, stored, write
 
 

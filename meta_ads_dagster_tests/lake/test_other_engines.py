@@ -7,7 +7,8 @@ import deltalake
 import polars as pl
 import pytest
 
-from meta_ads_dagster.lake import Snapshot, compact, delete_accounts
+from meta_ads_dagster.lake.maintenance import compact, delete_accounts
+from meta_ads_dagster.lake.tables import Snapshot
 from meta_ads_dagster_tests.lake.example import DAYS, PATH, full, write
 
 REPORT = "basic_campaign_report"

@@ -13,17 +13,17 @@ from deltalake.exceptions import CommitFailedError
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from meta_ads_dagster import ledger
-from meta_ads_dagster.lake import (
-    Lake,
-    Snapshot,
+from meta_ads_dagster.lake.commits import commit
+from meta_ads_dagster.lake.maintenance import (
     clean_log,
-    commit,
     compact,
     delete_accounts,
     delete_old_versions,
 )
-from meta_ads_dagster.ledger import LEDGER_PATH, Start
+from meta_ads_dagster.lake.tables import Lake, Snapshot
+from meta_ads_dagster.ledger import store
+from meta_ads_dagster.ledger.events import Start
+from meta_ads_dagster.ledger.store import LEDGER_PATH
 from meta_ads_dagster_tests.lake.example import (
     ACCOUNTS,
     DAYS,
@@ -55,7 +55,7 @@ def just_before_writing(monkeypatch):
 
 
 def compact_ledger(lake):
-    ledger.compact_ledger(lake, {})
+    store.compact_ledger(lake, {})
 
 
 def side_by_side(count, work):
@@ -207,24 +207,24 @@ def entries(lake):
 
 
 def test_an_entry_appended_during_the_ledgers_compaction_stays(lake, just_before_writing):
-    ledger.append(lake, [entry("a")])
-    just_before_writing(lambda: ledger.append(lake, [entry("b")]))
+    store.append(lake, [entry("a")])
+    just_before_writing(lambda: store.append(lake, [entry("b")]))
     compact_ledger(lake)
     assert entries(lake) == ["a", "b"]
     assert len(lake.open(LEDGER_PATH).files) == 1
 
 
 def test_the_ledgers_compaction_during_an_append_loses_nothing(lake, just_before_writing):
-    ledger.append(lake, [entry("a")])
+    store.append(lake, [entry("a")])
     just_before_writing(lambda: compact_ledger(lake))
-    ledger.append(lake, [entry("b")])
+    store.append(lake, [entry("b")])
     assert entries(lake) == ["a", "b"]
 
 
 def test_ledger_appends_and_compactions_side_by_side_keep_each_entry_once(lake):
     def work(writer):
         for number in range(5):
-            ledger.append(lake, [entry(f"{writer}{number}")])
+            store.append(lake, [entry(f"{writer}{number}")])
             if writer < 2:
                 compact_ledger(lake)
 
@@ -232,9 +232,9 @@ def test_ledger_appends_and_compactions_side_by_side_keep_each_entry_once(lake):
     assert entries(lake) == [f"{writer}{number}" for writer in range(4) for number in range(5)]
 
 
-@pytest.mark.parametrize("load", [ledger.load_ledger, ledger.load_ledger_for_writing])
+@pytest.mark.parametrize("load", [store.load_ledger, store.load_ledger_for_writing])
 def test_a_ledger_whose_files_a_purge_has_just_deleted_is_not_damaged(lake, monkeypatch, load):
-    ledger.append(lake, [entry("a")])
+    store.append(lake, [entry("a")])
     stale, real = [lake.open(LEDGER_PATH)], Lake.open
     compact_ledger(lake)
     delete_old_versions(stale[0])

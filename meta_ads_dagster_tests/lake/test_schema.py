@@ -6,8 +6,9 @@ import deltalake
 import polars as pl
 import pytest
 
-from meta_ads_dagster.catalog import Column
-from meta_ads_dagster.lake import DefinitionChanged, commit
+from meta_ads_dagster.catalog.table import Column
+from meta_ads_dagster.lake.commits import commit
+from meta_ads_dagster.lake.errors import DefinitionChanged
 from meta_ads_dagster_tests.lake.example import DAYS, PATH, REPORT, frame, full, read, stored, write
 
 ROW = {("1", DAYS[0], "a"): 2}

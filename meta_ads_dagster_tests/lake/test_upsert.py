@@ -7,8 +7,10 @@ import deltalake
 import polars as pl
 import pytest
 
-from meta_ads_dagster.catalog import Grain
-from meta_ads_dagster.lake import Lake, LakeError, commit
+from meta_ads_dagster.catalog.table import Grain
+from meta_ads_dagster.lake.commits import commit
+from meta_ads_dagster.lake.errors import LakeError
+from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster_tests.lake.example import (
     ACCOUNTS,
     DAYS,

@@ -4,11 +4,12 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from meta_ads_dagster import ledger
-from meta_ads_dagster.config import load_settings
+from meta_ads_dagster.config.load import load_settings
 from meta_ads_dagster.demo import GraphError
-from meta_ads_dagster.lake import Days, Lake
-from meta_ads_dagster.ledger import Cause, Failure
+from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.lake.tables import Lake
+from meta_ads_dagster.ledger import store
+from meta_ads_dagster.ledger.events import Cause, Failure
 
 REPORT = "basic_campaign_report"
 
@@ -24,7 +25,7 @@ def _compact_later(workspace):
     """The last day's events are kept whether or not they are in force."""
     workspace.wait(days=2)
     lookbacks = {config.path: config.lookback_days for config in load_settings().tables}
-    ledger.compact_ledger(Lake(str(workspace.lake)), lookbacks)
+    store.compact_ledger(Lake(str(workspace.lake)), lookbacks)
 
 
 @pytest.mark.slow
@@ -64,12 +65,12 @@ def test_an_old_failure_stays_however_many_have_followed_on_other_days(workspace
     def failure(minutes, day):
         at = datetime.now(UTC) + timedelta(minutes=minutes)
         where = {"table_path": REPORT, "account_id": workspace.account, "days": Days.of([day])}
-        where["revision"] = ledger.load_ledger(lake).revision(REPORT)
+        where["revision"] = store.load_ledger(lake).revision(REPORT)
         return Failure(at=at, message="", cause=Cause.UNAVAILABLE, **where)
 
     lake, old = Lake(str(workspace.lake)), workspace.day(11)
     later = [failure(minutes, workspace.day(0)) for minutes in range(1, 12)]
-    ledger.append(lake, [failure(0, old), *later])
+    store.append(lake, [failure(0, old), *later])
     _compact_later(workspace)
     workspace.sync()
     assert old in workspace.days_asked()

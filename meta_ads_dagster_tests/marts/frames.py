@@ -6,8 +6,9 @@ from decimal import Decimal
 
 import polars as pl
 
-from meta_ads_dagster.catalog import LOADED_DAYS, WINDOWS_READ, Report
-from meta_ads_dagster.config import load_settings
+from meta_ads_dagster.catalog.derived import LOADED_DAYS, WINDOWS_READ
+from meta_ads_dagster.catalog.report import Report
+from meta_ads_dagster.config.load import load_settings
 from meta_ads_dagster.sync.derive import declared
 
 FORMS = ("struct", "json", "map")

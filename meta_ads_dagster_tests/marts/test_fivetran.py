@@ -6,7 +6,8 @@ from datetime import date
 import polars as pl
 import pytest
 
-from meta_ads_dagster.config import SettingsError, load_settings
+from meta_ads_dagster.config.errors import SettingsError
+from meta_ads_dagster.config.load import load_settings
 from meta_ads_dagster_tests.marts.frames import built_from
 
 NAMES = """

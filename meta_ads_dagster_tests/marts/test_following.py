@@ -10,8 +10,8 @@ import yaml
 
 from meta_ads_dagster import MetaAds
 from meta_ads_dagster.demo import rewrite
-from meta_ads_dagster.lake import Lake
-from meta_ads_dagster.ledger import load_ledger
+from meta_ads_dagster.lake.tables import Lake
+from meta_ads_dagster.ledger.store import load_ledger
 from meta_ads_dagster.orchestration import assets
 from meta_ads_dagster_tests.pages import examples
 

@@ -5,7 +5,7 @@ from decimal import Decimal
 
 import pytest
 
-from meta_ads_dagster.catalog import WINDOWS_READ
+from meta_ads_dagster.catalog.derived import WINDOWS_READ
 from meta_ads_dagster_tests.marts.frames import FORMS, ad_day, build, change, march, stored_as
 
 DAILY = "ad_performance_daily"

@@ -2,7 +2,9 @@
 
 import pytest
 
-from meta_ads_dagster.config import ANALYST_TABLES, SettingsError, load_settings
+from meta_ads_dagster.config.errors import SettingsError
+from meta_ads_dagster.config.load import load_settings
+from meta_ads_dagster.config.table_config import ANALYST_TABLES
 from meta_ads_dagster.marts.conversions import CONVERSIONS
 from meta_ads_dagster_tests.pages import ROOT
 

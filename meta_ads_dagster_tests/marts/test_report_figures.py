@@ -7,9 +7,11 @@ from decimal import Decimal
 import polars as pl
 import pytest
 
-from meta_ads_dagster.config import INPUT_TABLES, SettingsError, load_settings
-from meta_ads_dagster.lake import Days
-from meta_ads_dagster.planning import State
+from meta_ads_dagster.config.derived import INPUT_TABLES
+from meta_ads_dagster.config.errors import SettingsError
+from meta_ads_dagster.config.load import load_settings
+from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.planning.state import State
 from meta_ads_dagster.tools.report import reconciliation
 from meta_ads_dagster.tools.report.figures import Sources, report_figures
 from meta_ads_dagster.tools.report.measures import SUMMED, result_name

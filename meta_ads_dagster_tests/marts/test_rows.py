@@ -11,7 +11,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from meta_ads_dagster.catalog import REPORTS, summed_by_type
+from meta_ads_dagster.catalog.insights_fields import summed_by_type
+from meta_ads_dagster.catalog.reports import REPORTS
 from meta_ads_dagster.marts import urls
 from meta_ads_dagster.sync.conversion import converted_rows
 from meta_ads_dagster.sync.reports.sums import row_figures

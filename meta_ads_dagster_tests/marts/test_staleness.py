@@ -13,9 +13,11 @@ from deltalake import DeltaTable
 from polars.testing import assert_frame_equal
 
 from meta_ads_dagster import MetaAds
-from meta_ads_dagster.config import load_settings
+from meta_ads_dagster.config.load import load_settings
 from meta_ads_dagster.demo import rewrite
-from meta_ads_dagster.lake import NO_SCOPE, Days, Lake, Scope
+from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.lake.scope import NO_SCOPE, Scope
+from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.sync import derive
 from meta_ads_dagster.sync.step import Step
 from meta_ads_dagster_tests.marts.frames import built_from

@@ -3,8 +3,8 @@
 import pytest
 
 from meta_ads_dagster import build_definitions
-from meta_ads_dagster.catalog import REPORTS
-from meta_ads_dagster.config import load_settings
+from meta_ads_dagster.catalog.reports import REPORTS
+from meta_ads_dagster.config.load import load_settings
 from meta_ads_dagster_tests.orchestration.by_hand import key
 
 

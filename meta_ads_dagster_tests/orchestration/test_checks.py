@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 
 from meta_ads_dagster import DeltaIOManager
-from meta_ads_dagster.lake import LakeError
+from meta_ads_dagster.lake.errors import LakeError
 from meta_ads_dagster_tests.orchestration.by_hand import (
     checks,
     colours,

@@ -7,9 +7,9 @@ import polars as pl
 import pytest
 
 from meta_ads_dagster import DeltaIOManager
-from meta_ads_dagster.lake import (
+from meta_ads_dagster.lake.tables import Lake
+from meta_ads_dagster.lake.user_tables import (
     FrameRefused,
-    Lake,
     ReplaceAll,
     ReplaceDays,
     UpsertByKey,

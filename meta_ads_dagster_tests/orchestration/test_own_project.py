@@ -11,8 +11,9 @@ import yaml
 
 import meta_ads_dagster
 from meta_ads_dagster import MetaAdsComponent, build_definitions
-from meta_ads_dagster.catalog import OBJECTS, REPORTS
-from meta_ads_dagster.config import ANALYST_TABLES
+from meta_ads_dagster.catalog.objects import OBJECTS
+from meta_ads_dagster.catalog.reports import REPORTS
+from meta_ads_dagster.config.table_config import ANALYST_TABLES
 from meta_ads_dagster_tests.pages import example_file
 
 DAILY = ["basic_ad_report", "ad_performance_daily"]

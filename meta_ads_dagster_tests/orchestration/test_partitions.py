@@ -10,7 +10,7 @@ from dagster._core.definitions.job_base import InMemoryJob
 from dagster._core.execution.api import execute_run
 
 from meta_ads_dagster import DeltaIOManager, build_definitions
-from meta_ads_dagster.lake import LakeError
+from meta_ads_dagster.lake.errors import LakeError
 from meta_ads_dagster_tests.orchestration.by_hand import (
     colours,
     failed_checks,

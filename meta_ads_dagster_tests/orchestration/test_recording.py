@@ -20,7 +20,7 @@ from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_a
 
 from meta_ads_dagster import MetaAds
 from meta_ads_dagster.demo import StandIn, World
-from meta_ads_dagster.graph import GraphClient
+from meta_ads_dagster.graph.client import GraphClient
 from meta_ads_dagster.orchestration import partitions
 from meta_ads_dagster.tools.importing import plan
 from meta_ads_dagster_tests.graph.clocks import ImpatientClock

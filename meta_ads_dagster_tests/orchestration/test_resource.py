@@ -9,8 +9,8 @@ import pytest
 from dotenv import dotenv_values
 
 from meta_ads_dagster import DeltaIOManager, MetaAds, MetaAdsResource, build_definitions
-from meta_ads_dagster.config import SettingsError
-from meta_ads_dagster.graph import TokenRejected
+from meta_ads_dagster.config.errors import SettingsError
+from meta_ads_dagster.graph.errors import TokenRejected
 
 ADS = {"tables": ["ads"]}
 OLD, NEW, META = "http://127.0.0.1:1", "http://127.0.0.1:2", "https://graph.facebook.com"

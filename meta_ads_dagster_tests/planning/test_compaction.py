@@ -5,9 +5,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from meta_ads_dagster.config import load_settings
-from meta_ads_dagster.lake import Days
-from meta_ads_dagster.ledger import (
+from meta_ads_dagster.config.load import load_settings
+from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.ledger.events import (
     AccountState,
     Audit,
     Cause,
@@ -16,14 +16,15 @@ from meta_ads_dagster.ledger import (
     Flaw,
     HeldBack,
     Invalidation,
-    Ledger,
     Mismatch,
     Read,
     Replacement,
-    days_of_all,
     fields_read,
 )
-from meta_ads_dagster.planning import Mode, Planner, SyncRequest, table_state
+from meta_ads_dagster.ledger.history import Ledger, days_of_all
+from meta_ads_dagster.planning.planner import Planner
+from meta_ads_dagster.planning.request import Mode, SyncRequest
+from meta_ads_dagster.planning.state import table_state
 
 BEGIN = datetime(2026, 3, 1, 12, tzinfo=UTC)
 REPORT, TOTALS = "basic_ad_report", "account_totals"

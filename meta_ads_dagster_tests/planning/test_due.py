@@ -4,9 +4,10 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from meta_ads_dagster.config import load_settings
-from meta_ads_dagster.lake import EVERY_DAY, Days, account_digest
-from meta_ads_dagster.ledger import (
+from meta_ads_dagster.config.load import load_settings
+from meta_ads_dagster.lake.days import EVERY_DAY, Days
+from meta_ads_dagster.lake.scope import account_digest
+from meta_ads_dagster.ledger.events import (
     EVENTS_PER_COMMIT,
     AccountState,
     Audit,
@@ -16,7 +17,6 @@ from meta_ads_dagster.ledger import (
     Flaw,
     HeldBack,
     Invalidation,
-    Ledger,
     Mismatch,
     Purge,
     Read,
@@ -25,7 +25,10 @@ from meta_ads_dagster.ledger import (
     Write,
     fields_read,
 )
-from meta_ads_dagster.planning import Mode, Planner, Reason, SyncRequest
+from meta_ads_dagster.ledger.history import Ledger
+from meta_ads_dagster.planning.due import Reason
+from meta_ads_dagster.planning.planner import Planner
+from meta_ads_dagster.planning.request import Mode, SyncRequest
 
 NOW = datetime(2026, 6, 20, 12, tzinfo=UTC)
 REPORT, TOTALS, DERIVED = "basic_ad_report", "account_totals", "ad_actions_daily"

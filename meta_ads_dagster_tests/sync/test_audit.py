@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meta_ads_dagster.catalog import REPORTS
-from meta_ads_dagster.ledger import ZERO, Flaw, Mismatch, Sums
+from meta_ads_dagster.catalog.reports import REPORTS
+from meta_ads_dagster.ledger.events import ZERO, Flaw, Mismatch, Sums
 from meta_ads_dagster.sync.reports.audit import Evidence, judge, needs_attention, standing
 from meta_ads_dagster.sync.reports.sums import DELIVERY, Tolerance
 

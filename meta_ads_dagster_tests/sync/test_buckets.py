@@ -9,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from meta_ads_dagster.catalog import custom_report
-from meta_ads_dagster.lake import Days
-from meta_ads_dagster.planning import Buckets
+from meta_ads_dagster.catalog.report_options import custom_report
+from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.planning.buckets import Buckets
 
 INCREMENTS = (1, 7, 30, "monthly", "all_days")
 REPORTS = {

@@ -8,7 +8,7 @@ from decimal import Decimal
 import deltalake
 import pytest
 
-from meta_ads_dagster.lake import LakeError
+from meta_ads_dagster.lake.errors import LakeError
 from meta_ads_dagster.orchestration import io_manager
 
 SOURCES = ["ad_accounts", "campaigns", "ad_sets", "ads"]

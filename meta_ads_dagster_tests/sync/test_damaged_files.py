@@ -13,7 +13,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from meta_ads_dagster import MetaAds
-from meta_ads_dagster.lake import Lake
+from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster_tests.lake.overlap import traces_of
 
 REPORT, TOTALS, DAILY = "basic_ad_report", "account_totals", "ad_performance_daily"

@@ -8,7 +8,7 @@ from polars.testing import assert_frame_equal
 
 from meta_ads_dagster import MetaAds
 from meta_ads_dagster.demo import GraphError
-from meta_ads_dagster.ledger import load_ledger
+from meta_ads_dagster.ledger.store import load_ledger
 
 WITH, WITHOUT = "with_actions", "without_actions"
 REPORTS = {

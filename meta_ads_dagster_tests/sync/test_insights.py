@@ -3,7 +3,7 @@
 import pytest
 
 from meta_ads_dagster.demo import rewrite
-from meta_ads_dagster.graph import GraphClient
+from meta_ads_dagster.graph.client import GraphClient
 
 GENDER = "demographics_gender_report"
 

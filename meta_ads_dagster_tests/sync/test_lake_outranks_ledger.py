@@ -7,9 +7,12 @@ import deltalake
 import polars as pl
 import pytest
 
-from meta_ads_dagster.catalog import REPORTS
+from meta_ads_dagster.catalog.reports import REPORTS
 from meta_ads_dagster.demo import StandIn
-from meta_ads_dagster.lake import Days, Lake, Scope, TableBatch, commit
+from meta_ads_dagster.lake.commits import TableBatch, commit
+from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.lake.scope import Scope
+from meta_ads_dagster.lake.tables import Lake
 
 REPORT, TOTALS, DAILY = "basic_ad_report", "account_totals", "ad_performance_daily"
 

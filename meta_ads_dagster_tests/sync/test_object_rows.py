@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from meta_ads_dagster.catalog import OBJECTS, configure_object
 from meta_ads_dagster.catalog.object_fields import KINDS
+from meta_ads_dagster.catalog.object_table import configure_object
+from meta_ads_dagster.catalog.objects import OBJECTS
 from meta_ads_dagster.sync.objects.normalize import content, parse_objects
 
 READ_AT = datetime(2026, 5, 2, 6, tzinfo=UTC)

@@ -7,8 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from meta_ads_dagster.catalog import REPORTS, account_totals, configure_report, custom_report
 from meta_ads_dagster.catalog.insights_fields import MEASURES
+from meta_ads_dagster.catalog.report_options import configure_report, custom_report
+from meta_ads_dagster.catalog.reports import REPORTS
+from meta_ads_dagster.catalog.totals import account_totals
 from meta_ads_dagster.sync.reports.normalize import parse_page, wire_schema
 from meta_ads_dagster.sync.reports.requests import project, request_key, shared_report
 

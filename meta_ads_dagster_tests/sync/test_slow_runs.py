@@ -6,8 +6,11 @@ import polars as pl
 import pytest
 
 from meta_ads_dagster import DeltaIOManager, MetaAds
-from meta_ads_dagster.lake import Days, Lake, rows
-from meta_ads_dagster.ledger import load_ledger, open_lake
+from meta_ads_dagster.lake import rows
+from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.lake.tables import Lake
+from meta_ads_dagster.ledger.lake_state import open_lake
+from meta_ads_dagster.ledger.store import load_ledger
 from meta_ads_dagster.operations import purge
 from meta_ads_dagster.sync.step import Step
 from meta_ads_dagster_tests import bad_answers as bad

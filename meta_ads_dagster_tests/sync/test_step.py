@@ -7,7 +7,8 @@ import polars as pl
 import pytest
 
 from meta_ads_dagster.demo import GraphError
-from meta_ads_dagster.lake import LakeError, commit
+from meta_ads_dagster.lake.commits import commit
+from meta_ads_dagster.lake.errors import LakeError
 from meta_ads_dagster.orchestration import io_manager
 
 CAMPAIGNS = "basic_campaign_report"

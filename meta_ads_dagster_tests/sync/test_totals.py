@@ -5,7 +5,7 @@ from datetime import timedelta
 import polars as pl
 import pytest
 
-from meta_ads_dagster.lake import LakeError
+from meta_ads_dagster.lake.errors import LakeError
 from meta_ads_dagster.sync import step
 from meta_ads_dagster_tests.workspace import days_between
 

@@ -6,7 +6,9 @@ import deltalake
 import polars as pl
 import pytest
 
-from meta_ads_dagster.lake import Lake, commit, remembered
+from meta_ads_dagster.lake.commits import commit
+from meta_ads_dagster.lake.memory import remembered
+from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.orchestration import io_manager
 from meta_ads_dagster_tests.workspace import damage_data_files
 

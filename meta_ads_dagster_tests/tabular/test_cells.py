@@ -7,7 +7,8 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from meta_ads_dagster.tabular import ROW, BadFile, CellParser, Kind
+from meta_ads_dagster.tabular.cells import CellParser, Kind
+from meta_ads_dagster.tabular.reader import ROW, BadFile
 
 
 def parse(kind, *cells):

@@ -7,7 +7,7 @@ import sys
 import pytest
 import xlsxwriter
 
-from meta_ads_dagster.tabular import ROW, BadFile, Layout, TableFile
+from meta_ads_dagster.tabular.reader import ROW, BadFile, Layout, TableFile
 
 LAYOUT = Layout({"a": "a", "b": "b"}.get, "", is_edited=True)
 HEADER = b"date,account_id,ad_id,spend,Day,Impressions,currency,rate,ad_name\n"

@@ -5,8 +5,8 @@ import deltalake
 import polars as pl
 import pytest
 
-from meta_ads_dagster.config import load_settings
-from meta_ads_dagster.lake import LakeError
+from meta_ads_dagster.config.load import load_settings
+from meta_ads_dagster.lake.errors import LakeError
 from meta_ads_dagster.tools.query import QueryError, run_query, scan_table, views
 
 ADS = pl.DataFrame(

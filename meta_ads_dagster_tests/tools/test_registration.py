@@ -7,8 +7,9 @@ import sqlglot
 import yaml
 from sqlglot import exp
 
-from meta_ads_dagster.catalog import OBJECTS
-from meta_ads_dagster.config import load_lake, load_settings
+from meta_ads_dagster.catalog.objects import OBJECTS
+from meta_ads_dagster.config.credentials import load_lake
+from meta_ads_dagster.config.load import load_settings
 from meta_ads_dagster.operations.errors import OperationError
 from meta_ads_dagster.tools.registration import register_tables
 

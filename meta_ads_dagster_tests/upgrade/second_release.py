@@ -16,7 +16,7 @@ from pathlib import Path
 import time_machine
 
 from meta_ads_dagster.demo import StandIn, World
-from meta_ads_dagster.graph import GraphClient
+from meta_ads_dagster.graph.client import GraphClient
 from meta_ads_dagster_tests import bad_answers as bad
 from meta_ads_dagster_tests.graph.clocks import ImpatientClock
 from meta_ads_dagster_tests.workspace import NOW, Workspace

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field
 
-from meta_ads_dagster.catalog import OBJECTS
+from meta_ads_dagster.catalog.objects import OBJECTS
 from meta_ads_dagster.config import values
 from meta_ads_dagster.config.documents import Document, fold
 from meta_ads_dagster.config.errors import Mistakes, Place, SettingsError, suggest

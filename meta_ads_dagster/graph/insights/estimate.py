@@ -4,14 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from meta_ads_dagster.graph.http import (
-    FEW_READS,
-    POINTS,
-    AccountMemory,
-    Tier,
-    pacing_seconds,
-    page_key,
-)
+from meta_ads_dagster.graph.http.channel import FEW_READS, POINTS
+from meta_ads_dagster.graph.http.memory import AccountMemory
+from meta_ads_dagster.graph.http.paging import page_key
+from meta_ads_dagster.graph.http.throttle import pacing_seconds
+from meta_ads_dagster.graph.http.usage import Tier
 from meta_ads_dagster.graph.insights.fetcher import LARGEST_PAGE, most_synchronous_rows
 from meta_ads_dagster.graph.insights.jobs import usual_job_seconds
 from meta_ads_dagster.graph.insights.queries import InsightsQuery, Period

@@ -14,14 +14,11 @@ from meta_ads_dagster.graph.errors import (
     Stalled,
     TooMuchData,
 )
-from meta_ads_dagster.graph.http import (
-    AccountMemory,
-    Channel,
-    Page,
-    PageSize,
-    Params,
-    pages,
-)
+from meta_ads_dagster.graph.http.bodies import Page
+from meta_ads_dagster.graph.http.channel import Channel
+from meta_ads_dagster.graph.http.memory import AccountMemory
+from meta_ads_dagster.graph.http.paging import PageSize, pages
+from meta_ads_dagster.graph.http.transport import Params
 from meta_ads_dagster.graph.insights.frames import parse_frame
 from meta_ads_dagster.graph.insights.jobs import lost_job, run_job
 from meta_ads_dagster.graph.insights.queries import InsightsQuery

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import polars as pl
 
-from meta_ads_dagster.graph.http import Malformed, Page, parse_texts
+from meta_ads_dagster.graph.http.bodies import Malformed, Page, parse_texts
 
 MISSHAPEN = "_misshapen"
 """A column of only those pages in which a value had the wrong JSON type and became null.

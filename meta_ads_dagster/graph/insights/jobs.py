@@ -3,19 +3,12 @@
 import re
 
 from meta_ads_dagster.graph.errors import AccessDenied, Interrupted, MetaError, Stalled
-from meta_ads_dagster.graph.http import (
-    INSIGHTS,
-    NO_SUCH_OBJECT,
-    PAUSES,
-    AccountMemory,
-    Channel,
-    Malformed,
-    Params,
-    Reaction,
-    Row,
-    job_fault,
-    parse_object,
-)
+from meta_ads_dagster.graph.http.bodies import Malformed, Row, parse_object
+from meta_ads_dagster.graph.http.channel import Channel
+from meta_ads_dagster.graph.http.faults import NO_SUCH_OBJECT, PAUSES, Reaction, job_fault
+from meta_ads_dagster.graph.http.memory import AccountMemory
+from meta_ads_dagster.graph.http.transport import Params
+from meta_ads_dagster.graph.http.usage import INSIGHTS
 
 _USUAL_SECONDS = 2.0
 _SHORTEST_PAUSE = 0.5

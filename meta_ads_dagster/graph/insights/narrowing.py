@@ -13,7 +13,7 @@ import polars as pl
 from meta_ads_dagster.graph.account import AccountClient
 from meta_ads_dagster.graph.errors import TooMuchData
 from meta_ads_dagster.graph.filters import Filter, every_status, none_of, one_of
-from meta_ads_dagster.graph.http import AccountMemory, KnownOmission
+from meta_ads_dagster.graph.http.memory import AccountMemory, KnownOmission
 from meta_ads_dagster.graph.insights.fetcher import Fetched, Fetcher, Pages, S
 from meta_ads_dagster.graph.insights.queries import InsightsQuery, Period, Window, cut
 

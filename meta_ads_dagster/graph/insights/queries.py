@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple, TypeVar
 import polars as pl
 
 from meta_ads_dagster.graph.filters import Filter, every_status
-from meta_ads_dagster.graph.http import Params
+from meta_ads_dagster.graph.http.transport import Params
 
 T = TypeVar("T")
 

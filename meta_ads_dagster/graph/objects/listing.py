@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from meta_ads_dagster.graph.errors import Interrupted, ReadFailed, TooMuchData
-from meta_ads_dagster.graph.http import Page, PageSize, Row, pages
+from meta_ads_dagster.graph.http.bodies import Page, Row
+from meta_ads_dagster.graph.http.paging import PageSize, pages
 from meta_ads_dagster.graph.objects.salvage import (
     FieldsRefused,
     Refusals,

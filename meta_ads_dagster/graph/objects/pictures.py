@@ -7,7 +7,7 @@ from typing import NamedTuple
 import httpx
 
 from meta_ads_dagster.graph.errors import BadValue, ReadFailed, Refused, Unavailable
-from meta_ads_dagster.graph.http import Connection
+from meta_ads_dagster.graph.http.connection import Connection
 
 _META_DOMAINS = (".fbcdn.net", ".cdninstagram.com", ".facebook.com", ".fbsbx.com")
 _LARGEST_BYTES = 5 * 2**20

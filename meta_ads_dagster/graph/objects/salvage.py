@@ -14,7 +14,8 @@ from meta_ads_dagster.graph.errors import (
     TooMuchData,
     Unavailable,
 )
-from meta_ads_dagster.graph.http import DELETED_NOT_LISTED, Page
+from meta_ads_dagster.graph.http.bodies import Page
+from meta_ads_dagster.graph.http.faults import DELETED_NOT_LISTED
 from meta_ads_dagster.graph.objects.source import Rows, Source, is_refusal
 
 Refusals = dict[str, ReadFailed]

@@ -11,15 +11,9 @@ from meta_ads_dagster.graph.errors import (
     TooMuchData,
     Unavailable,
 )
-from meta_ads_dagster.graph.http import (
-    Channel,
-    Malformed,
-    Page,
-    Params,
-    Row,
-    parse_object,
-    parse_rows,
-)
+from meta_ads_dagster.graph.http.bodies import Malformed, Page, Row, parse_object, parse_rows
+from meta_ads_dagster.graph.http.channel import Channel
+from meta_ads_dagster.graph.http.transport import Params
 
 Rows = Page[list[Row]]
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from meta_ads_dagster.catalog import TIMESTAMP, Column, Table
+from meta_ads_dagster.catalog.table import TIMESTAMP, Column, Table
 
 SYNCED = Column("_fivetran_synced", TIMESTAMP, "When the row was last read from Meta.")
 

@@ -4,16 +4,10 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from meta_ads_dagster.catalog import (
-    OBJECTS,
-    READ_AT,
-    TIMESTAMP,
-    Column,
-    DerivedTable,
-    Grain,
-    Inputs,
-    configure_object,
-)
+from meta_ads_dagster.catalog.derived import DerivedTable, Inputs
+from meta_ads_dagster.catalog.object_table import configure_object
+from meta_ads_dagster.catalog.objects import OBJECTS
+from meta_ads_dagster.catalog.table import READ_AT, TIMESTAMP, Column, Grain
 from meta_ads_dagster.marts.creatives import LINK_FIELDS, landing_url
 from meta_ads_dagster.marts.fivetran.columns import (
     ACCOUNT_ID,

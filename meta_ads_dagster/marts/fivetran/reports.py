@@ -4,16 +4,10 @@ from collections.abc import Iterable
 
 import polars as pl
 
-from meta_ads_dagster.catalog import (
-    READ_AT,
-    REPORT_MONTH,
-    REPORTS,
-    Column,
-    DerivedTable,
-    Grain,
-    Inputs,
-    Report,
-)
+from meta_ads_dagster.catalog.derived import DerivedTable, Inputs
+from meta_ads_dagster.catalog.report import Report
+from meta_ads_dagster.catalog.reports import REPORTS
+from meta_ads_dagster.catalog.table import READ_AT, REPORT_MONTH, Column, Grain
 from meta_ads_dagster.marts.ad_days import action_entries
 from meta_ads_dagster.marts.fivetran.columns import (
     ACCOUNT_ID,

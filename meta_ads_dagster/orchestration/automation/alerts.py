@@ -6,10 +6,12 @@ from datetime import UTC, datetime, timedelta
 import dagster as dg
 from pydantic import BaseModel
 
-from meta_ads_dagster.config import ACCESS_TOKEN, HEARTBEAT_URL, SettingsError, read_variable
-from meta_ads_dagster.graph import AccessDenied, MetaError, Refused, TokenRejected
-from meta_ads_dagster.lake import LakeError
-from meta_ads_dagster.ledger import NEVER, Cause, load_ledger
+from meta_ads_dagster.config.errors import SettingsError
+from meta_ads_dagster.config.variables import ACCESS_TOKEN, HEARTBEAT_URL, read_variable
+from meta_ads_dagster.graph.errors import AccessDenied, MetaError, Refused, TokenRejected
+from meta_ads_dagster.lake.errors import LakeError
+from meta_ads_dagster.ledger.events import NEVER, Cause
+from meta_ads_dagster.ledger.store import load_ledger
 from meta_ads_dagster.orchestration.automation.channels import (
     NotDelivered,
     Send,
@@ -39,7 +41,7 @@ from meta_ads_dagster.orchestration.run_scope import (
     REFRESH_ASKED_AT_TAG,
 )
 from meta_ads_dagster.orchestration.runs import run_error
-from meta_ads_dagster.planning import NO_ACCOUNTS, Mode
+from meta_ads_dagster.planning.request import NO_ACCOUNTS, Mode
 
 _DAY = timedelta(days=1)
 _BETWEEN_LEDGER_READS = timedelta(minutes=30)

@@ -11,16 +11,16 @@ from functools import partial
 
 import httpx
 
-from meta_ads_dagster.config import (
+from meta_ads_dagster.config.model import Alerts
+from meta_ads_dagster.config.variables import (
     ALERT_WEBHOOK_URL,
     HEARTBEAT_URL,
     SMTP_HOST,
     SMTP_PASSWORD,
-    Alerts,
     address_conflict,
     read_variable,
 )
-from meta_ads_dagster.graph import is_loopback
+from meta_ads_dagster.graph.http.connection import is_loopback
 
 log = logging.getLogger(__name__)
 

@@ -4,16 +4,9 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from meta_ads_dagster.config import Settings
-from meta_ads_dagster.graph import (
-    AccessDenied,
-    GraphClient,
-    Refused,
-    TokenClient,
-    TokenInfo,
-    TokenRejected,
-    Unavailable,
-)
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.graph.client import GraphClient, TokenClient, TokenInfo
+from meta_ads_dagster.graph.errors import AccessDenied, Refused, TokenRejected, Unavailable
 from meta_ads_dagster.orchestration.resource import MetaAdsResource
 from meta_ads_dagster.sync.accounts import together, with_graph
 

@@ -7,11 +7,15 @@ from itertools import groupby
 
 from pydantic import BaseModel
 
-from meta_ads_dagster.config import ACCESS_TOKEN, Settings
-from meta_ads_dagster.lake import Days
-from meta_ads_dagster.ledger import Cause, Failure, HeldBack, Ledger, Mismatch, describe
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.config.variables import ACCESS_TOKEN
+from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.ledger.events import Cause, Failure, HeldBack, Mismatch
+from meta_ads_dagster.ledger.history import Ledger
+from meta_ads_dagster.ledger.messages import describe
 from meta_ads_dagster.operations.selection import account_notes, without_client
-from meta_ads_dagster.planning import known_accounts, table_states
+from meta_ads_dagster.planning.request import known_accounts
+from meta_ads_dagster.planning.state import table_states
 
 _Finding = Failure | HeldBack | Mismatch
 _MOST_LINES = 10

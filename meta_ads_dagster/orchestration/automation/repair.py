@@ -8,20 +8,12 @@ from datetime import UTC, datetime, timedelta
 import dagster as dg
 from pydantic import BaseModel
 
-from meta_ads_dagster.config import Settings
-from meta_ads_dagster.graph import ReadFailed, TokenRejected
-from meta_ads_dagster.ledger import (
-    NEVER,
-    Audit,
-    Cause,
-    Failure,
-    HeldBack,
-    Ledger,
-    Mismatch,
-    backoff_after,
-    name_accounts,
-    open_lake,
-)
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.graph.errors import ReadFailed, TokenRejected
+from meta_ads_dagster.ledger.events import NEVER, Audit, Cause, Failure, HeldBack, Mismatch
+from meta_ads_dagster.ledger.history import Ledger, backoff_after
+from meta_ads_dagster.ledger.lake_state import open_lake
+from meta_ads_dagster.ledger.messages import name_accounts
 from meta_ads_dagster.operations.selection import account_notes, not_refreshed_notes
 from meta_ads_dagster.orchestration.automation.meta_calls import check_tokens, list_accounts
 from meta_ads_dagster.orchestration.automation.problems import TITLES, open_findings
@@ -35,14 +27,8 @@ from meta_ads_dagster.orchestration.runs import (
     queue_tags,
     run_request,
 )
-from meta_ads_dagster.planning import (
-    NO_ACCOUNTS,
-    Mode,
-    PlannedRun,
-    Planner,
-    SyncRequest,
-    known_accounts,
-)
+from meta_ads_dagster.planning.planner import PlannedRun, Planner
+from meta_ads_dagster.planning.request import NO_ACCOUNTS, Mode, SyncRequest, known_accounts
 
 _BETWEEN_PLANS = timedelta(minutes=10)
 _BETWEEN_LISTINGS = timedelta(hours=1)

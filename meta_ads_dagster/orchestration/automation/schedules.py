@@ -5,16 +5,18 @@ from datetime import UTC, datetime
 
 import dagster as dg
 
-from meta_ads_dagster.config import Settings
-from meta_ads_dagster.graph import MetaError
-from meta_ads_dagster.lake import LakeError
-from meta_ads_dagster.ledger import Ledger, open_lake
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.graph.errors import MetaError
+from meta_ads_dagster.lake.errors import LakeError
+from meta_ads_dagster.ledger.history import Ledger
+from meta_ads_dagster.ledger.lake_state import open_lake
 from meta_ads_dagster.operations.maintain import maintain_lake
 from meta_ads_dagster.orchestration.automation.meta_calls import list_accounts
 from meta_ads_dagster.orchestration.project import Job, Project
 from meta_ads_dagster.orchestration.run_scope import GROUP_TAG, MODE_TAG, REFRESH_ASKED_AT_TAG
 from meta_ads_dagster.orchestration.runs import groups_of, pending_runs, queue_tags, run_request
-from meta_ads_dagster.planning import Mode, Planner, SyncRequest, known_accounts
+from meta_ads_dagster.planning.planner import Planner
+from meta_ads_dagster.planning.request import Mode, SyncRequest, known_accounts
 
 _DESCRIPTIONS = {
     Mode.REFRESH: "Loads the objects and the recent days that are due.",

@@ -6,20 +6,22 @@ from datetime import datetime, timedelta
 
 import polars as pl
 
-from meta_ads_dagster.catalog import (
+from meta_ads_dagster.catalog.object_table import (
     ACTIVITY_IDENTITY,
     CHANGES,
     CHANGES_KEPT_DAYS,
+    TRACKED_AMOUNTS,
+    ObjectTable,
+)
+from meta_ads_dagster.catalog.table import (
     END_AT,
     IMPORTED_FROM,
     IS_LISTED,
     READ_AT,
     START_AT,
     TIMESTAMP,
-    TRACKED_AMOUNTS,
-    ObjectTable,
 )
-from meta_ads_dagster.lake import ACCOUNT, conform
+from meta_ads_dagster.lake.schema import ACCOUNT, conform
 from meta_ads_dagster.sync.objects.normalize import content
 from meta_ads_dagster.sync.versions import with_versions
 

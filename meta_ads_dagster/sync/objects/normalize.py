@@ -15,17 +15,8 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from meta_ads_dagster.catalog import (
-    ACTIVITY_IDENTITY,
-    CHANGES,
-    END_AT,
-    IS_LISTED,
-    READ_AT,
-    START_AT,
-    TIMESTAMP,
-    Column,
-    ObjectTable,
-)
+from meta_ads_dagster.catalog.object_table import ACTIVITY_IDENTITY, CHANGES, ObjectTable
+from meta_ads_dagster.catalog.table import END_AT, IS_LISTED, READ_AT, START_AT, TIMESTAMP, Column
 
 _Row = dict[str, Any]
 _Converter = Callable[[Any], Any]

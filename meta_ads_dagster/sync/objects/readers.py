@@ -10,20 +10,17 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, time, timedelta
 from typing import ClassVar, NamedTuple
 
-from meta_ads_dagster.catalog import ObjectTable, Reader
-from meta_ads_dagster.config import TableConfig
-from meta_ads_dagster.graph import (
-    AccessDenied,
-    AccountClient,
-    Listing,
-    Picture,
-    ReadFailed,
-    Refused,
-    Skipped,
-    updated_after,
-)
-from meta_ads_dagster.ledger import fields_read
-from meta_ads_dagster.planning import Due, Mode
+from meta_ads_dagster.catalog.object_table import ObjectTable, Reader
+from meta_ads_dagster.config.table_config import TableConfig
+from meta_ads_dagster.graph.account import AccountClient
+from meta_ads_dagster.graph.errors import AccessDenied, ReadFailed, Refused
+from meta_ads_dagster.graph.filters import updated_after
+from meta_ads_dagster.graph.objects.listing import Listing
+from meta_ads_dagster.graph.objects.pictures import Picture
+from meta_ads_dagster.graph.objects.salvage import Skipped
+from meta_ads_dagster.ledger.events import fields_read
+from meta_ads_dagster.planning.due import Due
+from meta_ads_dagster.planning.request import Mode
 from meta_ads_dagster.sync.accounts import Account, described
 from meta_ads_dagster.sync.objects.normalize import timestamp_or_none
 

@@ -9,12 +9,21 @@ from datetime import timedelta
 import msgspec
 import polars as pl
 
-from meta_ads_dagster.catalog import IS_LISTED, ObjectTable
-from meta_ads_dagster.config import TableConfig
-from meta_ads_dagster.graph import AccessDenied, Listing, ReadFailed, Skipped
-from meta_ads_dagster.lake import ACCOUNT, Days, Scope, read_every_column
-from meta_ads_dagster.ledger import Event, Flaw, HeldBack, Notice, Read, fields_read, name_some
-from meta_ads_dagster.planning import FIRST_DAY, Due, Mode
+from meta_ads_dagster.catalog.object_table import ObjectTable
+from meta_ads_dagster.catalog.table import IS_LISTED
+from meta_ads_dagster.config.table_config import TableConfig
+from meta_ads_dagster.graph.errors import AccessDenied, ReadFailed
+from meta_ads_dagster.graph.objects.listing import Listing
+from meta_ads_dagster.graph.objects.salvage import Skipped
+from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.lake.maintenance import read_every_column
+from meta_ads_dagster.lake.schema import ACCOUNT
+from meta_ads_dagster.lake.scope import Scope
+from meta_ads_dagster.ledger.events import Event, Flaw, HeldBack, Notice, Read, fields_read
+from meta_ads_dagster.ledger.messages import name_some
+from meta_ads_dagster.planning.buckets import FIRST_DAY
+from meta_ads_dagster.planning.due import Due
+from meta_ads_dagster.planning.request import Mode
 from meta_ads_dagster.sync.accounts import (
     Account,
     accounts_of,

@@ -8,21 +8,15 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import date, datetime
 from typing import NamedTuple, TypeVar
 
-from meta_ads_dagster.catalog import Grain, Report
-from meta_ads_dagster.graph import Period
-from meta_ads_dagster.lake import NO_DAYS, Days
-from meta_ads_dagster.ledger import (
-    WAIT,
-    ZERO,
-    Doubt,
-    Flaw,
-    HeldBack,
-    History,
-    Mismatch,
-    Sums,
-    days_of_all,
-)
-from meta_ads_dagster.planning import REACH_MONTHS, Mode, can_be_accepted, oldest_day
+from meta_ads_dagster.catalog.report import Report
+from meta_ads_dagster.catalog.table import Grain
+from meta_ads_dagster.graph.insights.queries import Period
+from meta_ads_dagster.lake.days import NO_DAYS, Days
+from meta_ads_dagster.ledger.events import WAIT, ZERO, Doubt, Flaw, HeldBack, Mismatch, Sums
+from meta_ads_dagster.ledger.history import History, days_of_all
+from meta_ads_dagster.planning.buckets import REACH_MONTHS, oldest_day
+from meta_ads_dagster.planning.due import can_be_accepted
+from meta_ads_dagster.planning.request import Mode
 from meta_ads_dagster.sync.reports.staged import AccountTotals, Answer, Staged
 from meta_ads_dagster.sync.reports.sums import (
     ACTIONS,

@@ -9,19 +9,15 @@ from itertools import product
 
 import polars as pl
 
-from meta_ads_dagster.catalog import Grain, Report, nearest_combinations
-from meta_ads_dagster.graph import (
-    AccessDenied,
-    BadValue,
-    InsightsQuery,
-    Period,
-    ReadFailed,
-    Refused,
-    TooMuchData,
-    read_insights,
-)
-from meta_ads_dagster.lake import ACCOUNT, NO_DAYS, Days
-from meta_ads_dagster.planning import REACH_MONTHS, days_of, oldest_day
+from meta_ads_dagster.catalog.breakdowns import nearest_combinations
+from meta_ads_dagster.catalog.report import Report
+from meta_ads_dagster.catalog.table import Grain
+from meta_ads_dagster.graph.errors import AccessDenied, BadValue, ReadFailed, Refused, TooMuchData
+from meta_ads_dagster.graph.insights.queries import InsightsQuery, Period
+from meta_ads_dagster.graph.insights.read import read_insights
+from meta_ads_dagster.lake.days import NO_DAYS, Days
+from meta_ads_dagster.lake.schema import ACCOUNT
+from meta_ads_dagster.planning.buckets import REACH_MONTHS, days_of, oldest_day
 from meta_ads_dagster.sync.accounts import Account, together
 from meta_ads_dagster.sync.reports.normalize import Pages, Part, wire_schema
 from meta_ads_dagster.sync.reports.staged import AccountTotals, Answer, Staged

@@ -6,11 +6,12 @@ from datetime import datetime, timedelta
 
 from msgspec.structs import replace
 
-from meta_ads_dagster.catalog import SETTLING_DAYS, Report
-from meta_ads_dagster.config import TableConfig
-from meta_ads_dagster.graph import Period
-from meta_ads_dagster.lake import DAY, Days
-from meta_ads_dagster.ledger import (
+from meta_ads_dagster.catalog.report import SETTLING_DAYS, Report
+from meta_ads_dagster.config.table_config import TableConfig
+from meta_ads_dagster.graph.insights.queries import Period
+from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.lake.schema import DAY
+from meta_ads_dagster.ledger.events import (
     WAIT,
     ZERO,
     Event,
@@ -22,12 +23,12 @@ from meta_ads_dagster.ledger import (
     Replacement,
     Sums,
     as_figures,
-    days_of_all,
     fields_read,
-    name_days,
-    name_some,
 )
-from meta_ads_dagster.planning import Due, days_of
+from meta_ads_dagster.ledger.history import days_of_all
+from meta_ads_dagster.ledger.messages import name_days, name_some
+from meta_ads_dagster.planning.buckets import days_of
+from meta_ads_dagster.planning.due import Due
 from meta_ads_dagster.sync.reports.audit import (
     Judged,
     Verdict,

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import polars as pl
 
-from meta_ads_dagster.catalog import Column, Grain, Report
-from meta_ads_dagster.config import TableConfig
+from meta_ads_dagster.catalog.report import Report
+from meta_ads_dagster.catalog.table import Column, Grain
+from meta_ads_dagster.config.table_config import TableConfig
 from meta_ads_dagster.sync.conversion import as_map
 
 

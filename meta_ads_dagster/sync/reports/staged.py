@@ -7,12 +7,16 @@ from functools import cached_property
 
 import polars as pl
 
-from meta_ads_dagster.catalog import END_AT, IS_RETAINED, START_AT, Report
-from meta_ads_dagster.config import TableConfig
-from meta_ads_dagster.graph import Period
-from meta_ads_dagster.lake import DAY, NO_DAYS, NO_SCOPE, Days, Scope, conform
-from meta_ads_dagster.ledger import ZERO, Event, Sums
-from meta_ads_dagster.planning import Buckets, Due
+from meta_ads_dagster.catalog.report import Report
+from meta_ads_dagster.catalog.table import END_AT, IS_RETAINED, START_AT
+from meta_ads_dagster.config.table_config import TableConfig
+from meta_ads_dagster.graph.insights.queries import Period
+from meta_ads_dagster.lake.days import NO_DAYS, Days
+from meta_ads_dagster.lake.schema import DAY, conform
+from meta_ads_dagster.lake.scope import NO_SCOPE, Scope
+from meta_ads_dagster.ledger.events import ZERO, Event, Sums
+from meta_ads_dagster.planning.buckets import Buckets
+from meta_ads_dagster.planning.due import Due
 from meta_ads_dagster.sync.reports.normalize import Part
 from meta_ads_dagster.sync.reports.requests import project
 from meta_ads_dagster.sync.reports.sums import FIGURE_COLUMNS, Summaries, Tolerance, summarize

@@ -9,20 +9,18 @@ from functools import cache, partial
 import msgspec
 import polars as pl
 
-from meta_ads_dagster.catalog import Grain, Report
-from meta_ads_dagster.config import TableConfig
-from meta_ads_dagster.graph import AccessDenied, ReadFailed, Throttled
-from meta_ads_dagster.lake import (
-    ACCOUNT,
-    EVERY_DAY,
-    NO_DAYS,
-    Days,
-    LakeError,
-    Scope,
-    storage_errors,
-)
-from meta_ads_dagster.ledger import Audit, Event, Invalidation, Notice, days_of_all
-from meta_ads_dagster.planning import Due, Mode
+from meta_ads_dagster.catalog.report import Report
+from meta_ads_dagster.catalog.table import Grain
+from meta_ads_dagster.config.table_config import TableConfig
+from meta_ads_dagster.graph.errors import AccessDenied, ReadFailed, Throttled
+from meta_ads_dagster.lake.days import EVERY_DAY, NO_DAYS, Days
+from meta_ads_dagster.lake.errors import LakeError, storage_errors
+from meta_ads_dagster.lake.schema import ACCOUNT
+from meta_ads_dagster.lake.scope import Scope
+from meta_ads_dagster.ledger.events import Audit, Event, Invalidation, Notice
+from meta_ads_dagster.ledger.history import days_of_all
+from meta_ads_dagster.planning.due import Due
+from meta_ads_dagster.planning.request import Mode
 from meta_ads_dagster.sync.accounts import (
     Account,
     accounts_of,

@@ -8,10 +8,13 @@ from typing import NamedTuple
 
 import polars as pl
 
-from meta_ads_dagster.catalog import IS_RETAINED, READ_AT, Report, summed_by_type
-from meta_ads_dagster.graph import Period
-from meta_ads_dagster.lake import ACCOUNT, DAY, Days
-from meta_ads_dagster.ledger import ZERO, Sums
+from meta_ads_dagster.catalog.insights_fields import summed_by_type
+from meta_ads_dagster.catalog.report import Report
+from meta_ads_dagster.catalog.table import IS_RETAINED, READ_AT
+from meta_ads_dagster.graph.insights.queries import Period
+from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.lake.schema import ACCOUNT, DAY
+from meta_ads_dagster.ledger.events import ZERO, Sums
 from meta_ads_dagster.sync.conversion import action_entries
 
 SPEND, IMPRESSIONS, ACTIONS, PURCHASES, REVENUE = FIGURES = range(len(ZERO))

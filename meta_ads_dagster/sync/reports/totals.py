@@ -10,20 +10,17 @@ from typing import Any
 import polars as pl
 from msgspec.structs import replace as replace_event
 
-from meta_ads_dagster.catalog import END_AT, IS_RETAINED, READ_AT, START_AT, Totals
-from meta_ads_dagster.graph import Period, Unavailable
-from meta_ads_dagster.lake import ACCOUNT, DAY, NO_DAYS, Days, Scope, conform
-from meta_ads_dagster.ledger import (
-    ZERO,
-    Change,
-    Event,
-    Read,
-    Replacement,
-    Sums,
-    days_of_all,
-    fields_read,
-)
-from meta_ads_dagster.planning import Due, days_of
+from meta_ads_dagster.catalog.table import END_AT, IS_RETAINED, READ_AT, START_AT
+from meta_ads_dagster.catalog.totals import Totals
+from meta_ads_dagster.graph.errors import Unavailable
+from meta_ads_dagster.graph.insights.queries import Period
+from meta_ads_dagster.lake.days import NO_DAYS, Days
+from meta_ads_dagster.lake.schema import ACCOUNT, DAY, conform
+from meta_ads_dagster.lake.scope import Scope
+from meta_ads_dagster.ledger.events import ZERO, Change, Event, Read, Replacement, Sums, fields_read
+from meta_ads_dagster.ledger.history import days_of_all
+from meta_ads_dagster.planning.buckets import days_of
+from meta_ads_dagster.planning.due import Due
 from meta_ads_dagster.sync.accounts import Account
 from meta_ads_dagster.sync.reports.audit import (
     PUBLISHED,

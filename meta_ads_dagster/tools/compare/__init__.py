@@ -10,11 +10,12 @@ from pathlib import Path
 
 import polars as pl
 
-from meta_ads_dagster.catalog import LEVEL_NOUNS, MONEY
-from meta_ads_dagster.config import Settings
-from meta_ads_dagster.graph import printable
-from meta_ads_dagster.lake import storage_errors
-from meta_ads_dagster.ledger import name_days, name_some
+from meta_ads_dagster.catalog.report import LEVEL_NOUNS
+from meta_ads_dagster.catalog.table import MONEY
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.graph.errors import printable
+from meta_ads_dagster.lake.errors import storage_errors
+from meta_ads_dagster.ledger.messages import name_days, name_some
 from meta_ads_dagster.operations.errors import OperationError
 from meta_ads_dagster.tools.compare.causes import DifferenceCause, explain, with_causes
 from meta_ads_dagster.tools.compare.export import AdsManagerExport, read_export

@@ -5,8 +5,9 @@ from enum import StrEnum
 
 import polars as pl
 
-from meta_ads_dagster.catalog import END_AT, START_AT
-from meta_ads_dagster.lake import DAY, Days
+from meta_ads_dagster.catalog.table import END_AT, START_AT
+from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.lake.schema import DAY
 from meta_ads_dagster.tools.compare.figures import Figures
 
 

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import polars as pl
 
-from meta_ads_dagster.catalog import LEVEL_NOUNS, LEVELS, Level
-from meta_ads_dagster.lake import Days
-from meta_ads_dagster.tabular import ROW, BadFile, CellParser, Kind, Layout, TableFile
+from meta_ads_dagster.catalog.report import LEVEL_NOUNS, LEVELS, Level
+from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.tabular.cells import CellParser, Kind
+from meta_ads_dagster.tabular.reader import ROW, BadFile, Layout, TableFile
 from meta_ads_dagster.tools.compare.headers import (
     BREAKDOWNS,
     METRICS,

@@ -9,20 +9,12 @@ from functools import cached_property
 import polars as pl
 import polars.selectors as cs
 
-from meta_ads_dagster.catalog import (
-    IMPORTED_FROM,
-    IS_RETAINED,
-    LEVEL_NOUNS,
-    LEVELS,
-    MONEY,
-    REPORTS,
-    Level,
-    Report,
-    Table,
-)
-from meta_ads_dagster.config import TableConfig
-from meta_ads_dagster.lake import DAY
-from meta_ads_dagster.ledger import name_some
+from meta_ads_dagster.catalog.report import LEVEL_NOUNS, LEVELS, Level, Report
+from meta_ads_dagster.catalog.reports import REPORTS
+from meta_ads_dagster.catalog.table import IMPORTED_FROM, IS_RETAINED, MONEY, Table
+from meta_ads_dagster.config.table_config import TableConfig
+from meta_ads_dagster.lake.schema import DAY
+from meta_ads_dagster.ledger.messages import name_some
 from meta_ads_dagster.operations.errors import OperationError
 from meta_ads_dagster.tools.compare.export import AdsManagerExport
 from meta_ads_dagster.tools.compare.headers import KNOWN_LABEL, header_of, label_of

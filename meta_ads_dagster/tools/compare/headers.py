@@ -4,8 +4,8 @@ import re
 import unicodedata
 from functools import cache
 
-from meta_ads_dagster.catalog import ADVERTISER_HOUR
-from meta_ads_dagster.tabular import letters
+from meta_ads_dagster.catalog.breakdowns import ADVERTISER_HOUR
+from meta_ads_dagster.tabular.reader import letters
 
 METRICS = ("spend", "impressions", "link_clicks", "results")
 BREAKDOWNS = (

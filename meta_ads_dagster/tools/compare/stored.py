@@ -7,21 +7,17 @@ from typing import NamedTuple
 
 import polars as pl
 
-from meta_ads_dagster.catalog import (
-    END_AT,
-    IMPORTED_FROM,
-    IS_LISTED,
-    LEVEL_TABLES,
-    READ_AT,
-    Grain,
-    Level,
-    Report,
-    Table,
-)
-from meta_ads_dagster.config import Settings, TableConfig, load_lake
-from meta_ads_dagster.lake import ACCOUNT, DAY, Days, stored_rows
-from meta_ads_dagster.ledger import open_lake
-from meta_ads_dagster.planning import State, table_states
+from meta_ads_dagster.catalog.objects import LEVEL_TABLES
+from meta_ads_dagster.catalog.report import Level, Report
+from meta_ads_dagster.catalog.table import END_AT, IMPORTED_FROM, IS_LISTED, READ_AT, Grain, Table
+from meta_ads_dagster.config.credentials import load_lake
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.config.table_config import TableConfig
+from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.lake.rows import stored_rows
+from meta_ads_dagster.lake.schema import ACCOUNT, DAY
+from meta_ads_dagster.ledger.lake_state import open_lake
+from meta_ads_dagster.planning.state import State, table_states
 
 PERFORMANCE, ACTIONS = "ad_performance_daily", "ad_actions_daily"
 

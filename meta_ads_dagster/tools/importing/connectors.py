@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from meta_ads_dagster.catalog import OBJECTS, READ_AT, REPORTS, Table
-from meta_ads_dagster.tabular import DTYPES, Kind
+from meta_ads_dagster.catalog.objects import OBJECTS
+from meta_ads_dagster.catalog.reports import REPORTS
+from meta_ads_dagster.catalog.table import READ_AT, Table
+from meta_ads_dagster.tabular.cells import DTYPES, Kind
 
 ConnectorName = Literal["fivetran", "airbyte"]
 

@@ -5,8 +5,9 @@ from datetime import timedelta
 
 import polars as pl
 
-from meta_ads_dagster.catalog import MEASURES, READ_AT
-from meta_ads_dagster.tabular import ACTION, FIGURES
+from meta_ads_dagster.catalog.insights_fields import MEASURES
+from meta_ads_dagster.catalog.table import READ_AT
+from meta_ads_dagster.tabular.cells import ACTION, FIGURES
 from meta_ads_dagster.tools.importing.connectors import ACTION_LISTS, AD_DAY, SourceTable
 from meta_ads_dagster.tools.importing.staging import ConnectorExport
 

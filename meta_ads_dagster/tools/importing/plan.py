@@ -8,7 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
-from meta_ads_dagster.catalog import (
+from meta_ads_dagster.catalog.table import (
     IMPORTED_FROM,
     IMPORTED_FROM_COLUMN,
     IS_LISTED,
@@ -20,13 +20,18 @@ from meta_ads_dagster.catalog import (
     Grain,
     Table,
 )
-from meta_ads_dagster.config import Settings, TableConfig
-from meta_ads_dagster.lake import ACCOUNT, DAY, Days, Scope, changed_scope, conform
-from meta_ads_dagster.ledger import LakeState
-from meta_ads_dagster.planning import oldest_day, table_states
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.config.table_config import TableConfig
+from meta_ads_dagster.lake.commits import changed_scope
+from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.lake.schema import ACCOUNT, DAY, conform
+from meta_ads_dagster.lake.scope import Scope
+from meta_ads_dagster.ledger.lake_state import LakeState
+from meta_ads_dagster.planning.buckets import oldest_day
+from meta_ads_dagster.planning.state import table_states
 from meta_ads_dagster.sync.conversion import converted_rows
 from meta_ads_dagster.sync.reports.normalize import unsplit_keys
-from meta_ads_dagster.tabular import BadFile
+from meta_ads_dagster.tabular.reader import BadFile
 from meta_ads_dagster.tools.importing import mapping
 from meta_ads_dagster.tools.importing.connectors import REPORT
 from meta_ads_dagster.tools.importing.result import ImportOutcome

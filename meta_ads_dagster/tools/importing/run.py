@@ -8,22 +8,20 @@ from tempfile import TemporaryDirectory
 
 import polars as pl
 
-from meta_ads_dagster.catalog import Table
-from meta_ads_dagster.config import Settings, SettingsError, TableConfig, suggest
-from meta_ads_dagster.lake import ACCOUNT, Lake, LakeError, Scope, storage_errors
-from meta_ads_dagster.ledger import (
-    Cause,
-    Event,
-    Failure,
-    LakeState,
-    Notice,
-    Read,
-    describe,
-    load_ledger,
-    open_lake,
-)
+from meta_ads_dagster.catalog.table import Table
+from meta_ads_dagster.config.errors import SettingsError, suggest
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.config.table_config import TableConfig
+from meta_ads_dagster.lake.errors import LakeError, storage_errors
+from meta_ads_dagster.lake.schema import ACCOUNT
+from meta_ads_dagster.lake.scope import Scope
+from meta_ads_dagster.lake.tables import Lake
+from meta_ads_dagster.ledger.events import Cause, Event, Failure, Notice, Read
+from meta_ads_dagster.ledger.lake_state import LakeState, open_lake
+from meta_ads_dagster.ledger.messages import describe
+from meta_ads_dagster.ledger.store import load_ledger
 from meta_ads_dagster.operations.wording import count
-from meta_ads_dagster.planning import Mode, SyncRequest
+from meta_ads_dagster.planning.request import Mode, SyncRequest
 from meta_ads_dagster.sync.derive import sync_derived
 from meta_ads_dagster.sync.rates import sync_rates
 from meta_ads_dagster.sync.repair import Writer

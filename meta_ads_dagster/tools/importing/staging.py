@@ -12,17 +12,9 @@ from typing import NamedTuple
 
 import polars as pl
 
-from meta_ads_dagster.lake import Days
-from meta_ads_dagster.tabular import (
-    DTYPES,
-    ROW,
-    BadFile,
-    CellParser,
-    Layout,
-    TableFile,
-    is_delta,
-    letters,
-)
+from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.tabular.cells import DTYPES, CellParser
+from meta_ads_dagster.tabular.reader import ROW, BadFile, Layout, TableFile, is_delta, letters
 from meta_ads_dagster.tools.importing.connectors import (
     BREAKDOWNS,
     IS_DELETED,

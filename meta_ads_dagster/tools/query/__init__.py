@@ -4,7 +4,7 @@ from collections.abc import Generator
 
 import polars as pl
 
-from meta_ads_dagster.config import Settings
+from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.tools.query.names import QueryError, open_table
 
 __all__ = ["QueryError", "run_query", "scan_table", "stream_query"]

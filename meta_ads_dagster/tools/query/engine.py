@@ -10,8 +10,10 @@ import polars as pl
 from arro3.core import RecordBatchReader
 from arro3.core import Table as ArrowTable
 
-from meta_ads_dagster.config import Settings, load_lake
-from meta_ads_dagster.lake import LakeError, identifier
+from meta_ads_dagster.config.credentials import load_lake
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.lake.errors import LakeError
+from meta_ads_dagster.lake.schema import identifier
 from meta_ads_dagster.tools.query.names import QueryError, loaded_tables, open_table
 from meta_ads_dagster.tools.query.views import LakeViews
 

@@ -3,9 +3,11 @@
 import logging
 import re
 
-from meta_ads_dagster.config import Settings, load_lake, suggest
-from meta_ads_dagster.lake import Snapshot
-from meta_ads_dagster.ledger import load_ledger
+from meta_ads_dagster.config.credentials import load_lake
+from meta_ads_dagster.config.errors import suggest
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.lake.tables import Snapshot
+from meta_ads_dagster.ledger.store import load_ledger
 from meta_ads_dagster.operations.errors import OperationError
 
 _logger = logging.getLogger(__name__)

@@ -14,15 +14,10 @@ import polars as pl
 from arro3.core import Table as ArrowTable
 from fsspec import AbstractFileSystem
 
-from meta_ads_dagster.lake import (
-    Lake,
-    LakeError,
-    Snapshot,
-    identifier,
-    literal,
-    storage_errors,
-    store_client,
-)
+from meta_ads_dagster.lake.errors import LakeError, storage_errors
+from meta_ads_dagster.lake.log import store_client
+from meta_ads_dagster.lake.schema import identifier, literal
+from meta_ads_dagster.lake.tables import Lake, Snapshot
 
 _BEYOND_PARQUET = {"columnMapping", "deletionVectors"}
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from meta_ads_dagster.config import Settings, load_lake
+from meta_ads_dagster.config.credentials import load_lake
+from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.operations.errors import OperationError
 from meta_ads_dagster.tools.registration import dbt, sql
 from meta_ads_dagster.tools.registration.tables import ExternalTable, Options

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from meta_ads_dagster.lake import identifier, literal
+from meta_ads_dagster.lake.schema import identifier, literal
 from meta_ads_dagster.tools.registration.tables import ExternalTable, Name, Options
 
 Tables = Sequence[ExternalTable]

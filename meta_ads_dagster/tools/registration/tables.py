@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from meta_ads_dagster.catalog import Table
+from meta_ads_dagster.catalog.table import Table
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,10 @@ from pathlib import Path
 
 import polars as pl
 
-from meta_ads_dagster.config import Names, Settings, SettingsError
-from meta_ads_dagster.lake import storage_errors
+from meta_ads_dagster.config.accounts import Names
+from meta_ads_dagster.config.errors import SettingsError
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.lake.errors import storage_errors
 from meta_ads_dagster.operations.errors import OperationError
 from meta_ads_dagster.operations.selection import select_day
 from meta_ads_dagster.tools.report.figures import report_figures

@@ -5,7 +5,7 @@ from datetime import date, timedelta
 
 import polars as pl
 
-from meta_ads_dagster.config import SettingsError
+from meta_ads_dagster.config.errors import SettingsError
 
 _MOST_DAYS = 1200
 _FIRST_DAY = date(2007, 1, 1)

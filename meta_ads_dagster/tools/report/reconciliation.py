@@ -6,9 +6,9 @@ from datetime import date
 
 import polars as pl
 
-from meta_ads_dagster.catalog import MONEY
-from meta_ads_dagster.lake import Days
-from meta_ads_dagster.planning import State
+from meta_ads_dagster.catalog.table import MONEY
+from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.planning.state import State
 
 MATCHES = "matches Meta"
 DIFFERS = "differs from Meta"

@@ -5,20 +5,19 @@ from datetime import UTC, date, datetime
 
 import polars as pl
 
-from meta_ads_dagster.catalog import DerivedTable, Table
-from meta_ads_dagster.config import (
-    INPUT_TABLES,
-    Names,
-    Settings,
-    TableConfig,
-    is_config_of,
-    load_lake,
-    select_accounts,
-)
-from meta_ads_dagster.lake import ACCOUNT, EVERY_DAY, Days
-from meta_ads_dagster.ledger import open_lake
+from meta_ads_dagster.catalog.derived import DerivedTable
+from meta_ads_dagster.catalog.table import Table
+from meta_ads_dagster.config.accounts import Names, select_accounts
+from meta_ads_dagster.config.credentials import load_lake
+from meta_ads_dagster.config.derived import INPUT_TABLES
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.config.table_config import TableConfig, is_config_of
+from meta_ads_dagster.lake.days import EVERY_DAY, Days
+from meta_ads_dagster.lake.schema import ACCOUNT
+from meta_ads_dagster.ledger.lake_state import open_lake
 from meta_ads_dagster.operations.errors import OperationError
-from meta_ads_dagster.planning import State, known_accounts, table_states, worst_states
+from meta_ads_dagster.planning.request import known_accounts
+from meta_ads_dagster.planning.state import State, table_states, worst_states
 from meta_ads_dagster.sync.derive import inputs_of
 from meta_ads_dagster.tools.report.figures import Sources
 from meta_ads_dagster.tools.report.period import Period

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from meta_ads_dagster import DeltaIOManager
-from meta_ads_dagster.config import load_settings
+from meta_ads_dagster.config.load import load_settings
 from meta_ads_dagster.demo import Token
 from meta_ads_dagster.orchestration.automation import channels
 from meta_ads_dagster_tests import bad_answers as bad

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import trustme
 
-from meta_ads_dagster.config import load_settings
+from meta_ads_dagster.config.load import load_settings
 from meta_ads_dagster.orchestration.automation import channels
 from meta_ads_dagster_tests.orchestration.automation.inboxes import SMTP_PASSWORD, mail_server
 

@@ -6,7 +6,8 @@ from datetime import UTC, date, datetime
 import dagster as dg
 import pytest
 
-from meta_ads_dagster.lake import Days, Lake
+from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster_tests.orchestration.by_hand import marked
 
 REPORT = "basic_campaign_report"

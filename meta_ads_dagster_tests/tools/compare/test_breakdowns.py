@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from meta_ads_dagster import MetaAds
-from meta_ads_dagster.lake import conform
+from meta_ads_dagster.lake.schema import conform
 
 PLACEMENTS = [
     ("facebook", "feed", 100),

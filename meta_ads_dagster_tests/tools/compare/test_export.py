@@ -9,7 +9,7 @@ from decimal import Decimal
 import pytest
 import xlsxwriter
 
-from meta_ads_dagster.tabular import BadFile
+from meta_ads_dagster.tabular.reader import BadFile
 from meta_ads_dagster.tools.compare.export import read_export
 
 FIRST, SECOND = date(2027, 3, 14), date(2027, 3, 15)

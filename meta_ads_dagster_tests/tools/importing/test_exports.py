@@ -9,7 +9,7 @@ from decimal import Decimal
 import polars as pl
 import pytest
 
-from meta_ads_dagster.tabular import BadFile
+from meta_ads_dagster.tabular.reader import BadFile
 from meta_ads_dagster.tools.importing import mapping
 from meta_ads_dagster.tools.importing.connectors import AIRBYTE, FIVETRAN
 from meta_ads_dagster.tools.importing.staging import find_tables, stage

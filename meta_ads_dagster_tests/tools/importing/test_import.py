@@ -9,7 +9,7 @@ from deltalake import DeltaTable
 
 from meta_ads_dagster import MetaAds
 from meta_ads_dagster.sync.step import Step
-from meta_ads_dagster.tabular import BadFile
+from meta_ads_dagster.tabular.reader import BadFile
 
 TABLES = ["basic_ad_report", "ads", "ad_sets", "campaigns", "ad_performance_daily"]
 OLDEST = date(2024, 2, 18)
