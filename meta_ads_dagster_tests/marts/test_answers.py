@@ -208,7 +208,7 @@ def check_report(workspace, truth):
     week = days_back(today, today.isoweekday() + 6, today.isoweekday())
     workspace.run("report", "--out", "week.xlsx")
     assert not workspace.meta.calls
-    sheets = pl.read_excel("week.xlsx", sheet_id=0)
+    sheets = pl.read_excel("week.xlsx", sheet_id=0, engine="openpyxl")
     before = {day - timedelta(7) for day in week}
     for column, days in {"Spend": week, "Spend, period before": before}.items():
         spend = truth.sum("spend", by="account", days=days)

@@ -203,7 +203,7 @@ def test_a_report_needs_no_sync_after_the_definition_has_changed(make_workspace)
 
     def sheets():
         assert MetaAds().report("week.xlsx").ok
-        return pl.read_excel("week.xlsx", sheet_id=0, raise_if_empty=False)
+        return pl.read_excel("week.xlsx", sheet_id=0, raise_if_empty=False, engine="openpyxl")
 
     before = sheets()
     workspace.configure(clients={"Acme": [workspace.account]})

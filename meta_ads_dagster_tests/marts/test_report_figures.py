@@ -213,5 +213,5 @@ def test_names_stay_text_in_both_formats():
     assert "<script" not in page
     assert "=1+1&lt;script&gt;alert(&#34;x&#34;)&lt;/script&gt;{{ 7*7 }}" in page
     write_sheets(found, workbook := io.BytesIO())
-    campaigns = pl.read_excel(workbook.getvalue(), sheet_name="Campaigns")
+    campaigns = pl.read_excel(workbook.getvalue(), sheet_name="Campaigns", engine="openpyxl")
     assert campaigns.select("Campaign id", "Campaign name", "Spend").rows() == [(long_id, name, 10)]
