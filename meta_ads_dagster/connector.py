@@ -117,7 +117,7 @@ class MetaAds:
         if dry_run:
             return planned
         accept_damage(self.lake, planned.damage)
-        if not planned.doubts:
+        if not planned.answers:
             return planned
         load_connection(self.settings)
         return accepted(planned, self._run(prepared, ledger, on_run), self.lake)

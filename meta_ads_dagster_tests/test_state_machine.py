@@ -401,8 +401,8 @@ class Lakehouse(RuleBasedStateMachine):
         for path, bucket, _ in worse:
             [table] = (each for each in account.tables if each.path == path)
             said = table.of(State.MISMATCHED, State.UNCONFIRMED) | days_of_all(table.mismatches)
-            said |= days_of_all(ledger.history(path, self.account).replacements) | self.restated
-            said |= account.due[path].get(Reason.FAILED, Days())
+            said |= days_of_all(ledger.history(path, self.account).second_looks) | self.restated
+            said |= account.due[path].get(Reason.LOOK_AGAIN, Days())
             assert any(str(day).startswith(bucket) for day in said), (path, bucket)
         self.restated = Days()
 

@@ -26,6 +26,7 @@ from meta_ads_dagster.cli.report import report
 from meta_ads_dagster.cli.sql import sql
 from meta_ads_dagster.cli.status import status
 from meta_ads_dagster.cli.sync import sync
+from meta_ads_dagster.errors import BadInput, MetaAdsError
 
 BAD_INPUT = 2
 FAILED = 1
@@ -38,24 +39,12 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
-        except (click.ClickException, click.Abort, click.exceptions.Exit):
-            raise
         except KeyboardInterrupt:
             click.echo("Interrupted. What was committed stays; the next sync carries on.", err=True)
             sys.exit(INTERRUPTED)
-        except Exception as error:
-            from meta_ads_dagster.config.errors import SettingsError
-            from meta_ads_dagster.graph.errors import MetaError
-            from meta_ads_dagster.lake.errors import LakeError
-            from meta_ads_dagster.operations.errors import OperationError
-            from meta_ads_dagster.tabular.reader import BadFile
-
-            if not isinstance(
-                error, SettingsError | MetaError | LakeError | OperationError | BadFile
-            ):
-                raise
+        except MetaAdsError as error:
             click.echo(f"Error: {error}", err=True)
-            sys.exit(BAD_INPUT if isinstance(error, SettingsError | BadFile) else FAILED)
+            sys.exit(BAD_INPUT if isinstance(error, BadInput) else FAILED)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -34,7 +34,7 @@ def check(record: Path | None) -> None:
     from meta_ads_dagster.cli.terminal import plain_console, print_labelled, printable
     from meta_ads_dagster.connector import MetaAds
     from meta_ads_dagster.operations.check import Grade
-    from meta_ads_dagster.operations.wording import count
+    from meta_ads_dagster.wording import count
 
     meta = MetaAds()
     print_labelled("Note", "cyan", meta.settings.notices)

@@ -59,13 +59,13 @@ def compare(export: Path, accounts: tuple[str, ...], client: tuple[str, ...], ou
     from meta_ads_dagster.cli.query_output import WRITERS
     from meta_ads_dagster.config.errors import SettingsError
     from meta_ads_dagster.connector import MetaAds
+    from meta_ads_dagster.errors import MetaAdsError
     from meta_ads_dagster.lake.errors import LakeError
-    from meta_ads_dagster.operations.errors import OperationError
     from meta_ads_dagster.tabular.reader import BadFile
 
     try:
         comparison = MetaAds().compare(export, accounts=accounts, client=client)
-    except (BadFile, OperationError, SettingsError, LakeError) as error:
+    except (BadFile, MetaAdsError, SettingsError, LakeError) as error:
         click.echo(f"Error: {error}", err=True)
         sys.exit(2)
     if output == "table":

@@ -114,9 +114,7 @@ def _write_report(account: str, since: date | None) -> None:
     from meta_ads_dagster.connector import MetaAds
 
     written = MetaAds().report("report.html", accounts=account, since=since)
-    verdict = (
-        "Every day in it matches Meta." if written.ok else "It marks the days that are in doubt."
-    )
+    verdict = "Every day in it matches Meta." if written.ok else "It marks the unconfirmed days."
     click.echo(f"\nWrote a report for the first account: {_FOLDER / written.path}. {verdict}")
 
 

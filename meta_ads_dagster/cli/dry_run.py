@@ -5,11 +5,11 @@ from collections import defaultdict
 from meta_ads_dagster.cli.terminal import plain_console, print_labelled
 from meta_ads_dagster.config.table_config import TOTALS_TABLE
 from meta_ads_dagster.lake.days import NO_DAYS, Days
-from meta_ads_dagster.ledger.messages import name_accounts, name_days, name_some
+from meta_ads_dagster.ledger.messages import name_days
 from meta_ads_dagster.operations.plan import SyncPlan
-from meta_ads_dagster.operations.wording import count, describe_run, duration_with_wait
 from meta_ads_dagster.planning.due import Reason
 from meta_ads_dagster.planning.planner import PlannedRun
+from meta_ads_dagster.wording import count, duration_with_wait, name_accounts, name_some
 
 _MOST_LINES_PER_RUN = 8
 
@@ -22,7 +22,7 @@ def print_plan(plan: SyncPlan) -> None:
         console.print("Nothing is due.")
         return
     for number, (run, calls) in enumerate(zip(runs, estimate.calls_by_run, strict=True), 1):
-        console.print(f"Run {number}: {describe_run(run)}, {count(calls, 'call')}", style="bold")
+        console.print(f"Run {number}: {run!s}, {count(calls, 'call')}", style="bold")
         lines = _due_lines(run)
         for line in lines[:_MOST_LINES_PER_RUN]:
             console.print(f"  {line}")

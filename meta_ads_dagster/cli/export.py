@@ -16,7 +16,7 @@ def export(client: str, to: str) -> None:
     of the same names.
     """
     from meta_ads_dagster.connector import MetaAds
-    from meta_ads_dagster.operations.wording import count
+    from meta_ads_dagster.wording import count
 
     result = MetaAds().export(client, to)
     for warning in result.warnings:

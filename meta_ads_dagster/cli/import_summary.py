@@ -6,8 +6,8 @@ import polars as pl
 
 from meta_ads_dagster.catalog.objects import OBJECTS
 from meta_ads_dagster.cli.terminal import plain_console, print_labelled, printable
-from meta_ads_dagster.operations.wording import count
 from meta_ads_dagster.tools.importing import ImportOutcome, ImportResult
+from meta_ads_dagster.wording import count
 
 _DIFFERENCES_SHOWN = 5
 _LABELS = {

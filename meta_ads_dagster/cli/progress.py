@@ -9,7 +9,6 @@ import rich.progress
 from rich.progress import SpinnerColumn, TextColumn, TimeElapsedColumn
 
 from meta_ads_dagster.cli.terminal import plain_console, printable
-from meta_ads_dagster.operations.wording import describe_run
 from meta_ads_dagster.planning.planner import PlannedRun
 
 _STDERR = 2
@@ -48,8 +47,8 @@ class Progress(logging.Handler):
 
     def begin_run(self, run: PlannedRun, more: int) -> None:
         self._runs += 1
-        self._console.print(f"Run {self._runs} of {self._runs + more}: {describe_run(run)}")
-        self._progress.update(self._task, description=f"Loading {describe_run(run)}")
+        self._console.print(f"Run {self._runs} of {self._runs + more}: {run!s}")
+        self._progress.update(self._task, description=f"Loading {run!s}")
 
     def emit(self, record: logging.LogRecord) -> None:
         self._console.print(f"  {printable(record.getMessage())}", style="dim")

@@ -26,8 +26,8 @@ def purge(accounts: tuple[str, ...], client: tuple[str, ...], yes: bool) -> None
     from meta_ads_dagster.connector import MetaAds
     from meta_ads_dagster.lake.maintenance import LONGEST_WRITE_HOURS
     from meta_ads_dagster.ledger.store import load_ledger_for_writing
-    from meta_ads_dagster.operations.wording import count
     from meta_ads_dagster.planning.request import known_accounts
+    from meta_ads_dagster.wording import count
 
     meta = MetaAds()
     if not (ids := meta.account_ids(accounts, client)):

@@ -7,10 +7,10 @@ from datetime import datetime
 from meta_ads_dagster.cli.terminal import plain_console, printable
 from meta_ads_dagster.ledger.events import Cause, DamagedFile
 from meta_ads_dagster.ledger.history import days_of_all
-from meta_ads_dagster.ledger.messages import describe, name_days, name_some
+from meta_ads_dagster.ledger.messages import describe, name_days
 from meta_ads_dagster.operations.status import AccountStatus, Status
-from meta_ads_dagster.operations.wording import count
 from meta_ads_dagster.planning.state import State, TableState
+from meta_ads_dagster.wording import count, name_some
 
 _MOST_LINES = 12
 _MOST_GROUPS = 8

@@ -5,7 +5,7 @@ from rich.table import Table
 
 from meta_ads_dagster.cli.terminal import plain_console, print_labelled
 from meta_ads_dagster.operations.sync_result import SyncResult
-from meta_ads_dagster.operations.wording import count, duration_with_wait
+from meta_ads_dagster.wording import count, duration_with_wait
 
 
 def print_summary(result: SyncResult, lake: str, *, verbose: bool = False) -> None:

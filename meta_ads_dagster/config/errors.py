@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 
 from meta_ads_dagster.config.variables import SECRETS, read_variables
+from meta_ads_dagster.errors import BadInput
 
 Keys = tuple[str | int, ...]
 
@@ -25,7 +26,7 @@ def hide_secrets(text: str) -> str:
     return text
 
 
-class SettingsError(ValueError):
+class SettingsError(BadInput, ValueError):
     """The settings cannot be used. The text has one line per mistake, and never a secret."""
 
     def __init__(self, *mistakes: str) -> None:

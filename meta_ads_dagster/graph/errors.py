@@ -4,7 +4,7 @@ MetaError
 ├── TokenRejected       stop the run
 └── ReadFailed          record it, and go on with other work
     ├── AccessDenied    skip this account, edge or field
-    ├── TokenLost       skip the accounts of this token
+    ├── AccountTokenRejected       skip the accounts of this token
     ├── Refused         change the request
     ├── BadValue        leave the field out
     ├── TooMuchData     ask for a smaller report
@@ -14,6 +14,8 @@ MetaError
 """
 
 import re
+
+from meta_ads_dagster.errors import MetaAdsError
 
 # A terminal's escape sequences, then any other control character or change of text direction.
 _UNPRINTABLE = re.compile(
@@ -26,12 +28,12 @@ def printable(text: str) -> str:
     return " ".join(filter(None, _UNPRINTABLE.sub(" ", text).split(" ")))
 
 
-class MetaError(Exception):
+class MetaError(MetaAdsError):
     """A failed exchange with Meta. Its text says what failed, why, and what to do.
 
     Attributes:
-        variables: for `TokenRejected` and `TokenLost`, the access-token variables of the dead
-            tokens that it is about. An account whose last token is known has only that one.
+        variables: for `TokenRejected` and `AccountTokenRejected`, the access-token variables of
+            the dead tokens that it is about. An account whose last token is known has only that.
     """
 
     hint = ""
@@ -76,7 +78,7 @@ class AccessDenied(ReadFailed):
     )
 
 
-class TokenLost(ReadFailed):
+class AccountTokenRejected(ReadFailed):
     """This account's token is dead. Other tokens work, but none of them can read the account."""
 
 

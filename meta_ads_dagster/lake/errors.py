@@ -8,6 +8,8 @@ from deltalake.exceptions import DeltaError
 from obstore.exceptions import BaseError as StoreError
 from polars.exceptions import PanicException, PolarsError
 
+from meta_ads_dagster.errors import MetaAdsError
+
 _CHECK_FOLDER = "Check that the location is reachable and writable, and that its disk has room."
 _CHECK_STORE = (
     "Check that the bucket exists, and that the credentials, region and endpoint in the store's "
@@ -29,7 +31,7 @@ _CLEANING = (
 )
 
 
-class LakeError(Exception):
+class LakeError(MetaAdsError):
     """A table could not be read or written. What it held before is untouched."""
 
 

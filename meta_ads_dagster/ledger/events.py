@@ -19,7 +19,7 @@ from meta_ads_dagster.lake.days import NO_DAYS, Days
 
 NEVER = datetime.min.replace(tzinfo=UTC)
 WAIT = timedelta(hours=24)
-"""How long Meta must stand by a doubtful answer before it is taken for true."""
+"""How long Meta must stand by a held-back answer before it is published."""
 GENERATION = 10**9
 """A revision is a table's Delta version, plus this for each time that the table began anew."""
 EVENTS_PER_COMMIT = 10**7
@@ -35,6 +35,8 @@ class Sums(NamedTuple):
     """Of all types together. The types overlap, so this serves only to compare."""
     purchases: float = 0
     revenue: float = 0
+    leads: float = 0
+    clicks: float = 0
 
     @classmethod
     def of(cls, parts: Iterable["Sums"]) -> "Sums":
@@ -113,8 +115,13 @@ class Read(Event, frozen=True, kw_only=True):
     is_imported: bool = False
     """The rows are another connector's."""
 
+    @property
+    def is_survey(self) -> bool:
+        """Whether it only asked which days had delivery, and so stored no rows."""
+        return not (self.fields or self.is_imported)
 
-class Doubt(Event, frozen=True, kw_only=True):
+
+class ReadAgain(Event, frozen=True, kw_only=True):
     """A reason to read these days again, at doubling intervals."""
 
     since: datetime
@@ -129,12 +136,12 @@ class Doubt(Event, frozen=True, kw_only=True):
 
 
 def as_figures(by_day: Mapping[date, Sums]) -> str:
-    """The reverse of `Doubt.by_day`."""
+    """The reverse of `ReadAgain.by_day`."""
     rounded = {str(day): [round(each, 6) or 0 for each in sums] for day, sums in by_day.items()}
     return json.dumps(rounded, separators=(",", ":"))
 
 
-class HeldBack(Doubt, frozen=True, kw_only=True):
+class HeldBack(ReadAgain, frozen=True, kw_only=True):
     """The stored rows stay in place of Meta's answer. The figures are what the answer lacks."""
 
     today: date
@@ -147,7 +154,7 @@ class HeldBack(Doubt, frozen=True, kw_only=True):
     currency: str = ""
 
 
-class Mismatch(Doubt, frozen=True, kw_only=True):
+class Mismatch(ReadAgain, frozen=True, kw_only=True):
     """The published rows do not add up to the totals. The figures are the totals less the rows."""
 
     cause: Flaw
@@ -158,10 +165,10 @@ class Mismatch(Doubt, frozen=True, kw_only=True):
     currency: str = ""
 
 
-class Replacement(Doubt, frozen=True, kw_only=True):
-    """The answer was published although it took something away. The figures are the old ones.
+class SecondLook(ReadAgain, frozen=True, kw_only=True):
+    """The answer was published, but a lasting fault at Meta may have caused it.
 
-    A first answer that is in doubt, such as an empty one that another has confirmed, has none.
+    The figures are those of the rows that it replaced, if there were any.
     """
 
 
@@ -186,7 +193,8 @@ class Notice(Event, frozen=True, kw_only=True):
 class Change(Event, frozen=True, kw_only=True):
     """A commit changed these days, so whatever was read or judged before it is due.
 
-    It is a restatement of the totals, or a commit whose run has not recorded its reads.
+    It is a restatement of the totals, or a commit whose run has not recorded its reads. It also
+    makes the rest of an answer due, once a part of that answer has turned out to be wrong.
     """
 
     spend: Decimal | None = None

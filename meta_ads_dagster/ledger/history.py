@@ -20,7 +20,6 @@ from meta_ads_dagster.ledger.events import (
     Build,
     Change,
     DamagedFile,
-    Doubt,
     Event,
     Failure,
     HeldBack,
@@ -29,7 +28,8 @@ from meta_ads_dagster.ledger.events import (
     Notice,
     Purge,
     Read,
-    Replacement,
+    ReadAgain,
+    SecondLook,
     Start,
     Write,
     as_figures,
@@ -38,7 +38,7 @@ from meta_ads_dagster.ledger.events import (
 E = TypeVar("E", bound=Event)
 
 LOOKS_END_AFTER = timedelta(days=SETTLING_DAYS)
-"""No fault at Meta is taken to last longer. A doubt that needs attention never ends."""
+"""No fault at Meta is taken to last longer. What needs attention is read again without end."""
 _ORDER = attrgetter("revision", "sequence")
 _FIRST_BACKOFF = timedelta(minutes=10)
 _BACKOFF_STEPS = 8
@@ -82,7 +82,7 @@ class History:
         """The reads that the table's rows now come from."""
         self.held: list[HeldBack] = []
         self.mismatches: list[Mismatch] = []
-        self.replacements: list[Replacement] = []
+        self.second_looks: list[SecondLook] = []
         self.notices: list[Notice] = []
         self.failures: list[Failure] = []
         self.changes: list[Change] = []
@@ -105,8 +105,8 @@ class History:
                 answered |= event.days
             elif isinstance(event, Mismatch):
                 _add(self.mismatches, event, read | void)
-            elif isinstance(event, Replacement):
-                _add(self.replacements, event, read | void)
+            elif isinstance(event, SecondLook):
+                _add(self.second_looks, event, read | void)
             elif isinstance(event, Notice):
                 _add(self.notices, event, answered)
             elif isinstance(event, Failure):
@@ -332,13 +332,13 @@ class Ledger:
         history = self.history(path, account)
         yield from (*history.held, *history.notices, *history.voided)
         yield from (loss for loss in history.losses if loss.account_id)
-        yield from (each for each in history.replacements if not _has_ended(each))
+        yield from (each for each in history.second_looks if not _has_ended(each))
         yield from _merged_mismatches(history.mismatches)
         yield from _dated(history.failures)
         yield from self._changes_awaited(path, account, merge_before)
 
         # A merged read is later than its parts, so it must not take in what would then end.
-        others = (*history.held, *history.mismatches, *history.replacements, *history.notices)
+        others = (*history.held, *history.mismatches, *history.second_looks, *history.notices)
         apart = days_of_all((*others, *history.failures))
         totals, alike = self.history(TOTALS_TABLE, account), defaultdict(list)
         for read in history.reads:
@@ -385,7 +385,7 @@ def _dated(failures: Sequence[Failure]) -> Iterator[Failure]:
     yield from (each for each in latest_per_day(failures) if each.at not in kept)
 
 
-def _has_ended(doubt: Doubt) -> bool:
+def _has_ended(doubt: ReadAgain) -> bool:
     return doubt.at - doubt.since >= LOOKS_END_AFTER
 
 

@@ -105,8 +105,8 @@ class LakeState:
         found = {}
         for id_ in self.ledger.accounts if config.table.needs_loaded_days else ():
             own, totals = (self.ledger.history(p, id_) for p in (config.sources[0], TOTALS_TABLE))
-            doubted = own.unconfirmed | totals.unconfirmed | days_of_all(own.mismatches)
-            found[id_] = own.covered - doubted - own.held_back
+            unsure = own.unconfirmed | totals.unconfirmed | days_of_all(own.mismatches)
+            found[id_] = own.covered - unsure - own.held_back
         return Scope(found)
 
     def backlog(self, config: TableConfig[DerivedTable]) -> Backlog:

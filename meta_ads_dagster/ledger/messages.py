@@ -1,4 +1,4 @@
-"""The ledger's failures, doubts and notices in words, with each cause said once."""
+"""The ledger's problems and notices in words, with each cause said once."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -15,13 +15,14 @@ from meta_ads_dagster.ledger.events import (
     Invalidation,
     Mismatch,
     Notice,
+    ReadAgain,
     Sums,
 )
 from meta_ads_dagster.ledger.history import days_of_all
+from meta_ads_dagster.wording import name_accounts, name_some
 
 Finding = Failure | HeldBack | Mismatch | Notice | Invalidation
 
-_MOST_NAMED = 5
 _ALIKE_ACROSS_ACCOUNTS = (Cause.REFUSED, Cause.BAD_VALUE, Cause.DEFINITION, Cause.LAKE, Cause.RATES)
 _EXPLANATIONS = {
     Flaw.EMPTY: "Meta answered with no rows although the account had delivery.",
@@ -74,25 +75,18 @@ def explain(doubts: Sequence[HeldBack] | Sequence[Mismatch], *, with_ending: boo
     return f"{problem} {ending}" if with_ending else problem
 
 
-def name_some(names: Sequence[str]) -> str:
-    """The first few names, and how many more there are."""
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
-
-
-def name_accounts(ids: Sequence[str]) -> str:
-    """`account 1`, or `accounts 1, 2`."""
-    return f"account{'s' * (len(ids) > 1)} {name_some(ids)}"
-
-
 def name_days(days: Days) -> str:
-    return name_some(str(days).split(", "))
+    return name_some([str(Days.between(*span)) for span in days.spans()])
 
 
 def _alike(findings: Iterable[Finding]) -> Iterable[list[Finding]]:
-    alike: dict[tuple[object, ...], list[Finding]] = defaultdict(list)
+    """Tables share a line about their days only if these are the same days."""
+    by_table: dict[tuple[object, str], list[Finding]] = defaultdict(list)
     for finding in findings:
-        alike[type(finding), *_likeness(finding)].append(finding)
+        by_table[(type(finding), *_likeness(finding)), finding.table_path].append(finding)
+    alike: dict[object, list[Finding]] = defaultdict(list)
+    for (likeness, _), own in by_table.items():
+        alike[likeness, days_of_all(e for e in own if isinstance(e, ReadAgain))] += own
     return alike.values()
 
 
@@ -138,6 +132,8 @@ def _difference(gap: Sums, currency: str, against: str) -> str:
         (gap.impressions, f"{abs(gap.impressions):,.0f} impressions"),
         (round(gap.revenue, 2), f"{abs(gap.revenue):,.2f} {currency} of purchase value"),
         (round(gap.purchases), f"{abs(gap.purchases):,.0f} in purchases"),
+        (round(gap.leads), f"{abs(gap.leads):,.0f} in leads"),
+        (gap.clicks, f"{abs(gap.clicks):,.0f} in clicks"),
     ]
     for amount, text in amounts:
         if amount:

@@ -37,9 +37,9 @@ _FILE = "_file"
 _LONGEST_SYNC = timedelta(days=1)
 _KINDS: dict[str, type[Event]] = {
     kind.__name__: kind
-    for parent in (Event, ev.Doubt, ev.Invalidation)
+    for parent in (Event, ev.ReadAgain, ev.Invalidation)
     for kind in parent.__subclasses__()
-    if kind not in (ev.Doubt, ev.Unbuilt)
+    if kind not in (ev.ReadAgain, ev.Unbuilt)
 }
 _TEXT, _INTEGER, _FLAG = pl.String(), pl.Int64(), pl.Boolean()
 LEDGER = Table(

@@ -7,7 +7,7 @@ import msgspec
 
 from meta_ads_dagster.lake.commits import REPLACED
 from meta_ads_dagster.lake.tables import Lake
-from meta_ads_dagster.ledger.events import DamagedFile, HeldBack, Mismatch, Replacement
+from meta_ads_dagster.ledger.events import DamagedFile, HeldBack, Mismatch, SecondLook
 from meta_ads_dagster.ledger.messages import describe, summarize
 from meta_ads_dagster.ledger.store import append
 from meta_ads_dagster.operations.sync_result import SyncResult
@@ -19,7 +19,7 @@ from meta_ads_dagster.planning.planner import Planner
 class Acceptance:
     """In a dry run, it says what would be accepted."""
 
-    doubts: Sequence[HeldBack | Mismatch]
+    answers: Sequence[HeldBack | Mismatch]
     """The answers that were held back, and the lasting mismatches."""
     damage: Sequence[DamagedFile]
     """The files that were taken out of their tables."""
@@ -30,13 +30,13 @@ class Acceptance:
 
     @property
     def ok(self) -> bool:
-        """Whether all was accepted. Meta may fail, or may now give another doubtful answer."""
+        """Whether all was accepted. Meta may fail, or give another answer that is held back."""
         return self.sync is None or (self.sync.ok and not self.sync.held_back_answers)
 
     @property
     def changes(self) -> list[str]:
         """A line for each kind of change."""
-        return [*summarize(self.doubts), *describe(self.damage)]
+        return [*summarize(self.answers), *describe(self.damage)]
 
 
 def to_accept(planner: Planner, accounts: Sequence[str], named: Collection[str]) -> Acceptance:
@@ -69,7 +69,7 @@ def accept_damage(lake: Lake, damage: Sequence[DamagedFile]) -> None:
 
 
 def accepted(planned: Acceptance, sync: SyncResult, lake: Lake) -> Acceptance:
-    paths = {e.table_path for e in sync.events if isinstance(e, Replacement) and e.by_day}
+    paths = {e.table_path for e in sync.events if isinstance(e, SecondLook) and e.by_day}
     return replace(
         planned, sync=sync, replaced=[lake.uri(f"{REPLACED}/{p}") for p in sorted(paths)]
     )

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from meta_ads_dagster.config.errors import SettingsError
+from meta_ads_dagster.errors import MetaAdsError
 from meta_ads_dagster.graph.http.recording import Recording
-from meta_ads_dagster.operations.errors import OperationError
 
 
 def require_place_for_cassette(path: Path) -> None:
@@ -24,4 +24,4 @@ def save_cassette(path: Path, text: str) -> None:
     try:
         path.write_bytes(text.encode())
     except OSError as error:
-        raise OperationError(f"Could not write {path}: {error.strerror}.") from None
+        raise MetaAdsError(f"Could not write {path}: {error.strerror}.") from None

@@ -32,10 +32,8 @@ from meta_ads_dagster.lake.errors import LakeError, storage_errors
 from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.ledger.lake_state import open_lake
-from meta_ads_dagster.ledger.messages import name_accounts, name_some
 from meta_ads_dagster.ledger.store import append, load_ledger_for_writing
 from meta_ads_dagster.operations.cassette import require_place_for_cassette, save_cassette
-from meta_ads_dagster.operations.wording import count
 from meta_ads_dagster.planning.request import NO_ACCOUNTS, known_accounts
 from meta_ads_dagster.sync.accounts import DESCRIPTION_FIELDS, described, together, with_graph
 from meta_ads_dagster.sync.derive import empty_columns, inputs_of
@@ -43,6 +41,7 @@ from meta_ads_dagster.sync.objects.readers import reader_of
 from meta_ads_dagster.sync.reports.extract import hint_for, opt_in_hint, queries_for
 from meta_ads_dagster.sync.reports.normalize import parse_page
 from meta_ads_dagster.sync.reports.requests import RequestGroup, request_groups
+from meta_ads_dagster.wording import count, name_accounts, name_some
 
 _LONGEST_BLOCK_SECONDS = 60
 # What differs between two accounts' messages about the same problem.

@@ -23,12 +23,13 @@ from meta_ads_dagster.ledger.events import (
 )
 from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.ledger.lake_state import LakeState, open_lake
-from meta_ads_dagster.ledger.messages import describe, explain, name_some
+from meta_ads_dagster.ledger.messages import describe, explain
 from meta_ads_dagster.operations.selection import not_refreshed_notes
 from meta_ads_dagster.planning.due import Due, Reasons, start_date_notices
 from meta_ads_dagster.planning.planner import Planner
 from meta_ads_dagster.planning.request import Mode, SyncRequest, known_accounts
 from meta_ads_dagster.planning.state import TableState, denial, table_state
+from meta_ads_dagster.wording import name_some
 
 
 @dataclass(frozen=True)

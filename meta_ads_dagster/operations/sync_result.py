@@ -22,10 +22,10 @@ from meta_ads_dagster.ledger.events import (
     Read,
 )
 from meta_ads_dagster.ledger.history import Ledger, days_of_all
-from meta_ads_dagster.ledger.messages import describe, name_accounts, name_some
-from meta_ads_dagster.operations.wording import count
+from meta_ads_dagster.ledger.messages import describe
 from meta_ads_dagster.planning.planner import Planner
 from meta_ads_dagster.planning.state import State, TableState, table_state, worst_states
+from meta_ads_dagster.wording import count, name_accounts, name_some
 
 E = TypeVar("E", bound=Event)
 _NOT_MATCHING = (State.FAILED, State.MISSING, State.HELD_BACK, State.UNCONFIRMED, State.MISMATCHED)

@@ -14,7 +14,7 @@ from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.lake.errors import LakeError
 from meta_ads_dagster.ledger.events import Event, Failure, HeldBack, Mismatch, Notice
 from meta_ads_dagster.ledger.history import Ledger
-from meta_ads_dagster.ledger.messages import describe, name_accounts, name_days
+from meta_ads_dagster.ledger.messages import describe, name_days
 from meta_ads_dagster.ledger.store import load_ledger_for_writing
 from meta_ads_dagster.operations.selection import account_notes
 from meta_ads_dagster.orchestration.checks import check_specs, run_checks
@@ -28,6 +28,7 @@ from meta_ads_dagster.sync.objects.step import sync_objects
 from meta_ads_dagster.sync.rates import sync_rates
 from meta_ads_dagster.sync.reports.step import sync_reports
 from meta_ads_dagster.sync.step import Connect, Run
+from meta_ads_dagster.wording import name_accounts
 
 _MOST_DAYS_PER_BACKFILL_RUN = 366
 

@@ -8,7 +8,6 @@ import dagster as dg
 
 from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.ledger.history import Ledger
-from meta_ads_dagster.ledger.messages import name_accounts
 from meta_ads_dagster.operations.asset_checks import (
     COMPLETE,
     MATCHES_TOTALS,
@@ -23,6 +22,7 @@ from meta_ads_dagster.orchestration.project import Config, Project
 from meta_ads_dagster.orchestration.run_scope import LakeView
 from meta_ads_dagster.orchestration.runs import latest_materializations
 from meta_ads_dagster.sync.reports.sums import Difference
+from meta_ads_dagster.wording import name_accounts
 
 _DESCRIPTIONS = {
     COMPLETE: "Each day up to yesterday is loaded and confirmed, and none is held back.",

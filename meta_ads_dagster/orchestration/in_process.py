@@ -12,7 +12,6 @@ from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.ledger.events import Event
 from meta_ads_dagster.ledger.lake_state import LakeState, open_lake
-from meta_ads_dagster.ledger.messages import name_some
 from meta_ads_dagster.orchestration.assets import build_assets
 from meta_ads_dagster.orchestration.build import resources_for, sync_job
 from meta_ads_dagster.orchestration.project import Project
@@ -27,6 +26,7 @@ from meta_ads_dagster.orchestration.runs import (
 )
 from meta_ads_dagster.planning.planner import PlannedRun, Planner
 from meta_ads_dagster.planning.request import SyncRequest
+from meta_ads_dagster.wording import name_some
 
 _TRIES = 3
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}

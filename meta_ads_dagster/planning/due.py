@@ -18,12 +18,12 @@ from meta_ads_dagster.ledger.events import (
     WAIT,
     Audit,
     Cause,
-    Doubt,
     Event,
     HeldBack,
     Mismatch,
     Read,
-    Replacement,
+    ReadAgain,
+    SecondLook,
     Unbuilt,
     fields_read,
 )
@@ -46,7 +46,7 @@ class Reason(StrEnum):
     ROWS_GONE = "stored rows gone"
     NEVER_READ = "never read"
     RESTATED = "restated"
-    DOUBTED = "held back, unconfirmed or mismatched"
+    UNRESOLVED = "held back, unconfirmed or mismatched"
     NEW_FIELD = "new field"
     LOOKBACK = "in the lookback"
     REFRESHED = "read at every refresh"
@@ -196,13 +196,13 @@ class Due:
         found[Reason.ROWS_GONE] = history.lost - history.held_back
         found[Reason.NEVER_READ] = wanted - days_of_all(history.answers)
         found[Reason.RESTATED] = self.restated(config)
-        found[Reason.DOUBTED] = days_of_all(d for d in doubts if self._looks_again(d))
-        again = (each for each in history.replacements if self._looks_again(each))
+        found[Reason.UNRESOLVED] = days_of_all(d for d in doubts if self._looks_again(d))
+        again = (each for each in history.second_looks if self._looks_again(each))
         audited = (notice for notice in history.notices if self._audited_since(notice))
         found[Reason.LOOK_AGAIN] = days_of_all((*again, *audited))
         for answer in history.answers:
-            # A run has committed these days, and has died or has yet to record them.
-            found[Reason.FAILED] |= answer.days & history.changed_after(answer.revision)
+            # For one, a run has committed these days, and has died or has yet to record them.
+            found[Reason.LOOK_AGAIN] |= answer.days & history.changed_after(answer.revision)
             if self._refreshes(answer):
                 # Counted from the day of the read, the lookback spans an outage of any length.
                 first = min(answer.today, self.today) - timedelta(days=config.lookback_days)
@@ -216,7 +216,7 @@ class Due:
     ) -> tuple[Reason, Days] | None:
         """The days of a read that a new one could add to, although nothing was restated."""
         if read.is_unconfirmed and (self._refreshes(read) or not read.fields):
-            return Reason.DOUBTED, read.days
+            return Reason.UNRESOLVED, read.days
         if config is self.settings.totals:
             return (Reason.REQUESTED, read.days) if self.request.mode is Mode.AUDIT else None
         if not read.fields >= fields_read(config.table):
@@ -233,8 +233,8 @@ class Due:
             return Reason.SETTLED, (read.days & read.unsettled).until(last)
         return None
 
-    def _looks_again(self, doubt: Doubt) -> bool:
-        """Each wait is as long as the doubt has lasted, and one ends when a day has passed."""
+    def _looks_again(self, doubt: ReadAgain) -> bool:
+        """The interval doubles, and one read always comes 24 hours after the first answer."""
         lasted = doubt.at - doubt.since
         is_urgent = isinstance(doubt, HeldBack) or (
             isinstance(doubt, Mismatch) and doubt.needs_attention
@@ -243,7 +243,7 @@ class Due:
             return True
         if lasted >= LOOKS_END_AFTER and not is_urgent:
             return False
-        if isinstance(doubt, Replacement):
+        if isinstance(doubt, SecondLook):
             wait = max(lasted, WAIT)
         elif lasted < _ALWAYS_RETRIED_FOR:
             wait = timedelta()

@@ -14,6 +14,7 @@ from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.planning.due import Due, Reasons
 from meta_ads_dagster.planning.request import Mode, SyncRequest
+from meta_ads_dagster.wording import count
 
 _RECENT = timedelta(days=30)
 _ONE_RUN = timedelta(days=62)
@@ -42,6 +43,11 @@ class PlannedRun:
     @property
     def accounts(self) -> list[str]:
         return sorted({account for _, account in self.reasons})
+
+    def __str__(self) -> str:
+        """For example: objects (9 tables, 2 accounts)."""
+        size = f"{count(len(self.paths), 'table')}, {count(len(self.accounts), 'account')}"
+        return f"{'objects' if self.reads_objects else self.days} ({size})"
 
 
 @dataclass(frozen=True)

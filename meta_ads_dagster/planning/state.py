@@ -75,9 +75,9 @@ class TableState:
     @property
     def needs_attention(self) -> bool:
         accepted = days_of_all(each for each in self.mismatches if not each.needs_attention)
-        doubted = self.of(State.FAILED, State.HELD_BACK, State.UNCONFIRMED, State.MISMATCHED)
+        troubled = self.of(State.FAILED, State.HELD_BACK, State.UNCONFIRMED, State.MISMATCHED)
         is_unread = not (self.last_read_at or self.of(State.IMPORTED))
-        return bool(doubted - accepted or self.failures or self.held or self.missing or is_unread)
+        return bool(troubled - accepted or self.failures or self.held or self.missing or is_unread)
 
 
 def worst_states(states: Iterable[TableState]) -> dict[State, Days]:
@@ -115,8 +115,7 @@ def table_state(due: Due, config: TableConfig[Table]) -> TableState:
         if config.table.breakdowns:
             # Meta does not break everything down, so a settled shortfall is its true answer.
             mismatched = days_of_all(each for each in mismatches if each.needs_attention)
-        if config.table.adds_up:
-            mismatched |= due.restated(config) & wanted & history.finished - history.withheld
+        mismatched |= (due.restated(config) & history.finished) - history.withheld
     days = {
         State.FAILED: days_of_all(failures) & wanted,
         State.MISSING: wanted - covered - days_of_all(held),
@@ -160,8 +159,11 @@ def _derived_state(due: Due, config: TableConfig[DerivedTable]) -> TableState:
     unbuilt &= Days.union(source.days.values())
     failed = unbuilt or Days.of([due.today])
     failures = [msgspec.structs.replace(each, days=failed) for each in own.failures[:1]]
+    totals = due.history(due.settings.totals)
     days = {
         **source.days,
+        State.HELD_BACK: source.of(State.HELD_BACK)
+        | (totals.held_back & source.wanted if config.table.marks_held_back else NO_DAYS),
         State.FAILED: source.of(State.FAILED) | days_of_all(failures),
         State.MISSING: source.of(State.MISSING) | unbuilt,
     }

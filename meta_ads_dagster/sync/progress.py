@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
-from meta_ads_dagster.ledger.messages import name_some
+from meta_ads_dagster.wording import duration, name_some
 
 T = TypeVar("T")
 
@@ -47,7 +47,7 @@ def describe_progress(accounts: Sequence[AccountProgress], seconds: float) -> li
     headline = f"{done} of {len(accounts)} accounts read, {calls:,} calls so far"
     share = sum(account.tally.share for account in accounts) / max(len(accounts), 1)
     if 0 < share < 1:
-        headline += f", about {_duration(seconds * (1 - share) / share)} of reading left"
+        headline += f", about {duration(seconds * (1 - share) / share)} of reading left"
     return [headline, *map(_line, behind[:_MOST_ACCOUNTS_SHOWN])]
 
 
@@ -55,13 +55,7 @@ def _line(account: AccountProgress) -> str:
     tally = account.tally
     parts = [f"{len(tally.finished)} of {len(tally.begun)} tables" if tally.begun else "starting"]
     if account.seconds_throttled >= 1:
-        parts.append(f"waited {_duration(account.seconds_throttled)} for quota")
+        parts.append(f"waited {duration(account.seconds_throttled)} for quota")
     if left := [path for path in tally.begun if path not in tally.finished]:
         parts.append(f"reading {name_some(left)}")
     return f"{account.name}: {', '.join(parts)}"
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{max(seconds, 1):.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 90 * 60 else f"{seconds / 3600:.1f} h"

@@ -19,11 +19,11 @@ from meta_ads_dagster.config.values import ZONE_EXTREMES
 from meta_ads_dagster.graph.client import GraphClient
 from meta_ads_dagster.graph.errors import (
     AccessDenied,
+    AccountTokenRejected,
     BadValue,
     MetaError,
     OutOfTime,
     Throttled,
-    TokenLost,
     TokenRejected,
     TooMuchData,
     Unavailable,
@@ -58,7 +58,7 @@ T = TypeVar("T")
 _REPLACED_AT = Column("_replaced_at", TIMESTAMP, "When a sync or an import replaced the row.")
 _CAUSES: dict[type[Exception], Cause] = {
     TokenRejected: Cause.TOKEN,
-    TokenLost: Cause.TOKEN,
+    AccountTokenRejected: Cause.TOKEN,
     AccessDenied: Cause.ACCESS,
     Throttled: Cause.THROTTLED,
     OutOfTime: Cause.OUT_OF_TIME,
@@ -174,6 +174,11 @@ class Step:
             can_redefine = self.run.request.mode is Mode.FULL_REFRESH
         return None if can_redefine and isinstance(error, DefinitionChanged) else error
 
+    def is_idle(self, config: TableConfig[Table]) -> bool:
+        """Whether nothing has failed for the table, so that it may be created without rows."""
+        failed = (event.table_path for event in self._events if isinstance(event, Failure))
+        return config.path not in failed and not self.state.error(config)
+
     def read(self, config: C, read: Callable[[C], T]) -> T:
         """Reads from a table. If that fails, its damaged files are taken out, and its sources'.
 
@@ -274,7 +279,7 @@ class Step:
         if event.cause is Cause.OUT_OF_TIME and not self.run.request.mode.rereads:
             return None  # The days only wait for the next run.
         if event.account_id and ledger.account_state(event.account_id).described_at == NEVER:
-            # The account may not have reached its supposed today, and no read would end that day.
+            # Its time zone is unknown, so a day that may not have begun there has not failed.
             days = event.days.until((self.read_at + ZONE_EXTREMES[0]).date())
             return msgspec.structs.replace(event, days=days or Days.of([event.days.first]))
         return event
@@ -346,7 +351,7 @@ class Step:
         return self.run.write(batch).won(batch.scope)
 
     def _create(self, path: str, table: Table) -> Snapshot:
-        """A purge can find the table from now on, and an earlier one has left its marker."""
+        """A later purge now finds the table, and the next look finds an earlier purge's marker."""
         self._ledger_before_commits = None
         with storage_errors("write", self.run.lake.uri(path)):
             return self.run.lake.open_or_create(path, table)

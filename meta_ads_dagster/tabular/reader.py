@@ -24,6 +24,8 @@ import msgspec
 import polars as pl
 from deltalake.exceptions import DeltaError
 
+from meta_ads_dagster.errors import BadInput
+
 ROW = "_row"
 """The column with each row's number in its file. Titles and headers count, as in a spreadsheet."""
 
@@ -46,7 +48,7 @@ _JSON = msgspec.json.Decoder(dict[str, Any], float_hook=str)
 _Batches = Iterator[pl.DataFrame]
 
 
-class BadFile(Exception):
+class BadFile(BadInput):
     """A user's file cannot be used as it is. Nothing has been written."""
 
     def __init__(

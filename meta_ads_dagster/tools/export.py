@@ -14,6 +14,7 @@ from meta_ads_dagster.config.derived import tables_of_client
 from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.config.values import parse_lake
+from meta_ads_dagster.errors import MetaAdsError
 from meta_ads_dagster.lake.commits import REPLACED, rewrite
 from meta_ads_dagster.lake.errors import storage_errors
 from meta_ads_dagster.lake.maintenance import clean_log, delete_old_versions
@@ -22,10 +23,9 @@ from meta_ads_dagster.lake.tables import Lake, Snapshot
 from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.ledger.store import load_ledger
 from meta_ads_dagster.marts import CLIENT
-from meta_ads_dagster.operations.errors import OperationError
 
 
-class ExportError(OperationError):
+class ExportError(MetaAdsError):
     """Nothing was exported."""
 
 

@@ -6,7 +6,7 @@ from typing import IO, Any
 
 import polars as pl
 
-from meta_ads_dagster.operations.errors import OperationError
+from meta_ads_dagster.errors import MetaAdsError
 
 MOST_SHEET_ROWS = 1_048_575
 _MOST_COLUMNS = 16_384
@@ -69,13 +69,13 @@ def _exact(column: pl.Series) -> pl.Series:
 
 def _require_room(name: str, frame: pl.DataFrame) -> None:
     if frame.height > MOST_SHEET_ROWS or frame.width > _MOST_COLUMNS:
-        raise OperationError(
+        raise MetaAdsError(
             f"The sheet {name} is too large: Excel holds {MOST_SHEET_ROWS:,} rows of "
             f"{_MOST_COLUMNS:,} columns. Select less, or write CSV."
         )
     for column in frame:
         if column.dtype == pl.String and (column.str.len_chars() > _MOST_CHARACTERS).any():
-            raise OperationError(
+            raise MetaAdsError(
                 f"The column {column.name} has a text of more than the {_MOST_CHARACTERS:,} "
                 "characters that Excel holds. Leave the column out, or write CSV."
             )

@@ -21,7 +21,7 @@ def test_it_loads_every_table_into_its_own_lake_whatever_the_settings_say(make_w
     Path(".env").write_text(f"META_ADS_LAKE={workspace.lake}\nMETA_ADS_ACCOUNT_IDS=5\n")
     said = workspace.run("demo", "--accounts", 1, "--ads", 2, "--days", 4)
     assert "3 of 4 days match Meta. 1 was restated (+48.73 USD). 1 was held back." in said
-    assert "It marks the days that are in doubt." in said
+    assert "It marks the unconfirmed days." in said
     assert "Every day matches Meta" not in Path(".demo/report.html").read_text(encoding="utf-8")
     assert not workspace.meta.calls
     assert not workspace.lake.exists()

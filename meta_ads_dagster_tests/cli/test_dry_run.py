@@ -69,5 +69,5 @@ def test_it_counts_the_pages_jobs_and_waits_that_an_account_has_taught(make_work
     assert abs(expected_calls(output) - len(workspace.meta.calls)) <= 0.1 * len(
         workspace.meta.calls
     )
-    assert "of which 0:05:00 waiting for Meta's quota, on the Limited tier." in output
+    assert "of which 5 min waiting for Meta's quota, on the Limited tier." in output
     assert 300 <= GraphClient.clock.now() - began < 600

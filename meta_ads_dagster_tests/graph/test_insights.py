@@ -237,7 +237,7 @@ def test_windows_not_begun_in_time_are_left_and_the_newest_finish(server, time_l
     insights = Insights(job_seconds=10)
 
     answers = insights.read(
-        server, days(range(30)), None, expecting(200_000), time_limit, can_wait=True
+        server, days(range(30)), None, expecting(200_000), time_limit, may_defer=True
     )
 
     insights.assert_complete(answers[:begun])

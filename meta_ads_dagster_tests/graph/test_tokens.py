@@ -13,7 +13,12 @@ import pytest
 
 from meta_ads_dagster import demo
 from meta_ads_dagster.graph.client import GraphClient
-from meta_ads_dagster.graph.errors import AccessDenied, MetaError, TokenLost, TokenRejected
+from meta_ads_dagster.graph.errors import (
+    AccessDenied,
+    AccountTokenRejected,
+    MetaError,
+    TokenRejected,
+)
 from meta_ads_dagster.graph.http.connection import Connection, Token
 from meta_ads_dagster.graph.http.memory import AccountMemory
 from meta_ads_dagster.graph.insights.fetcher import Pages
@@ -106,7 +111,7 @@ def test_a_dead_token_stops_only_what_no_other_can_read(agency, caplog, is_remem
     first, lost, shared, last = agency.read()
 
     assert (first, shared, last) == ("", "_SOUTH", "_SOUTH")
-    assert isinstance(lost, TokenLost)
+    assert isinstance(lost, AccountTokenRejected)
     assert "META_ADS_ACCESS_TOKEN_NORTH" in lost.hint
     assert lost.variables == ("META_ADS_ACCESS_TOKEN_NORTH",)
     assert not any(secret in f"{lost} {caplog.text}" for secret in (NORTH, SOUTH, SOUTH_SECRET))
@@ -225,7 +230,12 @@ def test_a_lost_account_is_not_blamed_on_another_accounts_dead_token(agency):
     agency.meta.more_tokens[NORTH].expires_at = 1
     agency.meta.token_accounts = set()
 
-    assert [type(result) for result in agency.read()] == [AccessDenied, TokenLost, str, str]
+    assert [type(result) for result in agency.read()] == [
+        AccessDenied,
+        AccountTokenRejected,
+        str,
+        str,
+    ]
 
 
 def test_a_forbidden_field_changes_no_token(agency):

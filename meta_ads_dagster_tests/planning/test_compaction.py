@@ -18,7 +18,7 @@ from meta_ads_dagster.ledger.events import (
     Invalidation,
     Mismatch,
     Read,
-    Replacement,
+    SecondLook,
     fields_read,
 )
 from meta_ads_dagster.ledger.history import Ledger, days_of_all
@@ -62,7 +62,7 @@ def sync(settings, ledger, now, mode, version, luck):
             settled = {"needs_attention": luck.random() < 0.5, "cause": Flaw.SHORT}
             doubts.append(Mismatch(**where, days=days & some_days(), since=since, **settled))
         if luck.random() < 0.2:
-            doubts.append(Replacement(**where, days=days & some_days(), since=since))
+            doubts.append(SecondLook(**where, days=days & some_days(), since=since))
         young = days.since(due.today - timedelta(27))
         fields = fields_read(config.table)
         events += [Read(**where, **answer, days=days, fields=fields, unsettled=young), *doubts]

@@ -20,7 +20,7 @@ from meta_ads_dagster.ledger.events import (
     Mismatch,
     Purge,
     Read,
-    Replacement,
+    SecondLook,
     Unbuilt,
     Write,
     fields_read,
@@ -89,7 +89,7 @@ def held(hours, some, since):
 
 
 def replaced(hours, some, since):
-    return event(Replacement, hours, some, since=ago(since))
+    return event(SecondLook, hours, some, since=ago(since))
 
 
 def restated(hours, some):
@@ -134,7 +134,11 @@ CASES = {
         REPAIR,
         {Reason.RESTATED: DAY},
     ),
-    "a commit without its reads": ([LOADED, event(Change, 1, DAY)], REPAIR, {Reason.FAILED: DAY}),
+    "a commit without its reads": (
+        [LOADED, event(Change, 1, DAY)],
+        REPAIR,
+        {Reason.LOOK_AGAIN: DAY},
+    ),
     "a commit whose reads came late": ([event(Change, 6, DAY), LOADED], REPAIR, {}),
     "a read that was recorded after a later commit's": (
         [read(1, days(99)), read(6, DAY), mismatch(6, DAY, 6)],
@@ -156,18 +160,22 @@ CASES = {
         {Reason.NEVER_READ: days(99, 1)},
     ),
     "a failure made good": ([failure(7, DAY), LOADED], REPAIR, {}),
-    "a new mismatch": ([LOADED, mismatch(6, DAY, 6)], REFRESH, {Reason.DOUBTED: DAY, **LOOKBACK}),
+    "a new mismatch": (
+        [LOADED, mismatch(6, DAY, 6)],
+        REFRESH,
+        {Reason.UNRESOLVED: DAY, **LOOKBACK},
+    ),
     "a mismatch before a refresh": ([LOADED, mismatch(6, DAY, 6)], REPAIR, {}),
     "a mismatch after one": (
         [LOADED, mismatch(6, DAY, 6), read(1, days(7)), read(1, days(28), TOTALS)],
         REPAIR,
-        {Reason.DOUBTED: DAY},
+        {Reason.UNRESOLVED: DAY},
     ),
     "an old mismatch": ([LOADED, mismatch(6, DAY, 48)], REFRESH, LOOKBACK),
     "an old mismatch, audited": (
         [LOADED, mismatch(6, DAY, 999)],
         AUDIT,
-        {Reason.DOUBTED: DAY, **LOOKBACK},
+        {Reason.UNRESOLVED: DAY, **LOOKBACK},
     ),
     "a settled mismatch, audited": ([LOADED, mismatch(6, DAY, 99, **SETTLED)], AUDIT, LOOKBACK),
     "a held-back day made good": ([held(7, DAY, 7), LOADED], AUDIT, LOOKBACK),
@@ -175,7 +183,7 @@ CASES = {
     "a wait that has ended": (
         [LOADED, held(5, DAY, 25)],
         REFRESH,
-        {Reason.DOUBTED: DAY, **LOOKBACK},
+        {Reason.UNRESOLVED: DAY, **LOOKBACK},
     ),
     "a wait that has not": ([LOADED, held(3, DAY, 23)], REFRESH, LOOKBACK),
     "a day to accept": ([LOADED, held(3, DAY, 23)], Mode.ACCEPT, {Reason.REQUESTED: DAY}),
@@ -194,7 +202,7 @@ CASES = {
     "an unconfirmed day": (
         [LOADED, read(6, DAY, is_unconfirmed=True)],
         REFRESH,
-        {Reason.DOUBTED: DAY, **LOOKBACK},
+        {Reason.UNRESOLVED: DAY, **LOOKBACK},
     ),
     "a restored table": (
         [LOADED, event(Invalidation, 1, EVERY_DAY, account_id="")],

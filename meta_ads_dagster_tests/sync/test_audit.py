@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from meta_ads_dagster.catalog.reports import REPORTS
 from meta_ads_dagster.ledger.events import ZERO, Flaw, Mismatch, Sums
-from meta_ads_dagster.sync.reports.audit import Evidence, judge, needs_attention, standing
+from meta_ads_dagster.sync.reports.audit import AuditInput, judge, needs_attention, standing
 from meta_ads_dagster.sync.reports.sums import DELIVERY, Tolerance
 
 PUBLISH, KEEP, MISMATCH, WAIT, STAY = "publish", "keep", "mismatch", "wait", "stay"
@@ -23,7 +23,7 @@ def share(part):
 BREAKDOWN = {"tolerance": Tolerance(DELIVERY, 0.001)}
 PART = {"tolerance": Tolerance((), 0.001)}
 TOTALS = {"is_totals": True}
-TODAY = {"tolerance": Tolerance(margin=Sums(*[float("inf")] * 5)), "may_grow": True}
+TODAY = {"tolerance": Tolerance(margin=Sums(*[float("inf")] * len(ZERO))), "may_grow": True}
 MONTH_SO_FAR = {"tolerance": Tolerance(margin=share(0.05)), "may_grow": True}
 NO_REACH = {"empty_columns": ["reach"]}
 
@@ -68,11 +68,8 @@ CASES = {
         {"waited_for": Flaw.SHORT, "is_accepted": True},
         STAY,
     ),
-    "a breakdown's usual shortfall": (
-        *(share(0.97), WHOLE, WHOLE, WHOLE),
-        BREAKDOWN | {"usual_shortfall": 0.06},
-        MISMATCH,
-    ),
+    "a breakdown that falls short": (share(0.97), WHOLE, WHOLE, WHOLE, BREAKDOWN, STAY),
+    "a short answer while the totals fail": (share(0.85), WHOLE, None, WHOLE, {}, WAIT),
     "a month that has halved": (share(0.5), WHOLE, WHOLE, WHOLE, MONTH_SO_FAR, STAY),
     # Many empty days.
     "seven empty days": (None, WHOLE, None, None, TOTALS | {"empty_days": 7}, WAIT),
@@ -165,7 +162,7 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_verdict(name):
     *sums, options, expected = CASES[name]
-    assert outcome(Evidence(*sums, **options)) == expected
+    assert outcome(AuditInput(*sums, **options)) == expected
 
 
 shares = st.integers(1, 300).map(lambda percent: percent / 100)
@@ -174,18 +171,18 @@ kinds = st.sampled_from([{}, BREAKDOWN, PART])
 
 @given(shares, st.sampled_from([{}, BREAKDOWN]))
 def test_rows_that_add_up_are_replaced_only_by_rows_that_do(new, options):
-    is_published = not judge(Evidence(share(new), WHOLE, WHOLE, WHOLE, **options)).is_held_back
+    is_published = not judge(AuditInput(share(new), WHOLE, WHOLE, WHOLE, **options)).is_held_back
     assert is_published == (new == 1)
 
 
 @given(shares, shares, kinds)
 def test_rows_that_equal_the_totals_are_published_whatever_is_stored(stored, was, options):
-    assert outcome(Evidence(WHOLE, share(stored * was), WHOLE, share(was), **options)) == PUBLISH
+    assert outcome(AuditInput(WHOLE, share(stored * was), WHOLE, share(was), **options)) == PUBLISH
 
 
 @given(st.none() | shares, shares, shares, kinds, st.integers(0, 20), st.booleans())
 def test_whatever_is_held_back_ends_by_waiting_or_accepting(new, stored, now, options, days, gone):
-    evidence = Evidence(new and share(new), share(stored), share(now), WHOLE, **options)
+    evidence = AuditInput(new and share(new), share(stored), share(now), WHOLE, **options)
     evidence = evidence._replace(empty_days=days, empty_columns=["reach"] * (gone and bool(new)))
     if (first := judge(evidence)).is_held_back:
         later = judge(evidence._replace(waited_for=first.flaw, is_accepted=first.needs_accept))
@@ -214,7 +211,7 @@ PLAIN, BY_AGE = REPORTS["basic_ad_report"], REPORTS["demographics_age_report"]
 def test_whether_a_mismatch_has_settled_and_needs_attention(
     report, new, was_short, hours, usual, expected
 ):
-    evidence = Evidence(new and share(new), None, WHOLE, **BREAKDOWN)
+    evidence = AuditInput(new and share(new), None, WHOLE, **BREAKDOWN)
     verdict, since = judge(evidence), NOW - timedelta(hours=hours)
     earlier = was_short and Mismatch(cause=verdict.flaw, since=since, share=was_short)
     found = standing(evidence, verdict, earlier, NOW)

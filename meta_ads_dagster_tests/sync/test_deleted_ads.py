@@ -1,6 +1,6 @@
 """Deleted ads that Meta leaves out of an account's reports."""
 
-from meta_ads_dagster.sync.reports import extract
+from meta_ads_dagster.sync.reports import deleted_ads
 
 REPORTS = ["basic_ad_report", "demographics_gender_report", "action_product_id_report"]
 
@@ -15,7 +15,7 @@ def test_deleted_ads_that_meta_leaves_out_are_read_at_their_own_ids(make_workspa
 
 
 def test_more_of_them_than_one_run_reads_are_finished_by_an_audit(make_workspace, monkeypatch):
-    monkeypatch.setattr(extract, "_MOST_DELETED", 1)
+    monkeypatch.setattr(deleted_ads, "_MOST_DELETED", 1)
     workspace = make_workspace(
         days=10, steady=True, tables=REPORTS[:1], meta={"reports_deleted_objects": False}
     )

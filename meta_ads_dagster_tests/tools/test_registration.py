@@ -10,7 +10,7 @@ from sqlglot import exp
 from meta_ads_dagster.catalog.objects import OBJECTS
 from meta_ads_dagster.config.credentials import load_lake
 from meta_ads_dagster.config.load import load_settings
-from meta_ads_dagster.operations.errors import OperationError
+from meta_ads_dagster.errors import MetaAdsError
 from meta_ads_dagster.tools.registration import register_tables
 
 ODD = "a'`\"; b"
@@ -102,5 +102,5 @@ def test_bigquery_is_given_no_name_that_starts_with_a_digit(tmp_path, form, is_l
 
 
 def test_an_unknown_dialect_is_refused(settings):
-    with pytest.raises(OperationError):
+    with pytest.raises(MetaAdsError):
         register_tables(settings, "oracle")

@@ -6,9 +6,9 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 
 from meta_ads_dagster.graph.errors import (
     AccessDenied,
+    AccountTokenRejected,
     MetaError,
     ReadFailed,
-    TokenLost,
     TokenRejected,
 )
 from meta_ads_dagster.graph.http.connection import Token
@@ -182,7 +182,7 @@ class TokenChoice:
         """The error for an account that no token can read."""
         last = self._last
         dead = [token for token in self._tokens if token in self._keyring.rejections]
-        kind = TokenRejected if len(dead) == len(self._tokens) else TokenLost
+        kind = TokenRejected if len(dead) == len(self._tokens) else AccountTokenRejected
         if last and last in dead:
             return self._keyring.error(kind, [last])
         if kind is TokenRejected or (dead and not self._memory.token):

@@ -15,11 +15,11 @@ import polars as pl
 from meta_ads_dagster.graph.account import AccountClient
 from meta_ads_dagster.graph.errors import (
     AccessDenied,
+    AccountTokenRejected,
     ReadFailed,
     Refused,
     Stalled,
     Throttled,
-    TokenLost,
     TooMuchData,
     Unavailable,
 )
@@ -80,7 +80,7 @@ async def read_insights(
     *,
     node: str | None = None,
     force_async: bool = False,
-    can_wait: bool = False,
+    may_defer: bool = False,
     can_omit: bool = False,
 ) -> list[Answer[S]]:
     """Reads periods concurrently, in as few requests as Meta will answer.
@@ -94,7 +94,7 @@ async def read_insights(
             that Meta repeats on two pages.
         node: the id of an ad, ad set or campaign to read instead of the account.
         force_async: use jobs even for few rows.
-        can_wait: past the account's deadline, answer `OutOfTime` for windows not yet begun.
+        may_defer: past the account's deadline, answer `OutOfTime` for windows not yet begun.
         can_omit: where one object fails by itself, leave out the fields at fault, or else the
             object, and say so in the answer. The account's memory spares the next read the search.
 
@@ -104,7 +104,7 @@ async def read_insights(
     Raises:
         TokenRejected: having discarded every sink, as on cancellation.
     """
-    read = _Read(account, query, new_sink, node, force_async, can_wait, can_omit)
+    read = _Read(account, query, new_sink, node, force_async, may_defer, can_omit)
     try:
         await read.windows(read.plan(periods))
     except BaseException:
@@ -133,7 +133,7 @@ class _Read(Generic[S]):
         new_sink: Callable[[], S],
         node: str | None,
         force_async: bool,
-        can_wait: bool,
+        may_defer: bool,
         can_omit: bool,
     ) -> None:
         self.answers: list[Answer[S]] = []
@@ -143,7 +143,7 @@ class _Read(Generic[S]):
         self._new_sink = new_sink
         self._node = node
         self._force_async = force_async
-        self._can_wait = can_wait
+        self._can_wait = may_defer
         self._can_omit = can_omit
         self._known = KnownOmissions(account.memory, query)
         self._omissions_found = 0
@@ -266,7 +266,7 @@ class _Read(Generic[S]):
 
     def _fail(self, window: Window, error: ReadFailed) -> None:
         self.answers.append(Answer(window, None, error))
-        if isinstance(error, Refused | AccessDenied | TokenLost | Throttled):
+        if isinstance(error, Refused | AccessDenied | AccountTokenRejected | Throttled):
             self._verdict = error
         elif isinstance(error, TooMuchData | Unavailable):
             self._survives(error)

@@ -34,7 +34,7 @@ TITLES: dict[str, str] = {
     Cause.LAKE: "The lake cannot be read or written",
     Cause.RATES: "Exchange rates are missing",
 }
-_DOUBT_TITLES = {
+_FLAW_TITLES = {
     "held_back": "Meta's answers were held back, and the stored rows stay",
     "mismatch": "Reports do not add up to Meta's totals",
 }
@@ -114,7 +114,7 @@ def problems_of(findings: Iterable[_Finding]) -> list[Problem]:
         subjects = _subjects(group)
         if doubts := [each for each in group if not isinstance(each, Failure)]:
             newest_first = sorted(doubts, key=lambda doubt: doubt.since, reverse=True)
-            problems.append(problem(cause, _DOUBT_TITLES[cause], _news(newest_first), subjects))
+            problems.append(problem(cause, _FLAW_TITLES[cause], _news(newest_first), subjects))
         elif group[0].cause is Cause.TOKEN:
             problems.append(token_problem(cause, _lines(group)))
         else:

@@ -13,7 +13,6 @@ from meta_ads_dagster.graph.errors import ReadFailed, TokenRejected
 from meta_ads_dagster.ledger.events import NEVER, Audit, Cause, Failure, HeldBack, Mismatch
 from meta_ads_dagster.ledger.history import Ledger, backoff_after
 from meta_ads_dagster.ledger.lake_state import open_lake
-from meta_ads_dagster.ledger.messages import name_accounts
 from meta_ads_dagster.operations.selection import account_notes, not_refreshed_notes
 from meta_ads_dagster.orchestration.automation.meta_calls import check_tokens, list_accounts
 from meta_ads_dagster.orchestration.automation.problems import TITLES, open_findings
@@ -29,6 +28,7 @@ from meta_ads_dagster.orchestration.runs import (
 )
 from meta_ads_dagster.planning.planner import PlannedRun, Planner
 from meta_ads_dagster.planning.request import NO_ACCOUNTS, Mode, SyncRequest, known_accounts
+from meta_ads_dagster.wording import name_accounts
 
 _BETWEEN_PLANS = timedelta(minutes=10)
 _BETWEEN_LISTINGS = timedelta(hours=1)

@@ -20,7 +20,6 @@ from meta_ads_dagster.lake.maintenance import read_every_column
 from meta_ads_dagster.lake.schema import ACCOUNT
 from meta_ads_dagster.lake.scope import Scope
 from meta_ads_dagster.ledger.events import Event, Flaw, HeldBack, Notice, Read, fields_read
-from meta_ads_dagster.ledger.messages import name_some
 from meta_ads_dagster.planning.buckets import FIRST_DAY
 from meta_ads_dagster.planning.due import Due
 from meta_ads_dagster.planning.request import Mode
@@ -36,6 +35,7 @@ from meta_ads_dagster.sync.objects.normalize import BadCell, parse_objects
 from meta_ads_dagster.sync.objects.readers import Listed, reader_of
 from meta_ads_dagster.sync.spool import Spooled, open_spool, scan_spooled
 from meta_ads_dagster.sync.step import Connect, Load, Run, Step, failure, open_step
+from meta_ads_dagster.wording import name_some
 
 _Config = TableConfig[ObjectTable]
 _StoredIds = Mapping[str, bool]

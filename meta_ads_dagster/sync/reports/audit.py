@@ -12,11 +12,10 @@ from meta_ads_dagster.catalog.report import Report
 from meta_ads_dagster.catalog.table import Grain
 from meta_ads_dagster.graph.insights.queries import Period
 from meta_ads_dagster.lake.days import NO_DAYS, Days
-from meta_ads_dagster.ledger.events import WAIT, ZERO, Doubt, Flaw, HeldBack, Mismatch, Sums
+from meta_ads_dagster.ledger.events import WAIT, ZERO, Flaw, HeldBack, Mismatch, ReadAgain, Sums
 from meta_ads_dagster.ledger.history import History, days_of_all
-from meta_ads_dagster.planning.buckets import REACH_MONTHS, oldest_day
+from meta_ads_dagster.planning.buckets import REACH_MONTHS, days_of, oldest_day
 from meta_ads_dagster.planning.due import can_be_accepted
-from meta_ads_dagster.planning.request import Mode
 from meta_ads_dagster.sync.reports.staged import AccountTotals, Answer, Staged
 from meta_ads_dagster.sync.reports.sums import (
     ACTIONS,
@@ -30,7 +29,7 @@ from meta_ads_dagster.sync.reports.sums import (
     within,
 )
 
-D = TypeVar("D", bound=Doubt)
+D = TypeVar("D", bound=ReadAgain)
 
 MOST_EMPTY_DAYS = 7
 """More days than this do not vanish from an account at once, unless Meta is failing."""
@@ -38,7 +37,7 @@ _LARGE_SHARE = 0.2
 _NEGLIGIBLE_SHARE = 0.01
 
 
-class Evidence(NamedTuple):
+class AuditInput(NamedTuple):
     """What is known of one table, account and bucket. None means no rows, or no reading."""
 
     new: Sums | None
@@ -53,13 +52,11 @@ class Evidence(NamedTuple):
     """Whether the stored rows were read before the bucket ended."""
     empty_days: int = 0
     """How many of the account's days would be empty, counting those already held back."""
-    usual_shortfall: float = 0
-    """The share of the totals that this breakdown is known to leave out, and as much again."""
     waited_for: Flaw | None = None
     """The flaw that Meta's answer has had for a day, or that the user now accepts."""
     is_accepted: bool = False
     replaced: Sums | None = None
-    """The figures that the stored rows took the place of, if that is still in doubt."""
+    """The sums before the last sharp change. An answer that restores them is published at once."""
 
 
 class Verdict(NamedTuple):
@@ -72,72 +69,81 @@ class Verdict(NamedTuple):
     needs_accept: bool = False
     """Whether waiting does not end it."""
     keeps_old_rows: bool = False
+    corrects: bool = False
+    """Whether the stored rows were far off, although Meta has not restated the totals."""
 
 
 PUBLISHED = Verdict()
-Judged = Mapping[Period, tuple[Evidence, Verdict]]
+Judged = Mapping[Period, tuple[AuditInput, Verdict]]
 """An account's buckets that were not simply published."""
 
 
-def judge(evidence: Evidence) -> Verdict:
-    gap = evidence.tolerance.gap(evidence.new, evidence.totals)
-    published = Verdict(_flaw(evidence.new, gap), gap) if any(gap) else PUBLISHED
-    if not (evidence.stored and any(evidence.stored)):
+def judge(given: AuditInput) -> Verdict:
+    gap = given.tolerance.gap(given.new, given.totals)
+    published = Verdict(_flaw(given.new, gap), gap) if any(gap) else PUBLISHED
+    if not (given.stored and any(given.stored)):
         return published
-    held_back = _objection(evidence, evidence.stored, published)
-    if held_back and not _is_over(evidence, held_back):
+    held_back = _reason_to_hold_back(given, given.stored)
+    if held_back and not _is_over(given, held_back):
         return held_back
-    takes_away = bool(evidence.empty_columns or _gone(evidence.new, evidence.stored))
-    return published._replace(keeps_old_rows=bool(held_back) or takes_away)
+    takes_away = bool(given.empty_columns or _gone(given.new, given.stored))
+    is_same_day = not given.may_grow and given.totals == given.totals_when_stored
+    new, stored = given.new or ZERO, given.stored
+    corrects = (
+        is_same_day and new != stored and any(_is_far(new, stored, stored, f) for f in FIGURES)
+    )
+    return published._replace(keeps_old_rows=bool(held_back) or takes_away, corrects=corrects)
 
 
-def _objection(evidence: Evidence, stored: Sums, published: Verdict) -> Verdict | None:
+def _reason_to_hold_back(given: AuditInput, stored: Sums) -> Verdict | None:
     """The first of the three reasons to hold an answer back."""
-    new, totals, tolerance = evidence.new, evidence.totals, evidence.tolerance
-    if totals and _misses_delivery(published.gap, totals, evidence.usual_shortfall):
-        stored_gap = tolerance.gap(stored, totals)
-        if not any(stored_gap[figure] for figure in DELIVERY):
-            return published._replace(is_held_back=True, needs_accept=True)
-    if new is None and evidence.empty_days > MOST_EMPTY_DAYS:
+    new, totals, tolerance = given.new, given.totals, given.tolerance
+    # If the totals could not be read, the stored ones stand in for them, and only start a wait.
+    known = totals or (None if given.may_grow else given.totals_when_stored)
+    if _misses_delivery(gap := tolerance.gap(new, known)) and not _misses_delivery(
+        tolerance.gap(stored, known)
+    ):
+        return Verdict(_flaw(new, gap), gap, is_held_back=True, needs_accept=totals is not None)
+    if new is None and given.empty_days > MOST_EMPTY_DAYS:
         return Verdict(Flaw.EMPTY, stored, is_held_back=True, needs_accept=True)
-    if any(change := _sharp_change(evidence, stored)):
+    if any(change := _sharp_change(given, stored)):
         return Verdict(_flaw(new, change), change, is_held_back=True)
-    # A figure that is gone, from the totals or in a way that they explain, takes its columns too.
-    is_explained = _gone(new, stored) or (totals and _gone(totals, evidence.totals_when_stored))
-    if evidence.empty_columns and not is_explained:
+    # If purchases went to zero and the totals agree, columns such as ROAS may be empty too.
+    is_explained = _gone(new, stored) or (totals and _gone(totals, given.totals_when_stored))
+    if given.empty_columns and not is_explained:
         return Verdict(Flaw.EMPTY_COLUMN, is_held_back=True)
     return None
 
 
-def _is_over(evidence: Evidence, held_back: Verdict) -> bool:
-    is_repeated = evidence.waited_for is held_back.flaw
-    if evidence.is_accepted:
+def _is_over(given: AuditInput, held_back: Verdict) -> bool:
+    is_repeated = given.waited_for is held_back.flaw
+    if given.is_accepted:
         # A report follows the totals of a day that the user has accepted as empty.
-        return is_repeated or (evidence.new is None and evidence.totals == ZERO)
+        return is_repeated or (given.new is None and given.totals == ZERO)
     if held_back.needs_accept:
         return False
-    new, replaced = evidence.new, evidence.replaced
+    new, replaced = given.new, given.replaced
     is_back = new and replaced and not any(_is_far(new, replaced, replaced, f) for f in FIGURES)
-    return is_repeated or bool(is_back and not evidence.empty_columns)
+    return is_repeated or bool(is_back and not given.empty_columns)
 
 
-def _sharp_change(evidence: Evidence, stored: Sums) -> Sums:
+def _sharp_change(given: AuditInput, stored: Sums) -> Sums:
     """The stored figures less the new ones, where the totals do not explain a large change."""
-    new, tolerance = evidence.new or ZERO, evidence.tolerance._replace(margin=ZERO)
-    if evidence.is_totals:
+    new, tolerance = given.new or ZERO, given.tolerance._replace(margin=ZERO)
+    if given.is_totals:
         return Sums(*(stored[f] if f in _gone(new, stored) else 0 for f in FIGURES))
     # A reading that is missing is taken to equal the other.
-    now = evidence.totals or evidence.totals_when_stored or ZERO
-    before = evidence.totals_when_stored or now
+    now = given.totals or given.totals_when_stored or ZERO
+    before = given.totals_when_stored or now
     change = [0.0] * len(FIGURES)
     for f in (f for f in FIGURES if stored[f] and stored[f] != new[f]):
-        if evidence.totals and now[f] and tolerance.is_near(new, now, f):
+        if given.totals and now[f] and tolerance.is_near(new, now, f):
             continue
         # Under some breakdowns one impression counts in several rows.
         weight = max(stored[f] / before[f], 1) if before[f] else 1
         ends = [stored[f], stored[f] + weight * (now[f] - before[f])]
-        ends += [now[f]] if evidence.totals and f in tolerance.compared and now[f] else []
-        ends += [new[f]] if evidence.may_grow and new[f] > stored[f] else []
+        ends += [now[f]] if given.totals and f in tolerance.compared and now[f] else []
+        ends += [new[f]] if given.may_grow and new[f] > stored[f] else []
         explained = new._replace(**{Sums._fields[f]: min(max(new[f], min(ends)), max(ends))})
         if _is_far(new, explained, stored, f):
             change[f] = stored[f] - new[f]
@@ -156,8 +162,8 @@ def _gone(now: Sums | None, before: Sums | None) -> list[int]:
     return [f for f in FIGURES if (before or ZERO)[f] > 0 and not (now or ZERO)[f]]
 
 
-def _misses_delivery(gap: Sums, totals: Sums, usual_shortfall: float) -> bool:
-    return any(not 0 <= gap[f] <= usual_shortfall * totals[f] for f in DELIVERY)
+def _misses_delivery(gap: Sums) -> bool:
+    return any(gap[figure] for figure in DELIVERY)
 
 
 def _flaw(new: Sums | None, gap: Sums) -> Flaw:
@@ -168,18 +174,18 @@ def _flaw(new: Sums | None, gap: Sums) -> Flaw:
     return Flaw.SHORT if delivery > 0 else Flaw.EXCESS
 
 
-def doubt_on(day: date, doubts: Collection[D]) -> D | None:
-    return next((doubt for doubt in doubts if day in doubt.days), None)
+def event_on(day: date, events: Collection[D]) -> D | None:
+    return next((event for event in events if day in event.days), None)
 
 
 def with_past(
-    evidence: Evidence, history: History, day: date, now: datetime, *, is_accepted: bool
-) -> Evidence:
-    """The evidence, with what earlier answers for the bucket that begins on this day add."""
-    held, replacement = doubt_on(day, history.held), doubt_on(day, history.replacements)
+    given: AuditInput, history: History, day: date, now: datetime, *, is_accepted: bool
+) -> AuditInput:
+    """The input, with what earlier answers for the bucket that begins on this day add."""
+    held, replacement = event_on(day, history.held), event_on(day, history.second_looks)
     if not (held or replacement or is_accepted):
-        return evidence
-    return evidence._replace(
+        return given
+    return given._replace(
         waited_for=held.cause if held and (is_accepted or now - held.since >= WAIT) else None,
         is_accepted=is_accepted,
         replaced=replacement.by_day.get(day) if replacement else None,
@@ -191,13 +197,13 @@ def held_as_empty(events: Collection[object]) -> Days:
 
 
 def standing(
-    evidence: Evidence, verdict: Verdict, earlier: Mismatch | None, now: datetime
+    given: AuditInput, verdict: Verdict, earlier: Mismatch | None, now: datetime
 ) -> Mismatch:
     """A published mismatch has settled once a read a day later repeats it, or it is accepted."""
     flaw = verdict.flaw or Flaw.SHORT
-    gaps = zip(verdict.gap, evidence.totals or ZERO, strict=True)
+    gaps = zip(verdict.gap, given.totals or ZERO, strict=True)
     share = max(abs(gap) / max(total, abs(gap)) for gap, total in gaps if gap)
-    was_held_back = evidence.is_accepted and evidence.waited_for is not None
+    was_held_back = given.is_accepted and given.waited_for is not None
     if (
         not earlier
         or share > 2 * earlier.share
@@ -207,7 +213,7 @@ def standing(
     else:
         since = min(earlier.since, now)
         is_accepted = earlier.is_settled and not earlier.needs_attention
-        is_accepted |= was_held_back or (evidence.is_accepted and can_be_accepted(earlier))
+        is_accepted |= was_held_back or (given.is_accepted and can_be_accepted(earlier))
     # A day with delivery and no rows never settles by itself.
     is_settled = is_accepted or (now - since >= WAIT and flaw is not Flaw.EMPTY)
     return Mismatch(
@@ -219,7 +225,7 @@ def needs_attention(report: Report, mismatch: Mismatch, usual: float) -> bool:
     """`usual` is the report's `usual_shortfall`."""
     if not mismatch.needs_attention:
         return False
-    if report.breakdowns:
+    if report.breakdowns and mismatch.cause is not Flaw.EXCESS:
         return not (
             mismatch.is_settled or (mismatch.cause is Flaw.SHORT and mismatch.share <= usual)
         )
@@ -236,38 +242,32 @@ def usual_shortfall(report: Report, mismatches: Iterable[Mismatch]) -> float:
 
 def audit(table: Staged, answer: Answer, totals: AccountTotals) -> Judged:
     """Judges one account's new rows of one table."""
-    due, history, now = answer.due, answer.due.history(table.config), answer.due.request.now
-    withheld, dropped = answer.withheld(totals), table.dropped.of(answer.account)
-    found = {p: each for p, each in _evidence(table, answer, totals) if p.since not in withheld}
-    emptied = [period for period, each in found.items() if each.stored and not each.new]
-    earlier = (
-        held_as_empty(history.held) - answer.days
-        if table.config.table.grain is Grain.DAY
-        else NO_DAYS
-    )
-    of_totals = held_as_empty(due.history(due.settings.totals).held)
-    empty_days = len(Days.of(period.since for period in emptied) | earlier | of_totals)
-    shortfall, is_accepted = (
-        usual_shortfall(table.config.table, history.mismatches),
-        due.request.mode is Mode.ACCEPT,
-    )
+    history, withheld = answer.history, answer.withheld(totals)
+    found = {p: each for p, each in _inputs(table, answer, totals) if p.since not in withheld}
+    emptied = days_of(period for period, each in found.items() if each.stored and not each.new)
+    if table.config.table.grain is Grain.DAY:
+        emptied |= held_as_empty(history.held) - answer.days
+    else:
+        emptied &= totals.delivered
+    empty_days, dropped = len(emptied | totals.held_as_empty), table.dropped.of(answer.account)
     judged = {}
-    for period, evidence in found.items():
-        if evidence.stored:
-            evidence = evidence._replace(empty_days=empty_days, usual_shortfall=shortfall)
-        evidence = with_past(evidence, history, period.since, now, is_accepted=is_accepted)
-        verdict = judge(evidence)
+    for period, each in found.items():
+        each = each._replace(empty_days=empty_days) if each.stored else each
+        each = with_past(
+            each, history, period.since, totals.read_at, is_accepted=bool(totals.accepted)
+        )
+        verdict = judge(each)
         if dropped and dropped & Days.between(*period) and not verdict.is_held_back:
             verdict = verdict._replace(keeps_old_rows=True)
         if verdict != PUBLISHED:
-            judged[period] = evidence, verdict
+            judged[period] = each, verdict
     return judged
 
 
-def _evidence(
+def _inputs(
     table: Staged, answer: Answer, totals: AccountTotals
-) -> Iterator[tuple[Period, Evidence]]:
-    report, history = table.config.table, answer.due.history(table.config)
+) -> Iterator[tuple[Period, AuditInput]]:
+    report, history = table.config.table, answer.history
     new_sums, stored_sums = (s.get(answer.account, {}) for s in (table.sums, table.stored_sums))
     usual, metrics = Tolerance.of(report), set(report.metrics)
     omissions = [each for part in answer.parts for each in part.omissions]
@@ -278,13 +278,13 @@ def _evidence(
         new, now = within(new_sums, period), totals.of(period)
         since, stored = _stored_bucket(report, stored_sums, period)
         if stored is None or (report.last_days and since != period.since and now == ZERO):
-            # In a bucket that moves, the last day with delivery may just have left.
-            yield period, Evidence(new.sums if new else None, None, now, tolerance=tolerance)
+            # A rolling window is rightly empty once its last day with delivery has dropped out.
+            yield period, AuditInput(new.sums if new else None, None, now, tolerance=tolerance)
             continue
         forgotten = report.short_lived_fields if period.since < reach_ends else ()
         lacking = stored.filled_columns - new.filled_columns if new else frozenset()
         stored_days = Days.between(since, stored.until)
-        evidence = Evidence(
+        given = AuditInput(
             new.sums if new else None,
             stored.sums,
             now,
@@ -294,7 +294,7 @@ def _evidence(
             may_grow=Period(since, stored.until) != period
             or bool(stored_days & history.unfinished),
         )
-        yield period, evidence
+        yield period, given
 
 
 def _stored_bucket(
@@ -323,8 +323,7 @@ def lacking_figures(table: Staged, answer: Answer, totals: AccountTotals) -> Day
     if not report.has_off_meta_conversions:
         expected &= {IMPRESSIONS, ACTIONS}
     if not report.adds_up or report.action_breakdowns != ("action_type",):
-        stored = table.stored_sums.get(answer.account, {})
-        seen = Sums.of([ZERO, *(each.sums for each in (*new.values(), *stored.values()))])
+        seen = Sums.of([ZERO, *(each.sums for each in new.values())])
         expected = {figure for figure in expected if not seen[figure]}
     lacking = NO_DAYS
     for period in answer.periods if expected else ():
@@ -333,3 +332,19 @@ def lacking_figures(table: Staged, answer: Answer, totals: AccountTotals) -> Day
         if is_judged and any(of_totals[f] and not (rows and rows.sums[f]) for f in expected):
             lacking |= Days.between(*period)
     return lacking - answer.withheld(totals)
+
+
+def rest_of_wrong_answer(history: History, judged: Judged, answered: Days, gained: Days) -> Days:
+    """A fault spoils a whole answer. If most days of one turn out wrong, its others are due too.
+
+    Args:
+        gained: The days that had no rows, and now have some.
+    """
+    corrected = days_of(period for period, (_, verdict) in judged.items() if verdict.corrects)
+    if len(wrong := (corrected | gained) & history.finished) < 2:
+        return NO_DAYS
+    times = {read.at for read in history.reads if read.days & wrong}
+    alike = days_of_all(r for r in history.reads if any(abs(r.at - at) < WAIT for at in times))
+    if 2 * len(wrong) <= len(alike & answered & history.finished):
+        return NO_DAYS
+    return (alike | days_of_all(history.second_looks)) - answered - history.imported

@@ -118,7 +118,7 @@ def _vanished(table: Staged) -> list[_Vanished]:
 def _needless(
     table: Staged, vanished: Sequence[_Vanished], totals: Mapping[str, AccountTotals]
 ) -> Iterator[_Vanished]:
-    """Those without which their bucket adds up, and with which it would be further off."""
+    """The deleted ads whose stored rows can go, because the new rows add up without them."""
     tolerance, by_bucket = Tolerance.of(table.config.table), defaultdict(list)
     for each in vanished:
         for period in table.answers[each.account].buckets.periods(Days.of([each.day])):
@@ -155,10 +155,10 @@ def _carried(
             continue
         # A day without any row is explained only if all of its ads are gone. Otherwise the audit
         # must see that it is empty.
-        blank = answer.days - answer.with_rows
-        on_blank = (v for v in vanished if v.account == account and v.day in blank)
-        is_explained = not any(v.is_still_reported or v.id in alive for v in on_blank)
-        gone = [v for v in own if v.id not in alive and (is_explained or v.day not in blank)]
+        empty = answer.days - answer.with_rows
+        on_empty = (v for v in vanished if v.account == account and v.day in empty)
+        is_explained = not any(v.is_still_reported or v.id in alive for v in on_empty)
+        gone = [v for v in own if v.id not in alive and (is_explained or v.day not in empty)]
         days = answer.buckets.widen(Days.of(each.day for each in gone))
         table = table.with_answers(
             [replace(answer, with_deleted_ads=answer.with_deleted_ads | days)]

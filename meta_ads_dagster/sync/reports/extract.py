@@ -1,32 +1,20 @@
-"""Reading an account's due days from Meta, and the deleted ads that a report leaves out."""
+"""Reading an account's due days from Meta."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from datetime import date, timedelta
+from datetime import date
 from functools import partial
-from itertools import product
-
-import polars as pl
 
 from meta_ads_dagster.catalog.breakdowns import nearest_combinations
 from meta_ads_dagster.catalog.report import Report
-from meta_ads_dagster.catalog.table import Grain
 from meta_ads_dagster.graph.errors import AccessDenied, BadValue, ReadFailed, Refused, TooMuchData
 from meta_ads_dagster.graph.insights.queries import InsightsQuery, Period
 from meta_ads_dagster.graph.insights.read import read_insights
-from meta_ads_dagster.lake.days import NO_DAYS, Days
-from meta_ads_dagster.lake.schema import ACCOUNT
+from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.planning.buckets import REACH_MONTHS, days_of, oldest_day
 from meta_ads_dagster.sync.accounts import Account, together
 from meta_ads_dagster.sync.reports.normalize import Pages, Part, wire_schema
-from meta_ads_dagster.sync.reports.staged import AccountTotals, Answer, Staged
-from meta_ads_dagster.sync.reports.sums import Tolerance, within
-
-_MOST_DELETED = 50
-"""Each costs a call, and one more per request if it had delivery."""
-_Request = list[Staged]
-"""The tables that share one request."""
+from meta_ads_dagster.sync.reports.staged import AccountTotals, Answer
 
 
 async def extract(
@@ -35,29 +23,29 @@ async def extract(
     tables: Sequence[Answer],
     totals: AccountTotals,
     *,
-    can_wait: bool = True,
+    may_defer: bool = True,
 ) -> list[Answer]:
     """The tables, with Meta's answer for the days that they ask for.
 
     Args:
-        can_wait: Only new work can wait for a later run. What follows from it is finished now.
+        may_defer: Only new work can wait for a later run. What follows from it is finished now.
     """
     unasked = [table for table in tables if not table.asked]
     if not (tables := [table for table in tables if table.asked]):
         return unasked
     asked = Days.union(table.asked for table in tables)
-    parts = await _read_for(account, request, tables, asked, can_wait=can_wait)
+    parts = await read_for(account, request, tables, asked, may_defer=may_defer)
     refused = any(isinstance(part.error, Refused | AccessDenied | BadValue) for part in parts)
     if refused and len(tables) > 1:
         # One field fails the whole request, and only the tables that want it should suffer.
         singly = await together(
-            extract(account, request, [table], totals, can_wait=False) for table in tables
+            extract(account, request, [table], totals, may_defer=False) for table in tables
         )
         return [*unasked, *(table for [table] in singly)]
     fields = {name for table in tables for name in table.config.table.fields}
     tables = await together(_with_parts(account, request, t, parts, fields) for t in tables)
-    if blank := Days.union(table.withheld(totals) for table in tables):
-        tables = await _follow_up_opt_in(account, request, tables, blank)
+    if empty_days := Days.union(table.withheld(totals) for table in tables):
+        tables = await _follow_up_opt_in(account, request, tables, empty_days)
     return [*unasked, *tables]
 
 
@@ -68,11 +56,11 @@ async def _with_parts(
     heavy = Days.union(part.days for part in parts if isinstance(part.error, TooMuchData))
     if heavy & table.asked and asked_fields.difference(table.config.table.fields):
         parts = [part for part in parts if not isinstance(part.error, TooMuchData)]
-        parts += await _read_for(account, request, [table], heavy & table.asked)
+        parts += await read_for(account, request, [table], heavy & table.asked)
     return table.with_parts(parts)
 
 
-async def _read_for(
+async def read_for(
     account: Account,
     request: Report,
     tables: Sequence[Answer],
@@ -80,7 +68,7 @@ async def _read_for(
     *,
     node: str | None = None,
     force_async: bool = False,
-    can_wait: bool = False,
+    may_defer: bool = False,
 ) -> list[Part]:
     """One read of these days, with the fields of all these tables."""
     # Daily tables may share a request although one starts earlier than another.
@@ -92,7 +80,7 @@ async def _read_for(
         fields=dict.fromkeys(name for table in tables for name in table.config.table.fields),
         node=node,
         force_async=force_async,
-        can_wait=can_wait,
+        may_defer=may_defer,
         can_omit=True,
     )
 
@@ -103,7 +91,7 @@ def worth_asking(due: Days, empty: Days) -> Days:
 
 
 async def _follow_up_opt_in(
-    account: Account, request: Report, tables: list[Answer], blank: Days
+    account: Account, request: Report, tables: list[Answer], empty_days: Days
 ) -> list[Answer]:
     try:
         enabled = await account.client.enabled_features()
@@ -113,8 +101,8 @@ async def _follow_up_opt_in(
     if feature not in enabled:
         return [replace(table, lacks_opt_in=not table.with_rows) for table in tables]
     # Days from before the feature took effect are answered only by async jobs.
-    if (effective := enabled[feature]) and (earlier := blank.until(effective)):
-        parts = await _read_for(account, request, tables, earlier, force_async=True)
+    if (effective := enabled[feature]) and (earlier := empty_days.until(effective)):
+        parts = await read_for(account, request, tables, earlier, force_async=True)
         return [table.with_parts(parts) for table in tables]
     return tables
 
@@ -144,7 +132,7 @@ async def read_periods(
     fields: Iterable[str] | None = None,
     node: str | None = None,
     force_async: bool = False,
-    can_wait: bool = False,
+    may_defer: bool = False,
     can_omit: bool = False,
 ) -> list[Part]:
     """Reads the periods in the report's schema, asking for all its fields or only for some."""
@@ -157,7 +145,7 @@ async def read_periods(
             new_sink,
             node=node,
             force_async=force_async,
-            can_wait=can_wait,
+            may_defer=may_defer,
             can_omit=can_omit,
         )
         for query, some in queries_for(report, periods, account.today, fields)
@@ -192,107 +180,3 @@ def queries_for(
     )
     halves = [(query, periods[cut:]), (replace(query, fields=lasting), periods[:cut])]
     return [(query, some) for query, some in halves if some]
-
-
-def short_and_whole(
-    tables: Iterable[Staged], account: str, totals: AccountTotals
-) -> tuple[Days, Days]:
-    """The days on which a report lacks delivery, and those on which a daily one has all of it."""
-    short = whole = NO_DAYS
-    for table in tables:
-        if not (table.request.adds_up and (answer := table.answers.get(account))):
-            continue
-        tolerance, sums = Tolerance.of(table.config.table), table.sums.get(account, {})
-        for period in answer.periods:
-            rows, expected = within(sums, period), totals.of(period)
-            gap = totals.with_margin(tolerance, period).gap(rows.sums if rows else None, expected)
-            if (gap.spend or gap.impressions) > 0:
-                short |= Days.between(*period)
-            elif table.request.grain is Grain.DAY and period.until < totals.today:
-                whole |= Days.between(*period)
-    return short, whole
-
-
-async def with_deleted_ads(
-    accounts: Sequence[Account], tables: Sequence[Staged], totals: Mapping[str, AccountTotals]
-) -> list[Staged]:
-    """The tables, with the rows of the deleted entities that their reports left out.
-
-    Sources disagree on whether the status filter brings deleted ads back. Where it does not, the
-    rows fall short of the totals, and each such ad still answers at its own id.
-    """
-    searches = []
-    for level, account in product(("campaign", "adset", "ad"), accounts):
-        if own := [t for t in tables if t.request.level == level and _asked(account, [t])]:
-            # If one report has all of a day's spend, no entity is hidden on it.
-            short, whole = short_and_whole(own, account.id, totals[account.id])
-            if short - whole:
-                searches.append(_recover(account, own, short - whole))
-    recovered = [each for of_search in await together(searches) for each in of_search]
-    return [table.with_answers(recovered) for table in tables]
-
-
-async def _recover(account: Account, tables: list[Staged], short: Days) -> list[Answer]:
-    by_request: dict[str, _Request] = defaultdict(list)
-    for table in tables:
-        by_request[table.request.name].append(table)
-    # The request that covers most of the days, with the fewest breakdowns, tries each suspect.
-    probe = max(
-        (request for request in by_request.values() if request[0].request.adds_up),
-        key=lambda each: (len(_asked(account, each) & short), -len(each[0].request.breakdowns)),
-    )
-    present = {name: _entities(account, r, (t.fresh for t in r)) for name, r in by_request.items()}
-    suspects = await _suspects(account, probe, short, present[probe[0].request.name])
-    parts: dict[str, list[Part]] = defaultdict(list)
-
-    async def read_entity(request: _Request, entity: str) -> bool:
-        """Returns whether it had rows."""
-        answers, report = [table.answers[account.id] for table in request], request[0].request
-        found = await _read_for(account, report, answers, _asked(account, request), node=entity)
-        if any(isinstance(part.error, Refused | AccessDenied) for part in found):
-            return False  # It is gone for good, and any stored rows of it are retained.
-        parts[report.name] += found
-        return any(part.days_with_rows for part in found)
-
-    async def recover(entity: str) -> None:
-        if await read_entity(probe, entity):
-            others = [name for name in by_request if by_request[name] is not probe]
-            await together(
-                read_entity(by_request[n], entity) for n in others if entity not in present[n]
-            )
-
-    await together(map(recover, suspects))
-    found = (table.answers[account.id].with_parts(parts[table.request.name]) for table in tables)
-    return [replace(answer, with_deleted_ads=short) for answer in found] if suspects else []
-
-
-async def _suspects(account: Account, probe: _Request, short: Days, present: set[str]) -> list[str]:
-    """The deleted entities that have no rows yet, and lived on one of the days that fall short."""
-    try:
-        deleted = await account.client.deleted(probe[0].request.level)
-    except ReadFailed:
-        return []  # The mismatch is reported instead.
-    # Their times are in the account's zone as a rule, and a day's margin covers the rest.
-    since, until = short.first - timedelta(days=1), short.last + timedelta(days=1)
-    suspects = [
-        entity["id"]
-        for entity in deleted
-        if entity["id"] not in present
-        and str(entity.get("created_time", since))[:10] <= until.isoformat()
-        and str(entity.get("updated_time", until))[:10] >= since.isoformat()
-    ]
-    if len(suspects) > _MOST_DELETED:
-        # Those that an earlier run recovered are retained, so the others have their turn first.
-        suspects.sort(key=_entities(account, probe, (t.stored for t in probe)).__contains__)
-    return suspects[:_MOST_DELETED]
-
-
-def _asked(account: Account, tables: _Request) -> Days:
-    answers = (table.answers.get(account.id) for table in tables)
-    return Days.union(each.asked & each.days for each in answers if each)
-
-
-def _entities(account: Account, tables: _Request, rows: Iterable[pl.LazyFrame]) -> set[str]:
-    column = tables[0].request.entity_column
-    ids = pl.concat(each.filter(pl.col(ACCOUNT) == account.id).select(column) for each in rows)
-    return set(ids.unique().collect().to_series())

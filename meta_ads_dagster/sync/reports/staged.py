@@ -15,8 +15,8 @@ from meta_ads_dagster.lake.days import NO_DAYS, Days
 from meta_ads_dagster.lake.schema import DAY, conform
 from meta_ads_dagster.lake.scope import NO_SCOPE, Scope
 from meta_ads_dagster.ledger.events import ZERO, Event, Sums
+from meta_ads_dagster.ledger.history import History
 from meta_ads_dagster.planning.buckets import Buckets
-from meta_ads_dagster.planning.due import Due
 from meta_ads_dagster.sync.reports.normalize import Part
 from meta_ads_dagster.sync.reports.requests import project
 from meta_ads_dagster.sync.reports.sums import FIGURE_COLUMNS, Summaries, Tolerance, summarize
@@ -31,6 +31,10 @@ class AccountTotals:
     """One account's totals as the audit has let them stand. A held-back day has its stored ones."""
 
     today: date
+    read_at: datetime
+    accepted: Days
+    """The days on which the user accepts what is held back."""
+    currency: str
     days: Days
     """The days that were read. Of any other, nothing is known."""
     by_day: Mapping[date, Sums]
@@ -38,7 +42,9 @@ class AccountTotals:
     """What to store for those days."""
     versions: pl.DataFrame
     """The figures of every stored version."""
-    events: Sequence[Event]
+    held_as_empty: Days
+    """The days on which an empty answer for the totals was already held back."""
+    events: Sequence[Event] = ()
     restated: Days = NO_DAYS
     unconfirmed: Days = NO_DAYS
     kept: Days = NO_DAYS
@@ -52,10 +58,6 @@ class AccountTotals:
     @cached_property
     def delivered(self) -> Days:
         return Days.of(day for day, sums in self.by_day.items() if sums.impressions > 0)
-
-    @cached_property
-    def currency(self) -> str:
-        return str(self.rows["account_currency"].drop_nulls().first() or "")
 
     def of(self, period: Period) -> Sums | None:
         """The period's totals; None unless all of its days were read and are confirmed."""
@@ -100,7 +102,9 @@ class Answer:
     """What Meta answered for one table and one account."""
 
     config: TableConfig[Report]
-    due: Due
+    account: str
+    history: History
+    """What the ledger knew of the table and account."""
     buckets: Buckets
     wanted: Days
     """The due days, as whole buckets."""
@@ -110,10 +114,6 @@ class Answer:
     lacks_opt_in: bool = False
     with_deleted_ads: Days = NO_DAYS
     """The days on which the account may have had ads that Meta now gives no rows for."""
-
-    @property
-    def account(self) -> str:
-        return self.due.account
 
     @cached_property
     def days(self) -> Days:

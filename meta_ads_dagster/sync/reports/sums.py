@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from meta_ads_dagster.catalog.insights_fields import summed_by_type
+from meta_ads_dagster.catalog.insights_fields import MEASURES, summed_by_type
 from meta_ads_dagster.catalog.report import Report
 from meta_ads_dagster.catalog.table import IS_RETAINED, READ_AT
 from meta_ads_dagster.graph.insights.queries import Period
@@ -17,10 +17,10 @@ from meta_ads_dagster.lake.schema import ACCOUNT, DAY
 from meta_ads_dagster.ledger.events import ZERO, Sums
 from meta_ads_dagster.sync.conversion import action_entries
 
-SPEND, IMPRESSIONS, ACTIONS, PURCHASES, REVENUE = FIGURES = range(len(ZERO))
+SPEND, IMPRESSIONS, ACTIONS, PURCHASES, REVENUE, LEADS, CLICKS = FIGURES = range(len(ZERO))
 DELIVERY = (SPEND, IMPRESSIONS)
 FIGURE_COLUMNS = [f"_{name}" for name in Sums._fields]
-ROUNDING = Sums(spend=0.0101, actions=0.5, purchases=0.5, revenue=0.0101)
+ROUNDING = Sums(spend=0.0101, actions=0.5, purchases=0.5, revenue=0.0101, leads=0.5, clicks=0.5)
 
 _ENTRY = pl.Struct({"action_type": pl.String, "value": pl.Float64})
 _IN_EVERY_ROW = {"reach", "frequency", "clicks"}
@@ -48,7 +48,7 @@ Summaries = Mapping[str, Mapping[date, Summary]]
 class Tolerance(NamedTuple):
     """Which of a report's figures should add up to the totals, and how closely."""
 
-    compared: Collection[int] = FIGURES
+    compared: Collection[int] = FIGURES[:CLICKS]
     delivery_share: float = _DELIVERY_SHARE
     margin: Sums = ZERO
     """For a bucket that holds today: how far two reads a moment apart may differ."""
@@ -78,9 +78,9 @@ class Tolerance(NamedTuple):
 
 
 def figures_of(report: Report, omitted: Collection[str] = ()) -> tuple[int, ...]:
-    """Those that the report's fields give."""
+    """The figures that should add up. Meta may leave clicks out of a row, so those need not."""
     metrics = set(report.metrics).difference(omitted)
-    counts = (ACTIONS, PURCHASES) if "actions" in metrics else ()
+    counts = (ACTIONS, PURCHASES, LEADS) if "actions" in metrics else ()
     return (*DELIVERY, *counts, *([REVENUE] if "action_values" in metrics else []))
 
 
@@ -126,25 +126,27 @@ def row_figures(report: Report) -> list[pl.Expr]:
     """Each row's share of `Sums`, under the names in `FIGURE_COLUMNS`."""
     field = pl.element().struct.field
 
-    def values(name: str, only: pl.Expr | None = None) -> pl.Expr:
+    def entries(name: str) -> pl.Expr:
         if name not in report.metrics:
-            return pl.lit([0.0])
-        entries = action_entries(name, report.schema[name], _ENTRY)
-        if only is None:
-            return entries.list.eval(field("value"))
-        # Under another action breakdown, a list may hold a type's total beside its parts.
-        if set(report.action_breakdowns) <= {"action_type"}:
-            entries = summed_by_type(entries, name, ["value"])
-        return entries.list.eval(field("value") * only)
+            return pl.lit([], pl.List(_ENTRY))
+        return action_entries(name, report.schema[name], _ENTRY)
 
-    # Several action types repeat the same sales, and the widest of them has them all.
-    is_purchase = field("action_type").str.ends_with("purchase")
+    def purchases(name: str) -> pl.Expr:
+        """Several action types repeat the same sales, and the widest of them has them all."""
+        # Under another action breakdown, a list may hold a type's total beside its parts.
+        has_parts = set(report.action_breakdowns) <= {"action_type"} and name in report.metrics
+        by_type = summed_by_type(entries(name), name, ["value"]) if has_parts else entries(name)
+        is_purchase = field("action_type").str.ends_with("purchase")
+        return by_type.list.eval(field("value") * is_purchase).list.max()
+
     figures = (
         pl.col("spend"),
         pl.col("impressions"),
-        values("actions").list.sum(),
-        values("actions", is_purchase).list.max(),
-        values("action_values", is_purchase).list.max(),
+        entries("actions").list.eval(field("value")).list.sum(),
+        purchases("actions"),
+        purchases("action_values"),
+        entries("actions").list.eval(field("value") * (field("action_type") == "lead")).list.sum(),
+        pl.col("clicks") if "clicks" in report.metrics else pl.lit(0),
     )
     return [
         figure.cast(pl.Float64).fill_null(0).alias(name)
@@ -186,7 +188,10 @@ def differences(
 
 
 def _is_filled(name: str) -> pl.Expr:
+    """A column of nothing but zeros is as empty as one of nulls."""
     has_value = pl.col(name).is_not_null()
+    if name in MEASURES and MEASURES[name].dtype.is_numeric() and not MEASURES[name].per_action:
+        has_value &= pl.col(name) != 0
     if name not in _IN_EVERY_ROW:
         return has_value.any()
     # A deleted ad's retained rows must not hide that the others lack the column.

@@ -17,24 +17,40 @@ from meta_ads_dagster.graph.insights.queries import Period
 from meta_ads_dagster.lake.days import NO_DAYS, Days
 from meta_ads_dagster.lake.schema import ACCOUNT, DAY, conform
 from meta_ads_dagster.lake.scope import Scope
-from meta_ads_dagster.ledger.events import ZERO, Change, Event, Read, Replacement, Sums, fields_read
+from meta_ads_dagster.ledger.events import (
+    ZERO,
+    Change,
+    Event,
+    Notice,
+    Read,
+    SecondLook,
+    Sums,
+    fields_read,
+)
 from meta_ads_dagster.ledger.history import days_of_all
 from meta_ads_dagster.planning.buckets import days_of
 from meta_ads_dagster.planning.due import Due
 from meta_ads_dagster.sync.accounts import Account
 from meta_ads_dagster.sync.reports.audit import (
     PUBLISHED,
-    Evidence,
+    AuditInput,
     Judged,
     held_as_empty,
     judge,
     with_past,
 )
 from meta_ads_dagster.sync.reports.extract import read_periods
+from meta_ads_dagster.sync.reports.load import bad_value_notices, held_back_events
 from meta_ads_dagster.sync.reports.normalize import Part
-from meta_ads_dagster.sync.reports.record import bad_value_notices, held_back_events
 from meta_ads_dagster.sync.reports.staged import AccountTotals, Staged
-from meta_ads_dagster.sync.reports.sums import FIGURE_COLUMNS, Tolerance, row_figures, within
+from meta_ads_dagster.sync.reports.sums import (
+    ACTIONS,
+    FIGURE_COLUMNS,
+    REVENUE,
+    Tolerance,
+    row_figures,
+    within,
+)
 from meta_ads_dagster.sync.spool import scan_spooled
 from meta_ads_dagster.sync.versions import with_versions
 
@@ -48,7 +64,7 @@ _LARGEST_AMOUNT = 1e17
 
 
 @dataclass(frozen=True)
-class Reading:
+class _Reading:
     """Meta's answer for an account's totals, before the audit has judged it."""
 
     rows: pl.DataFrame
@@ -71,7 +87,7 @@ class Reading:
     def empty(self) -> Days:
         return self.days - Days.of(self.by_day)
 
-    def corrected(self, later: "Reading", days: Days) -> "Reading":
+    def corrected(self, later: "_Reading", days: Days) -> "_Reading":
         """The reading, with a later one for these days."""
         rows = pl.concat([_on(self.rows, self.days - days), _on(later.rows, days)])
         return replace(self, rows=rows, unconfirmed=self.unconfirmed - days)
@@ -81,38 +97,163 @@ def with_figures(table: Totals, rows: pl.LazyFrame) -> pl.DataFrame:
     return rows.with_columns(row_figures(table)).collect()
 
 
-async def ask_totals(account: Account, table: Totals, stored: pl.DataFrame, days: Days) -> Reading:
-    """One answer, as it came. `stored` are the account's stored versions, `with_figures`."""
-    parts = await read_periods(account, table.request, [Period(day, day) for day in days])
-    rows = scan_spooled([page for part in parts for page in part.pages], table.request.schema)
-    schema = stored.drop(FIGURE_COLUMNS).schema
-    return Reading(with_figures(table, conform(rows, schema)), parts)
+class TotalsReader:
+    """Reads and judges one account's totals."""
 
+    def __init__(self, account: Account, due: Due, stored: pl.DataFrame, accepted: Days) -> None:
+        """`stored` are the account's stored versions, `with_figures`."""
+        self.account, self._due, self._stored, self._accepted = account, due, stored, accepted
+        self._config = due.settings.totals
+        self._history = due.history(self._config)
 
-async def read_totals(account: Account, due: Due, stored: pl.DataFrame, days: Days) -> Reading:
-    """Asks for the days. One empty answer proves nothing, so a second question may follow."""
-    config = due.settings.totals
-    history, reading = due.history(config), await ask_totals(account, config.table, stored, days)
-    just_doubted = history.unconfirmed & due.read_in_this_sync(config)
-    answered = (history.covered - just_doubted) | Days.of(stored[DAY])
-    new = (reading.empty - answered).until(due.yesterday)
-    # The next refresh reads yesterday again anyway.
-    if new.until(due.yesterday - timedelta(days=1)) and (reading.by_day or not just_doubted):
-        surveyed, active = await _survey(account, config.table, due.wanted(config) | new)
-        if new & active:
-            reading = await ask_totals(account, config.table, stored, days)
-        if left_out := new & active & reading.empty:
-            error = Unavailable("Meta's totals left out days on which the account had delivery")
-            reading = replace(reading, parts=[*reading.parts, Part(left_out, error=error)])
-        if active:
-            elsewhere = (surveyed - active - days - history.covered).until(due.yesterday)
-            reading = replace(reading, surveyed_empty=elsewhere)
-            new -= surveyed
-    elif reading.by_day:
-        new = NO_DAYS
-    if new := new & reading.empty:
-        new |= (reading.empty - history.covered).since(due.today)
-    return replace(reading, unconfirmed=new)
+    async def read(self, days: Days) -> None:
+        """Sets `totals`, and `failed` to the days that Meta gave no answer for."""
+        self._reading = await self._confirmed(await self._ask(days), days)
+        self.failed = [part for part in self._reading.parts if part.error]
+        self.totals = self._audit(self._reading)
+
+    async def read_again(self, tables: Sequence[Staged]) -> AccountTotals:
+        """Meta may restate a day between two requests, so a new mismatch has it read again.
+
+        The second reading counts on the days on which a report adds up to it.
+        """
+        if not (mismatches := _new_mismatches(self.account.id, self.totals, tables)):
+            return self.totals
+        second = await self._ask(days_of(period for period, *_ in mismatches).filled())
+        seen = replace(self.totals, days=second.days, by_day=second.by_day, unconfirmed=NO_DAYS)
+        confirmed = days_of(
+            period
+            for period, tolerance, sums in mismatches
+            if (expected := seen.of(period)) and not any(tolerance.gap(sums, expected))
+        )
+        return self._audit(self._reading.corrected(second, confirmed)) if confirmed else self.totals
+
+    async def _ask(self, days: Days) -> _Reading:
+        table = self._config.table
+        parts = await read_periods(self.account, table.request, [Period(day, day) for day in days])
+        rows = scan_spooled([page for part in parts for page in part.pages], table.request.schema)
+        schema = self._stored.drop(FIGURE_COLUMNS).schema
+        return _Reading(with_figures(table, conform(rows, schema)), parts)
+
+    async def _confirmed(self, reading: _Reading, days: Days) -> _Reading:
+        """One empty answer proves nothing, so a second question may follow."""
+        due, config, history = self._due, self._config, self._history
+        just_unconfirmed = history.unconfirmed & due.read_in_this_sync(config)
+        answered = (history.covered - just_unconfirmed) | Days.of(self._stored[DAY])
+        new = (reading.empty - answered).until(due.yesterday)
+        # The next refresh reads yesterday again anyway.
+        if new.until(due.yesterday - timedelta(1)) and (reading.by_day or not just_unconfirmed):
+            surveyed, active = await _survey(self.account, config.table, due.wanted(config) | new)
+            if new & active:
+                reading = await self._ask(days)
+            if left_out := new & active & reading.empty:
+                error = Unavailable("Meta's totals left out days on which the account had delivery")
+                reading = replace(reading, parts=[*reading.parts, Part(left_out, error=error)])
+            if active:
+                elsewhere = (surveyed - active - days - history.covered).until(due.yesterday)
+                reading = replace(reading, surveyed_empty=elsewhere)
+                new -= surveyed
+        elif reading.by_day:
+            new = NO_DAYS
+        if new := new & reading.empty:
+            new |= (reading.empty - history.covered).since(due.today)
+        return replace(reading, unconfirmed=new)
+
+    def _audit(self, reading: _Reading) -> AccountTotals:
+        """The totals that stand, and the days on which they differ from the stored ones."""
+        due, history, account, now = self._due, self._history, self.account.id, self.account.read_at
+        current = _on(self._stored.filter(pl.col(END_AT).is_null()), reading.days)
+        before, judged = _by_day(current), self._judged(reading, current)
+        held = days_of(period for period, (_, verdict) in judged.items() if verdict.is_held_back)
+        published, fresh = reading.days - held, reading.rows
+        restated, wider = _compare(_on(current, published), _on(fresh, published))
+        read_at = pl.lit(now, fresh.schema[READ_AT]).alias(READ_AT)
+        rows = pl.concat(
+            [
+                _on(fresh, published - wider),
+                _on(current, wider).with_columns(read_at, pl.lit(False).alias(IS_RETAINED)),
+                _on(current, held).with_columns(pl.lit(True).alias(IS_RETAINED)),
+            ]
+        )
+        by_day = {day: sums for day, sums in reading.by_day.items() if day in published}
+        totals = AccountTotals(
+            due.today,
+            now,
+            self._accepted,
+            str(rows["account_currency"].drop_nulls().first() or self.account.state.currency),
+            reading.days,
+            by_day | {day: before[day] for day in held},
+            rows,
+            self._stored.select(DAY, START_AT, END_AT, *FIGURE_COLUMNS),
+            held_as_empty(history.held),
+            restated=restated,
+            unconfirmed=reading.unconfirmed,
+            kept=days_of(period for period, (_, v) in judged.items() if v.keeps_old_rows),
+        )
+        events = [*self._reads(reading, published), *self._restatements(totals, before)]
+        events += held_back_events(account, history, judged, totals)
+        events += bad_value_notices(self._config, account, reading.parts, reading.days)
+        if (warning := self.account.client.version_warning) and due.today in reading.days:
+            # The next sync reads this day again, which ends the notice unless Meta repeats it.
+            today = Days.of([due.today])
+            events += [Notice(account_id=account, days=today, cause="api_version", message=warning)]
+        return replace(totals, events=events)
+
+    def _judged(self, reading: _Reading, current: pl.DataFrame) -> Judged:
+        history, before, now = self._history, _by_day(current), self.account.read_at
+        emptied = Days.of(before) & reading.empty
+        empty_days = len(emptied | (held_as_empty(history.held) - reading.days))
+        had, has = _filled(current), _filled(reading.rows)
+        judged = {}
+        for day, stored in before.items():
+            given = AuditInput(
+                reading.by_day.get(day),
+                stored,
+                is_totals=True,
+                empty_columns=sorted(had[day] - has.get(day, had[day])),
+                empty_days=empty_days,
+            )
+            given = with_past(given, history, day, now, is_accepted=day in self._accepted)
+            if (verdict := judge(given)) != PUBLISHED:
+                judged[Period(day, day)] = given, verdict
+        return judged
+
+    def _reads(self, reading: _Reading, published: Days) -> Iterator[Event]:
+        history, account = self._history, self.account.id
+        fields = fields_read(self._config.table)
+        read = Read(account_id=account, today=self._due.today, fields=fields)
+        if confirmed := published - reading.unconfirmed:
+            yield replace_event(read, days=confirmed, rows=len(confirmed - reading.empty))
+        if reading.unconfirmed:
+            yield replace_event(read, days=reading.unconfirmed, is_unconfirmed=True)
+        # If days that were confirmed as empty now have delivery, an outage has ended.
+        taken_for_empty = days_of_all(history.second_looks)
+        has_ended = taken_for_empty & Days.of(reading.by_day)
+        if days := reading.surveyed_empty | (
+            taken_for_empty - reading.days if has_ended else NO_DAYS
+        ):
+            # The run that loads those days reads their totals, and so gives the second answer.
+            yield replace_event(read, days=days, fields=frozenset(), is_unconfirmed=True)
+        # Two answers without any delivery may be one outage, so their days are looked at again.
+        first_answers = (e for e in history.reads if e.is_unconfirmed and not e.is_survey)
+        for each in (*history.second_looks, *first_answers):
+            if days := each.days & confirmed & reading.empty:
+                since = each.since if isinstance(each, SecondLook) else each.at
+                yield SecondLook(account_id=account, days=days, since=since)
+
+    def _restatements(self, totals: AccountTotals, before: Mapping[date, Sums]) -> Iterator[Event]:
+        """A day that was still under way when it was last read has grown, and was not restated."""
+        if days := totals.restated & (self._history.finished - self._history.unconfirmed):
+            now, was = (Sums.of(by.get(d, ZERO) for d in days) for by in (totals.by_day, before))
+            yield Change(
+                account_id=self.account.id,
+                days=days,
+                spend=_money(now.spend - was.spend),
+                revenue=_money(now.revenue - was.revenue),
+                currency=totals.currency,
+            )
+        if others := totals.restated - days:
+            yield Change(account_id=self.account.id, days=others)
 
 
 async def _survey(account: Account, table: Totals, days: Days) -> tuple[Days, Days]:
@@ -124,125 +265,23 @@ async def _survey(account: Account, table: Totals, days: Days) -> tuple[Days, Da
     return Days.union(part.days for part in parts if not part.error), Days.of(active)
 
 
-async def read_again(
-    account: Account,
-    due: Due,
-    stored: pl.DataFrame,
-    first: Reading,
-    totals: AccountTotals,
-    tables: Sequence[Staged],
-) -> Reading:
-    """Meta may restate a day between two requests, so a new mismatch has the totals read again.
-
-    The second reading counts on the days on which a report bears it out.
-    """
-    disputes, proven = [], NO_DAYS
-    for table in (table for table in tables if account.id in table.answers):
-        usual, sums = Tolerance.of(table.config.table), table.sums.get(account.id, {})
-        known = days_of_all(due.history(table.config).mismatches) - totals.restated
-        for period in table.answers[account.id].periods if usual.compared else ():
-            tolerance, rows = totals.with_margin(usual, period), within(sums, period)
-            if rows and any(tolerance.gap(rows.sums, totals.of(period))):
-                disputes += [] if period.since in known else [(period, tolerance, rows.sums)]
-            elif rows and period.since == period.until and len(usual.compared) == len(ZERO):
-                proven |= Days.of([period.since])
-    disputes = [each for each in disputes if Days.between(*each[0]) - proven]
-    if not disputes:
-        return first
-    days = days_of(period for period, *_ in disputes).filled()
-    second = await ask_totals(account, due.settings.totals.table, stored, days)
-    seen = replace(totals, days=second.days, by_day=second.by_day, unconfirmed=NO_DAYS)
-    borne_out = days_of(
-        period
-        for period, tolerance, sums in disputes
-        if (expected := seen.of(period)) and not any(tolerance.gap(sums, expected))
-    )
-    return first.corrected(second, borne_out) if borne_out else first
-
-
-def audit_totals(reading: Reading, due: Due, stored: pl.DataFrame, accepted: Days) -> AccountTotals:
-    """The totals that stand, and the days on which they differ from the stored ones."""
-    current = _on(stored.filter(pl.col(END_AT).is_null()), reading.days)
-    before, judged = _by_day(current), _judged(reading, due, current, accepted)
-    held = Days.of(period.since for period, (_, verdict) in judged.items() if verdict.is_held_back)
-    believed, fresh = reading.days - held, reading.rows
-    restated, wider = _compare(_on(current, believed), _on(fresh, believed))
-    read_at = pl.lit(due.request.now, fresh.schema[READ_AT]).alias(READ_AT)
-    rows = pl.concat(
-        [
-            _on(fresh, believed - wider),
-            _on(current, wider).with_columns(read_at, pl.lit(False).alias(IS_RETAINED)),
-            _on(current, held).with_columns(pl.lit(True).alias(IS_RETAINED)),
-        ]
-    )
-    by_day = {day: sums for day, sums in reading.by_day.items() if day in believed}
-    by_day |= {day: before[day] for day in held}
-    versions = stored.select(DAY, START_AT, END_AT, *FIGURE_COLUMNS)
-    totals = AccountTotals(
-        due.today, reading.days, by_day, rows, versions, (), restated, reading.unconfirmed
-    )
-    events = [*_reads(reading, due, believed), *_restatements(due, totals, before)]
-    events += held_back_events(due, due.settings.totals, judged, totals)
-    events += bad_value_notices(due.settings.totals, due.account, reading.parts, reading.days)
-    kept = Days.of(
-        period.since for period, (_, verdict) in judged.items() if verdict.keeps_old_rows
-    )
-    return replace(totals, events=events, kept=kept)
-
-
-def _judged(reading: Reading, due: Due, current: pl.DataFrame, accepted: Days) -> Judged:
-    history, before = due.history(due.settings.totals), _by_day(current)
-    emptied = Days.of(before) & reading.empty
-    empty_days = len(emptied | (held_as_empty(history.held) - reading.days))
-    stored_columns, new_columns = _filled(current), _filled(reading.rows)
-    judged = {}
-    for day, stored in before.items():
-        evidence = Evidence(
-            reading.by_day.get(day),
-            stored,
-            is_totals=True,
-            empty_columns=sorted(stored_columns[day] - new_columns.get(day, stored_columns[day])),
-            empty_days=empty_days,
-        )
-        evidence = with_past(evidence, history, day, due.request.now, is_accepted=day in accepted)
-        if (verdict := judge(evidence)) != PUBLISHED:
-            judged[Period(day, day)] = evidence, verdict
-    return judged
-
-
-def _reads(reading: Reading, due: Due, believed: Days) -> Iterator[Event]:
-    config, history = due.settings.totals, due.history(due.settings.totals)
-    read = Read(account_id=due.account, today=due.today, fields=fields_read(config.table))
-    if sure := believed - reading.unconfirmed:
-        yield replace_event(read, days=sure, rows=len(sure - reading.empty))
-    if reading.unconfirmed:
-        yield replace_event(read, days=reading.unconfirmed, is_unconfirmed=True)
-    if reading.surveyed_empty:
-        # The run that loads those days reads their totals, and so gives the second answer.
-        survey = {"days": reading.surveyed_empty, "fields": frozenset(), "is_unconfirmed": True}
-        yield replace_event(read, **survey)
-    # Two answers without any delivery may be one outage, so their days are looked at again.
-    doubted = [*history.replacements, *(e for e in history.reads if e.is_unconfirmed and e.fields)]
-    for each in doubted:
-        if days := each.days & sure & reading.empty:
-            since = each.since if isinstance(each, Replacement) else each.at
-            yield Replacement(account_id=due.account, days=days, since=since)
-
-
-def _restatements(due: Due, totals: AccountTotals, before: Mapping[date, Sums]) -> Iterator[Event]:
-    """A day that was still under way when it was last read has grown, and was not restated."""
-    history = due.history(due.settings.totals)
-    if days := totals.restated & history.finished - history.unconfirmed:
-        now, was = (Sums.of(sums.get(d, ZERO) for d in days) for sums in (totals.by_day, before))
-        yield Change(
-            account_id=due.account,
-            days=days,
-            spend=_money(now.spend - was.spend),
-            revenue=_money(now.revenue - was.revenue),
-            currency=totals.currency or due.ledger.account_state(due.account).currency,
-        )
-    if others := totals.restated - days:
-        yield Change(account_id=due.account, days=others)
+def _new_mismatches(
+    account: str, totals: AccountTotals, tables: Sequence[Staged]
+) -> list[tuple[Period, Tolerance, Sums]]:
+    """The buckets that do not add up, unless they did not before, or another report does."""
+    found, reconciled = [], NO_DAYS
+    for table in (table for table in tables if account in table.answers):
+        answer, usual = table.answers[account], Tolerance.of(table.config.table)
+        known = days_of_all(answer.history.mismatches) - totals.restated
+        for period in answer.periods if usual.compared else ():
+            tolerance = totals.with_margin(usual, period)
+            if not (rows := within(table.sums.get(account, {}), period)):
+                continue
+            if any(tolerance.gap(rows.sums, totals.of(period))):
+                found += [] if period.since in known else [(period, tolerance, rows.sums)]
+            elif period.since == period.until and {ACTIONS, REVENUE} <= {*usual.compared}:
+                reconciled |= Days.of([period.since])
+    return [each for each in found if Days.between(*each[0]) - reconciled]
 
 
 def versioned_rows(
@@ -307,7 +346,7 @@ def _by_day(rows: pl.DataFrame) -> dict[date, Sums]:
 
 
 def _filled(rows: pl.DataFrame) -> dict[date, set[str]]:
-    """By day, the columns with a value that no figure stands for."""
+    """By day, which of `clicks` and `action_values` are not null."""
     names = ("clicks", "action_values")
     flags = zip(rows[DAY], *(rows[name].is_not_null() for name in names), strict=True)
     return {day: {n for n, flag in zip(names, own, strict=True) if flag} for day, *own in flags}

@@ -13,15 +13,16 @@ import polars as pl
 from meta_ads_dagster.catalog.report import LEVEL_NOUNS
 from meta_ads_dagster.catalog.table import MONEY
 from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.errors import MetaAdsError
 from meta_ads_dagster.graph.errors import printable
 from meta_ads_dagster.lake.errors import storage_errors
-from meta_ads_dagster.ledger.messages import name_days, name_some
-from meta_ads_dagster.operations.errors import OperationError
+from meta_ads_dagster.ledger.messages import name_days
 from meta_ads_dagster.tools.compare.causes import DifferenceCause, explain, with_causes
 from meta_ads_dagster.tools.compare.export import AdsManagerExport, read_export
 from meta_ads_dagster.tools.compare.figures import Figures
 from meta_ads_dagster.tools.compare.headers import METRICS
 from meta_ads_dagster.tools.compare.stored import Account, Stored
+from meta_ads_dagster.wording import name_some
 
 __all__ = ["Comparison", "DifferenceCause", "UnknownAccount", "compare_export"]
 
@@ -29,7 +30,7 @@ _SUMMARY = "(summary row)"
 _DIFFERS = (pl.col("export") - pl.col("lake")).abs() > pl.col("tolerance")
 
 
-class UnknownAccount(OperationError):
+class UnknownAccount(MetaAdsError):
     """No account fits the export, or several do. `candidates` are those that do."""
 
     def __init__(self, message: str, candidates: tuple[str, ...] = ()) -> None:
@@ -78,7 +79,7 @@ def compare_export(settings: Settings, path: Path, accounts: Sequence[str] = ())
             differences.append(_listed(with_causes(figures, differing)))
             notes += [*figures.notes, *_unloaded_notes(figures)]
     if not any(each.height for each in totals):
-        raise OperationError(f"Nothing in {path} can be compared. {' '.join(notes)}")
+        raise MetaAdsError(f"Nothing in {path} can be compared. {' '.join(notes)}")
     return Comparison(
         tuple(scopes), pl.concat(totals), pl.concat(differences), tuple(dict.fromkeys(notes))
     )

@@ -13,12 +13,12 @@ from meta_ads_dagster.catalog.report import LEVEL_NOUNS, LEVELS, Level, Report
 from meta_ads_dagster.catalog.reports import REPORTS
 from meta_ads_dagster.catalog.table import IMPORTED_FROM, IS_RETAINED, MONEY, Table
 from meta_ads_dagster.config.table_config import TableConfig
+from meta_ads_dagster.errors import MetaAdsError
 from meta_ads_dagster.lake.schema import DAY
-from meta_ads_dagster.ledger.messages import name_some
-from meta_ads_dagster.operations.errors import OperationError
 from meta_ads_dagster.tools.compare.export import AdsManagerExport
 from meta_ads_dagster.tools.compare.headers import KNOWN_LABEL, header_of, label_of
 from meta_ads_dagster.tools.compare.stored import ACTIONS, PERFORMANCE, Gaps, Stored
+from meta_ads_dagster.wording import name_some
 
 _PERIOD = ["since", "until"]
 _LAKE_COLUMNS = {
@@ -106,7 +106,7 @@ class Figures:
         """A row for each figure that either side has, with what is known about its entity."""
         parts = [*self._delivery(), *self._results()]
         if not parts:
-            raise OperationError(f"Nothing in {self.export.path} can be compared. {self.notes[-1]}")
+            raise MetaAdsError(f"Nothing in {self.export.path} can be compared. {self.notes[-1]}")
         return pl.concat(parts, how="diagonal")
 
     def _delivery(self) -> list[pl.DataFrame]:
@@ -120,7 +120,7 @@ class Figures:
             config = self._report(())
             self.notes.append(_no_breakdown(export.breakdowns))
         if config is None:
-            raise OperationError(
+            raise MetaAdsError(
                 f"The lake has no daily report by {LEVEL_NOUNS[export.level]} for account "
                 f"{self.account}. Enable basic_ad_report, and run `meta-ads sync`."
             )

@@ -20,7 +20,6 @@ from meta_ads_dagster.ledger.events import Cause, Event, Failure, Notice, Read
 from meta_ads_dagster.ledger.lake_state import LakeState, open_lake
 from meta_ads_dagster.ledger.messages import describe
 from meta_ads_dagster.ledger.store import load_ledger
-from meta_ads_dagster.operations.wording import count
 from meta_ads_dagster.planning.request import Mode, SyncRequest
 from meta_ads_dagster.sync.derive import sync_derived
 from meta_ads_dagster.sync.rates import sync_rates
@@ -31,6 +30,7 @@ from meta_ads_dagster.tools.importing.mapping import REPORTED_OBJECTS, unmatched
 from meta_ads_dagster.tools.importing.plan import Change, ImportPlanner, Plan
 from meta_ads_dagster.tools.importing.result import ImportResult, TableRead
 from meta_ads_dagster.tools.importing.staging import ConnectorExport, stage
+from meta_ads_dagster.wording import count
 
 _ATTEMPTS = 5
 

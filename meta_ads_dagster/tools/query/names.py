@@ -6,16 +6,16 @@ import re
 from meta_ads_dagster.config.credentials import load_lake
 from meta_ads_dagster.config.errors import suggest
 from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.errors import MetaAdsError
 from meta_ads_dagster.lake.tables import Snapshot
 from meta_ads_dagster.ledger.store import load_ledger
-from meta_ads_dagster.operations.errors import OperationError
 
 _logger = logging.getLogger(__name__)
 
 _TABLE_NAME = re.compile(r"\w+(?:[./]\w+)*")
 
 
-class QueryError(OperationError):
+class QueryError(MetaAdsError):
     """The query cannot be answered."""
 
 

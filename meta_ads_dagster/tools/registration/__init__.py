@@ -8,7 +8,7 @@ import polars as pl
 
 from meta_ads_dagster.config.credentials import load_lake
 from meta_ads_dagster.config.settings import Settings
-from meta_ads_dagster.operations.errors import OperationError
+from meta_ads_dagster.errors import MetaAdsError
 from meta_ads_dagster.tools.registration import dbt, sql
 from meta_ads_dagster.tools.registration.tables import ExternalTable, Options
 
@@ -53,9 +53,9 @@ def register_tables(
 ) -> Registration:
     """Describes every table that is loaded. It runs nothing, and its SQL may be run repeatedly."""
     if dialect not in _WRITERS:
-        raise OperationError(f"There is no dialect {dialect}. Use one of: {', '.join(_WRITERS)}.")
+        raise MetaAdsError(f"There is no dialect {dialect}. Use one of: {', '.join(_WRITERS)}.")
     if primary_keys and dialect != "unity":
-        raise OperationError("Only the unity dialect declares primary keys.")
+        raise MetaAdsError("Only the unity dialect declares primary keys.")
     lake = load_lake(settings)
     tables, missing, warnings = [], [], []
     unfit: dict[str, str] = {}
@@ -79,7 +79,7 @@ def register_tables(
         )
     if not tables:
         empty = f"{lake.root} has no table yet. Run `meta-ads sync` first."
-        raise OperationError(warnings[0] if unfit else empty)
+        raise MetaAdsError(warnings[0] if unfit else empty)
     if missing:
         warnings.append(f"These tables are not loaded yet, and are left out: {', '.join(missing)}.")
     engine, schemes = _STORES.get(dialect, ("", ("",)))

@@ -10,8 +10,8 @@ import polars as pl
 from meta_ads_dagster.config.accounts import Names
 from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.errors import MetaAdsError
 from meta_ads_dagster.lake.errors import storage_errors
-from meta_ads_dagster.operations.errors import OperationError
 from meta_ads_dagster.operations.selection import select_day
 from meta_ads_dagster.tools.report.figures import report_figures
 from meta_ads_dagster.tools.report.period import choose_period
@@ -77,7 +77,7 @@ def write_report(
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
     except OSError as error:
-        raise OperationError(
+        raise MetaAdsError(
             f"The report could not be written to {path}: {error.strerror}. Close the file if it "
             "is open, or choose another place."
         ) from None

@@ -12,10 +12,10 @@ from meta_ads_dagster.config.credentials import load_lake
 from meta_ads_dagster.config.derived import INPUT_TABLES
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.config.table_config import TableConfig, is_config_of
+from meta_ads_dagster.errors import MetaAdsError
 from meta_ads_dagster.lake.days import EVERY_DAY, Days
 from meta_ads_dagster.lake.schema import ACCOUNT
 from meta_ads_dagster.ledger.lake_state import open_lake
-from meta_ads_dagster.operations.errors import OperationError
 from meta_ads_dagster.planning.request import known_accounts
 from meta_ads_dagster.planning.state import State, table_states, worst_states
 from meta_ads_dagster.sync.derive import inputs_of
@@ -38,7 +38,7 @@ class ReportLake:
         self._settings = settings
         self._performance = [c for c in settings.derived if c.table.name == _PERFORMANCE]
         if not self._performance:
-            raise OperationError(
+            raise MetaAdsError(
                 f"A report is made from {_PERFORMANCE}, which is not enabled. Add it and "
                 "basic_ad_report to extra_tables, and run `meta-ads sync`."
             )
@@ -51,7 +51,7 @@ class ReportLake:
         ids = chosen or known_accounts(settings, ledger) or ledger.accounts
         self._accounts = {id_: ledger.account_state(id_) for id_ in ids}
         if not (self._accounts and any(c.path in self._state.snapshots for c in self._performance)):
-            raise OperationError(f"{_PERFORMANCE} is not built yet. Run `meta-ads sync` first.")
+            raise MetaAdsError(f"{_PERFORMANCE} is not built yet. Run `meta-ads sync` first.")
         (owner, *others) = {settings.client_of(id_) for id_ in ids}
         if owner and not others and (client or len(ids) > 1):
             self.title = owner
@@ -72,7 +72,7 @@ class ReportLake:
         checks = check_days(list(map(self._days, self._accounts)), both.days, performance, totals)
         in_period = checks.filter(period.contains())
         if in_period["spend"].is_null().all():
-            raise OperationError(
+            raise MetaAdsError(
                 f"The lake has nothing for {period}. Run `meta-ads sync`, or choose other days."
             )
         creatives = self._rows("creative_directory").filter(variant_number=1)

@@ -3,7 +3,7 @@
 import pytest
 
 from meta_ads_dagster import MetaAds
-from meta_ads_dagster.operations.errors import OperationError
+from meta_ads_dagster.errors import MetaAdsError
 
 TABLES = ["basic_ad_report", "basic_campaign_report", "ads", "campaigns", "ad_performance_daily"]
 INSIGHTS = """date_start,account_id,account_currency,campaign_id,campaign_name,ad_id,ad_name,spend
@@ -37,5 +37,5 @@ def test_an_account_that_was_only_imported(make_workspace, is_beside_a_synced_on
         ("Video", "spend", 0.25, "unexplained"),
     ]
     assert ["Link clicks" in note for note in by_ad.notes] == [True]
-    with pytest.raises(OperationError, match="Nothing"):
+    with pytest.raises(MetaAdsError, match="Nothing"):
         compare("Ad name,Link clicks", "Video,9", accounts="555")

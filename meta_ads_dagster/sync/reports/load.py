@@ -1,40 +1,42 @@
-"""Turning the audit's verdicts into the rows to load and the events to record."""
+"""Turning the audit's verdicts into a `Load`: the rows to commit, and the events to record."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from meta_ads_dagster.catalog.report import SETTLING_DAYS, Report
 from meta_ads_dagster.config.table_config import TableConfig
 from meta_ads_dagster.graph.insights.queries import Period
-from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.lake.days import NO_DAYS, Days
 from meta_ads_dagster.lake.schema import DAY
 from meta_ads_dagster.ledger.events import (
     WAIT,
     ZERO,
+    Change,
     Event,
     Flaw,
     HeldBack,
     Mismatch,
     Notice,
     Read,
-    Replacement,
+    SecondLook,
     Sums,
     as_figures,
     fields_read,
 )
-from meta_ads_dagster.ledger.history import days_of_all
-from meta_ads_dagster.ledger.messages import name_days, name_some
+from meta_ads_dagster.ledger.history import History, days_of_all
+from meta_ads_dagster.ledger.messages import name_days
 from meta_ads_dagster.planning.buckets import days_of
-from meta_ads_dagster.planning.due import Due
 from meta_ads_dagster.sync.reports.audit import (
     Judged,
     Verdict,
-    doubt_on,
+    event_on,
     lacking_figures,
     needs_attention,
+    rest_of_wrong_answer,
     standing,
     usual_shortfall,
 )
@@ -43,6 +45,9 @@ from meta_ads_dagster.sync.reports.extract import hint_for, opt_in_hint
 from meta_ads_dagster.sync.reports.normalize import KEY, Part
 from meta_ads_dagster.sync.reports.staged import AccountTotals, Answer, Staged, with_retained
 from meta_ads_dagster.sync.step import Load, failure
+from meta_ads_dagster.wording import name_some
+
+E = TypeVar("E", HeldBack, Mismatch)
 
 _LONG_FAULT = timedelta(days=7)
 
@@ -71,9 +76,9 @@ def report_load(
 
         published = answer.days - held - withheld
         own = [*_reads(table, answer, own_totals, published, judged)]
-        own += _replacements(answer, judged, published)
+        own += _second_looks(table, answer, judged, own_totals, published)
         own += _mismatches(answer, judged, own_totals, whole_days)
-        own += held_back_events(answer.due, table.config, judged, own_totals)
+        own += held_back_events(account, answer.history, judged, own_totals)
         own += bad_value_notices(table.config, account, answer.parts, answer.days)
         own += _omission_notices(answer)
         revision = {"totals_revision": totals_revisions[account]}
@@ -101,7 +106,7 @@ def _days(judged: Judged, which: Callable[[Verdict], bool]) -> Days:
 def _reads(
     table: Staged, answer: Answer, totals: AccountTotals, days: Days, judged: Judged
 ) -> Iterator[Event]:
-    report, account, history = table.config.table, answer.account, answer.due.history(table.config)
+    report, account, history = table.config.table, answer.account, answer.history
     sums = table.sums.get(account, {})
     read = Read(account_id=account, today=totals.today, fields=fields_read(report))
 
@@ -118,103 +123,109 @@ def _reads(
     lacking = (lacking_figures(table, answer, totals) & days) - _days(
         judged, lambda v: bool(v.flaw)
     )
-    unconfirmed = lacking - history.covered - Days.of(table.stored_sums.get(account, {}))
+    first_time = lacking - Days.of(table.stored_sums.get(account, {}))
+    # An account without product ads, say, lacks these rows on its earlier days too.
+    is_usual = not report.adds_up and first_time & (history.finished - history.unconfirmed)
+    unconfirmed = NO_DAYS if is_usual else first_time - history.covered
     yield from read_of(days - unconfirmed)
     yield from read_of(unconfirmed, is_unconfirmed=True)
     yield from read_of(withheld := answer.withheld(totals), is_withheld=True)
     for first in history.reads:
         if first.is_unconfirmed and (confirmed := first.days & lacking):
-            yield Replacement(account_id=account, days=confirmed, since=first.at)
+            yield SecondLook(account_id=account, days=confirmed, since=first.at)
     if withheld and answer.lacks_opt_in:
         message = opt_in_hint(report.opt_in_feature or "")
         yield Notice(account_id=account, days=withheld, cause="opt_in", message=message)
 
 
-def _replacements(answer: Answer, judged: Judged, published: Days) -> Iterator[Event]:
-    """A fault at Meta can last for days, so what replaced other rows stays in doubt for a while."""
-    history, now = answer.due.history(answer.config), answer.due.request.now
-    alike: dict[datetime, dict[Period, Sums]] = defaultdict(dict)
-    for period, (evidence, verdict) in judged.items():
+def _second_looks(
+    table: Staged, answer: Answer, judged: Judged, totals: AccountTotals, published: Days
+) -> Iterator[Event]:
+    """A fault at Meta can last for days, so a day whose rows were replaced is read again."""
+    history, account, now = answer.history, answer.account, totals.read_at
+    by_start: dict[datetime, dict[Period, Sums]] = defaultdict(dict)
+    for period, (given, verdict) in judged.items():
         if verdict.keeps_old_rows:
-            held = doubt_on(period.since, history.held)
-            alike[held.since if held else now][period] = evidence.stored or ZERO
-    for since, old in alike.items():
-        yield Replacement(
-            account_id=answer.account, days=days_of(old), since=since, figures=_figures(old)
-        )
-    renewed = published - days_of(period for old in alike.values() for period in old)
-    for each in history.replacements:
-        if days := each.days & renewed:
+            held = event_on(period.since, history.held)
+            # The first figures stay, so that an answer already shown to be wrong has to wait again.
+            by_start[held.since if held else now][period] = given.replaced or given.stored or ZERO
+    for since, old in by_start.items():
+        yield SecondLook(account_id=account, days=days_of(old), since=since, figures=_figures(old))
+    others = published - days_of(period for old in by_start.values() for period in old)
+    for each in history.second_looks:
+        if days := each.days & others:
             yield replace(each, days=days)
-    # A day that ends during a fault has no better rows to show that by.
-    recent = (e for e in (*history.held, *history.replacements) if now - e.since < _LONG_FAULT)
-    is_in_doubt = any(e.by_day for e in recent) or any(v.is_held_back for _, v in judged.values())
-    if is_in_doubt and (new := renewed - history.finished - days_of_all(history.replacements)):
-        yield Replacement(account_id=answer.account, days=new, since=now)
+
+    # A run may have published a held-back answer, and died before it recorded that.
+    unrecorded = Days.union(e.days & history.changed_after(e.revision) for e in history.held)
+    # While Meta is failing, a new day has no stored rows by which to tell.
+    recent = (e for e in (*history.held, *history.second_looks) if now - e.since < _LONG_FAULT)
+    is_failing = any(e.by_day for e in recent) or any(v.is_held_back for _, v in judged.values())
+    new = others - history.finished if is_failing else NO_DAYS
+    if days := (new | (unrecorded & others)) - days_of_all(history.second_looks):
+        yield SecondLook(account_id=account, days=days, since=now)
+
+    stored, fresh = (Days.of(s.get(account, {})) for s in (table.stored_sums, table.sums))
+    gained = (published & fresh) - stored - totals.restated - history.withheld
+    if rest := rest_of_wrong_answer(history, judged, answer.days, gained):
+        yield Change(account_id=account, days=rest)
 
 
 def held_back_events(
-    due: Due, config: TableConfig[Report], judged: Judged, totals: AccountTotals
+    account: str, history: History, judged: Judged, totals: AccountTotals
 ) -> Iterator[Event]:
-    history, now = due.history(config), due.request.now
+    now, found = totals.read_at, {}
     of_totals = [event for event in totals.events if isinstance(event, HeldBack)]
-    alike: dict[tuple[Flaw, str, datetime, datetime | None], dict[Period, Sums]] = defaultdict(dict)
-    for period, (evidence, verdict) in judged.items():
+    for period, (given, verdict) in judged.items():
         if verdict.is_held_back and verdict.flaw:
-            earlier = doubt_on(period.since, history.held)
+            earlier = event_on(period.since, history.held)
             since = min(earlier.since, now) if earlier and earlier.cause is verdict.flaw else now
             accepted_at = None if verdict.needs_accept else since + WAIT
-            if accepted_at is None and (cause := doubt_on(period.since, of_totals)):
+            if accepted_at is None and (cause := event_on(period.since, of_totals)):
                 accepted_at = cause.accepted_at  # The report follows once the totals are accepted.
-            columns = (
-                name_some(list(evidence.empty_columns)) if verdict.flaw is Flaw.EMPTY_COLUMN else ""
+            columns = list(given.empty_columns) if verdict.flaw is Flaw.EMPTY_COLUMN else []
+            found[period] = HeldBack(
+                today=totals.today,
+                cause=verdict.flaw,
+                columns=name_some(columns),
+                since=since,
+                accepted_at=accepted_at,
             )
-            alike[verdict.flaw, columns, since, accepted_at][period] = verdict.gap
-    for (flaw, columns, since, accepted_at), gaps in alike.items():
-        yield HeldBack(
-            account_id=due.account,
-            days=days_of(gaps),
-            today=due.today,
-            cause=flaw,
-            columns=columns,
-            since=since,
-            accepted_at=accepted_at,
-            figures=_figures(gaps),
-            currency=totals.currency or due.ledger.account_state(due.account).currency,
-        )
+    yield from (event for event, _ in _joined(found, account, judged, totals))
 
 
 def _mismatches(
     answer: Answer, judged: Judged, totals: AccountTotals, whole_days: Callable[[str], Days]
 ) -> Iterator[Event]:
-    due, report = answer.due, answer.config.table
-    history, now = due.history(answer.config), due.request.now
+    report, earlier, account = answer.config.table, answer.history.mismatches, answer.account
     found = {
-        period: standing(evidence, verdict, doubt_on(period.since, history.mismatches), now)
-        for period, (evidence, verdict) in judged.items()
+        period: standing(given, verdict, event_on(period.since, earlier), totals.read_at)
+        for period, (given, verdict) in judged.items()
         if verdict.flaw and not verdict.is_held_back
     }
-    usual = usual_shortfall(report, [*history.mismatches, *found.values()])
-    alike: dict[Mismatch, dict[Period, Sums]] = defaultdict(dict)
+    usual, explained = usual_shortfall(report, [*earlier, *found.values()]), {}
     for period, each in found.items():
         cause = each.cause
-        if cause is not Flaw.EMPTY and period.since in answer.with_deleted_ads:
+        if cause is Flaw.SHORT and period.since in answer.with_deleted_ads:
             cause = Flaw.DELETED
-        elif cause is Flaw.SHORT and report.breakdowns and period.since in whole_days(due.account):
+        elif cause is Flaw.SHORT and report.breakdowns and period.since in whole_days(account):
             cause = Flaw.BREAKDOWN
         attention = needs_attention(report, each, usual)
-        alike[replace(each, cause=cause, needs_attention=attention, share=0)][period] = judged[
-            period
-        ][1].gap
-    for each, gaps in alike.items():
-        yield replace(
-            each,
-            account_id=due.account,
-            days=days_of(gaps),
-            share=max(found[period].share for period in gaps),
-            figures=_figures(gaps),
-            currency=totals.currency or due.ledger.account_state(due.account).currency,
-        )
+        explained[period] = replace(each, cause=cause, needs_attention=attention, share=0)
+    for event, periods in _joined(explained, account, judged, totals):
+        yield replace(event, share=max(found[period].share for period in periods))
+
+
+def _joined(
+    events: Mapping[Period, E], account: str, judged: Judged, totals: AccountTotals
+) -> Iterator[tuple[E, Collection[Period]]]:
+    """One event for all the buckets whose events are equal, with each bucket's gap."""
+    alike: dict[E, dict[Period, Sums]] = defaultdict(dict)
+    for period, event in events.items():
+        alike[event][period] = judged[period][1].gap
+    for event, gaps in alike.items():
+        details = {"days": days_of(gaps), "figures": _figures(gaps), "currency": totals.currency}
+        yield replace(event, account_id=account, **details), gaps
 
 
 def _figures(by_period: Mapping[Period, Sums]) -> str:
