@@ -15,9 +15,9 @@ from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.ledger.events import Audit, Build, Change, Event, Read
 from meta_ads_dagster.ledger.history import Ledger
-from meta_ads_dagster.ledger.lake_state import open_lake
 from meta_ads_dagster.ledger.store import LEDGER_PATH, append, load_ledger
 from meta_ads_dagster.planning.buckets import FIRST_DAY
+from meta_ads_dagster.sync.lake_state import open_lake
 
 _BETWEEN_SYNCS = timedelta(hours=6)
 _SYNCS_A_WEEK, _WEEKS, _LOOKBACK = 28, 52, 7
@@ -51,7 +51,7 @@ def age_ledger(workspace: Any, start: date) -> None:
         append(lake, [replace(event, account_id=id_) for id_ in accounts for event in events])
 
     # The derived tables count as built from all of those days.
-    state = open_lake(lake, settings.tables)
+    state = open_lake(lake, settings)
     marks = (
         Build(
             table_path=config.path, account_id=id_, revision=real.revision(config.path), loaded=days

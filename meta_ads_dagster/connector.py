@@ -15,7 +15,6 @@ from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.config.load import load_settings
 from meta_ads_dagster.lake.memory import remembering_tables
 from meta_ads_dagster.ledger.history import Ledger
-from meta_ads_dagster.ledger.lake_state import open_lake
 from meta_ads_dagster.ledger.store import load_ledger, load_ledger_for_writing
 from meta_ads_dagster.operations.accept import Acceptance, accept_damage, accepted, to_accept
 from meta_ads_dagster.operations.check import CheckReport, check_setup
@@ -28,6 +27,7 @@ from meta_ads_dagster.operations.status import Status, lake_status
 from meta_ads_dagster.operations.sync_result import SyncResult, judge_sync
 from meta_ads_dagster.planning.planner import PlannedRun, Planner
 from meta_ads_dagster.planning.request import Mode, known_accounts
+from meta_ads_dagster.sync.lake_state import open_lake
 from meta_ads_dagster.sync.repair import Writer
 from meta_ads_dagster.tools.compare import Comparison, compare_export
 from meta_ads_dagster.tools.export import Export, export_client
@@ -111,7 +111,7 @@ class MetaAds:
         prepared = prepare_sync(
             self.settings, self.lake, ledger, Mode.ACCEPT, tables, ids, since, until
         )
-        state = open_lake(self.lake, self.settings.tables, ledger)
+        state = open_lake(self.lake, self.settings, ledger=ledger)
         planner = Planner(self.settings, state.ledger, prepared.request)
         planned = to_accept(planner, prepared.accounts, named)
         if dry_run:

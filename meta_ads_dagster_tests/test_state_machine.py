@@ -39,7 +39,6 @@ from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.lake.memory import remembering_tables
 from meta_ads_dagster.ledger.events import Change
 from meta_ads_dagster.ledger.history import days_of_all
-from meta_ads_dagster.ledger.lake_state import open_lake
 from meta_ads_dagster.ledger.store import load_ledger_for_writing
 from meta_ads_dagster.planning.due import Reason
 from meta_ads_dagster.planning.planner import Planner
@@ -47,6 +46,7 @@ from meta_ads_dagster.planning.request import Mode, SyncRequest
 from meta_ads_dagster.planning.state import State
 from meta_ads_dagster.sync import step
 from meta_ads_dagster.sync.derive import sync_derived
+from meta_ads_dagster.sync.lake_state import open_lake
 from meta_ads_dagster.sync.objects.step import sync_objects
 from meta_ads_dagster.sync.reports.step import sync_reports
 from meta_ads_dagster_tests import bad_answers as bad
@@ -162,9 +162,7 @@ class Lakehouse(RuleBasedStateMachine):
         tried = []
         with remembering_tables():
             request = SyncRequest.at(mode, datetime.now(UTC), load_ledger_for_writing(lake))
-            while runs := Planner(config, open_lake(lake, config.tables).ledger, request).runs(
-                accounts
-            ):
+            while runs := Planner(config, open_lake(lake, config).ledger, request).runs(accounts):
                 planned = runs[0]
                 assert tried.count(planned) < 2, "A run left its own work due."
                 tried.append(planned)
@@ -397,7 +395,7 @@ class Lakehouse(RuleBasedStateMachine):
         worse = [key for key, error in self.errors.items() if error > before.get(key, 0) + CENT]
         meta = MetaAds()
         [account] = meta.status(accounts=self.account).accounts
-        ledger = open_lake(meta.lake, meta.settings.tables).ledger
+        ledger = open_lake(meta.lake, meta.settings).ledger
         for path, bucket, _ in worse:
             [table] = (each for each in account.tables if each.path == path)
             said = table.of(State.MISMATCHED, State.UNCONFIRMED) | days_of_all(table.mismatches)

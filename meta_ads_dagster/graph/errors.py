@@ -4,9 +4,8 @@ MetaError
 ├── TokenRejected       stop the run
 └── ReadFailed          record it, and go on with other work
     ├── AccessDenied    skip this account, edge or field
-    ├── AccountTokenRejected       skip the accounts of this token
+    ├── AccountTokenRejected  skip the accounts of this token
     ├── Refused         change the request
-    ├── BadValue        leave the field out
     ├── TooMuchData     ask for a smaller report
     ├── Throttled       come back later
     ├── Unavailable     come back later
@@ -86,10 +85,6 @@ class Refused(ReadFailed):
     """The request will never work as it is."""
 
     hint = "Asking again will not help: change the table's fields or options."
-
-
-class BadValue(ReadFailed):
-    """The answer arrived whole, but holds a value that cannot be stored as it is."""
 
 
 class TooMuchData(ReadFailed):

@@ -56,7 +56,6 @@ class Cause(StrEnum):
     OUT_OF_TIME = "out_of_time"
     UNAVAILABLE = "unavailable"
     TOO_MUCH_DATA = "too_much_data"
-    BAD_VALUE = "bad_value"
     DEFINITION = "definition"
     LAKE = "lake"
     RATES = "rates"
@@ -224,6 +223,8 @@ class Write(Event, frozen=True, kw_only=True):
 
     identity: str = ""
     files_digest: str = ""
+    is_migrated: bool = False
+    """It comes from an earlier format, which names no imports, so the table is asked for them."""
 
 
 class Build(Event, frozen=True, kw_only=True):
@@ -239,13 +240,6 @@ class Build(Event, frozen=True, kw_only=True):
     """JSON: each source's revision, by its folder."""
     options: str = ""
     """A digest of all else that shapes the rows."""
-
-
-class Unbuilt(Event, frozen=True, kw_only=True):
-    """A derived table has yet to follow a commit. This is worked out anew, and never stored.
-
-    It has days if their own rows have changed, and none if only what they look up may have.
-    """
 
 
 class Audit(Event, frozen=True, kw_only=True):

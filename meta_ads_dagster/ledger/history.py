@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from datetime import date, datetime, timedelta
 from functools import cached_property
 from operator import attrgetter
@@ -189,6 +190,9 @@ class Ledger:
     def __init__(self, events: Iterable[Event] = (), version: int = -1) -> None:
         self.version = version
         """The ledger's Delta version."""
+        self.unbuilt: Mapping[str, Mapping[str, Days]] = {}
+        """By derived table, the accounts that are stale ("" for all), and the days whose own rows
+        have changed. `open_lake` works it out from the commits, and it is never stored."""
         grouped: dict[tuple[str, str], list[Event]] = defaultdict(list)
         for event in sorted(events, key=_ORDER, reverse=True):
             grouped[event.table_path, event.account_id].append(event)
@@ -212,8 +216,13 @@ class Ledger:
             key: sorted([*new, *self._events.get(key, ())], key=_ORDER, reverse=True)
             for key, new in later._events.items()
         }
-        later._next = self._next + len(added)
+        later._next, later.unbuilt = self._next + len(added), self.unbuilt
         return later
+
+    def with_unbuilt(self, unbuilt: Mapping[str, Mapping[str, Days]]) -> "Ledger":
+        ledger = copy(self)
+        ledger.unbuilt = unbuilt
+        return ledger
 
     def __iter__(self) -> Iterator[Event]:
         return (event for events in self._events.values() for event in events)

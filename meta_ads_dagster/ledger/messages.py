@@ -23,7 +23,7 @@ from meta_ads_dagster.wording import name_accounts, name_some
 
 Finding = Failure | HeldBack | Mismatch | Notice | Invalidation
 
-_ALIKE_ACROSS_ACCOUNTS = (Cause.REFUSED, Cause.BAD_VALUE, Cause.DEFINITION, Cause.LAKE, Cause.RATES)
+_ALIKE_ACROSS_ACCOUNTS = (Cause.REFUSED, Cause.DEFINITION, Cause.LAKE, Cause.RATES)
 _EXPLANATIONS = {
     Flaw.EMPTY: "Meta answered with no rows although the account had delivery.",
     Flaw.SHORT: "Meta's rows leave out a part of its own total.",

@@ -19,8 +19,6 @@ from meta_ads_dagster.lake.tables import Lake, Snapshot
 from meta_ads_dagster.ledger import events as ev
 
 EARLIER_FORMATS = ("ledger, format 1", "ledger, format 2")
-MIGRATED = "migrated"
-"""The `run_id` of a migrated `Write`. Those formats name no imports, so the table is asked."""
 
 _Row = dict[str, Any]
 _KINDS_OF_FORMAT_1 = {
@@ -37,7 +35,7 @@ _ACCOUNT_FIELDS = ("name", "currency", "timezone_name", "timezone_offset_hours_u
 
 
 def migrated_events(ledger: Snapshot) -> list[ev.Event]:
-    """The same days are loaded and due as before.
+    """The ledger's events in the present format, with the same days loaded and due as before.
 
     All events of a table get its last known revision, and keep their order. A derived table
     counts as loaded, and the next sync compares it with a fresh build.
@@ -102,17 +100,22 @@ def _events(
             gap = ev.Sums(float(row["spend"]), row["impressions"])
             cause = ev.Flaw(row["cause"].replace("empty_totals", ev.Flaw.EMPTY))
             # A wait begins with the first answer that the new rule has judged.
-            doubt: _Row = common | {"since": row["at"], "cause": cause, "currency": row["currency"]}
-            doubt["figures"] = ev.as_figures({days.first: gap})
+            answer: _Row = common | {
+                "since": row["at"],
+                "cause": cause,
+                "currency": row["currency"],
+            }
+            answer["figures"] = ev.as_figures({days.first: gap})
             if row.get("is_held_back") or cause is ev.Flaw.SHORT_LISTING:
                 accepted_at = row["at"] + ev.WAIT
                 yield ev.HeldBack(
-                    **doubt, today=row["today"], totals_revision=totals, accepted_at=accepted_at
+                    **answer, today=row["today"], totals_revision=totals, accepted_at=accepted_at
                 )
             else:
-                yield ev.Mismatch(**doubt)
+                yield ev.Mismatch(**answer)
         case "Failure":
-            yield ev.Failure(**common, cause=ev.Cause(row["cause"]), message=row["message"])
+            why = ev.Cause(row["cause"].replace("bad_value", ev.Cause.REFUSED))
+            yield ev.Failure(**common, cause=why, message=row["message"])
         case "Notice":
             cause, *fields = row["cause"].split()
             yield ev.Notice(**common, cause=cause, message=row["message"], fields=frozenset(fields))
@@ -122,7 +125,7 @@ def _events(
             yield replace(ev.Invalidation(**common, message=row["message"]), days=days or EVERY_DAY)
         case "Write":
             write = ev.Write(**common, identity=row["identity"], files_digest=row["files_digest"])
-            yield replace(write, run_id=MIGRATED)
+            yield replace(write, is_migrated=True)
         case "Audit":
             yield ev.Audit(**common, today=row["today"])
         case "Start":

@@ -39,7 +39,7 @@ _KINDS: dict[str, type[Event]] = {
     kind.__name__: kind
     for parent in (Event, ev.ReadAgain, ev.Invalidation)
     for kind in parent.__subclasses__()
-    if kind not in (ev.ReadAgain, ev.Unbuilt)
+    if kind is not ev.ReadAgain
 }
 _TEXT, _INTEGER, _FLAG = pl.String(), pl.Int64(), pl.Boolean()
 LEDGER = Table(
@@ -84,6 +84,7 @@ LEDGER = Table(
         Column("is_over", _FLAG, "Whether that file has come back."),
         Column("identity", _TEXT, "Changes when the table is deleted or redefined."),
         Column("files_digest", _TEXT, "A digest of the names of the table's data files."),
+        Column("is_migrated", _FLAG, "Whether an earlier format of the ledger named the version."),
         Column("sources", _TEXT, "JSON: the revisions that a derived table was built from."),
         Column("options", _TEXT, "A digest of the settings that shaped its rows."),
         Column("loaded", _TEXT, "The days that a build took for loaded."),

@@ -15,9 +15,9 @@ from meta_ads_dagster.lake.days import EVERY_DAY, NO_DAYS, Days
 from meta_ads_dagster.lake.errors import LakeError, storage_errors
 from meta_ads_dagster.lake.schema import ACCOUNT, DAY
 from meta_ads_dagster.ledger.history import days_of_all
-from meta_ads_dagster.ledger.lake_state import LakeState
 from meta_ads_dagster.ledger.messages import describe, name_days
 from meta_ads_dagster.planning.state import State, TableState
+from meta_ads_dagster.sync.lake_state import LakeState
 from meta_ads_dagster.sync.reports.sums import Difference, differences, stored_buckets, summarize
 from meta_ads_dagster.wording import name_accounts
 

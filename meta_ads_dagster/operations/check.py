@@ -18,7 +18,6 @@ from meta_ads_dagster.graph.account import AccountClient
 from meta_ads_dagster.graph.client import GraphClient, TokenClient
 from meta_ads_dagster.graph.errors import (
     AccessDenied,
-    BadValue,
     MetaError,
     ReadFailed,
     Refused,
@@ -31,12 +30,12 @@ from meta_ads_dagster.graph.insights.read import probe_insights
 from meta_ads_dagster.lake.errors import LakeError, storage_errors
 from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.ledger.history import Ledger
-from meta_ads_dagster.ledger.lake_state import open_lake
 from meta_ads_dagster.ledger.store import append, load_ledger_for_writing
 from meta_ads_dagster.operations.cassette import require_place_for_cassette, save_cassette
 from meta_ads_dagster.planning.request import NO_ACCOUNTS, known_accounts
 from meta_ads_dagster.sync.accounts import DESCRIPTION_FIELDS, described, together, with_graph
 from meta_ads_dagster.sync.derive import empty_columns, inputs_of
+from meta_ads_dagster.sync.lake_state import open_lake
 from meta_ads_dagster.sync.objects.readers import reader_of
 from meta_ads_dagster.sync.reports.extract import hint_for, opt_in_hint, queries_for
 from meta_ads_dagster.sync.reports.normalize import parse_page
@@ -103,19 +102,23 @@ def _check_lake(settings: Settings, lake: Lake) -> tuple[Ledger, list[CheckResul
         return Ledger(), [CheckResult(Grade.FAILED, "lake", str(error))]
     results = [CheckResult(Grade.OK, "lake", f"{lake.root} is writable.")]
     configs = [config for config in settings.tables if not config.sources]
-    state = open_lake(lake, configs, ledger)
+    state = open_lake(lake, settings, configs, ledger)
     for config in configs:
         if problem := state.error(config):
             results.append(CheckResult(Grade.FAILED, config.path, str(problem)))
     for derived in settings.derived:
-        warnings = _empty_columns(lake, ledger, derived) if derived.table.never_empty else ()
+        warnings = (
+            _empty_columns(lake, settings, ledger, derived) if derived.table.never_empty else ()
+        )
         results += (CheckResult(Grade.WARNING, derived.path, warning) for warning in warnings)
     return ledger, results
 
 
-def _empty_columns(lake: Lake, ledger: Ledger, config: TableConfig[DerivedTable]) -> list[str]:
+def _empty_columns(
+    lake: Lake, settings: Settings, ledger: Ledger, config: TableConfig[DerivedTable]
+) -> list[str]:
     """The rows are built from the sources, so that an edit of the settings shows before a sync."""
-    state = open_lake(lake, config.inputs.values(), ledger)
+    state = open_lake(lake, settings, config.inputs.values(), ledger)
     try:
         with storage_errors("read", lake.uri(config.sources[0])):
             rows = config.table.build(inputs_of(state, config, ledger.accounts))
@@ -272,13 +275,11 @@ class _Trial:
             outlook = "A sync will ask for it in async jobs, which take longer."
             return [CheckResult(Grade.WARNING, subject, f"{error.problem.rstrip('.')}. {outlook}")]
         except ReadFailed as error:
-            if len(configs) > 1 and isinstance(error, Refused | AccessDenied | BadValue):
+            if len(configs) > 1 and isinstance(error, Refused | AccessDenied):
                 # One field fails the whole request, so find the tables that want it.
                 alone = [group for config in configs for group in request_groups([config])]
                 return [result for each in alone for result in await self._request(each)]
-            hint = (
-                "Leave that field out." if isinstance(error, BadValue) else hint_for(report, error)
-            )
+            hint = hint_for(report, error)
             return [CheckResult(Grade.FAILED, subject, f"{error} {hint}".strip())]
         if bad:
             odd = f"Meta sent {bad[0].value} as {bad[0].column}, which a sync stores as null."

@@ -12,10 +12,10 @@ from meta_ads_dagster.graph.insights.queries import Period
 from meta_ads_dagster.lake.days import NO_DAYS, Days
 from meta_ads_dagster.lake.errors import storage_errors
 from meta_ads_dagster.lake.schema import ACCOUNT, DAY
-from meta_ads_dagster.ledger.lake_state import LakeState
 from meta_ads_dagster.planning.due import Due
 from meta_ads_dagster.planning.planner import PlannedRun, Planner
 from meta_ads_dagster.sync.accounts import DESCRIPTION_LIFETIME
+from meta_ads_dagster.sync.lake_state import LakeState
 from meta_ads_dagster.sync.objects.readers import reader_of
 from meta_ads_dagster.sync.reports.extract import queries_for, worth_asking
 from meta_ads_dagster.sync.reports.requests import RequestGroup, request_groups

@@ -9,9 +9,9 @@ from meta_ads_dagster.lake.commits import REPLACED
 from meta_ads_dagster.lake.errors import LakeError, storage_errors
 from meta_ads_dagster.lake.maintenance import compact, remove_damaged_files, vacuum
 from meta_ads_dagster.lake.tables import Lake, Snapshot
+from meta_ads_dagster.ledger.corrections import account_for, last_write
 from meta_ads_dagster.ledger.events import NEVER
 from meta_ads_dagster.ledger.history import Ledger
-from meta_ads_dagster.ledger.lake_state import account_for, last_write
 from meta_ads_dagster.ledger.store import LEDGER_PATH, append, compact_ledger
 from meta_ads_dagster.planning.request import account_groups, known_accounts
 from meta_ads_dagster.sync.repair import Writer, open_for_writing
@@ -60,7 +60,7 @@ def open_own(lake: Lake, path: str, known: Collection[str]) -> Snapshot | None:
 
 def maintain_lake(settings: Settings, lake: Lake, write: Writer) -> Iterator[Maintained]:
     """Compacts and vacuums each table, and then the ledger. One's error does not stop the rest."""
-    ledger = open_for_writing(lake, settings.tables, write).ledger
+    ledger = open_for_writing(lake, settings, settings.tables, write).ledger
     paths = known_paths(settings, ledger)
     groups = account_groups(settings, known_accounts(settings, ledger))
     for path in (*paths, *(f"{REPLACED}/{path}" for path in paths), LEDGER_PATH):

@@ -7,11 +7,11 @@ from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.lake.commits import next_archive_path
 from meta_ads_dagster.lake.errors import DefinitionChanged
 from meta_ads_dagster.lake.tables import Lake
-from meta_ads_dagster.ledger.lake_state import LakeState, open_lake
 from meta_ads_dagster.operations.estimate import Estimate, estimate
 from meta_ads_dagster.planning.planner import PlannedRun, Planner
 from meta_ads_dagster.planning.request import Mode, SyncRequest
 from meta_ads_dagster.sync.conversion import is_change_of_form, needs_archive
+from meta_ads_dagster.sync.lake_state import LakeState, open_lake
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ def plan_sync(
     accounts: Sequence[str],
     notes: Sequence[str],
 ) -> SyncPlan:
-    state = open_lake(lake, settings.tables)
+    state = open_lake(lake, settings)
     planner = Planner(settings, state.ledger, request)
     runs = planner.runs(accounts)
     planned = {path for run in runs for path in run.paths}

@@ -15,9 +15,9 @@ from meta_ads_dagster.lake.maintenance import (
 from meta_ads_dagster.lake.scope import account_digest
 from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.ledger.events import Purge
-from meta_ads_dagster.ledger.lake_state import depth
 from meta_ads_dagster.ledger.store import LEDGER_PATH, append
 from meta_ads_dagster.operations.maintain import known_paths, open_own
+from meta_ads_dagster.sync.lake_state import depth
 from meta_ads_dagster.sync.repair import Writer, open_for_writing
 
 _LOADED_AGAIN = (
@@ -46,7 +46,7 @@ def purge_accounts(
     The ledger goes first, so that a crash cannot leave days that are claimed but missing. For the
     same reason its error is raised, whereas a table's does not stop the rest.
     """
-    known = known_paths(settings, open_for_writing(lake, settings.tables, write).ledger)
+    known = known_paths(settings, open_for_writing(lake, settings, settings.tables, write).ledger)
     # A table goes after its sources, so that a build beside the purge finds nothing to write back.
     depths = {config.path: depth(config) for config in settings.tables}
 
@@ -65,7 +65,7 @@ def purge_accounts(
             if not remove_damaged_files(lake, path):
                 raise
             # If it was only out of reach for a moment, this puts its rows back before it goes.
-            open_for_writing(lake, [c for c in settings.tables if c.path == path], write)
+            open_for_writing(lake, settings, [c for c in settings.tables if c.path == path], write)
             yield from (each._replace(had_damage=True) for each in purge_table(path, paths))
 
     _mark(lake, accounts)

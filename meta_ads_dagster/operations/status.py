@@ -22,13 +22,13 @@ from meta_ads_dagster.ledger.events import (
     Sums,
 )
 from meta_ads_dagster.ledger.history import Ledger
-from meta_ads_dagster.ledger.lake_state import LakeState, open_lake
 from meta_ads_dagster.ledger.messages import describe, explain
 from meta_ads_dagster.operations.selection import not_refreshed_notes
 from meta_ads_dagster.planning.due import Due, Reasons, start_date_notices
 from meta_ads_dagster.planning.planner import Planner
 from meta_ads_dagster.planning.request import Mode, SyncRequest, known_accounts
 from meta_ads_dagster.planning.state import TableState, denial, table_state
+from meta_ads_dagster.sync.lake_state import LakeState, open_lake
 from meta_ads_dagster.wording import name_some
 
 
@@ -91,7 +91,7 @@ def lake_status(
 ) -> Status:
     """For these accounts, or else those of the settings, or else those in the lake."""
     configs = [config for config in settings.tables if paths is None or config.path in paths]
-    state = open_lake(lake, settings.with_upstream(config.path for config in configs))
+    state = open_lake(lake, settings, settings.with_upstream(config.path for config in configs))
     ledger = state.ledger
     ids = accounts or known_accounts(settings, ledger) or ledger.accounts_named
     planner = Planner(settings, ledger, SyncRequest.at(Mode.REFRESH, now, ledger))

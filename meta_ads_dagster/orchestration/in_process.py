@@ -11,7 +11,6 @@ from meta_ads_dagster.config.credentials import load_connection
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.ledger.events import Event
-from meta_ads_dagster.ledger.lake_state import LakeState, open_lake
 from meta_ads_dagster.orchestration.assets import build_assets
 from meta_ads_dagster.orchestration.build import resources_for, sync_job
 from meta_ads_dagster.orchestration.project import Project
@@ -26,6 +25,7 @@ from meta_ads_dagster.orchestration.runs import (
 )
 from meta_ads_dagster.planning.planner import PlannedRun, Planner
 from meta_ads_dagster.planning.request import SyncRequest
+from meta_ads_dagster.sync.lake_state import LakeState, open_lake
 from meta_ads_dagster.wording import name_some
 
 _TRIES = 3
@@ -43,7 +43,7 @@ class Outcome:
 
     def state(self, settings: Settings, lake: Lake) -> LakeState:
         """The lake now. An account that Meta never knew has failed here, and not in the ledger."""
-        state = open_lake(lake, settings.tables)
+        state = open_lake(lake, settings)
         unrecorded = (event for event in self.events if not event.sequence)
         return replace(state, ledger=state.ledger.after(unrecorded))
 

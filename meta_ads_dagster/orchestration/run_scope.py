@@ -15,13 +15,13 @@ from meta_ads_dagster.lake.days import NO_DAYS, Days
 from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.ledger.events import NEVER
 from meta_ads_dagster.ledger.history import Ledger
-from meta_ads_dagster.ledger.lake_state import LakeState, open_lake
 from meta_ads_dagster.ledger.store import load_ledger
 from meta_ads_dagster.operations.asset_checks import UNIQUE_KEYS
 from meta_ads_dagster.orchestration.project import Config, Project
 from meta_ads_dagster.planning.due import Due, first_day
 from meta_ads_dagster.planning.request import Mode, SyncRequest, known_accounts
 from meta_ads_dagster.planning.state import TableState, table_states
+from meta_ads_dagster.sync.lake_state import LakeState, open_lake
 
 MODE_TAG = "meta_ads/mode"
 """A run has this tag if a schedule, the sensor or a command planned it."""
@@ -159,7 +159,7 @@ class LakeView:
     @classmethod
     def open(cls, scope: RunScope, lake: Lake, tables: Iterable[Config]) -> Self:
         with_upstream = scope.settings.with_upstream(table.path for table in tables)
-        return cls(scope, open_lake(lake, with_upstream))
+        return cls(scope, open_lake(lake, scope.settings, with_upstream))
 
     def if_changed(self, tables: Iterable[Config]) -> Self | None:
         """A new view of these tables, unless the ledger is still as this one has it."""

@@ -24,7 +24,6 @@ from meta_ads_dagster.ledger.events import (
     Read,
     ReadAgain,
     SecondLook,
-    Unbuilt,
     fields_read,
 )
 from meta_ads_dagster.ledger.history import LOOKS_END_AFTER, History, Ledger, days_of_all
@@ -35,7 +34,7 @@ AUDIT_INTERVAL = timedelta(days=7)
 
 _ALWAYS_RETRIED_FOR = timedelta(hours=1)
 # These lie in the rows of certain days, and say nothing of the account's other days.
-_CAUSES_BOUND_TO_DAYS = (Cause.TOO_MUCH_DATA, Cause.BAD_VALUE, Cause.RATES)
+_CAUSES_BOUND_TO_DAYS = (Cause.TOO_MUCH_DATA, Cause.RATES)
 
 
 class Reason(StrEnum):
@@ -159,9 +158,10 @@ class Due:
         answers = self.history(config).answers
         return Days.union(a.days & totals.changed_after(a.totals_revision) for a in answers)
 
-    def unbuilt(self, config: TableConfig[Table]) -> list[Unbuilt]:
-        events = self.ledger.events
-        return [*events(Unbuilt, config.path), *events(Unbuilt, config.path, self.account)]
+    def unbuilt(self, config: TableConfig[Table]) -> list[Days]:
+        """The entries of `Ledger.unbuilt` that concern this account."""
+        stale = self.ledger.unbuilt.get(config.path, {})
+        return [stale[account] for account in ("", self.account) if account in stale]
 
     def read_in_this_sync(self, config: TableConfig[Table]) -> Days:
         """The short answer that confirms empty totals asks for no fields, and does not count."""

@@ -153,17 +153,22 @@ def denial(history: History) -> Failure | None:
     return min(since, key=lambda each: each.sequence, default=None)
 
 
+def marked_held_back(due: Due, config: TableConfig[DerivedTable]) -> Days:
+    """The days whose rows have `_is_held_back`, since their source or its totals are held back."""
+    paths = (config.sources[0], due.settings.totals.path) if config.table.marks_held_back else ()
+    held = Days.union(due.ledger.history(path, due.account).held_back for path in paths)
+    return held and held & due.wanted(config)
+
+
 def _derived_state(due: Due, config: TableConfig[DerivedTable]) -> TableState:
     source = table_state(due, due.settings.table(config.sources[0]))
-    own, unbuilt = due.ledger.history(config.path, ""), days_of_all(due.unbuilt(config))
+    own, unbuilt = due.ledger.history(config.path, ""), Days.union(due.unbuilt(config))
     unbuilt &= Days.union(source.days.values())
     failed = unbuilt or Days.of([due.today])
     failures = [msgspec.structs.replace(each, days=failed) for each in own.failures[:1]]
-    totals = due.history(due.settings.totals)
     days = {
         **source.days,
-        State.HELD_BACK: source.of(State.HELD_BACK)
-        | (totals.held_back & source.wanted if config.table.marks_held_back else NO_DAYS),
+        State.HELD_BACK: source.of(State.HELD_BACK) | marked_held_back(due, config),
         State.FAILED: source.of(State.FAILED) | days_of_all(failures),
         State.MISSING: source.of(State.MISSING) | unbuilt,
     }

@@ -26,8 +26,9 @@ from meta_ads_dagster.lake.schema import ACCOUNT, ACCOUNT_AS_TEXT, DAY
 from meta_ads_dagster.lake.scope import NO_SCOPE, Scope
 from meta_ads_dagster.ledger.events import Build, Event, Notice, fields_read
 from meta_ads_dagster.ledger.history import Ledger, days_of_all
-from meta_ads_dagster.ledger.lake_state import Backlog, LakeState, build_options
+from meta_ads_dagster.planning.backlog import Backlog, build_options
 from meta_ads_dagster.planning.request import Mode
+from meta_ads_dagster.sync.lake_state import LakeState
 from meta_ads_dagster.sync.step import Load, Run, Step, failure, open_step
 
 _Config = TableConfig[DerivedTable]
@@ -105,7 +106,7 @@ def _load(step: Step, config: _Config) -> Load | None:
     backlog, has_failed = state.backlog(config), state.ledger.history(config.path, "").failures
     if backlog.is_whole or mode is Mode.FULL_REFRESH:
         scope = Scope.whole([*accounts_with_rows(state, config), *state.loaded(config)])
-    elif backlog.held_back or any(backlog.commits.values()) or has_failed:
+    elif backlog.changed_states or any(backlog.commits.values()) or has_failed:
         scope = _stale(state, config, backlog)
     else:
         return None
@@ -151,7 +152,7 @@ def _pass_starts(rows_by_month: Counter[str]) -> Iterator[str]:
 def _stale(state: LakeState, config: _Config, backlog: Backlog) -> Scope:
     """The days that the commits since the last build may have changed."""
     # A commit to the table itself is a build that died before it was recorded, or another run's.
-    stale = [backlog.scope(config.path), backlog.held_back]
+    stale = [backlog.scope(config.path), backlog.changed_states]
     for name, source in config.inputs.items():
         if touched := backlog.scope(source.path):
             try:

@@ -16,7 +16,6 @@ from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.lake.schema import ACCOUNT, DAY
 from meta_ads_dagster.lake.scope import Scope
 from meta_ads_dagster.ledger.events import Cause, Event, Notice, Read
-from meta_ads_dagster.ledger.lake_state import LakeState
 from meta_ads_dagster.ledger.messages import name_days
 from meta_ads_dagster.marts import (
     PUBLISHED_RATES,
@@ -27,6 +26,7 @@ from meta_ads_dagster.marts import (
 )
 from meta_ads_dagster.planning.request import known_accounts
 from meta_ads_dagster.sync.derive import accounts_with_rows, days_as_rows, input_error, inputs_of
+from meta_ads_dagster.sync.lake_state import LakeState
 from meta_ads_dagster.sync.published_rates import RatesError, read_ecb_rates, read_rates_file
 from meta_ads_dagster.sync.step import Load, Run, Step, failure, open_step
 

@@ -7,6 +7,7 @@ import polars as pl
 from msgspec.structs import replace
 
 from meta_ads_dagster.catalog.table import END_AT, START_AT, Table
+from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.config.table_config import TableConfig
 from meta_ads_dagster.lake.commits import Commit, TableBatch
 from meta_ads_dagster.lake.errors import LakeError, storage_errors
@@ -19,36 +20,33 @@ from meta_ads_dagster.lake.maintenance import (
 from meta_ads_dagster.lake.rows import scan_files, stored_rows
 from meta_ads_dagster.lake.scope import Scope, account_digest
 from meta_ads_dagster.lake.tables import Lake, Snapshot
+from meta_ads_dagster.ledger.corrections import account_for, last_write
 from meta_ads_dagster.ledger.events import GENERATION, Change, DamagedFile, Event, Purge
 from meta_ads_dagster.ledger.history import Ledger, days_of_all
-from meta_ads_dagster.ledger.lake_state import (
-    LakeState,
-    account_for,
-    forget_snapshots,
-    last_write,
-    open_lake,
-)
 from meta_ads_dagster.ledger.store import append, load_ledger_for_writing
+from meta_ads_dagster.sync.lake_state import LakeState, forget_snapshots, open_lake
 
 Writer = Callable[[TableBatch], Commit]
 """Commits a batch, or raises `LakeError`."""
 
 
-def open_for_writing(lake: Lake, configs: Sequence[TableConfig[Table]], write: Writer) -> LakeState:
+def open_for_writing(
+    lake: Lake, settings: Settings, configs: Sequence[TableConfig[Table]], write: Writer
+) -> LakeState:
     """The tables, with a stored ledger that accounts for all of their commits."""
-    state = _accounted_for(lake, configs)
+
+    def accounted_for() -> LakeState:
+        state = open_lake(lake, settings, configs, load_ledger_for_writing(lake))
+        if state.corrections:
+            append(lake, state.corrections, since=state.ledger.version)
+        return state
+
+    state = accounted_for()
     mended = [_mend(lake, path) for path in state.errors]
     mended += (_put_back(state, config, write) for config in configs if not state.error(config))
     if any(mended):
         forget_snapshots(lake, state.ledger)
-        state = _accounted_for(lake, configs)
-    return state
-
-
-def _accounted_for(lake: Lake, configs: Sequence[TableConfig[Table]]) -> LakeState:
-    state = open_lake(lake, configs, load_ledger_for_writing(lake))
-    if state.corrections:
-        append(lake, state.corrections, since=state.ledger.version)
+        state = accounted_for()
     return state
 
 
@@ -83,7 +81,7 @@ def _put_back(state: LakeState, config: TableConfig[Table], write: Writer) -> bo
 
 
 def _events_of(commit: Commit, ledger: Ledger) -> Iterator[Event]:
-    """Only days that were read meanwhile have changed. The others are back as they were."""
+    """The events for rows that were put back. Only the days read meanwhile count as changed."""
     path = commit.snapshot.path
     for event in account_for(path, last_write(ledger, path), commit.snapshot):
         if isinstance(event, Change) and not commit.others:

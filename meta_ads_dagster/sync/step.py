@@ -20,7 +20,6 @@ from meta_ads_dagster.graph.client import GraphClient
 from meta_ads_dagster.graph.errors import (
     AccessDenied,
     AccountTokenRejected,
-    BadValue,
     MetaError,
     OutOfTime,
     Throttled,
@@ -35,9 +34,9 @@ from meta_ads_dagster.lake.maintenance import remove_damaged_files
 from meta_ads_dagster.lake.rows import stored_rows
 from meta_ads_dagster.lake.scope import NO_SCOPE, Scope
 from meta_ads_dagster.lake.tables import Lake, Snapshot
+from meta_ads_dagster.ledger.corrections import account_for
 from meta_ads_dagster.ledger.events import NEVER, Cause, Event, Failure, Notice, Read, Start, Write
 from meta_ads_dagster.ledger.history import Ledger, days_of_all
-from meta_ads_dagster.ledger.lake_state import account_for, remember_snapshot
 from meta_ads_dagster.ledger.store import append, compact_ledger, load_ledger
 from meta_ads_dagster.planning.due import Due, default_start
 from meta_ads_dagster.planning.request import Mode, SyncRequest
@@ -47,6 +46,7 @@ from meta_ads_dagster.sync.conversion import (
     is_change_of_form,
     needs_archive,
 )
+from meta_ads_dagster.sync.lake_state import remember_snapshot
 from meta_ads_dagster.sync.published_rates import RatesError
 from meta_ads_dagster.sync.repair import Writer, open_for_writing
 
@@ -64,7 +64,6 @@ _CAUSES: dict[type[Exception], Cause] = {
     OutOfTime: Cause.OUT_OF_TIME,
     Unavailable: Cause.UNAVAILABLE,
     TooMuchData: Cause.TOO_MUCH_DATA,
-    BadValue: Cause.BAD_VALUE,
     DefinitionChanged: Cause.DEFINITION,
     LakeError: Cause.LAKE,
     RatesError: Cause.RATES,
@@ -142,7 +141,7 @@ class Step:
     def __init__(self, run: Run, configs: Iterable[TableConfig[Table]]) -> None:
         self.run, self.configs = run, list(configs)
         self.read_at = datetime.now(UTC)
-        self.state = open_for_writing(run.lake, self.configs, run.write)
+        self.state = open_for_writing(run.lake, run.settings, self.configs, run.write)
         self.began = self.ledger.version
         self._events: list[Event] = []
         self._ledger_before_commits: Ledger | None = None

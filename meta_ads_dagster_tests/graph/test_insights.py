@@ -8,7 +8,6 @@ import pytest
 
 from meta_ads_dagster.graph.errors import (
     AccessDenied,
-    BadValue,
     OutOfTime,
     Refused,
     TokenRejected,
@@ -223,13 +222,13 @@ def test_a_refusal_answers_the_remaining_windows_without_calls(server, fault, ou
 def test_a_bad_value_fails_only_its_window(server, monkeypatch):
     def add(sink, frame):
         if str(day(1)) in frame["date_start"]:
-            raise BadValue("spend is 'x'")
+            raise Refused("spend is 'x'")
 
     monkeypatch.setattr(Sink, "add", add)
 
     answers = Insights().read(server, days(range(3)), memory=expecting(200_000))
 
-    assert [isinstance(answer.error, BadValue) for answer in answers] == [False, True, False]
+    assert [isinstance(answer.error, Refused) for answer in answers] == [False, True, False]
 
 
 @pytest.mark.parametrize(("time_limit", "begun"), [(0, 1), (5, 24)])

@@ -5,7 +5,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import httpx
 import pytest
 
-from meta_ads_dagster.graph.errors import BadValue, Refused, Unavailable
+from meta_ads_dagster.graph.errors import Refused, Unavailable
 from meta_ads_dagster.graph.http.connection import Connection
 from meta_ads_dagster.graph.objects.pictures import Picture, download_pictures, is_meta_url
 
@@ -70,8 +70,8 @@ def test_a_download_that_goes_wrong_costs_only_its_picture(serve):
         "/away": ((302, f"{elsewhere}/1"), Refused),
         "/loop": ((302, "/loop"), Unavailable),
         "/expired": ((403, b"URL signature expired"), Unavailable),
-        "/svg": ((200, b"<svg></svg>"), BadValue),
-        "/huge": ((200, JPEG + bytes(5 * 2**20)), BadValue),
+        "/svg": ((200, b"<svg></svg>"), Refused),
+        "/huge": ((200, JPEG + bytes(5 * 2**20)), Refused),
     }
     meta, _ = serve({path: answer for path, (answer, _) in cases.items()})
     expected = {meta + path: kind for path, (_, kind) in cases.items()}

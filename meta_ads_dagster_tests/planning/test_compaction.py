@@ -53,7 +53,7 @@ def sync(settings, ledger, now, mode, version, luck):
         answer = {"today": due.today, "totals_revision": version}
         since = now - timedelta(days=luck.choice([0, 2, 30]))
         if luck.random() < 0.2 and (bad := days & some_days()):
-            events.append(Failure(**where, days=bad, cause=Cause.BAD_VALUE, message=""))
+            events.append(Failure(**where, days=bad, cause=Cause.TOO_MUCH_DATA, message=""))
             days -= bad
         if luck.random() < 0.2 and (bad := days & some_days()):
             events.append(HeldBack(**where, **answer, days=bad, since=since, cause=Flaw.EMPTY))

@@ -21,7 +21,6 @@ from meta_ads_dagster.ledger.events import (
     Purge,
     Read,
     SecondLook,
-    Unbuilt,
     Write,
     fields_read,
 )
@@ -279,16 +278,18 @@ LOADED_TABLES = [Write(table_path=REPORT, identity="a"), read(6, days(99), TOTAL
 
 
 @pytest.mark.parametrize(
-    ("events", "is_due"),
+    ("events", "unbuilt", "is_due"),
     [
-        (LOADED_TABLES, False),
-        ([*LOADED_TABLES, Unbuilt(table_path=DERIVED)], True),
-        ([*LOADED_TABLES, Unbuilt(table_path=DERIVED, account_id="1", days=DAY)], True),
-        ([*LOADED_TABLES, Unbuilt(table_path=DERIVED, account_id="2", days=DAY)], False),
-        ([*LOADED_TABLES[1:], Unbuilt(table_path=DERIVED)], False),
+        (LOADED_TABLES, {}, False),
+        (LOADED_TABLES, {"": Days()}, True),
+        (LOADED_TABLES, {"1": DAY}, True),
+        (LOADED_TABLES, {"2": DAY}, False),
+        (LOADED_TABLES[1:], {"": Days()}, False),
     ],
 )
-def test_a_stale_derived_table_needs_a_run_of_one_day(settings, events, is_due):
-    runs = planner(settings, events, REPAIR).runs(["1"])
+def test_a_stale_derived_table_needs_a_run_of_one_day(settings, events, unbuilt, is_due):
+    plain = planner(settings, events, REPAIR)
+    ledger = plain.ledger.with_unbuilt({DERIVED: unbuilt})
+    runs = Planner(settings, ledger, plain.request).runs(["1"])
     expected = {(DERIVED, "1"): {Reason.SOURCE_CHANGED: day(0)}}
     assert [run.reasons for run in runs] == [expected] * is_due

@@ -9,9 +9,9 @@ from meta_ads_dagster import DeltaIOManager, MetaAds
 from meta_ads_dagster.lake import rows
 from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.lake.tables import Lake
-from meta_ads_dagster.ledger.lake_state import open_lake
 from meta_ads_dagster.ledger.store import load_ledger
 from meta_ads_dagster.operations import purge
+from meta_ads_dagster.sync.lake_state import open_lake
 from meta_ads_dagster.sync.step import Step
 from meta_ads_dagster_tests import bad_answers as bad
 from meta_ads_dagster_tests.lake.overlap import elsewhere, traces_of
@@ -55,7 +55,7 @@ def sync(**options):
 
 def absent_but_claimed(workspace, account):
     meta = MetaAds()
-    ledger = open_lake(meta.lake, meta.settings.tables).ledger
+    ledger = open_lake(meta.lake, meta.settings).ledger
     held = Days.of(workspace.table(REPORT).filter(account_id=account)["date_start"])
     return ledger.history(REPORT, account).covered - held
 

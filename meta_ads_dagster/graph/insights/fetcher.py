@@ -42,7 +42,7 @@ class PageSink(Protocol):
     """Takes the pages of one answer."""
 
     def add(self, page: pl.DataFrame) -> None:
-        """Takes a page, never an empty one. Raise `BadValue` for a bad value."""
+        """Takes a page, never an empty one."""
 
     def discard(self) -> None:
         """Drops what was added: the attempt has failed."""

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import httpx
 
-from meta_ads_dagster.graph.errors import BadValue, ReadFailed, Refused, Unavailable
+from meta_ads_dagster.graph.errors import ReadFailed, Refused, Unavailable
 from meta_ads_dagster.graph.http.connection import Connection
 
 _META_DOMAINS = (".fbcdn.net", ".cdninstagram.com", ".facebook.com", ".fbsbx.com")
@@ -63,7 +63,7 @@ async def download_pictures(
                 failures_in_a_row += 1
                 results[url] = Unavailable(f"The download failed ({type(error).__name__})")
             except httpx.InvalidURL:
-                results[url] = BadValue("Meta's link to the picture is not a URL")
+                results[url] = Refused("Meta's link to the picture is not a URL")
             except ReadFailed as error:
                 results[url] = error
 
@@ -89,7 +89,7 @@ async def _download(client: httpx.AsyncClient, connection: Connection, url: http
             async for chunk in response.aiter_raw():
                 content += chunk
                 if len(content) > _LARGEST_BYTES:
-                    raise BadValue(f"The picture is larger than {_LARGEST_BYTES // 2**20} MB")
+                    raise Refused(f"The picture is larger than {_LARGEST_BYTES // 2**20} MB")
             return _picture(bytes(content))
     raise Unavailable(f"The link was redirected more than {_MOST_REDIRECTS} times")
 
@@ -98,4 +98,4 @@ def _picture(content: bytes) -> Picture:
     for content_type, (offset, signature) in _SIGNATURES.items():
         if content.startswith(signature, offset):
             return Picture(content_type, content)
-    raise BadValue("The answer is not a JPEG, PNG, GIF or WebP picture")
+    raise Refused("The answer is not a JPEG, PNG, GIF or WebP picture")

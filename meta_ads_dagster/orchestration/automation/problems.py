@@ -29,7 +29,6 @@ TITLES: dict[str, str] = {
     Cause.OUT_OF_TIME: "A load ran out of time",
     Cause.UNAVAILABLE: "Meta is not answering",
     Cause.TOO_MUCH_DATA: "A report is too large for Meta",
-    Cause.BAD_VALUE: "Meta sent a value that cannot be stored",
     Cause.DEFINITION: "A table's definition has changed",
     Cause.LAKE: "The lake cannot be read or written",
     Cause.RATES: "Exchange rates are missing",
@@ -39,7 +38,7 @@ _FLAW_TITLES = {
     "mismatch": "Reports do not add up to Meta's totals",
 }
 _CAUSES_OF_EVERYTHING = (Cause.THROTTLED, Cause.OUT_OF_TIME, Cause.UNAVAILABLE, Cause.LAKE)
-_CAUSES_OF_ONE_TABLE = (Cause.REFUSED, Cause.TOO_MUCH_DATA, Cause.BAD_VALUE, Cause.DEFINITION)
+_CAUSES_OF_ONE_TABLE = (Cause.REFUSED, Cause.TOO_MUCH_DATA, Cause.DEFINITION)
 _NEW_TOKEN = "Under `dagster dev`, a new token in .env is used at once. Otherwise restart Dagster."
 
 

@@ -12,7 +12,6 @@ from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.graph.errors import ReadFailed, TokenRejected
 from meta_ads_dagster.ledger.events import NEVER, Audit, Cause, Failure, HeldBack, Mismatch
 from meta_ads_dagster.ledger.history import Ledger, backoff_after
-from meta_ads_dagster.ledger.lake_state import open_lake
 from meta_ads_dagster.operations.selection import account_notes, not_refreshed_notes
 from meta_ads_dagster.orchestration.automation.meta_calls import check_tokens, list_accounts
 from meta_ads_dagster.orchestration.automation.problems import TITLES, open_findings
@@ -28,6 +27,7 @@ from meta_ads_dagster.orchestration.runs import (
 )
 from meta_ads_dagster.planning.planner import PlannedRun, Planner
 from meta_ads_dagster.planning.request import NO_ACCOUNTS, Mode, SyncRequest, known_accounts
+from meta_ads_dagster.sync.lake_state import open_lake
 from meta_ads_dagster.wording import name_accounts
 
 _BETWEEN_PLANS = timedelta(minutes=10)
@@ -104,7 +104,7 @@ def _plan(
     # Before the ledger is loaded, or a run that ends in between would be requested again.
     pending = pending_runs(context.instance, project, job)
     busy = {run.tags.get(GROUP_TAG) for run in pending}
-    ledger = open_lake(lake, settings.tables).ledger
+    ledger = open_lake(lake, settings).ledger
     failures, doubts = open_findings(settings, ledger, now)
     waiting = _waiting_for_a_token(api, settings, ledger, failures, errors)
     if waiting:

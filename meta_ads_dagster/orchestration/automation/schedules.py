@@ -9,7 +9,6 @@ from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.graph.errors import MetaError
 from meta_ads_dagster.lake.errors import LakeError
 from meta_ads_dagster.ledger.history import Ledger
-from meta_ads_dagster.ledger.lake_state import open_lake
 from meta_ads_dagster.operations.maintain import maintain_lake
 from meta_ads_dagster.orchestration.automation.meta_calls import list_accounts
 from meta_ads_dagster.orchestration.project import Job, Project
@@ -17,6 +16,7 @@ from meta_ads_dagster.orchestration.run_scope import GROUP_TAG, MODE_TAG, REFRES
 from meta_ads_dagster.orchestration.runs import groups_of, pending_runs, queue_tags, run_request
 from meta_ads_dagster.planning.planner import Planner
 from meta_ads_dagster.planning.request import Mode, SyncRequest, known_accounts
+from meta_ads_dagster.sync.lake_state import open_lake
 
 _DESCRIPTIONS = {
     Mode.REFRESH: "Loads the objects and the recent days that are due.",
@@ -61,7 +61,7 @@ def _schedule(
             # The accounts in the ledger still get their runs, whose failure then raises an alert.
             no_accounts = f"Could not look for ad accounts. {error}"
             context.log.warning(no_accounts)
-        ledger = open_lake(project.lake(context.resources), settings.tables).ledger
+        ledger = open_lake(project.lake(context.resources), settings).ledger
         if not (accounts := known_accounts(settings, ledger, listed)):
             return dg.SkipReason(no_accounts)
 

@@ -7,7 +7,7 @@ from functools import partial
 
 from meta_ads_dagster.catalog.breakdowns import nearest_combinations
 from meta_ads_dagster.catalog.report import Report
-from meta_ads_dagster.graph.errors import AccessDenied, BadValue, ReadFailed, Refused, TooMuchData
+from meta_ads_dagster.graph.errors import AccessDenied, ReadFailed, Refused, TooMuchData
 from meta_ads_dagster.graph.insights.queries import InsightsQuery, Period
 from meta_ads_dagster.graph.insights.read import read_insights
 from meta_ads_dagster.lake.days import Days
@@ -35,7 +35,7 @@ async def extract(
         return unasked
     asked = Days.union(table.asked for table in tables)
     parts = await read_for(account, request, tables, asked, may_defer=may_defer)
-    refused = any(isinstance(part.error, Refused | AccessDenied | BadValue) for part in parts)
+    refused = any(isinstance(part.error, Refused | AccessDenied) for part in parts)
     if refused and len(tables) > 1:
         # One field fails the whole request, and only the tables that want it should suffer.
         singly = await together(

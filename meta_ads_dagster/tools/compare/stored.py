@@ -16,8 +16,8 @@ from meta_ads_dagster.config.table_config import TableConfig
 from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.lake.rows import stored_rows
 from meta_ads_dagster.lake.schema import ACCOUNT, DAY
-from meta_ads_dagster.ledger.lake_state import open_lake
 from meta_ads_dagster.planning.state import State, table_states
+from meta_ads_dagster.sync.lake_state import open_lake
 
 PERFORMANCE, ACTIONS = "ad_performance_daily", "ad_actions_daily"
 
@@ -48,7 +48,9 @@ class Stored:
         self.settings = settings
         lake = load_lake(settings)
         derived = (config for config in settings.derived if config.table.name == PERFORMANCE)
-        self._ledger = open_lake(lake, [settings.totals, *settings.reports, *derived]).ledger
+        self._ledger = open_lake(
+            lake, settings, [settings.totals, *settings.reports, *derived]
+        ).ledger
         self._open = cache(lake.open)
 
     def accounts(self, since: date, until: date) -> dict[str, Account]:

@@ -26,10 +26,10 @@ from meta_ads_dagster.lake.commits import changed_scope
 from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.lake.schema import ACCOUNT, DAY, conform
 from meta_ads_dagster.lake.scope import Scope
-from meta_ads_dagster.ledger.lake_state import LakeState
 from meta_ads_dagster.planning.buckets import oldest_day
 from meta_ads_dagster.planning.state import table_states
 from meta_ads_dagster.sync.conversion import converted_rows
+from meta_ads_dagster.sync.lake_state import LakeState
 from meta_ads_dagster.sync.reports.normalize import unsplit_keys
 from meta_ads_dagster.tabular.reader import BadFile
 from meta_ads_dagster.tools.importing import mapping

@@ -17,11 +17,11 @@ from meta_ads_dagster.lake.schema import ACCOUNT
 from meta_ads_dagster.lake.scope import Scope
 from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.ledger.events import Cause, Event, Failure, Notice, Read
-from meta_ads_dagster.ledger.lake_state import LakeState, open_lake
 from meta_ads_dagster.ledger.messages import describe
 from meta_ads_dagster.ledger.store import load_ledger
 from meta_ads_dagster.planning.request import Mode, SyncRequest
 from meta_ads_dagster.sync.derive import sync_derived
+from meta_ads_dagster.sync.lake_state import LakeState, open_lake
 from meta_ads_dagster.sync.rates import sync_rates
 from meta_ads_dagster.sync.repair import Writer
 from meta_ads_dagster.sync.step import Load, Run, Step, open_step
@@ -75,7 +75,7 @@ def import_history(
             with storage_errors("read", lake.root):
                 return planner.plan()
 
-        plan = plan_for(state := open_lake(lake, [settings.totals, *configs]))
+        plan = plan_for(state := open_lake(lake, settings, [settings.totals, *configs]))
         if plan.changes and not dry_run:
             _apply(run, configs, state, plan, plan_for)
         notes = [*_missing_parts(export), *_missing_accounts(accounts or (), plan.days)]

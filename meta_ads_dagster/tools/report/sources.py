@@ -15,10 +15,10 @@ from meta_ads_dagster.config.table_config import TableConfig, is_config_of
 from meta_ads_dagster.errors import MetaAdsError
 from meta_ads_dagster.lake.days import EVERY_DAY, Days
 from meta_ads_dagster.lake.schema import ACCOUNT
-from meta_ads_dagster.ledger.lake_state import open_lake
 from meta_ads_dagster.planning.request import known_accounts
 from meta_ads_dagster.planning.state import State, table_states, worst_states
 from meta_ads_dagster.sync.derive import inputs_of
+from meta_ads_dagster.sync.lake_state import open_lake
 from meta_ads_dagster.tools.report.figures import Sources
 from meta_ads_dagster.tools.report.period import Period
 from meta_ads_dagster.tools.report.reconciliation import AccountDays, check_days
@@ -42,7 +42,7 @@ class ReportLake:
                 f"A report is made from {_PERFORMANCE}, which is not enabled. Add it and "
                 "basic_ad_report to extra_tables, and run `meta-ads sync`."
             )
-        self._state = open_lake(load_lake(settings), self._configs)
+        self._state = open_lake(load_lake(settings), settings, self._configs)
         for error in self._state.errors.values():
             raise error
         ledger = self._state.ledger

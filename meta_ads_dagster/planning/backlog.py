@@ -1,0 +1,100 @@
+"""The one rule for stale derived rows: they follow from what has changed since the last build."""
+
+import hashlib
+import json
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from meta_ads_dagster.catalog.derived import DerivedTable
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.config.table_config import TableConfig
+from meta_ads_dagster.lake.days import EVERY_DAY, NO_DAYS, Days
+from meta_ads_dagster.lake.log import LogEntry
+from meta_ads_dagster.lake.scope import NO_SCOPE, Scope
+from meta_ads_dagster.ledger.events import Build
+from meta_ads_dagster.ledger.history import Ledger, days_of_all
+from meta_ads_dagster.planning.due import Due
+from meta_ads_dagster.planning.request import Mode, SyncRequest
+from meta_ads_dagster.planning.state import marked_held_back, table_state
+
+_Config = TableConfig[DerivedTable]
+
+
+class SourceDays(NamedTuple):
+    """What a build is told of the state of its first source's days, if it asks."""
+
+    held_back: Scope
+    loaded: Scope
+    """The days on which a lack of rows means that there was no delivery."""
+
+
+class Backlog(NamedTuple):
+    """What a derived table has yet to follow."""
+
+    commits: Mapping[str, Sequence[LogEntry]]
+    """By folder, the commits to its sources and to itself since it was last built."""
+    changed_states: Scope
+    """The days on which the `SourceDays` differ from those of the last build."""
+    is_whole: bool
+    """Whether any row may be stale, since the commits or the settings do not tell which."""
+
+    def scope(self, path: str) -> Scope:
+        return Scope.union(commit.scope for commit in self.commits.get(path, ()) if commit.scope)
+
+    def unbuilt(self, config: _Config, *, exists: bool) -> dict[str, Days]:
+        """The table's entry in `Ledger.unbuilt`."""
+        if not (exists and self.commits):
+            return {"": EVERY_DAY}
+        changed = self.scope(config.sources[0]) if config.table.has_days else NO_SCOPE
+        stale = Scope.union([self.changed_states, *map(self.scope, self.commits)])
+        found = {account: changed.of(account) for account in stale}
+        if self.is_whole:
+            own = (*self.commits[config.sources[0]], *self.commits[config.path])
+            has_missing_rows = any(each.scope is None or each.damaged for each in own)
+            found[""] = EVERY_DAY if has_missing_rows else NO_DAYS
+        return found
+
+
+def backlog_of(
+    config: _Config,
+    ledger: Ledger,
+    commits_since: Callable[[str, int], Sequence[LogEntry]],
+    days: SourceDays,
+) -> Backlog:
+    """Compares the table's last build with its sources' commits, and with their days' states."""
+    path = config.path
+    if not (build := ledger.latest(Build, path)):
+        return Backlog({}, NO_SCOPE, is_whole=True)
+    built_from = json.loads(build.sources) | {path: build.revision}
+    commits = {p: commits_since(p, built_from.get(p, -1)) for p in (*config.sources, path)}
+    is_untold = any(
+        each.scope is None or each.damaged or each.purged
+        for own in commits.values()
+        for each in own
+    )
+    latest = filter(None, (ledger.latest(Build, path, id_) for id_ in ledger.accounts))
+    marks = [m for m in latest if (m.revision, m.sequence) > (build.revision, build.sequence)]
+    held = Scope({mark.account_id: mark.days for mark in marks}) ^ days.held_back
+    loaded = Scope({mark.account_id: mark.loaded for mark in marks}) ^ days.loaded
+    return Backlog(commits, held | loaded, is_untold or build.options != build_options(config))
+
+
+def source_days(settings: Settings, ledger: Ledger, config: _Config, now: datetime) -> SourceDays:
+    """The states of every account's days, as `status` gives them."""
+    table, request = config.table, SyncRequest.at(Mode.REFRESH, now, ledger)
+    held_back, loaded = {}, {}
+    for account in ledger.accounts if table.marks_held_back or table.needs_loaded_days else ():
+        due = Due(settings, ledger, request, account)
+        held_back[account] = marked_held_back(due, config)
+        if table.needs_loaded_days:
+            source = table_state(due, settings.table(config.sources[0]))
+            loaded[account] = source.loaded - days_of_all((*source.held, *source.mismatches))
+    return SourceDays(Scope(held_back), Scope(loaded))
+
+
+def build_options(config: _Config) -> str:
+    """A digest of all that shapes a derived table's rows, besides its sources' rows."""
+    table = config.table
+    shape = (table.definition, table.options, table.schema.names(), config.sources)
+    return hashlib.sha256(repr(shape).encode()).hexdigest()[:16]
