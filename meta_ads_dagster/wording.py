@@ -1,5 +1,6 @@
 """Numbers, times and lists as words, for messages."""
 
+import hashlib
 from collections.abc import Sequence
 
 _MOST_NAMED = 5
@@ -31,3 +32,8 @@ def name_some(names: Sequence[str]) -> str:
 def name_accounts(ids: Sequence[str]) -> str:
     """`account 1`, or `accounts 1, 2`."""
     return f"account{'s' * (len(ids) > 1)} {name_some(ids)}"
+
+
+def short_digest(text: str) -> str:
+    """Sixteen hexadecimal digits that stand for the text."""
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -16,9 +16,8 @@ from meta_ads_dagster.config.variables import (
     variables_from_file,
 )
 from meta_ads_dagster.graph.http.connection import Connection, Token
+from meta_ads_dagster.lake.storage import VARIABLE_PREFIXES
 from meta_ads_dagster.lake.tables import Lake
-
-_STORE_PREFIXES = {"s3": "AWS_", "abfss": "AZURE_", "gs": "GOOGLE_"}
 
 
 def load_connection(settings: Settings) -> Connection:
@@ -82,7 +81,7 @@ def with_storage_credentials(uri: str, options: Mapping[str, str]) -> dict[str, 
 
     The storage libraries read the environment by themselves, but not the file.
     """
-    prefix = _STORE_PREFIXES.get(uri.partition("://")[0].lower())
+    prefix = VARIABLE_PREFIXES.get(uri.partition("://")[0].lower())
     stated = {key.upper() for key in options}
     return {
         name: value

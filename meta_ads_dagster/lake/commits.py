@@ -109,7 +109,7 @@ def _replace(snapshot: Snapshot, batch: TableBatch, scope: Scope) -> Snapshot:
     new = write_files(snapshot, snapshot.log.schema(), snapshot.partition_columns, parts)
     if not (old or new):
         return snapshot
-    # A day that had no rows and gets none is not touched, so an empty answer outruns nobody.
+    # Only days that had or get rows are named, so that an empty answer makes no other run lose.
     both = pl.concat([before, scan_files(snapshot, list(new))])
     scope &= Scope.of_rows(both, by_day=batch.table.grain is Grain.DAY)
     return snapshot.commit_files(delta_actions(old, new), commit_metadata(scope))
@@ -123,9 +123,10 @@ def rewrite(
     scope: Scope = NO_SCOPE,
 ) -> Snapshot:
     """Replaces all rows, the schema and the definition in one commit, which names `scope`."""
-    schema = new_schema(table, identity)
-    files = write_files(snapshot, schema, partition_columns(table), parts)
-    return snapshot.replace(table, schema, delta_actions([], files), commit_metadata(scope))
+    schema, by_month = new_schema(table, identity), partition_columns(table)
+    files = write_files(snapshot, schema, by_month, parts)
+    written = snapshot.replace(schema, by_month, delta_actions([], files), commit_metadata(scope))
+    return written.described(table.description)
 
 
 def next_archive_path(lake: Lake, path: str) -> str:
@@ -138,9 +139,11 @@ def next_archive_path(lake: Lake, path: str) -> str:
 def archive(snapshot: Snapshot) -> str:
     """Copies the table's rows to a new folder beside it, and returns that folder."""
     lake, path = snapshot.lake, next_archive_path(snapshot.lake, snapshot.path)
-    description = f"{snapshot.path} as it was before its definition changed."
+    text = f"{snapshot.path} as it was before its definition changed."
     with storage_errors("write", lake.uri(path)):
-        copy = lake.create(path, snapshot.log.schema(), snapshot.partition_columns, description)
+        copy = lake.create(
+            path, snapshot.log.schema(), snapshot.partition_columns, description=text
+        )
         if copy.schema != snapshot.schema:
             raise LakeError(
                 f"{lake.uri(path)} is in the way of an archive, and has no rows. Delete it."
@@ -150,7 +153,11 @@ def archive(snapshot: Snapshot) -> str:
 
 
 def changed_scope(
-    rows: pl.LazyFrame, stored: pl.LazyFrame, scope: Scope, ignoring: Collection[str] = ()
+    rows: pl.LazyFrame,
+    stored: pl.LazyFrame,
+    scope: Scope,
+    ignoring: Collection[str] = (),
+    split_at: Sequence[str] = (),
 ) -> Scope:
     """The scope, less the days and accounts whose rows are the same but for these columns."""
     schema = stored.collect_schema()
@@ -167,7 +174,8 @@ def changed_scope(
     if not (before := digests(stored)):
         return scope
     changed: dict[str, list[date]] = defaultdict(list)
-    for account, day, *_ in before ^ digests(conform(rows, schema)):
+    after = {each for part in _split(rows, split_at) for each in digests(conform(part, schema))}
+    for account, day, *_ in before ^ after:
         changed[str(account)] += [day] if isinstance(day, date) else []
     return Scope({id_: Days.of(days) if by_day else scope[id_] for id_, days in changed.items()})
 
@@ -184,7 +192,7 @@ def repeated_key(rows: pl.LazyFrame, key: list[str]) -> tuple[object, ...] | Non
 
 
 def files_with(snapshot: Snapshot, scope: Scope) -> list[DataFile]:
-    """Those with rows in the scope, and those that its new days join instead of making a file."""
+    """The files with rows in the scope, and those that its new days join to save a file."""
     wider = Scope({account: with_recent_blocks(days) for account, days in scope.items()})
     days, certain, possible = wider.days, [], []
     for file in snapshot.files:

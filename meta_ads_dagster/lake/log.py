@@ -6,12 +6,9 @@ file is fetched once. A commit is then stored by a write that fails if the file 
 """
 
 import logging
-import os
 import re
-import weakref
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -19,25 +16,18 @@ from uuid import uuid4
 
 import msgspec
 from deltalake.exceptions import CommitFailedError
-from obstore.exceptions import AlreadyExistsError, BaseError, UnknownConfigurationKeyError
-from obstore.store import LocalStore, from_url
+from obstore.exceptions import AlreadyExistsError, BaseError
 
 from meta_ads_dagster.catalog.table import REPORT_MONTH
 from meta_ads_dagster.lake.days import EVERY_DAY, Days
 from meta_ads_dagster.lake.files import DataFile
-from meta_ads_dagster.lake.memory import scratch_folder
 from meta_ads_dagster.lake.scope import NO_SCOPE, Scope, account_digest
+from meta_ads_dagster.lake.storage import fetch_all
 
 logger = logging.getLogger(__name__)
 
 _POINTER = "_last_checkpoint"
 _LOG_FILE = re.compile(r"\d{20}\.(json|checkpoint\.[\w.-]+)")
-_DOWNLOADS_AT_ONCE = 8
-_PREFIXES = {"s3": "AWS_", "abfss": "AZURE_", "gs": "GOOGLE_"}
-_CLIENT_OPTION = re.compile(
-    r"allow_http|allow_invalid_certificates|default_content_type|user_agent|randomize_addresses"
-    r"|(connect_|read_)?timeout|(http[12]|pool|proxy)_\w+"
-)
 _SCOPE, _PURGED, _DAMAGED = "meta_ads.days", "meta_ads.purged", "meta_ads.damaged"
 _EARLIER_MARK, _EARLIER_SCOPE = "meta_ads.version", "meta_ads.scope"
 """Earlier releases put the first on every commit, and the second on those of a load."""
@@ -107,65 +97,13 @@ class Log:
         return (self._files / name).read_bytes()
 
 
-class ObjectStore:
-    """A lake's bucket or container, and the folder for the copies of its logs."""
-
-    def __init__(self, root: str, storage_options: Mapping[str, str]) -> None:
-        self.client = store_client(root, storage_options)
-        cleanup = ExitStack()
-        self.scratch = cleanup.enter_context(scratch_folder())
-        weakref.finalize(self, cleanup.close)
-
-
-def store_client(root: str, storage_options: Mapping[str, str]) -> Any:
-    """An obstore client for a lake. It takes apart the options that deltalake takes together."""
-    if "://" not in root:
-        return LocalStore(root)
-    # Given any client option, obstore would forget those of the variables.
-    prefix = _PREFIXES.get(root.partition("://")[0], "")
-    variables = {name: value for name, value in os.environ.items() if name.startswith(prefix)}
-    given = {_bare(key): value for key, value in (*variables.items(), *storage_options.items())}
-    client: Any = {name: value for name, value in given.items() if _CLIENT_OPTION.fullmatch(name)}
-    retries: Any = {"max_retries": int(n)} if (n := given.get("max_retries", "")).isdigit() else {}
-    config: Any = {}
-    for key, value in storage_options.items():
-        if _bare(key) not in client:
-            config |= _store_option(root, key.lower(), value)
-    if endpoint := given.get("endpoint_url_s3"):  # Only obstore does not know this name.
-        config["endpoint"] = endpoint
-    return from_url(
-        root, config=config, client_options=client or None, retry_config=retries or None
-    )
-
-
-def _bare(key: str) -> str:
-    return re.sub("^(aws|azure_storage|azure|google)_", "", key.lower())
-
-
-def _store_option(root: str, key: str, value: str) -> dict[str, Any]:
-    """The option under obstore's own name, as it refuses unknown and repeated ones."""
-    config: Any = {key: value}
-    try:
-        config = from_url(root, config=config).config  # type: ignore[union-attr]
-    except BaseError as error:
-        # Some options are not valid without others.
-        config = {} if isinstance(error, UnknownConfigurationKeyError) else config
-    return {name: each for name, each in config.items() if name not in ("bucket", "container_name")}
-
-
-def fetch_all(client: Any, paths: Sequence[str]) -> list[bytes]:
-    """The content of small files."""
-    with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:
-        return list(pool.map(lambda path: bytes(client.get(path).bytes()), paths))
-
-
 class LogCopy(Log):
     """A copy of the log of a table in an object store, from its last checkpoint on."""
 
-    def __init__(self, store: ObjectStore, path: str) -> None:
-        super().__init__(store.scratch / uuid4().hex)
+    def __init__(self, client: Any, scratch: Path, path: str) -> None:
+        super().__init__(scratch / uuid4().hex)
         self._files.mkdir(parents=True)
-        self._store, self._prefix = store, f"{path}/_delta_log"
+        self._client, self._prefix = client, f"{path}/_delta_log"
         self._tags: dict[str, str | None] = {}
         """By name, the ETag of each file that the copy has."""
         self._older: dict[str, bytes] = {}
@@ -181,7 +119,7 @@ class LogCopy(Log):
             self._first_version = 0
             listed = self._list()
         names = list(listed.keys() - self._tags.keys())
-        files = fetch_all(self._store.client, [f"{self._prefix}/{name}" for name in names])
+        files = fetch_all(self._client, [f"{self._prefix}/{name}" for name in names])
         for name, content in zip(names, files, strict=True):
             (self._files / name).write_bytes(content)
         self._tags = listed
@@ -204,7 +142,7 @@ class LogCopy(Log):
         if (self._files / checkpoint).exists():
             try:
                 self._put(checkpoint)
-                self._store.client.put(f"{self._prefix}/{_POINTER}", self._files / _POINTER)
+                self._client.put(f"{self._prefix}/{_POINTER}", self._files / _POINTER)
             except (BaseError, OSError):
                 logger.warning("No checkpoint was stored in %s. The commit was.", self._prefix)
 
@@ -216,37 +154,35 @@ class LogCopy(Log):
         return self._older[name]
 
     def _is_of_stored_table(self) -> bool:
-        """A commit to a table that has been deleted would begin a log that nothing can open."""
+        """Whether the table still exists. A commit to a deleted one would begin a broken log."""
         newest = max(self._tags)
         with suppress(FileNotFoundError):
-            found = self._store.client.head(f"{self._prefix}/{newest}")
+            found = self._client.head(f"{self._prefix}/{newest}")
             return _tag(found) == self._tags[newest]
         return False
 
     def _last_checkpoint(self) -> int:
-        """The pointer is only a hint. Without it the whole log is listed."""
+        """The version that `_last_checkpoint` names. It is a hint, and 0 lists the whole log."""
         with suppress(FileNotFoundError, msgspec.DecodeError):
             return msgspec.json.decode(self._get(_POINTER), type=_Pointer).version
         return 0
 
     def _list(self) -> dict[str, str | None]:
         offset = f"{self._prefix}/{self._first_version:020}"
-        found = self._store.client.list(self._prefix, offset=offset).collect()
+        found = self._client.list(self._prefix, offset=offset).collect()
         tags = {file["path"].removeprefix(f"{self._prefix}/"): _tag(file) for file in found}
         return {name: tag for name, tag in tags.items() if _LOG_FILE.fullmatch(name)}
 
     def _get(self, name: str) -> bytes:
-        return bytes(self._store.client.get(f"{self._prefix}/{name}").bytes())
+        return bytes(self._client.get(f"{self._prefix}/{name}").bytes())
 
     def _put(self, name: str, **options: Any) -> None:
         content, key = (self._files / name).read_bytes(), f"{self._prefix}/{name}"
-        self._tags[name] = _tag(
-            self._store.client.put(key, content, use_multipart=False, **options)
-        )
+        self._tags[name] = _tag(self._client.put(key, content, use_multipart=False, **options))
 
 
 def _tag(file: Mapping[str, Any]) -> str | None:
-    """Azure quotes an ETag in a header, but not in a listing."""
+    """A file's ETag without quotes. Azure quotes it in a header, but not in a listing."""
     return file["e_tag"] and str(file["e_tag"]).strip('"')
 
 

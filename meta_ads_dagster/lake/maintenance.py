@@ -1,21 +1,18 @@
-"""Merging small files, deleting old ones, purging accounts and taking out damaged files."""
+"""Merging small files, deleting old ones, and purging accounts."""
 
 import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import partial
-from pathlib import Path
 from typing import Any
 
-import polars as pl
-from polars.exceptions import ComputeError, PanicException, PolarsError
+from polars.exceptions import PolarsError
 
 from meta_ads_dagster.lake.commits import files_with
-from meta_ads_dagster.lake.errors import storage_errors
-from meta_ads_dagster.lake.files import FILE_ROWS, DataFile, block_of
-from meta_ads_dagster.lake.log import commit_metadata, fetch_all, store_client
+from meta_ads_dagster.lake.files import FILE_ROWS, block_of
+from meta_ads_dagster.lake.log import commit_metadata
 from meta_ads_dagster.lake.rows import accounts_in, exchange_files, scan_files
 from meta_ads_dagster.lake.schema import ACCOUNT_AS_TEXT
 from meta_ads_dagster.lake.scope import Scope
@@ -45,7 +42,7 @@ def compact(table: Snapshot, groups: Sequence[Collection[str]] = ()) -> int:
 
 
 def _compact_month(table: Snapshot, month: str | None, groups: dict[str, int]) -> int:
-    """A commit for each month bounds both the memory and what a conflict can waste."""
+    """Merges one month in one commit, which bounds the memory and what a conflict can waste."""
     table = _newest(table)
     small = [f for f in table.files if f.month == month and (f.rows or 0) < FILE_ROWS / 2]
     alike = defaultdict(list)
@@ -65,7 +62,7 @@ def vacuum(table: Snapshot, keep: Collection[str] = ()) -> int:
     delta.cleanup_metadata()
     # deltalake's own vacuum cannot spare a file, and names those that are long gone.
     unused = set(delta.vacuum(dry_run=True, full=True)).difference(keep)
-    folder = _Folder(table)
+    folder = table.lake.folder(table.path)
     return folder.delete(unused.intersection(folder.list()) if unused else ())
 
 
@@ -93,7 +90,7 @@ def delete_old_versions(table: Snapshot) -> list[str]:
     The table must have just had a commit, whose time by the store's own clock tells their age.
     """
     # The listing comes first, so that a file that is committed meanwhile is seen to be in use.
-    files, table = (folder := _Folder(table)).list(), _newest(table)
+    files, table = (folder := table.lake.folder(table.path)).list(), _newest(table)
     long_ago = max(files.values()) - timedelta(hours=LONGEST_WRITE_HOURS)
     unused = {path for path in files if not _HIDDEN.search(path)} - {f.path for f in table.files}
     removed = {file.path for commit in table.commits_since(0) for file in commit.removed}
@@ -110,7 +107,7 @@ def clean_log(table: Snapshot, accounts: Collection[str] | None = None) -> None:
     """
     table = _newest(table)
     table.open_delta().create_checkpoint()
-    log, newest = _Folder(table, "/_delta_log"), f"{table.version:020}"
+    log, newest = table.lake.folder(f"{table.path}/_delta_log"), f"{table.version:020}"
     old = {name for name in log.list() if "0" <= name < newest or name.startswith("damaged.")}
     commits = list(filter(_COMMIT.fullmatch, old)) if accounts else []
     log.delete(old.difference(commits))
@@ -121,41 +118,17 @@ def clean_log(table: Snapshot, accounts: Collection[str] | None = None) -> None:
             log.write(name, "\n".join(map(json.dumps, actions)).encode())
 
 
-class _Folder:
-    """A table's files, by their paths inside its folder."""
-
-    def __init__(self, table: Snapshot, inner: str = "") -> None:
-        self._store = store_client(table.lake.root, table.lake.storage_options)
-        self._prefix = f"{table.path}{inner}/"
-
-    def list(self) -> dict[str, datetime]:
-        """When each was written."""
-        found = self._store.list(self._prefix).collect()
-        return {file["path"].removeprefix(self._prefix): file["last_modified"] for file in found}
-
-    def read(self, paths: Collection[str]) -> Sequence[bytes]:
-        return fetch_all(self._store, [self._prefix + path for path in paths])
-
-    def write(self, path: str, content: bytes) -> None:
-        self._store.put(self._prefix + path, content, use_multipart=False)
-
-    def delete(self, paths: Collection[str]) -> int:
-        if paths:
-            self._store.delete([self._prefix + path for path in paths])
-        return len(paths)
-
-
 def _without_ids(action: dict[str, Any], ids: re.Pattern[str]) -> dict[str, Any]:
-    """Ids stand in a file's statistics, and in what a commit says of itself."""
+    """The action without these ids, which stand in a file's statistics and in `commitInfo`."""
 
-    def blanked(value: Any) -> Any:
+    def cleaned(value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: blanked(each) for key, each in value.items() if not ids.fullmatch(key)}
+            return {key: cleaned(each) for key, each in value.items() if not ids.fullmatch(key)}
         return ids.sub("purged", value) if isinstance(value, str) else value
 
     for kind, details in action.items():
         if kind == "commitInfo":
-            action[kind] = blanked(details)
+            action[kind] = cleaned(details)
         elif ids.search(details.get("stats") or ""):
             del details["stats"]
     return action
@@ -168,74 +141,6 @@ def may_hold(lake: Lake, uri: str, accounts: Collection[str]) -> bool:
         return bool(found.collect().item())
     except (PolarsError, OSError):
         return True
-
-
-def damaged_files(snapshot: Snapshot) -> list[DataFile]:
-    """The data files that are missing or do not decode. A store that does not answer raises."""
-    with storage_errors("read", snapshot.uri):
-        lake, folder = snapshot.lake, snapshot.uri
-        return [file for file in snapshot.files if not is_readable(lake, f"{folder}/{file.path}")]
-
-
-def remove_damaged_files(lake: Lake, path: str) -> bool:
-    """Commits a version without them, and returns whether there were any. They stay on disk."""
-
-    def attempt() -> bool:
-        snapshot = lake.open(path)
-        if not (snapshot and snapshot.identity and (files := damaged_files(snapshot))):
-            return False
-        exchange_files(snapshot, files, [], commit_metadata(damaged=files))
-        return True
-
-    with storage_errors("repair", lake.uri(path)):
-        return retry_conflicts(attempt)
-
-
-def set_aside_damaged_log(lake: Lake, path: str) -> bool:
-    """Renames the log files that a power cut has torn, and returns whether there were any.
-
-    Only a local disk can hold half a file: an object store writes each whole or not at all.
-    """
-    log = Path(lake.uri(path), "_delta_log")
-    with storage_errors("repair", str(log)):
-        commits = [file for file in log.glob("*.json") if not _is_json_lines(file)]
-        checkpoints = [f for f in log.glob("*.checkpoint.parquet") if not is_readable(lake, str(f))]
-        for file in (*commits, *checkpoints):
-            file.rename(file.with_name(f"damaged.{file.name}.bak"))
-        for file in commits:
-            file.touch()  # Delta allows no hole among a log's versions.
-        if checkpoints:
-            (log / "_last_checkpoint").unlink(missing_ok=True)
-    return bool(commits or checkpoints)
-
-
-def read_every_column(rows: pl.LazyFrame) -> None:
-    """Raises if one of the rows' files is damaged, which a read of some columns can miss."""
-    rows.select(pl.all().is_not_null().any()).collect(engine="streaming")
-
-
-def is_readable(lake: Lake, uri: str) -> bool:
-    """Whether a Parquet file is there and decodes. A store that does not answer raises."""
-    try:
-        for _ in lake.scan_files([uri]).collect_batches():
-            pass
-    except (FileNotFoundError, PanicException):
-        return False
-    except ComputeError as error:
-        # Polars also reports a store's refusal as a ComputeError.
-        if str(error).startswith("parquet") and "object-store" not in str(error):
-            return False
-        raise
-    return True
-
-
-def _is_json_lines(file: Path) -> bool:
-    try:
-        for line in file.read_bytes().splitlines():
-            json.loads(line)
-    except ValueError:
-        return False
-    return True
 
 
 def _newest(table: Snapshot) -> Snapshot:

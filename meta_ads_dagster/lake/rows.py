@@ -7,7 +7,7 @@ rewrite a whole month. Here Polars writes the files, and deltalake only commits 
 import io
 import json
 from base64 import b64encode
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from time import time_ns
 from typing import Any
@@ -24,13 +24,14 @@ from polars.io.partition import FileProviderArgs, SinkedPath
 
 from meta_ads_dagster.catalog.table import REPORT_MONTH, Table
 from meta_ads_dagster.lake.days import EVERY_DAY, Days
+from meta_ads_dagster.lake.errors import LakeError
 from meta_ads_dagster.lake.files import FILE_ROWS, DataFile, block_number
 from meta_ads_dagster.lake.log import LogEntry
 from meta_ads_dagster.lake.memory import is_remembering, remembered
-from meta_ads_dagster.lake.schema import ACCOUNT, ACCOUNT_AS_TEXT, DAY, conform, extended
+from meta_ads_dagster.lake.schema import ACCOUNT_AS_TEXT, DAY, conform, extended, statistics_columns
 from meta_ads_dagster.lake.tables import FOR_POLARS, Snapshot
 
-_FILE = "_file"
+_FILE, _BLOCK = "meta_ads.file", "meta_ads.block"
 _FEW_ROWS = 50_000
 _FEW_BYTES = 8 * 2**20
 """Rows with pictures are large, however few they are."""
@@ -85,10 +86,21 @@ def accounts_in(
     snapshot: Snapshot, files: Sequence[DataFile], *where: pl.Expr
 ) -> dict[DataFile, list[str]]:
     """The accounts of each file that has such rows."""
-    rows = _with_file_names(snapshot, snapshot.schema, files).filter(pl.lit(True), *where)
-    found = rows.group_by(_FILE).agg(ACCOUNT_AS_TEXT.unique())
+    return by_file(
+        snapshot, files, lambda rows: rows.filter(True, *where), ACCOUNT_AS_TEXT.unique()
+    )
+
+
+def by_file(
+    snapshot: Snapshot,
+    files: Sequence[DataFile],
+    chosen: Callable[[pl.LazyFrame], pl.LazyFrame],
+    summary: pl.Expr,
+) -> dict[DataFile, Any]:
+    """A summary of the chosen rows, for each file that has any."""
+    found = chosen(_with_file_names(snapshot, snapshot.schema, files)).group_by(_FILE).agg(summary)
     by_name = {_file_name(file.path): file for file in files}
-    return {by_name[_file_name(uri)]: accounts for uri, accounts in found.collect().iter_rows()}
+    return {by_name[_file_name(uri)]: each for uri, each in found.collect().iter_rows()}
 
 
 def exchange_files(
@@ -141,14 +153,23 @@ def write_files(
         return files[name].path
 
     types = pl.Schema(schema)
+    # Unity Catalog's primary keys make columns NOT NULL, and so may another program.
+    required = [field.name for field in schema.fields if not field.nullable]
     for rows in parts:
+        if required:
+            for column in conform(rows, types).select(pl.col(required).has_nulls()).collect():
+                if column.item():
+                    raise LakeError(
+                        f"Another program has made {column.name} NOT NULL in {snapshot.uri}, and "
+                        f"a row has no value for it. Run ALTER COLUMN {column.name} DROP NOT NULL."
+                    )
         # Without a key, Polars would write a file even if there is no row.
         block = block_number() if partition_by else pl.lit(0)
-        conform(rows, types).with_columns(_block=block).sink_parquet(
+        conform(rows, types).with_columns(block.alias(_BLOCK)).sink_parquet(
             pl.PartitionBy(
                 snapshot.uri,
                 file_path_provider=new_path,
-                key=[*partition_by, "_block"],
+                key=[*partition_by, _BLOCK],
                 include_key=False,
                 max_rows_per_file=FILE_ROWS,
                 approximate_bytes_per_file=None,
@@ -165,14 +186,15 @@ def write_files(
         files[_file_name(each.path)]._replace(size=each.num_bytes, rows=each.num_rows)
         for each in sunk
     ]
-    stats = _statistics(_with_file_names(snapshot, types, written)) if written else {}
+    rows = _with_file_names(snapshot, types, written)
+    stats = _statistics(rows, statistics_columns(schema)) if written else {}
     return {file: stats[_file_name(file.path)] for file in written}
 
 
 def _with_file_names(
     snapshot: Snapshot, schema: pl.Schema, files: Sequence[DataFile]
 ) -> pl.LazyFrame:
-    """Few rows come from the sync's memory, since a data file never changes."""
+    """The files' rows with `_FILE`. A sync remembers few rows, since a data file never changes."""
     rows = sum(f.size // _SMALLEST_ROW_BYTES if f.rows is None else f.rows for f in files)
     is_few = rows <= _FEW_ROWS and sum(file.size for file in files) <= _FEW_BYTES
     if not (files and is_few and is_remembering()):
@@ -194,31 +216,28 @@ def _with_file_names(
 
 
 def _scan(snapshot: Snapshot, schema: pl.Schema, files: Sequence[DataFile]) -> pl.LazyFrame:
-    in_files = {name: dtype for name, dtype in schema.items() if name != REPORT_MONTH}
     scans = []
     for month in dict.fromkeys(file.month for file in files):
         rows = snapshot.lake.scan_files(
             [f"{snapshot.uri}/{file.path}" for file in files if file.month == month],
-            schema=in_files,
+            schema={n: dtype for n, dtype in schema.items() if not (month and n == REPORT_MONTH)},
             missing_columns="insert",
             extra_columns="ignore",
             cast_options=_CASTS,
             include_file_paths=_FILE,
         )
-        rows = rows.with_columns(pl.lit(month, pl.String).alias(REPORT_MONTH))
+        if month:
+            rows = rows.with_columns(pl.lit(month, pl.String).alias(REPORT_MONTH))
         scans.append(rows.select(*schema, _FILE))
     return pl.concat(scans or [pl.LazyFrame(schema={**schema, _FILE: pl.String})], parallel=False)
 
 
-def _statistics(rows: pl.LazyFrame) -> dict[str, str]:
-    """By file name."""
-    columns = pl.col(name for name in (ACCOUNT, DAY) if name in rows.collect_schema())
-    found = rows.group_by(_FILE).agg(
-        numRecords=pl.len(),
-        minValues=pl.struct(columns.min()),
-        maxValues=pl.struct(columns.max()),
-        nullCount=pl.struct(columns.null_count()),
-    )
+def _statistics(rows: pl.LazyFrame, names: Sequence[str]) -> dict[str, str]:
+    """Each file's statistics as JSON, by its name."""
+    own = pl.col(names)
+    ranges = {"minValues": own.min(), "maxValues": own.max(), "nullCount": own.null_count()}
+    figures = {key: pl.struct(each) for key, each in ranges.items() if names}
+    found = rows.group_by(_FILE).agg(numRecords=pl.len(), **figures)
     return {
         _file_name(row.pop(_FILE)): json.dumps(row, default=date.isoformat)
         for row in found.collect(engine="streaming").iter_rows(named=True)

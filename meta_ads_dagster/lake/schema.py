@@ -44,6 +44,12 @@ def new_schema(table: Table, identity: str | None = None) -> deltalake.Schema:
     return deltalake.Schema([marked, *others])
 
 
+def statistics_columns(schema: deltalake.Schema) -> list[str]:
+    """The columns whose least and greatest values go into the log. A user's own table has none."""
+    is_ours = IDENTITY in schema.fields[0].metadata
+    return [field.name for field in schema.fields if is_ours and field.name in (ACCOUNT, DAY)]
+
+
 def conform(rows: pl.LazyFrame, schema: pl.Schema) -> pl.LazyFrame:
     """The rows in this schema, with nulls for the columns and struct fields that they lack."""
     return rows.match_to_schema(

@@ -1,6 +1,5 @@
 """A set of accounts and their days."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Final
@@ -9,6 +8,7 @@ import polars as pl
 
 from meta_ads_dagster.lake.days import EVERY_DAY, NO_DAYS, Days
 from meta_ads_dagster.lake.schema import ACCOUNT_AS_TEXT, DAY
+from meta_ads_dagster.wording import short_digest
 
 _FEW_SPANS = 4
 
@@ -89,7 +89,7 @@ NO_SCOPE: Final = Scope()
 
 def account_digest(account: str) -> str:
     """Stands for an account where a purge must not leave its id."""
-    return hashlib.sha256(account.encode()).hexdigest()[:16]
+    return short_digest(account)
 
 
 def _among(accounts: list[str], days: Days) -> pl.Expr:

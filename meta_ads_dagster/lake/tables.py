@@ -1,11 +1,12 @@
 """Opening the lake's tables, and the one way in which a commit is made to them."""
 
-import hashlib
 import os
 import random
 import re
 import time
+import weakref
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -16,14 +17,12 @@ import polars as pl
 from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
 from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
 
-from meta_ads_dagster.catalog.table import Table
+from meta_ads_dagster.catalog.table import REPORT_MONTH, Table
 from meta_ads_dagster.lake.errors import DefinitionChanged, LakeError, storage_errors
 from meta_ads_dagster.lake.files import DataFile, data_files
-from meta_ads_dagster.lake.log import Log, LogCopy, LogEntry, ObjectStore
+from meta_ads_dagster.lake.log import Log, LogCopy, LogEntry
 from meta_ads_dagster.lake.memory import remembered
 from meta_ads_dagster.lake.schema import (
-    ACCOUNT,
-    DAY,
     DEFINITION,
     IDENTITY,
     can_join,
@@ -31,7 +30,10 @@ from meta_ads_dagster.lake.schema import (
     extended,
     new_schema,
     partition_columns,
+    statistics_columns,
 )
+from meta_ads_dagster.lake.storage import Folder, scratch_folder, store_client
+from meta_ads_dagster.wording import short_digest
 
 FOR_POLARS: dict[str, Any] = {"max_retries": 10}
 """Polars reads with deltalake's storage options, but refuses this one as text."""
@@ -43,6 +45,7 @@ _COMMITS_PER_CHECKPOINT = 4
 _UNUSABLE_IN_URI = re.compile(r"([\[\]|]|%[0-9a-fA-F]{2})|^s3://[!-~]*([^!-~])")
 """deltalake panics on brackets, and looks in another folder for an escape. On S3, Polars escapes
 a space or a non-ASCII letter twice."""
+_DATA_FILE = re.compile(rf"({REPORT_MONTH}=[^/]+/)?[^/]+\.parquet")
 _FEATURES_THAT_ALLOW_OUR_WRITES = {
     "appendOnly",
     "changeDataFeed",
@@ -52,7 +55,8 @@ _FEATURES_THAT_ALLOW_OUR_WRITES = {
     "invariants",
     "timestampNtz",
 }
-"""The first stops a write only once its table property is set."""
+"""Some of them stop a write once a table property or a column makes use of them."""
+_COLUMN_RULES = ("delta.invariants", "delta.generationExpression", "delta.identity.start")
 _FEATURES_THAT_POLARS_READS = {"deletionVectors", "timestampNtz"}
 
 T = TypeVar("T")
@@ -71,18 +75,26 @@ class Lake:
     def open(self, path: str) -> "Snapshot | None":
         """The table's newest version, or None if there is no table. Any other error raises."""
         with storage_errors("open", self.uri(path)):
-            try:
-                return Snapshot(self, path, self._log(path))
-            except TableNotFoundError:
-                return None
+            # The second look finds a table that another run has created and filled meanwhile.
+            for _ in range(2):
+                with suppress(TableNotFoundError):
+                    return Snapshot(self, path, self._log(path))
+                exists = "://" in self.root or Path(self.uri(path)).is_dir()
+                if not (exists and any(map(_DATA_FILE.fullmatch, self.folder(path).list()))):
+                    return None
+        # A new table here would lack these rows, and its vacuum would delete their files.
+        raise LakeError(
+            f"{self.uri(path)} has data files but no _delta_log, so it is left as it is. Put the "
+            "log back, or move the whole folder out of the lake to start the table anew."
+        )
 
     def open_or_create(self, path: str, table: Table) -> "Snapshot":
         return self.open(path) or self.create(
-            path, new_schema(table), partition_columns(table), table.description
+            path, new_schema(table), partition_columns(table), description=table.description
         )
 
     def create(
-        self, path: str, schema: deltalake.Schema, partition_by: list[str], description: str
+        self, path: str, schema: deltalake.Schema, partition_by: list[str], **metadata: Any
     ) -> "Snapshot":
         """An empty table, or the one that another run has just created there."""
         log = self._log(path)
@@ -92,9 +104,9 @@ class Lake:
                     log.folder,
                     schema,
                     partition_by=partition_by,
-                    description=description,
                     configuration=_properties(schema),
-                    commit_properties=sole_commit(),
+                    commit_properties=_sole_commit(),
+                    **metadata,
                 )
         except DeltaError:
             if snapshot := self.open(path):
@@ -129,8 +141,18 @@ class Lake:
         return sorted(folders - {""})
 
     @cached_property
-    def _store(self) -> ObjectStore:
-        return ObjectStore(self.root, self.storage_options)
+    def client(self) -> Any:
+        """An obstore client for the lake's files."""
+        return store_client(self.root, self.storage_options)
+
+    def folder(self, path: str) -> Folder:
+        return Folder(self.client, path)
+
+    @cached_property
+    def _scratch(self) -> Path:
+        """The folder for the copies of the logs, which goes when this object does."""
+        weakref.finalize(self, (cleanup := ExitStack()).close)
+        return cleanup.enter_context(scratch_folder())
 
     def _log(self, path: str) -> Log:
         """The log as it is now. A sync keeps its copies, and fetches only what is new."""
@@ -143,7 +165,7 @@ class Lake:
             return Log(Path(self.uri(path)))
         copies: dict[str, LogCopy] = remembered(self.root, "logs")
         while not (path in copies and copies[path].pull()):
-            copies[path] = LogCopy(self._store, path)
+            copies[path] = LogCopy(self.client, self._scratch, path)
         return copies[path]
 
 
@@ -181,13 +203,23 @@ class Snapshot:
     def partition_columns(self) -> list[str]:
         return self.log.metadata().partition_columns
 
+    @property
+    def comments(self) -> dict[str, str]:
+        """Each column's description."""
+        return {f.name: str(f.metadata.get("comment", "")) for f in self.log.schema().fields}
+
+    @property
+    def is_plain_parquet(self) -> bool:
+        """Whether a reader of Parquet gets the table's rows from its files."""
+        return self._reader_features.isdisjoint({"columnMapping", "deletionVectors"})
+
     @cached_property
     def _marks(self) -> dict[str, Any]:
         return self.log.schema().fields[0].metadata
 
     @property
     def identity(self) -> str:
-        """Differs once the table has been deleted, or replaced under another definition."""
+        """A random mark, which changes if the table is deleted or redefined. Others' have none."""
         return str(self._marks.get(IDENTITY, ""))
 
     @property
@@ -200,9 +232,9 @@ class Snapshot:
 
     @cached_property
     def files_digest(self) -> str:
-        """Differs between any two versions that have different data files."""
+        """A digest of the names of the data files."""
         paths = sorted(self.log.get_add_actions().column("path").to_pylist())
-        return hashlib.sha256(" ".join(paths).encode()).hexdigest()[:16]
+        return short_digest(" ".join(paths))
 
     def commits_since(self, version: int) -> list[LogEntry]:
         """The commits that led from that version to this one, oldest first."""
@@ -231,8 +263,15 @@ class Snapshot:
             name: f"run ALTER TABLE ... DROP FEATURE {name}"
             for name in sorted(features - _FEATURES_THAT_ALLOW_OUR_WRITES)
         }
-        if self.log.metadata().configuration.get("delta.appendOnly", "").lower() == "true":
-            cures["appendOnly"] = "set the table property delta.appendOnly to false"
+        # We commit finished files, so deltalake checks no row against a rule.
+        for key, value in self.log.metadata().configuration.items():
+            if (key, value.lower()) == ("delta.appendOnly", "true"):
+                cures["appendOnly"] = "set the table property delta.appendOnly to false"
+            elif (name := key.removeprefix("delta.constraints.")) != key:
+                cures[f"the constraint {name}"] = f"run ALTER TABLE ... DROP CONSTRAINT {name}"
+        for column in self.log.schema().fields:
+            for rule in column.metadata.keys() & _COLUMN_RULES:
+                cures[f"{rule} on {column.name}"] = f"make {column.name} a plain column"
         if not cures:
             return None
         return LakeError(
@@ -262,6 +301,9 @@ class Snapshot:
             deltalake.Field(new.name, new.type) if new.name in self.schema else new
             for new in delta_fields(added)
         ]
+        return self.add_columns(fields)
+
+    def add_columns(self, fields: list[deltalake.Field]) -> "Snapshot":
         return self._commit(lambda log, options: log.alter.add_columns(fields, **options))
 
     def commit_files(
@@ -275,34 +317,33 @@ class Snapshot:
 
     def replace(
         self,
-        table: Table,
         schema: deltalake.Schema,
+        partition_by: list[str],
         files: list[AddAction],
-        metadata: dict[str, Any],
+        metadata: dict[str, Any] | None = None,
     ) -> "Snapshot":
         """Commits these files and this schema in place of all that the table has."""
-        columns, text = partition_columns(table), table.description
 
         def commit(log: deltalake.DeltaTable, options: dict[str, Any]) -> None:
-            if columns == self.partition_columns:
-                log.create_write_transaction(list(files), "overwrite", schema, columns, **options)
+            lacks_feature = "timestamp_ntz" in schema.to_json() and not self._reader_features
+            if partition_by == self.partition_columns and not lacks_feature:
+                log.create_write_transaction([*files], "overwrite", schema, partition_by, **options)
             else:
-                # Only a new Delta table can have other partitions.
-                options |= {"description": text, "configuration": _properties(schema)}
-                folder = str(self._log.folder)
+                # Only a new Delta table can have other partitions, or another protocol.
+                old, folder = log.metadata(), str(self._log.folder)
+                options |= {"name": old.name, "configuration": _properties(schema)}
                 create_table_with_add_actions(
-                    folder, schema, files, "overwrite", columns, **options
+                    folder, schema, files, "overwrite", partition_by, **options
                 )
 
-        written = self._commit(commit, metadata)
-        if written.log.metadata().description == text:
-            return written
-        try:
-            return written._commit(
-                lambda log, given: log.alter.set_table_description(text, **given)
-            )
-        except CommitFailedError:
-            return written  # The rows are in, and must not be written twice for a description.
+        return self._commit(commit, metadata)
+
+    def described(self, text: str) -> "Snapshot":
+        """Commits this description if it is new, unless another commit comes first."""
+        if self.log.metadata().description != text:
+            with suppress(CommitFailedError):
+                return self._commit(lambda log, o: log.alter.set_table_description(text, **o))
+        return self
 
     def _commit(
         self,
@@ -313,7 +354,7 @@ class Snapshot:
         if self.unwritable:
             raise self.unwritable
         options = {
-            "commit_properties": sole_commit(metadata),
+            "commit_properties": _sole_commit(metadata),
             "post_commithook_properties": _KEEP_LOGS,
         }
         with self._log.committing(self.version + 1):
@@ -321,7 +362,7 @@ class Snapshot:
         return Snapshot(self.lake, self.path, self._log, self.version + 1)
 
 
-def sole_commit(metadata: dict[str, Any] | None = None) -> deltalake.CommitProperties:
+def _sole_commit(metadata: dict[str, Any] | None = None) -> deltalake.CommitProperties:
     """A commit that fails if any other came first, so that its author looks at the table again."""
     return deltalake.CommitProperties(custom_metadata=metadata, max_commit_retries=0)
 
@@ -338,9 +379,7 @@ def retry_conflicts(attempt: Callable[[], T]) -> T:
 
 
 def _properties(schema: deltalake.Schema) -> dict[str, str]:
-    statistics = [field.name for field in schema.fields if field.name in (ACCOUNT, DAY)]
-    return {
-        # Statistics copy values into the log, so only these two columns have them.
-        "delta.dataSkippingStatsColumns": ",".join(statistics),
-        "delta.checkpointInterval": str(_COMMITS_PER_CHECKPOINT),
-    }
+    properties = {"delta.checkpointInterval": str(_COMMITS_PER_CHECKPOINT)}
+    if columns := statistics_columns(schema):
+        properties["delta.dataSkippingStatsColumns"] = ",".join(columns)
+    return properties

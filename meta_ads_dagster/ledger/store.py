@@ -19,9 +19,9 @@ from msgspec.structs import replace
 from meta_ads_dagster.catalog.table import MONEY, TIMESTAMP, Column, Grain, Table
 from meta_ads_dagster.graph.http.memory import AccountMemory
 from meta_ads_dagster.lake.commits import rewrite
+from meta_ads_dagster.lake.damage import damaged_files, set_aside_damaged_log
 from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.lake.errors import LakeError, storage_errors
-from meta_ads_dagster.lake.maintenance import damaged_files, set_aside_damaged_log
 from meta_ads_dagster.lake.memory import remembered
 from meta_ads_dagster.lake.rows import exchange_files
 from meta_ads_dagster.lake.tables import Lake, Snapshot, retry_conflicts

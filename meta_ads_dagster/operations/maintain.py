@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.lake.commits import REPLACED
+from meta_ads_dagster.lake.damage import remove_damaged_files
 from meta_ads_dagster.lake.errors import LakeError, storage_errors
-from meta_ads_dagster.lake.maintenance import compact, remove_damaged_files, vacuum
+from meta_ads_dagster.lake.maintenance import compact, vacuum
 from meta_ads_dagster.lake.tables import Lake, Snapshot
 from meta_ads_dagster.ledger.corrections import account_for, last_write
 from meta_ads_dagster.ledger.events import NEVER

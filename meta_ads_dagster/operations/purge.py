@@ -4,13 +4,13 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.lake.damage import remove_damaged_files
 from meta_ads_dagster.lake.errors import LakeError, storage_errors
 from meta_ads_dagster.lake.maintenance import (
     clean_log,
     delete_accounts,
     delete_old_versions,
     may_hold,
-    remove_damaged_files,
 )
 from meta_ads_dagster.lake.scope import account_digest
 from meta_ads_dagster.lake.tables import Lake

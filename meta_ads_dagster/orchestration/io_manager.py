@@ -15,14 +15,7 @@ from meta_ads_dagster.lake.errors import LakeError
 from meta_ads_dagster.lake.memory import remembering_tables
 from meta_ads_dagster.lake.schema import DAY
 from meta_ads_dagster.lake.tables import Lake
-from meta_ads_dagster.lake.user_tables import (
-    FrameRefused,
-    ReplaceAll,
-    ReplaceDays,
-    UpsertByKey,
-    WriteRule,
-    write_user_table,
-)
+from meta_ads_dagster.lake.user_tables import FrameRefused, write_user_table
 
 TABLE_PATH = "meta_ads/path"
 """The asset metadata that names a table's folder in the lake."""
@@ -82,7 +75,7 @@ class DeltaIOManager(dg.ConfigurableIOManager):
         key, rows = context.asset_key, obj.lazy().collect()
         path = _path(key, context.definition_metadata)
         try:
-            count = write_user_table(self.lake, path, rows, _rule(context), key.to_user_string())
+            count = write_user_table(self.lake, path, rows, key.to_user_string(), **_rule(context))
         except LakeError as error:
             raise dg.Failure(
                 str(error), allow_retries=not isinstance(error, FrameRefused)
@@ -109,16 +102,15 @@ def _path(key: dg.AssetKey, metadata: Mapping[str, Any]) -> str:
     return str(metadata.get(TABLE_PATH, key.path[-1]))
 
 
-def _rule(context: dg.OutputContext) -> WriteRule:
+def _rule(context: dg.OutputContext) -> dict[str, Any]:
+    """The arguments of `write_user_table` that say which stored rows the frame replaces."""
     metadata = context.definition_metadata
     if key := metadata.get(TABLE_KEY):
-        return UpsertByKey(
-            [name.strip() for name in (key.split(",") if isinstance(key, str) else key)]
-        )
+        return {"key": [name.strip() for name in (key.split(",") if isinstance(key, str) else key)]}
     if not context.has_asset_partitions:
-        return ReplaceAll()
+        return {}
     if days := _days(context):
-        return ReplaceDays(metadata.get(DAY_COLUMN, DAY), *days)
+        return {"days": (metadata.get(DAY_COLUMN, DAY), *days)}
     raise FrameRefused(
         f"The asset's partitions are not whole days. Name a key to upsert by in its metadata, "
         f"under {TABLE_KEY}."

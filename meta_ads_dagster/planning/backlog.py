@@ -1,6 +1,5 @@
 """The one rule for stale derived rows: they follow from what has changed since the last build."""
 
-import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
@@ -17,6 +16,7 @@ from meta_ads_dagster.ledger.history import Ledger, days_of_all
 from meta_ads_dagster.planning.due import Due
 from meta_ads_dagster.planning.request import Mode, SyncRequest
 from meta_ads_dagster.planning.state import marked_held_back, table_state
+from meta_ads_dagster.wording import short_digest
 
 _Config = TableConfig[DerivedTable]
 
@@ -97,4 +97,4 @@ def build_options(config: _Config) -> str:
     """A digest of all that shapes a derived table's rows, besides its sources' rows."""
     table = config.table
     shape = (table.definition, table.options, table.schema.names(), config.sources)
-    return hashlib.sha256(repr(shape).encode()).hexdigest()[:16]
+    return short_digest(repr(shape))

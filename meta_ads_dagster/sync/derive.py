@@ -19,8 +19,8 @@ from meta_ads_dagster.catalog.report import Report
 from meta_ads_dagster.catalog.table import END_AT, IMPORTED_FROM
 from meta_ads_dagster.config.derived import INPUT_TABLES
 from meta_ads_dagster.config.table_config import TableConfig
+from meta_ads_dagster.lake.damage import read_every_column
 from meta_ads_dagster.lake.days import EVERY_DAY, Days
-from meta_ads_dagster.lake.maintenance import read_every_column
 from meta_ads_dagster.lake.rows import rows_before_and_after, stored_rows
 from meta_ads_dagster.lake.schema import ACCOUNT, ACCOUNT_AS_TEXT, DAY
 from meta_ads_dagster.lake.scope import NO_SCOPE, Scope
@@ -29,7 +29,8 @@ from meta_ads_dagster.ledger.history import Ledger, days_of_all
 from meta_ads_dagster.planning.backlog import Backlog, build_options
 from meta_ads_dagster.planning.request import Mode
 from meta_ads_dagster.sync.lake_state import LakeState
-from meta_ads_dagster.sync.step import Load, Run, Step, failure, open_step
+from meta_ads_dagster.sync.load import Load
+from meta_ads_dagster.sync.step import Run, Step, failure, open_step
 
 _Config = TableConfig[DerivedTable]
 

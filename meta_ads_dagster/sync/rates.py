@@ -27,8 +27,9 @@ from meta_ads_dagster.marts import (
 from meta_ads_dagster.planning.request import known_accounts
 from meta_ads_dagster.sync.derive import accounts_with_rows, days_as_rows, input_error, inputs_of
 from meta_ads_dagster.sync.lake_state import LakeState
+from meta_ads_dagster.sync.load import Load
 from meta_ads_dagster.sync.published_rates import RatesError, read_ecb_rates, read_rates_file
-from meta_ads_dagster.sync.step import Load, Run, Step, failure, open_step
+from meta_ads_dagster.sync.step import Run, Step, failure, open_step
 
 _Config = TableConfig[RatesTable]
 _REPORT = "basic_ad_report"

@@ -10,13 +10,9 @@ from meta_ads_dagster.catalog.table import END_AT, START_AT, Table
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.config.table_config import TableConfig
 from meta_ads_dagster.lake.commits import Commit, TableBatch
+from meta_ads_dagster.lake.damage import is_readable, remove_damaged_files, set_aside_damaged_log
 from meta_ads_dagster.lake.errors import LakeError, storage_errors
 from meta_ads_dagster.lake.files import DataFile
-from meta_ads_dagster.lake.maintenance import (
-    is_readable,
-    remove_damaged_files,
-    set_aside_damaged_log,
-)
 from meta_ads_dagster.lake.rows import scan_files, stored_rows
 from meta_ads_dagster.lake.scope import Scope, account_digest
 from meta_ads_dagster.lake.tables import Lake, Snapshot

@@ -8,7 +8,7 @@ from pathlib import Path
 import polars as pl
 
 from meta_ads_dagster.lake.errors import storage_errors
-from meta_ads_dagster.lake.memory import scratch_folder
+from meta_ads_dagster.lake.storage import scratch_folder
 
 Spooled = pl.DataFrame | Path
 

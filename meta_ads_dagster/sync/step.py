@@ -1,18 +1,17 @@
 """What every step does first and last: open its tables, load its rows, and record its events."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from datetime import UTC, date, datetime
-from itertools import pairwise
+from datetime import UTC, datetime
 from typing import TypeVar
 
 import msgspec
 import polars as pl
 
 from meta_ads_dagster.catalog.derived import DerivedTable
-from meta_ads_dagster.catalog.table import READ_AT, TIMESTAMP, Column, Table
+from meta_ads_dagster.catalog.table import Table
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.config.table_config import TableConfig
 from meta_ads_dagster.config.values import ZONE_EXTREMES
@@ -27,16 +26,16 @@ from meta_ads_dagster.graph.errors import (
     TooMuchData,
     Unavailable,
 )
-from meta_ads_dagster.lake.commits import REPLACED, Commit, TableBatch, archive, changed_scope
+from meta_ads_dagster.lake.commits import REPLACED, Commit, TableBatch, archive
+from meta_ads_dagster.lake.damage import remove_damaged_files
 from meta_ads_dagster.lake.days import EVERY_DAY, Days
 from meta_ads_dagster.lake.errors import DefinitionChanged, LakeError, storage_errors
-from meta_ads_dagster.lake.maintenance import remove_damaged_files
 from meta_ads_dagster.lake.rows import stored_rows
-from meta_ads_dagster.lake.scope import NO_SCOPE, Scope
+from meta_ads_dagster.lake.scope import Scope
 from meta_ads_dagster.lake.tables import Lake, Snapshot
 from meta_ads_dagster.ledger.corrections import account_for
-from meta_ads_dagster.ledger.events import NEVER, Cause, Event, Failure, Notice, Read, Start, Write
-from meta_ads_dagster.ledger.history import Ledger, days_of_all
+from meta_ads_dagster.ledger.events import NEVER, Cause, Event, Failure, Notice, Start, Write
+from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.ledger.store import append, compact_ledger, load_ledger
 from meta_ads_dagster.planning.due import Due, default_start
 from meta_ads_dagster.planning.request import Mode, SyncRequest
@@ -47,6 +46,7 @@ from meta_ads_dagster.sync.conversion import (
     needs_archive,
 )
 from meta_ads_dagster.sync.lake_state import remember_snapshot
+from meta_ads_dagster.sync.load import Load, as_replaced
 from meta_ads_dagster.sync.published_rates import RatesError
 from meta_ads_dagster.sync.repair import Writer, open_for_writing
 
@@ -55,7 +55,6 @@ log = logging.getLogger(__name__)
 C = TypeVar("C", bound=TableConfig[Table])
 T = TypeVar("T")
 
-_REPLACED_AT = Column("_replaced_at", TIMESTAMP, "When a sync or an import replaced the row.")
 _CAUSES: dict[type[Exception], Cause] = {
     TokenRejected: Cause.TOKEN,
     AccountTokenRejected: Cause.TOKEN,
@@ -89,21 +88,6 @@ class Run:
 Connect = Callable[[], GraphClient]
 
 
-@dataclass(frozen=True)
-class Load:
-    """One table's rows, and the scope in which they are all the rows that there are."""
-
-    config: TableConfig[Table]
-    rows: pl.LazyFrame
-    scope: Scope
-    events: Sequence[Event] = ()
-    """They are recorded only for the days that this step wins."""
-    keep: Scope = NO_SCOPE
-    """The days whose old rows go to `_replaced`."""
-    split_at: Sequence[str] = ()
-    """Months, in order, at which to start a further pass over the rows, to save memory."""
-
-
 def failure(path: str, account: str, days: Days, error: Exception, hint: str = "") -> Failure:
     """The event for days that could not be loaded."""
     return Failure(
@@ -118,7 +102,7 @@ def failure(path: str, account: str, days: Days, error: Exception, hint: str = "
 
 @contextmanager
 def open_step(run: Run, configs: Iterable[TableConfig[Table]]) -> Iterator["Step"]:
-    """Whatever ends the block, what the step has committed and found out is recorded."""
+    """A step that records what it has committed and found out, however the block ends."""
     step = Step(run, configs)
     try:
         yield step
@@ -229,12 +213,10 @@ class Step:
                     raise
                 commit = self._commit(load, scope)
         except LakeError as error:
-            if (base := self.state.snapshots.get(path)) and self.state.is_overtaken_by_purge():
-                return Commit(base, is_void=True)  # The step has lost, and the days stay due.
-            reads = [event for event in load.events if isinstance(event, Read)]
-            failed = Scope.union(Scope({read.account_id: read.days}) for read in reads)
-            self.note(failure(path, *each, error) for each in (failed or {"": EVERY_DAY}).items())
-            return None
+            failed = Scope.union(Scope({read.account_id: read.days}) for read in load.reads)
+            has_lost = not self.fail(path, failed or {"": EVERY_DAY}, error)
+            base = self.state.snapshots.get(path)
+            return Commit(base, is_void=True) if base and has_lost else None
         revision = self._account_for(commit)
         for event in load.events:
             days = event.days
@@ -245,6 +227,15 @@ class Step:
                     [msgspec.structs.replace(event, table_path=path, revision=revision, days=days)]
                 )
         return commit
+
+    def fail(self, path: str, days: Mapping[str, Days], error: LakeError) -> bool:
+        """Notes that these accounts' days have failed, and returns True.
+
+        If a purge has deleted the step's files, the step has only lost, and the days stay due.
+        """
+        if has_failed := not self.state.is_overtaken_by_purge():
+            self.note(failure(path, account, own, error) for account, own in days.items())
+        return has_failed
 
     def note(self, events: Iterable[Event]) -> None:
         """Adds events to those that the step will record."""
@@ -303,45 +294,18 @@ class Step:
         return self.run.write(batch)
 
     def _changed(self, load: Load) -> Scope:
-        """Rows that are as they were need no write. Those that were asked for again by hand do."""
+        """The days to write: those that differ, or all that were asked for again by hand."""
         config, base = load.config, self.state.snapshots.get(load.config.path)
         is_asked_for = self.run.request.mode.rereads and not config.sources
         if not (base and load.scope) or base.conflict(config.table) or is_asked_for:
             return load.scope
-        # Under other fields a null means something else, so what is derived from it must follow.
-        changed = [load.scope & self._read_with_other_fields(load)]
-        # A derived table's `_read_at` is its source's, which moves only when that row has changed.
-        ignoring = [] if config.sources else [READ_AT]
-        starts = [Days.EARLIEST, *(date.fromisoformat(f"{month}-01") for month in load.split_at)]
         with storage_errors("read", base.uri):
-            for first, after in pairwise([*starts, date.max]):
-                days = EVERY_DAY.since(first) - EVERY_DAY.since(after)
-                part = Scope({account: own & days for account, own in load.scope.items()})
-                stored = stored_rows(base, config.table, part.days)
-                changed.append(changed_scope(load.rows, stored, part, ignoring))
-        return Scope.union(changed)
-
-    def _read_with_other_fields(self, load: Load) -> Scope:
-        found = {}
-        for read in load.events:
-            if isinstance(read, Read) and read.fields:
-                earlier = self.ledger.history(load.config.path, read.account_id).reads
-                days = days_of_all(e for e in earlier if e.fields and e.fields != read.fields)
-                if days:
-                    found[read.account_id] = days if load.config.table.is_partitioned else EVERY_DAY
-        return Scope(found)
+            return load.changed(base, self.ledger)
 
     def _keep(self, base: Snapshot, table: Table, scope: Scope) -> Scope:
         """Adds these stored rows to the table's replaced ones, and returns what it has added."""
-        path, stored = f"{REPLACED}/{base.path}", as_stored(table, base.schema)
-        kept = replace(
-            stored,
-            description=f"Rows of {base.path} as they were before they were replaced.",
-            columns=(*stored.columns, _REPLACED_AT),
-            key=(),
-        )
-        now = pl.lit(self.read_at, TIMESTAMP).alias(_REPLACED_AT.name)
-        rows = stored_rows(base, table, scope.days).with_columns(now)
+        path = f"{REPLACED}/{base.path}"
+        kept, rows = as_replaced(base, table, scope.days, self.read_at)
         earlier = self._create(path, kept)
         batch = TableBatch(path, kept, rows, self._without_purged(scope), earlier, "append")
         if earlier.conflict(kept):
@@ -350,13 +314,16 @@ class Step:
         return self.run.write(batch).won(batch.scope)
 
     def _create(self, path: str, table: Table) -> Snapshot:
-        """A later purge now finds the table, and the next look finds an earlier purge's marker."""
+        """Creates the table, and has purge markers looked for again.
+
+        A later purge then finds the table, and this step finds an earlier purge's marker.
+        """
         self._ledger_before_commits = None
         with storage_errors("write", self.run.lake.uri(path)):
             return self.run.lake.open_or_create(path, table)
 
     def _without_purged(self, scope: Scope) -> Scope:
-        """A purge that comes after this look commits to each table, so the step loses to it."""
+        """The scope less the accounts purged during this sync. A later purge wins by its commit."""
         if self._ledger_before_commits is None:
             self._ledger_before_commits = load_ledger(self.run.lake)
         purged = self._ledger_before_commits.purged_since(self.run.request.began, scope)

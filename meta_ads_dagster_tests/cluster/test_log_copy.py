@@ -9,10 +9,12 @@ import polars as pl
 import pytest
 from deltalake.exceptions import CommitFailedError
 
+from meta_ads_dagster.lake.errors import LakeError
 from meta_ads_dagster.lake.memory import remembering_tables
 from meta_ads_dagster.lake.rows import stored_rows
 from meta_ads_dagster.lake.scope import NO_SCOPE
 from meta_ads_dagster.lake.tables import Lake
+from meta_ads_dagster.lake.user_tables import write_user_table
 from meta_ads_dagster_tests.cluster.processes import free_port
 from meta_ads_dagster_tests.cluster.s3 import BUCKET, KEY_ID, SECRET_KEY
 from meta_ads_dagster_tests.lake.example import DAYS, PATH, full, stored, write
@@ -78,6 +80,19 @@ def test_a_table_that_was_deleted_or_replaced_is_seen_as_it_is(lake, objects):
     assert clicks(lake.open(PATH)) == {2}
     objects().delete()
     assert lake.open(PATH) is None
+
+
+def test_data_files_without_a_log_are_no_deleted_table(lake, objects):
+    write(lake, full(1))
+    objects("_delta_log").delete()
+    with pytest.raises(LakeError, match="no _delta_log"):
+        write(lake, full(2))
+
+
+def test_a_users_table_is_upserted_in_the_store(lake):
+    for ids in ([1, 2], [2, 3]):
+        count = write_user_table(lake, "mine", pl.DataFrame({"id": ids}), "me", key=["id"])
+    assert (count, sorted(pl.read_delta(lake.uri("mine"))["id"])) == (3, [1, 2, 3])
 
 
 @pytest.mark.parametrize("pointer", [b"", b"{", b'{"version": 2}', b'{"version": 900}'])

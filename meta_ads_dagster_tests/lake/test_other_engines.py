@@ -7,14 +7,15 @@ import deltalake
 import polars as pl
 import pytest
 
+from meta_ads_dagster.lake.errors import LakeError
 from meta_ads_dagster.lake.maintenance import compact, delete_accounts
 from meta_ads_dagster.lake.tables import Snapshot
-from meta_ads_dagster_tests.lake.example import DAYS, PATH, full, write
+from meta_ads_dagster_tests.lake.example import DAYS, PATH, full, stored, write
 
 REPORT = "basic_campaign_report"
 
 
-def turn_on(folder, properties, writer=(), reader=()):
+def turn_on(folder, properties, writer=(), reader=(), **clicks):
     """Commits what Spark would for an ALTER TABLE."""
     table = deltalake.DeltaTable(folder)
     log = Path(folder, "_delta_log")
@@ -31,6 +32,9 @@ def turn_on(folder, properties, writer=(), reader=()):
         schema = json.loads(metadata["schemaString"])
         metadata["configuration"]["delta.columnMapping.maxColumnId"] = str(number(schema))
         metadata["schemaString"] = json.dumps(schema)
+    schema = json.loads(metadata["schemaString"])
+    schema["fields"] = [f | clicks if f["name"] == "clicks" else f for f in schema["fields"]]
+    metadata["schemaString"] = json.dumps(schema)
     info = {"operation": "SET TBLPROPERTIES", "timestamp": 0}
     actions = [{"commitInfo": info}, {"protocol": protocol}, {"metaData": metadata}]
     (log / f"{table.version() + 1:020}.json").write_text("\n".join(map(json.dumps, actions)))
@@ -49,6 +53,7 @@ def number(kind, last=0):
 
 FEATURES = {
     "appendOnly": ({"delta.appendOnly": "true"}, (), (), "delta.appendOnly to false"),
+    "constraint": ({"delta.constraints.small": "spend < 500"}, (), (), "DROP CONSTRAINT small"),
     "rowTracking": (
         {"delta.enableRowTracking": "true"},
         ["domainMetadata", "rowTracking"],
@@ -106,6 +111,25 @@ def test_a_table_takes_writes_again_once_the_feature_is_off(make_workspace):
     workspace.sync()
     workspace.assert_true()
     assert min(workspace.days_asked()) == workspace.day(7)
+
+
+@pytest.mark.parametrize(
+    ("rule", "cure"),
+    [
+        ({"nullable": False}, "clicks DROP NOT NULL"),
+        ({"metadata": {"delta.generationExpression": "1"}}, "make clicks a plain column"),
+        (
+            {"metadata": {"delta.invariants": '{"expression": {"expression": "clicks > 0"}}'}},
+            "make clicks a plain column",
+        ),
+    ],
+)
+def test_no_row_breaks_a_rule_that_another_program_has_put_on_a_column(lake, rule, cure):
+    write(lake, full(1))
+    turn_on(lake.uri(PATH), {}, **rule)
+    with pytest.raises(LakeError, match=cure):
+        write(lake, full(None))
+    assert stored(lake) == full(1)
 
 
 def test_the_change_data_feed_adds_up_to_the_table(lake):

@@ -1,5 +1,6 @@
 """The ledger cannot vouch for rows that are gone, and a damaged file costs only its own rows."""
 
+import os
 import shutil
 from datetime import UTC, datetime
 
@@ -191,3 +192,37 @@ def test_a_plain_sync_audits_once_the_last_audit_is_a_week_old(make_workspace):
     workspace.wait(days=2)
     workspace.sync()
     workspace.assert_true()
+
+
+@pytest.mark.parametrize("path", [REPORT, "ads", "_ledger"])
+def test_a_folder_without_its_log_is_left_alone_until_one_of_two_cures(make_workspace, path):
+    workspace = make_workspace(ads=1, days=3, steady=True, tables=[REPORT, DAILY, "ads"])
+    workspace.sync()
+    folder, aside = workspace.lake / path, workspace.folder / "aside"
+    shutil.move(folder / "_delta_log", aside)
+    files = set(folder.rglob("*"))
+    for file in files:
+        os.utime(file, (0, 0))
+
+    for command in (["sync"], ["sync", "--full-refresh"], ["status", "--strict"], ["maintain"]):
+        output = " ".join(workspace.run(*command, status=1).split())
+        assert "Put the log back, or move the whole folder" in output
+    assert set(folder.rglob("*")) == files
+
+    shutil.move(aside, folder / "_delta_log")
+    workspace.sync()
+    workspace.run("status", "--strict")
+    shutil.move(folder, aside)
+    workspace.sync()
+    assert_all_true(workspace)
+
+
+def test_a_hold_before_a_new_start_date_marks_no_row(make_workspace):
+    workspace = make_workspace(ads=1, days=6, steady=True, tables=[REPORT, DAILY])
+    workspace.sync()
+    workspace.world.withdraw_day(workspace.account, workspace.day(4))
+    workspace.sync()
+    assert workspace.table(DAILY).filter("_is_held_back")["date_start"].item() == workspace.day(4)
+    workspace.configure(start_date=workspace.day(2))
+    workspace.sync()
+    assert workspace.table(DAILY)["_is_held_back"].to_list() == [False] * 6

@@ -15,8 +15,8 @@ from meta_ads_dagster.config.table_config import TableConfig
 from meta_ads_dagster.graph.errors import AccessDenied, ReadFailed
 from meta_ads_dagster.graph.objects.listing import Listing
 from meta_ads_dagster.graph.objects.salvage import Skipped
+from meta_ads_dagster.lake.damage import read_every_column
 from meta_ads_dagster.lake.days import Days
-from meta_ads_dagster.lake.maintenance import read_every_column
 from meta_ads_dagster.lake.schema import ACCOUNT
 from meta_ads_dagster.lake.scope import Scope
 from meta_ads_dagster.ledger.events import Event, Flaw, HeldBack, Notice, Read, fields_read
@@ -30,11 +30,12 @@ from meta_ads_dagster.sync.accounts import (
     together,
     visit_accounts,
 )
+from meta_ads_dagster.sync.load import Load
 from meta_ads_dagster.sync.objects.merge import UNREAD, Reading, merged
 from meta_ads_dagster.sync.objects.normalize import BadCell, parse_objects
 from meta_ads_dagster.sync.objects.readers import Listed, reader_of
 from meta_ads_dagster.sync.spool import Spooled, open_spool, scan_spooled
-from meta_ads_dagster.sync.step import Connect, Load, Run, Step, failure, open_step
+from meta_ads_dagster.sync.step import Connect, Run, Step, failure, open_step
 from meta_ads_dagster.wording import name_some
 
 _Config = TableConfig[ObjectTable]

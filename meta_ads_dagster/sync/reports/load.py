@@ -30,6 +30,7 @@ from meta_ads_dagster.ledger.events import (
 from meta_ads_dagster.ledger.history import History, days_of_all
 from meta_ads_dagster.ledger.messages import name_days
 from meta_ads_dagster.planning.buckets import days_of
+from meta_ads_dagster.sync.load import Load
 from meta_ads_dagster.sync.reports.audit import (
     Judged,
     Verdict,
@@ -44,7 +45,7 @@ from meta_ads_dagster.sync.reports.carry_over import omissions_of
 from meta_ads_dagster.sync.reports.extract import hint_for, opt_in_hint
 from meta_ads_dagster.sync.reports.normalize import KEY, Part
 from meta_ads_dagster.sync.reports.staged import AccountTotals, Answer, Staged, with_retained
-from meta_ads_dagster.sync.step import Load, failure
+from meta_ads_dagster.sync.step import failure
 from meta_ads_dagster.wording import name_some
 
 E = TypeVar("E", HeldBack, Mismatch)

@@ -20,6 +20,7 @@ from meta_ads_dagster.sync.accounts import (
     together,
     visit_accounts,
 )
+from meta_ads_dagster.sync.load import Load
 from meta_ads_dagster.sync.reports.audit import audit
 from meta_ads_dagster.sync.reports.carry_over import carry_over
 from meta_ads_dagster.sync.reports.deleted_ads import short_and_whole, with_deleted_ads
@@ -35,7 +36,7 @@ from meta_ads_dagster.sync.reports.totals import (
     versioned_rows,
 )
 from meta_ads_dagster.sync.spool import open_spool
-from meta_ads_dagster.sync.step import Connect, Load, Run, Step, failure, open_step
+from meta_ads_dagster.sync.step import Connect, Run, Step, failure, open_step
 
 _Totals = Mapping[str, AccountTotals]
 
@@ -149,5 +150,4 @@ def _audit_and_load(
                 whole = partial(whole_days, table.request.level)
                 step.load(report_load(table, verdicts, totals, revisions, whole))
         except LakeError as error:
-            if not step.state.is_overtaken_by_purge():
-                step.note(failure(path, each.account, each.days, error) for each in answers)
+            step.fail(path, {each.account: each.days for each in answers}, error)

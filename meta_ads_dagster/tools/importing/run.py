@@ -22,9 +22,10 @@ from meta_ads_dagster.ledger.store import load_ledger
 from meta_ads_dagster.planning.request import Mode, SyncRequest
 from meta_ads_dagster.sync.derive import sync_derived
 from meta_ads_dagster.sync.lake_state import LakeState, open_lake
+from meta_ads_dagster.sync.load import Load
 from meta_ads_dagster.sync.rates import sync_rates
 from meta_ads_dagster.sync.repair import Writer
-from meta_ads_dagster.sync.step import Load, Run, Step, open_step
+from meta_ads_dagster.sync.step import Run, Step, open_step
 from meta_ads_dagster.tools.importing.connectors import CONNECTORS, REPORT
 from meta_ads_dagster.tools.importing.mapping import REPORTED_OBJECTS, unmatched_entries
 from meta_ads_dagster.tools.importing.plan import Change, ImportPlanner, Plan

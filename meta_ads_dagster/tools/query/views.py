@@ -5,9 +5,7 @@ DuckDB reads them as Parquet, so it skips the partitions, row groups and columns
 """
 
 from datetime import UTC, datetime
-from functools import cached_property
 from typing import Any
-from urllib.parse import unquote
 
 import duckdb
 import polars as pl
@@ -15,11 +13,8 @@ from arro3.core import Table as ArrowTable
 from fsspec import AbstractFileSystem
 
 from meta_ads_dagster.lake.errors import LakeError, storage_errors
-from meta_ads_dagster.lake.log import store_client
 from meta_ads_dagster.lake.schema import identifier, literal
 from meta_ads_dagster.lake.tables import Lake, Snapshot
-
-_BEYOND_PARQUET = {"columnMapping", "deletionVectors"}
 
 
 class LakeViews:
@@ -62,19 +57,17 @@ class LakeViews:
         return dict(zip(relation.columns, map(str, relation.types), strict=True))
 
     def _select(self, table: Snapshot) -> str:
-        protocol = table.log.protocol()
-        features = _BEYOND_PARQUET.intersection(protocol.reader_features or ())
-        if features or protocol.min_reader_version == 2 or not table.files:
+        if not (table.is_plain_parquet and table.files):
             # `read_parquet` needs a file, and knows nothing of what other writers may turn on.
             copy = identifier(f"_{table.path}")
             self._connection.from_arrow(table.open_delta().scan()).create(copy)
             return f"FROM {copy}"
 
         actions = pl.DataFrame(table.log.get_add_actions())
-        sizes = {unquote(path): size for path, size in actions.select("path", "size_bytes").rows()}
+        sizes = {file.path: file.size for file in table.files}
         types = self._types(table)
         columns = {name: identifier(name) for name in types}
-        for name in table.log.metadata().partition_columns:
+        for name in table.partition_columns:
             values = actions["partition"].struct[name].cast(pl.String)
             listed = ", ".join("NULL" if value is None else literal(value) for value in values)
             columns[name] = f"[{listed}][file_index::INT + 1]::{types[name]} AS {identifier(name)}"
@@ -102,10 +95,6 @@ class _Files(AbstractFileSystem):  # type: ignore[misc]
         self._lake = lake
         self._files: dict[str, tuple[str, str, int]] = {}
 
-    @cached_property
-    def _store(self) -> Any:
-        return store_client(self._lake.root, self._lake.storage_options)
-
     def add(self, table: str, sizes: dict[str, int]) -> list[str]:
         """Returns the files' addresses. They are numbers, as DuckDB takes a path for a pattern."""
         first = len(self._files)
@@ -127,7 +116,9 @@ class _Files(AbstractFileSystem):  # type: ignore[misc]
         table, name, size = self._files[self._strip_protocol(path)]
         try:
             with storage_errors("read", self._lake.uri(table)):
-                part = self._store.get_range(f"{table}/{name}", start=start, end=min(end, size))
+                part = self._lake.client.get_range(
+                    f"{table}/{name}", start=start, end=min(end, size)
+                )
                 return bytes(part)
         except LakeError as error:
             self.error = error
