@@ -12,7 +12,9 @@ from meta_ads_dagster.catalog.report import Report
 from meta_ads_dagster.catalog.reports import REPORTS
 from meta_ads_dagster.catalog.table import TIMESTAMP, VERSION_COLUMNS, Column, Table
 from meta_ads_dagster.catalog.totals import account_totals
-from meta_ads_dagster.marts import FIVETRAN_TABLES, analyst_tables, exchange_rates
+from meta_ads_dagster.marts import analyst_tables
+from meta_ads_dagster.marts.currency import exchange_rates
+from meta_ads_dagster.marts.fivetran import FIVETRAN_TABLES
 from scripts.markdown import grid
 
 COMMAND = "make docs"

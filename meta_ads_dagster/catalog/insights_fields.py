@@ -3,7 +3,6 @@
 Meta sends all numbers as text and types them so, which leaves the real type to be decided here.
 """
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import polars as pl
@@ -223,24 +222,3 @@ DESCRIPTIONS = {
     "video_thruplay_watched_actions": "Plays of 15 seconds, or to the end of a shorter video.",
     "website_purchase_roas": "The value of purchases on websites, divided by spend.",
 }
-
-
-def summed_by_type(entries: pl.Expr, name: str, figures: Iterable[str]) -> pl.Expr:
-    """The action list `name`, with one entry for each type, which has only these figures.
-
-    A type that is listed twice is split, as by its destination, so its parts add up. The costs or
-    ratios of the parts do not give the type's own, which is then null.
-    """
-    figures, field = list(figures), pl.element().struct.field
-    action_type = field("action_type")
-
-    def total(figure: str) -> pl.Expr:
-        parts = field(figure)
-        is_known = parts.is_not_null().any() & ((parts.len() == 1) | MEASURES[name].summable)
-        return pl.when(is_known).then(parts.sum()).over(action_type).alias(figure)
-
-    summed = pl.struct(action_type, *map(total, figures)).filter(action_type.is_first_distinct())
-    # Summing takes ten times as long as finding the few lists that need it.
-    repeats = entries.list.eval(action_type.hash()).list.n_unique() < entries.list.len()
-    plain = entries.list.eval(pl.struct(action_type, *map(field, figures)))
-    return pl.coalesce(pl.when(repeats).then(entries).list.eval(summed), plain)

@@ -78,13 +78,6 @@ class Reader(Enum):
     EVENTS = "those of an edge since the last read"
 
 
-class Disposition(Enum):
-    """How a listing joins the stored rows, none of which is ever dropped."""
-
-    MERGE = "by id, marking those that are no longer listed"
-    APPEND = "each event once"
-
-
 @dataclass(frozen=True, kw_only=True)
 class ObjectTable(Table):
     """The objects of Meta's type `node`, listed on an account's `edge` (None: the account).
@@ -98,7 +91,10 @@ class ObjectTable(Table):
     edge: str | None
     attributes: tuple[str, ...]
     reader: Reader = Reader.LISTING
-    disposition: Disposition = Disposition.MERGE
+    cursor: str | None = None
+    """The column by which its reader finds what is new, so that it cannot be excluded."""
+    append_only: bool = False
+    """Whether its rows are events without an id. Other objects are merged by their id."""
     tracks_changes: bool = False
 
     grain: Grain = field(default=Grain.OBJECT, init=False, repr=False)
@@ -125,10 +121,6 @@ class ObjectTable(Table):
             key=("account_id", "id", START_AT) if history else ("account_id", "id"),
             definition=f"edge={self.edge or 'account'} scd_type=SCD_TYPE_{2 if history else 1}",
         )
-
-    @property
-    def append_only(self) -> bool:
-        return self.disposition is Disposition.APPEND
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -178,8 +170,6 @@ def configure_object(
     attributes = (*table.attributes, *(name for name in named if name not in table.schema))
     table = replace(table, attributes=attributes, keeps_history=keeps_history)
 
-    # These tell the next read where to take up.
-    cursor = {Reader.EVENTS: "event_time", Reader.EDITED: "updated_time"}.get(table.reader)
-    optional = set(attributes) - {cursor}
+    optional = set(attributes) - {table.cursor}
     dropped = unselected_columns(table, optional, include_columns, exclude_columns)
     return replace(table, attributes=tuple(name for name in attributes if name not in dropped))

@@ -1,7 +1,7 @@
 """The object tables. Their default fields need no permission beyond `ads_read`."""
 
 from meta_ads_dagster.catalog.choices import names
-from meta_ads_dagster.catalog.object_table import Disposition, ObjectTable, Reader
+from meta_ads_dagster.catalog.object_table import ObjectTable, Reader
 
 THUMBNAILS = ObjectTable(
     name="creative_thumbnails",
@@ -49,6 +49,7 @@ _TABLES = (
         edge="adsets",
         tracks_changes=True,
         reader=Reader.EDITED,
+        cursor="updated_time",
         attributes=names("""
             campaign_id name status effective_status optimization_goal billing_event bid_strategy
             bid_amount daily_budget lifetime_budget budget_remaining destination_type
@@ -64,6 +65,7 @@ _TABLES = (
         edge="ads",
         tracks_changes=True,
         reader=Reader.EDITED,
+        cursor="updated_time",
         attributes=names("""
             campaign_id adset_id name status effective_status creative_id creative tracking_specs
             conversion_specs created_time updated_time creative_asset_groups_spec
@@ -137,7 +139,8 @@ _TABLES = (
         node="AdActivity",
         edge="activities",
         reader=Reader.EVENTS,
-        disposition=Disposition.APPEND,
+        cursor="event_time",
+        append_only=True,
         default=False,
         attributes=names("""
             event_time event_type translated_event_type actor_id actor_name application_id

@@ -102,6 +102,9 @@ class Table:
         """Every stored column and its type, in order."""
         return pl.Schema({column.name: column.dtype for column in self.columns})
 
+    def column(self, name: str) -> Column:
+        return next(column for column in self.columns if column.name == name)
+
     def current(self, rows: pl.LazyFrame) -> pl.LazyFrame:
         """The table's rows without their earlier versions."""
         return rows.filter(pl.col(END_AT).is_null()) if self.keeps_history else rows

@@ -25,7 +25,6 @@ class Totals(Report):
     """`account_totals` as it is stored: every version of each day's totals."""
 
     def __post_init__(self) -> None:
-        column = {column.name: column for column in self.request.columns}
         names = ("account_id", "date_start", "account_currency", "spend", "impressions")
         self._derive(
             description=(
@@ -33,9 +32,9 @@ class Totals(Report):
                 f"the whole account. Filter on `{END_AT} IS NULL` for the current ones."
             ),
             columns=(
-                *(column[name] for name in (*names, *self.metrics)),
+                *map(self.request.column, (*names, *self.metrics)),
                 *VERSION_COLUMNS,
-                *(column[name] for name in (READ_AT, IS_RETAINED, REPORT_MONTH)),
+                *map(self.request.column, (READ_AT, IS_RETAINED, REPORT_MONTH)),
             ),
             key=("account_id", "date_start", START_AT),
             definition=f"{self.request.definition} scd_type=SCD_TYPE_2",

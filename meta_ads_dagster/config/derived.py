@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from meta_ads_dagster.catalog.choices import CatalogError
 from meta_ads_dagster.catalog.derived import DerivedTable
 from meta_ads_dagster.catalog.report import Report
 from meta_ads_dagster.catalog.table import Table
@@ -14,14 +13,10 @@ from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.config.model import ANALYSTS_SOURCE, Config, Options
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.config.table_config import BUILT_IN, TableConfig
-from meta_ads_dagster.marts import (
-    RATES_TABLE,
-    analyst_tables,
-    exchange_rates,
-    with_client,
-    with_reporting_currency,
-    with_variants,
-)
+from meta_ads_dagster.marts import analyst_tables
+from meta_ads_dagster.marts.clients import with_client, with_variants
+from meta_ads_dagster.marts.conversions import CONVERSIONS
+from meta_ads_dagster.marts.currency import RATES_TABLE, exchange_rates, with_reporting_currency
 
 INPUT_TABLES: Mapping[str, Table] = {
     **BUILT_IN,
@@ -70,28 +65,22 @@ def _defined(options: Options, sources: Sequence[TableConfig[Table]]) -> list[De
         [(name, times)] = Counter(column.name for column in table.columns).most_common(1)
         if times > 1:
             raise SettingsError(
-                f"conversions: {table.name} already has a column {name}. Choose another name."
+                f"conversions: {table.name} already has a column {name}. Choose another name, or "
+                f"change one of the built-in conversions: {', '.join(CONVERSIONS)}."
             )
     return tables
 
 
 def _with_clients_conversions(options: Options, windows: Sequence[str]) -> list[DerivedTable]:
-    def defined(conversions: Mapping[str, tuple[str, ...]], place: str) -> Sequence[DerivedTable]:
-        try:
-            return analyst_tables({**options.conversions, **conversions}, windows)
-        except CatalogError as error:
-            raise SettingsError(f"{place}{error.option}: {error}") from None
+    def defined(conversions: Mapping[str, tuple[str, ...]]) -> Sequence[DerivedTable]:
+        return analyst_tables({**options.conversions, **conversions}, windows)
 
-    shared = defined({}, "")
-    clients = {name: client for name, client in options.clients.items() if client.conversions}
-    if not clients:
-        return list(shared)
-    own = {c.accounts: defined(c.conversions, f"clients.{name}.") for name, c in clients.items()}
-    everyones = {name: types for c in clients.values() for name, types in c.conversions.items()}
-    widest = defined(everyones, "clients.*.")
+    clients = [client for client in options.clients.values() if client.conversions]
+    own = {client.accounts: defined(client.conversions) for client in clients}
+    widest = defined({name: types for c in clients for name, types in c.conversions.items()})
     return [
         with_variants(table, {ids: tables[n] for ids, tables in own.items()}, widest[n])
-        for n, table in enumerate(shared)
+        for n, table in enumerate(defined({}))
     ]
 
 

@@ -33,7 +33,7 @@ from meta_ads_dagster.config.sections import (
 )
 from meta_ads_dagster.config.table_config import BUILT_IN, WITHOUT_OPTIONS
 from meta_ads_dagster.graph.http.connection import Connection
-from meta_ads_dagster.marts import RATES_TABLE
+from meta_ads_dagster.marts.currency import RATES_TABLE
 
 ANALYSTS_SOURCE = "basic_ad_report"
 """The one prebuilt report that takes further attribution windows."""

@@ -21,7 +21,7 @@ from meta_ads_dagster.config.table_config import (
     TableT,
     is_config_of,
 )
-from meta_ads_dagster.marts import RATES_TABLE
+from meta_ads_dagster.marts.currency import RATES_TABLE
 
 _UNCHECKED = GetPydanticSchema(lambda _, handler: handler(Any))
 

@@ -11,7 +11,8 @@ from meta_ads_dagster.catalog.objects import OBJECTS
 from meta_ads_dagster.catalog.report import Report
 from meta_ads_dagster.catalog.reports import REPORTS
 from meta_ads_dagster.catalog.table import Table
-from meta_ads_dagster.marts import RATES_TABLE, analyst_tables
+from meta_ads_dagster.marts import analyst_tables
+from meta_ads_dagster.marts.currency import RATES_TABLE
 
 BUILT_IN: Mapping[str, ObjectTable | Report] = {**OBJECTS, **REPORTS}
 """The built-in tables that are read from Meta and take options."""

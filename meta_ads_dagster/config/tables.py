@@ -32,7 +32,8 @@ from meta_ads_dagster.config.table_config import (
     WITHOUT_OPTIONS,
     TableConfig,
 )
-from meta_ads_dagster.marts import FIVETRAN_FOLDER, FIVETRAN_TABLES, RATES_TABLE
+from meta_ads_dagster.marts.currency import RATES_TABLE
+from meta_ads_dagster.marts.fivetran import FIVETRAN_FOLDER, FIVETRAN_TABLES
 
 DEFAULT_TABLES = tuple(name for name, table in BUILT_IN.items() if table.default)
 CONFIGURABLE_REPORT = "ad_insights"

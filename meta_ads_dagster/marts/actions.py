@@ -26,7 +26,6 @@ from meta_ads_dagster.marts.ad_days import (
     VALUES,
     figure,
     fitted,
-    report_columns,
     window_figure,
     window_note,
     with_action_maps,
@@ -48,7 +47,7 @@ def actions(windows: Sequence[str]) -> DerivedTable:
         description="One row per account, ad, day and action type. The types overlap: filter on "
         "one before adding up.",
         columns=(
-            *report_columns(*LABELS),
+            *map(REPORT.column, LABELS),
             Column("action_type", pl.String(), "Meta's action type, such as `omni_purchase`."),
             Column(
                 "action_name",
@@ -58,7 +57,7 @@ def actions(windows: Sequence[str]) -> DerivedTable:
             ),
             Column("custom_conversion_id", pl.String(), "`id` in `custom_conversions`, or null."),
             *(column for column, _ in _figures(windows)),
-            *report_columns(*_TRAILING),
+            *map(REPORT.column, _TRAILING),
             IS_HELD_BACK_COLUMN,
         ),
         key=(*AD_DAY, "action_type"),

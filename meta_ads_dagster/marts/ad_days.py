@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from meta_ads_dagster.catalog.action_lists import action_entries, summed_by_type
 from meta_ads_dagster.catalog.breakdowns import ATTRIBUTION_CHANGE
 from meta_ads_dagster.catalog.derived import WINDOWS_READ
-from meta_ads_dagster.catalog.insights_fields import summed_by_type
 from meta_ads_dagster.catalog.reports import REPORTS
-from meta_ads_dagster.catalog.table import Column
 
 REPORT = REPORTS["basic_ad_report"]
 AD_DAY = ("account_id", "ad_id", "date_start")
@@ -23,12 +22,6 @@ CUSTOM_CONVERSION = "offsite_conversion.custom."
 CUSTOM_EVENT = "offsite_conversion.fb_pixel_custom."
 
 _LARGEST_AMOUNT = 1e18
-
-
-def report_columns(*names: str) -> list[Column]:
-    """The columns that are copied, as the report describes them."""
-    columns = {column.name: column for column in REPORT.columns}
-    return [columns[name] for name in names]
 
 
 def with_action_maps(
@@ -56,7 +49,7 @@ def with_action_maps(
         for name, events in EVENT_LISTS.items()
     }
     lists = merged | {name: pairs(name) for name in others}
-    typed = (action_entries(name, schema[name], windows) for name in (*ACTION_LISTS, *others))
+    typed = (action_figures(name, schema[name], windows) for name in (*ACTION_LISTS, *others))
     return report.with_columns(typed).with_columns(
         each.cast(pl.Map(pl.String, figures)).alias(name) for name, each in lists.items()
     )
@@ -90,23 +83,8 @@ def fitted(value: pl.Expr, dtype: pl.DataType) -> pl.Expr:
     return value.cast(dtype, strict=False)
 
 
-def action_entries(name: str, dtype: pl.DataType, windows: Sequence[str]) -> pl.Expr:
+def action_figures(name: str, dtype: pl.DataType, windows: Sequence[str]) -> pl.Expr:
     """An action list as structs of `action_type`, `value` and each window."""
-    entries, entry = pl.col(name), pl.element()
-    if isinstance(dtype, pl.Map):
-        entries, key, stored = entries.map.entries(), "key", {"value"}
-    elif dtype == pl.List(pl.String):
-        key, stored = "action_type", {"value", *windows}
-        texts = pl.Struct(dict.fromkeys((key, *sorted(stored)), pl.String))
-        entries = entries.list.eval(entry.str.json_decode(texts))
-    else:
-        key, stored = "action_type", set(pl.Series(dtype=dtype).explode().struct.fields)
-    figures = (
-        (entry.struct.field(each) if each in stored else pl.lit(None))
-        .cast(pl.Float64, strict=False)
-        .alias(each)
-        for each in ("value", *windows)
-    )
-    action_type = entry.struct.field(key)
-    typed = pl.struct(action_type.alias("action_type"), *figures)
-    return entries.list.eval(typed.filter(action_type.is_not_null()))
+    entry = pl.Struct({"action_type": pl.String, **dict.fromkeys(("value", *windows), pl.Float64)})
+    has_type = pl.element().struct.field("action_type").is_not_null()
+    return action_entries(name, dtype, entry).list.filter(has_type)

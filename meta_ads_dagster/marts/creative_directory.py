@@ -5,8 +5,7 @@ from typing import Any
 import polars as pl
 
 from meta_ads_dagster.catalog.derived import DerivedTable, Inputs
-from meta_ads_dagster.catalog.objects import OBJECTS
-from meta_ads_dagster.catalog.table import Column, Grain
+from meta_ads_dagster.catalog.table import ACCOUNT_ID_COLUMN, Column, Grain
 from meta_ads_dagster.marts import creatives
 from meta_ads_dagster.marts.creatives import GROUPS, LINK_FIELDS
 
@@ -77,17 +76,17 @@ def _build(inputs: Inputs) -> pl.LazyFrame:
     )
 
 
-def _text(name: str, description: str) -> Column:
-    return Column(name, pl.String(), description)
-
-
 CREATIVE_DIRECTORY = DerivedTable(
     name="creative_directory",
     description="One row per creative and card or variant. Its texts, link and media, wherever "
     "Meta keeps them. Join on `variant_number = 1` to get one row for each creative.",
     columns=(
-        OBJECTS["ad_creatives"].columns[0],
-        _text("creative_id", "The creative: `id` in `ad_creatives` and `creative_thumbnails`."),
+        ACCOUNT_ID_COLUMN,
+        Column(
+            "creative_id",
+            pl.String(),
+            "The creative: `id` in `ad_creatives` and `creative_thumbnails`.",
+        ),
         Column(
             "variant_number",
             pl.Int32(),
@@ -95,20 +94,25 @@ CREATIVE_DIRECTORY = DerivedTable(
             "Meta mixes alternatives freely, row n has the nth of each list, or else its first.",
         ),
         Column("variant_count", pl.Int32(), "How many rows the creative has."),
-        _text("creative_name", "The creative's name."),
-        _text(
+        Column("creative_name", pl.String(), "The creative's name."),
+        Column(
             "format",
+            pl.String(),
             "`image`, `video`, `carousel`, `catalog`, `dynamic` (several media), `flexible`, "
             "`post` (an existing post of which Meta tells no more) or `other`.",
         ),
-        _text("primary_text", "The text above the media."),
-        _text("headline", "The headline."),
-        _text("description", "The text below the headline."),
-        _text("call_to_action_type", "The button, such as `SHOP_NOW`."),
-        _text("landing_url", "The link, as written; null for a placeholder such as a lead ad's."),
-        _text("image_hash", "The image, or a video's cover: `hash` in `ad_images`."),
-        _text("video_id", "The video: `id` in `ad_videos`."),
-        _text("post_id", "The page post that is shown, as `<page>_<post>`."),
+        Column("primary_text", pl.String(), "The text above the media."),
+        Column("headline", pl.String(), "The headline."),
+        Column("description", pl.String(), "The text below the headline."),
+        Column("call_to_action_type", pl.String(), "The button, such as `SHOP_NOW`."),
+        Column(
+            "landing_url",
+            pl.String(),
+            "The link, as written; null for a placeholder such as a lead ad's.",
+        ),
+        Column("image_hash", pl.String(), "The image, or a video's cover: `hash` in `ad_images`."),
+        Column("video_id", pl.String(), "The video: `id` in `ad_videos`."),
+        Column("post_id", pl.String(), "The page post that is shown, as `<page>_<post>`."),
     ),
     key=("account_id", "creative_id", "variant_number"),
     definition="revision=3",

@@ -7,7 +7,7 @@ import polars as pl
 
 from meta_ads_dagster.catalog.derived import LOADED_DAYS, DerivedTable, Inputs, RatesTable
 from meta_ads_dagster.catalog.table import MONEY, NO_SUM, REPORT_MONTH, Column, Grain
-from meta_ads_dagster.marts.ad_days import REPORT, report_columns
+from meta_ads_dagster.marts.ad_days import REPORT
 from meta_ads_dagster.marts.lookups import look_up
 
 RATES_TABLE = "exchange_rates"
@@ -45,9 +45,9 @@ def exchange_rates(currency: str) -> RatesTable:
         description="One row per account and day, with the rate from the account's currency to "
         "the reporting currency. Join any daily report to it on `account_id` and `date_start`.",
         columns=(
-            *report_columns(*_ACCOUNT_DAY, "account_currency"),
+            *map(REPORT.column, (*_ACCOUNT_DAY, "account_currency")),
             *_RATE_COLUMNS,
-            *report_columns(REPORT_MONTH),
+            REPORT.column(REPORT_MONTH),
         ),
         key=_ACCOUNT_DAY,
         grain=Grain.DAY,

@@ -50,11 +50,6 @@ def _build(inputs: Inputs) -> pl.LazyFrame:
     )
 
 
-def _copied(table: str, name: str, new_name: str | None = None) -> Column:
-    column = next(column for column in OBJECTS[table].columns if column.name == name)
-    return replace(column, name=new_name or name)
-
-
 def _level_columns(level: str, noun: str) -> Iterator[Column]:
     yield Column(f"{level}_id", pl.String(), f"The {noun}'s id.")
     yield Column(f"{level}_name", pl.String(), f"The {noun}'s name today.")
@@ -78,21 +73,21 @@ def _budget_columns(level: str, noun: str) -> Iterator[Column]:
 
 
 _COLUMNS = (
-    _copied("ads", "account_id"),
+    OBJECTS["ads"].column("account_id"),
     *_level_columns("ad", "ad"),
     *_level_columns("adset", "ad set"),
     *_level_columns("campaign", "campaign"),
-    _copied("campaigns", "objective", "campaign_objective"),
+    replace(OBJECTS["campaigns"].column("objective"), name="campaign_objective"),
     Column("account_name", pl.String(), "The account's name today."),
-    _copied("ad_accounts", "account_status"),
-    _copied("ad_accounts", "currency", "account_currency"),
+    OBJECTS["ad_accounts"].column("account_status"),
+    replace(OBJECTS["ad_accounts"].column("currency"), name="account_currency"),
     *_budget_columns("adset", "ad set"),
     *_budget_columns("campaign", "campaign"),
-    _copied("ads", "creative_id"),
+    OBJECTS["ads"].column("creative_id"),
     Column("landing_url", pl.String(), "The ad's first real link, as written, or null."),
-    _copied("ad_creatives", "url_tags"),
+    OBJECTS["ad_creatives"].column("url_tags"),
     *urls.UTM_COLUMNS,
-    _copied("ads", IS_LISTED),
+    OBJECTS["ads"].column(IS_LISTED),
 )
 
 DIRECTORY = DerivedTable(

@@ -10,8 +10,8 @@ from typing import Any
 import polars as pl
 
 from meta_ads_dagster.catalog.derived import DerivedTable, Inputs
-from meta_ads_dagster.catalog.objects import LEVEL_TABLES, OBJECTS
-from meta_ads_dagster.catalog.table import TIMESTAMP, Column, Grain
+from meta_ads_dagster.catalog.objects import LEVEL_TABLES
+from meta_ads_dagster.catalog.table import ACCOUNT_ID_COLUMN, TIMESTAMP, Column, Grain
 from meta_ads_dagster.marts import creatives, lookups, urls
 from meta_ads_dagster.marts.creatives import GROUPS, LINK_FIELDS
 from meta_ads_dagster.marts.object_changes import EVENT_TYPES
@@ -150,7 +150,7 @@ LINKS = DerivedTable(
     "each name on record. Only `purge` removes rows. Several ads can share a value, so group "
     "before joining.",
     columns=(
-        OBJECTS["ads"].columns[0],
+        ACCOUNT_ID_COLUMN,
         Column("ad_id", pl.String(), "The ad: `id` in `ads`."),
         Column("link_number", pl.Int32(), "Tells an ad's rows apart. A new row may renumber them."),
         Column("adset_id", pl.String(), "The ad set: `id` in `ad_sets`."),

@@ -9,7 +9,14 @@ import polars as pl
 from meta_ads_dagster.catalog.derived import DerivedTable, Inputs
 from meta_ads_dagster.catalog.object_table import CHANGES, TRACKED_AMOUNTS
 from meta_ads_dagster.catalog.objects import OBJECTS
-from meta_ads_dagster.catalog.table import MONEY, NO_SUM, TIMESTAMP, Column, Grain
+from meta_ads_dagster.catalog.table import (
+    ACCOUNT_ID_COLUMN,
+    MONEY,
+    NO_SUM,
+    TIMESTAMP,
+    Column,
+    Grain,
+)
 
 _NAME = "object_changes"
 _KEY = ("account_id", "object_id", "attribute", "seen_at")
@@ -116,7 +123,7 @@ def _with_actors(changes: pl.LazyFrame, activities: pl.LazyFrame) -> pl.LazyFram
 
 
 _COLUMNS = (
-    OBJECTS["ad_accounts"].columns[0],
+    ACCOUNT_ID_COLUMN,
     Column("object_type", pl.String(), "`account`, `campaign`, `ad_set` or `ad`."),
     Column("object_id", pl.String(), "The object's id."),
     Column("object_name", pl.String(), "The object's name today."),

@@ -7,7 +7,7 @@ import polars as pl
 from meta_ads_dagster.catalog.derived import IS_HELD_BACK_COLUMN, LOADED_DAYS, DerivedTable, Inputs
 from meta_ads_dagster.catalog.table import MONEY, NO_SUM, REPORT_MONTH, SUM, Column, Grain
 from meta_ads_dagster.marts import lookups
-from meta_ads_dagster.marts.ad_days import REPORT, fitted, report_columns
+from meta_ads_dagster.marts.ad_days import REPORT, fitted
 
 _BUDGETS = ("daily_budget", "lifetime_budget")
 _TIMES = ("start_time", "end_time", "created_time", "updated_time")
@@ -21,7 +21,7 @@ _DAY = pl.col("date_start")
 _AMOUNT = "In the account's currency"
 _PARTIAL = "null if one of its days is not loaded"
 _COLUMNS = (
-    *report_columns("date_start", "account_id", "account_currency"),
+    *map(REPORT.column, ("date_start", "account_id", "account_currency")),
     Column("account_name", pl.String(), "The account's name today."),
     Column("holder_type", pl.String(), "What has the budget: `campaign` or `ad_set`."),
     Column("holder_id", pl.String(), "The id of that campaign or ad set."),
@@ -72,7 +72,7 @@ _COLUMNS = (
         "The share of the schedule that had gone by the end of that day. A ratio",
         NO_SUM,
     ),
-    *report_columns(REPORT_MONTH),
+    REPORT.column(REPORT_MONTH),
 )
 
 

@@ -5,7 +5,6 @@ from functools import partial
 
 import polars as pl
 
-from meta_ads_dagster.catalog.choices import CatalogError
 from meta_ads_dagster.catalog.derived import IS_HELD_BACK_COLUMN, WINDOWS_READ, DerivedTable, Inputs
 from meta_ads_dagster.catalog.report import LEVEL_NOUNS
 from meta_ads_dagster.catalog.table import READ_AT, REPORT_MONTH, SUM, Column, Grain
@@ -17,7 +16,6 @@ from meta_ads_dagster.marts.ad_days import (
     LABELS,
     REPORT,
     figure,
-    report_columns,
     with_action_maps,
 )
 from meta_ads_dagster.marts.conversions import CONVERSIONS, Conversion, with_custom_conversions
@@ -63,9 +61,9 @@ _LISTED = {
 }
 _LISTS = tuple(source for source, _, _ in _LISTED.values())
 _LEADING = (
-    *report_columns(*LABELS),
+    *map(REPORT.column, LABELS),
     *_LOOKED_UP,
-    *report_columns(*_DELIVERY),
+    *map(REPORT.column, _DELIVERY),
     Column(
         "link_clicks",
         pl.Int64(),
@@ -105,7 +103,6 @@ _NEEDS = {
 def performance(own: Mapping[str, tuple[str, ...]], windows: Sequence[str]) -> DerivedTable:
     """With the user's conversions in place of the built-in ones of that name, or after them."""
     conversions = [Conversion(*each, windows) for each in {**CONVERSIONS, **own}.items()]
-    _refuse_taken_names(conversions)
     return DerivedTable(
         name="ad_performance_daily",
         description="One row per account, ad and day. Spend, delivery, results and conversions, "
@@ -113,7 +110,7 @@ def performance(own: Mapping[str, tuple[str, ...]], windows: Sequence[str]) -> D
         columns=(
             *_LEADING,
             *(column for each in conversions for column in each.columns()),
-            *report_columns(*_TRAILING),
+            *map(REPORT.column, _TRAILING),
             IS_HELD_BACK_COLUMN,
         ),
         key=AD_DAY,
@@ -144,19 +141,6 @@ def performance(own: Mapping[str, tuple[str, ...]], windows: Sequence[str]) -> D
             if each.name in own
         },
     )
-
-
-def _refuse_taken_names(conversions: list[Conversion]) -> None:
-    taken = {*_NEEDS[REPORT.name], "goal_indicator", *(column.name for column in _LEADING)}
-    for conversion in conversions:
-        for column in conversion.columns():
-            if column.name in taken:
-                raise CatalogError(
-                    f"conversions.{conversion.name}",
-                    f"ad_performance_daily already uses the name {column.name}. Choose another "
-                    f"name, or change one of the built-in conversions: {', '.join(CONVERSIONS)}.",
-                )
-            taken.add(column.name)
 
 
 def _build(conversions: list[Conversion], windows: Sequence[str], inputs: Inputs) -> pl.LazyFrame:

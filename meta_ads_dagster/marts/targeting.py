@@ -6,8 +6,7 @@ from typing import Any
 import polars as pl
 
 from meta_ads_dagster.catalog.derived import DerivedTable, Inputs
-from meta_ads_dagster.catalog.objects import OBJECTS
-from meta_ads_dagster.catalog.table import Column, Grain
+from meta_ads_dagster.catalog.table import ACCOUNT_ID_COLUMN, Column, Grain
 from meta_ads_dagster.marts.specs import decode, first, nodes, texts
 
 _Reader = Callable[[Any], Any]
@@ -182,7 +181,7 @@ TARGETING = DerivedTable(
     description="One row per ad set, archived and deleted ones too. Today's targeting. An empty "
     "list means that nothing was chosen, and null that Meta gave no targeting.",
     columns=(
-        OBJECTS["ad_sets"].columns[0],
+        ACCOUNT_ID_COLUMN,
         Column("adset_id", pl.String(), "The ad set: `id` in `ad_sets`."),
         Column("adset_name", pl.String(), "The ad set's name today."),
         Column("campaign_id", pl.String(), "The campaign: `id` in `campaigns`."),

@@ -17,7 +17,7 @@ from meta_ads_dagster.lake.errors import LakeError
 from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.ledger.store import load_ledger
-from meta_ads_dagster.marts import RATES_TABLE
+from meta_ads_dagster.marts.currency import RATES_TABLE
 from meta_ads_dagster.wording import name_accounts, name_some
 
 _MOST_NOTES = 3

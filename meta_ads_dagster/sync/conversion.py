@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import polars as pl
 
-from meta_ads_dagster.catalog.insights_fields import MEASURES, summed_by_type
+from meta_ads_dagster.catalog.action_lists import action_entries, as_json, as_map
+from meta_ads_dagster.catalog.insights_fields import MEASURES
 from meta_ads_dagster.catalog.object_table import ObjectTable
 from meta_ads_dagster.catalog.report import Report
 from meta_ads_dagster.catalog.table import (
@@ -35,26 +36,6 @@ def needs_archive(snapshot: Snapshot, table: Table) -> bool:
     return table.action_columns == "map" if isinstance(table, Report) else not table.keeps_history
 
 
-def action_entries(name: str, dtype: pl.DataType, entry: pl.Struct) -> pl.Expr:
-    """An action list that is stored in any form, as a list of structs that have `entry`'s keys."""
-    element = pl.element()
-    if isinstance(dtype, pl.Map):
-        pair = pl.struct(action_type=element.struct.field("key"), value=element.struct["value"])
-        return pl.col(name).map.entries().list.eval(pair)
-    if dtype == pl.List(pl.String):
-        texts = pl.Struct(dict.fromkeys(entry.to_schema(), pl.String))
-        return pl.col(name).list.eval(element.str.json_decode(texts).cast(entry, strict=False))
-    return pl.col(name)
-
-
-def as_map(entries: pl.Expr, name: str) -> pl.Expr:
-    """The action list `name`, as `action_columns: map` stores it."""
-    field = pl.element().struct.field
-    pair = pl.struct(key=field("action_type"), value=field("value"))
-    pairs = summed_by_type(entries, name, ["value"]).list.eval(pair)
-    return pairs.cast(pl.Map(pl.String, pl.Float64))
-
-
 def converted_rows(rows: pl.LazyFrame, table: Table) -> pl.LazyFrame:
     """Rows in any form, in the one that `table` has."""
     if isinstance(table, Report):
@@ -66,33 +47,18 @@ def converted_rows(rows: pl.LazyFrame, table: Table) -> pl.LazyFrame:
 
 
 def _in_form_of(report: Report, rows: pl.LazyFrame, name: str) -> pl.Expr:
-    dtype, keys = rows.collect_schema()[name], dict(report.action_entry.to_schema())
+    """The action list in the report's form, with any window that the settings no longer name."""
+    dtype = rows.collect_schema()[name]
+    keys = {**report.action_entry.to_schema(), **struct_fields(dtype)}
     if dtype == pl.List(pl.String):
-        # The text may hold windows that the settings no longer name.
         found = pl.col(name).explode(empty_as_null=False).str.extract_all(r'[{,]"\w+":')
         names = found.explode(empty_as_null=False).unique().str.strip_chars('{,":').drop_nulls()
         stored_keys = rows.select(names.unique()).collect(engine="streaming").to_series().sort()
-        keys = {**keys, **{key: pl.Float64 for key in stored_keys if key not in keys}}
+        keys |= {key: pl.Float64 for key in stored_keys if key not in keys}
     entries = action_entries(name, dtype, pl.Struct(keys))
-    if report.action_columns == "map":
-        return as_map(entries, name)
     if report.action_columns == "struct":
         return entries
-    as_text = pl.element().struct.with_fields(
-        pl.field(key).cast(pl.String).str.replace(r"^(-?\d+)\.0$", "$1")
-        for key in struct_fields(dtype) or ("action_type", "value")
-    )
-    return entries.list.eval(json_without_nulls(as_text))
-
-
-def json_without_nulls(entry: pl.Expr) -> pl.Expr:
-    """A struct of texts as a JSON object, less the keys that are null."""
-    # Inside a JSON string every quote is escaped, so these match only real keys.
-    return (
-        entry.struct.json_encode()
-        .str.replace_all(r',"\w+":null', "")
-        .str.replace(r'^\{"\w+":null,?', "{")
-    )
+    return as_map(entries, name) if report.action_columns == "map" else as_json(entries, keys)
 
 
 def as_stored(table: Table, stored: pl.Schema) -> Table:

@@ -17,7 +17,7 @@ from meta_ads_dagster.lake.schema import ACCOUNT, DAY
 from meta_ads_dagster.lake.scope import Scope
 from meta_ads_dagster.ledger.events import Cause, Event, Notice, Read
 from meta_ads_dagster.ledger.messages import name_days
-from meta_ads_dagster.marts import (
+from meta_ads_dagster.marts.currency import (
     PUBLISHED_RATES,
     RATE,
     RATE_VALID_DAYS,

@@ -22,7 +22,7 @@ from meta_ads_dagster.lake.schema import ACCOUNT_AS_TEXT
 from meta_ads_dagster.lake.tables import Lake, Snapshot
 from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.ledger.store import load_ledger
-from meta_ads_dagster.marts import CLIENT
+from meta_ads_dagster.marts.clients import CLIENT
 
 
 class ExportError(MetaAdsError):

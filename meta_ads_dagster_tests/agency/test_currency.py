@@ -15,7 +15,7 @@ from meta_ads_dagster import MetaAds
 from meta_ads_dagster.catalog.derived import LOADED_DAYS
 from meta_ads_dagster.config.load import load_settings
 from meta_ads_dagster.ledger.events import Cause, Failure
-from meta_ads_dagster.marts import PUBLISHED_RATES, RATE
+from meta_ads_dagster.marts.currency import PUBLISHED_RATES, RATE
 from meta_ads_dagster.sync.published_rates import RatesError, read_ecb_rates
 from meta_ads_dagster_tests.marts.frames import built_from
 

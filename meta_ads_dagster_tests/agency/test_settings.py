@@ -63,7 +63,7 @@ def test_only_a_table_that_is_not_enabled_is_no_longer_refreshed():
         ({"clients": {"a": None}}, "clients"),
         ({"clients": ["a"]}, "clients"),
         ({"clients": {"a": "all"}}, "clients.a.accounts"),
-        ({"clients": {"a": {"accounts": 1, "conversions": {"spend": "x"}}}}, "clients.a.conv"),
+        ({"clients": {"a": {"accounts": 1, "conversions": {"spend": "x"}}}}, "column spend"),
         ({"clients": {"a": 1}, "conversions": {"client": "x"}}, "conversions"),
         ({"reporting_currency": "EUR", "conversions": {"spend_reporting": "x"}}, "conversions"),
         ({"reporting_currency": "euro"}, "reporting_currency"),

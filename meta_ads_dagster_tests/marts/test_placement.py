@@ -60,9 +60,9 @@ def test_one_whose_input_is_off_is_refused():
         marts(tables=["ads", "ad_actions_daily"])
 
 
-@pytest.mark.parametrize("name", ["spend", "purchase_value", "actions", "demos_value"])
+@pytest.mark.parametrize("name", ["spend", "purchase_value", "demos_value"])
 def test_a_conversion_may_not_take_a_columns_name(name):
-    with pytest.raises(SettingsError, match=f"conversions.{name}: .* Choose another name"):
+    with pytest.raises(SettingsError, match=f"conversions: .* column {name}. Choose another name"):
         marts(conversions={"demos": ["lead"], name: ["lead"]})
 
 

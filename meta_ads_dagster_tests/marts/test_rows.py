@@ -11,7 +11,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from meta_ads_dagster.catalog.insights_fields import summed_by_type
+from meta_ads_dagster.catalog.action_lists import summed_by_type
 from meta_ads_dagster.catalog.reports import REPORTS
 from meta_ads_dagster.marts import urls
 from meta_ads_dagster.sync.conversion import converted_rows
@@ -97,11 +97,10 @@ def test_the_parts_of_a_type_that_is_listed_twice_add_up(form):
 def test_a_conversion_to_maps_and_the_audits_figures_add_up_the_parts_too():
     report = REPORTS["basic_ad_report"]
     parts = [{"action_type": "purchase", "value": value} for value in (2.0, 3.0)]
-    schema = {name: report.schema[name] for name in ("spend", "impressions", *report.action_lists)}
-    rows = pl.LazyFrame([{"actions": parts, "action_values": parts}], schema)
+    rows = pl.LazyFrame([{"actions": parts, "action_values": parts}], report.schema)
     as_maps = converted_rows(rows, replace(report, action_columns="map")).collect()
     assert as_maps.row(0, named=True)["actions"] == {"purchase": 5}
-    assert rows.select(row_figures(report)).collect().row(0) == (0, 0, 5, 5, 5)
+    assert rows.select(row_figures(report)).collect().row(0)[:5] == (0, 0, 5, 5, 5)
 
 
 def test_the_costs_of_a_types_parts_give_no_cost():

@@ -22,7 +22,7 @@ seeded = settings(derandomize=True, deadline=None, max_examples=60, database=Non
 
 
 def parse(table, rows):
-    return parse_objects(table, rows, "7", READ_AT).rows
+    return parse_objects(table, rows, "7", READ_AT)[0]
 
 
 def stored(table, field, value):
@@ -130,7 +130,8 @@ def test_a_value_is_stored_in_its_type(table, field, sent, expected):
 )
 def test_a_value_that_does_not_fit_costs_only_its_cell(field, sent):
     rows, bad = parse_objects(WIDEST["ad_sets"], [{"id": "1", field: sent}], "7", READ_AT)
-    assert (rows["id", field].rows(), bad) == ([("1", None)], [("1", field, repr(sent))])
+    assert rows["id", field].rows() == [("1", None)]
+    assert bad == [(field, "1", f"Meta sent {sent!r} as {field} of object '1'")]
 
 
 def test_an_object_without_an_id_is_left_out_alone():

@@ -33,7 +33,7 @@ _NOT_CARRIED = (START_AT, END_AT, IMPORTED_FROM)
 
 
 @dataclass(frozen=True)
-class Reading:
+class MergeInput:
     """What a merge has to know about a read, beyond its rows."""
 
     at: datetime
@@ -48,7 +48,7 @@ class Reading:
 
 
 def merged(
-    table: ObjectTable, stored: pl.LazyFrame, fresh: pl.LazyFrame, reading: Reading
+    table: ObjectTable, stored: pl.LazyFrame, fresh: pl.LazyFrame, given: MergeInput
 ) -> pl.LazyFrame:
     """The accounts' objects as they are now, with those that Meta has stopped listing."""
     current = table.current(stored)
@@ -67,17 +67,17 @@ def merged(
             .alias(name)
             for name in unread
         ).drop(f"{name} stored" for name in unread)
-    fresh = _with_changes(table, current, fresh, reading)
+    fresh = _with_changes(table, current, fresh, given)
     if table.append_only:
         current, fresh = _each_event_once(table, current, fresh)
     missing = current.join(fresh.select(_KEY), on=_KEY, how="anti")
     if not table.append_only:
-        stays_listed = pl.col(IS_LISTED) & pl.col(ACCOUNT).is_in(list(reading.incomplete_accounts))
+        stays_listed = pl.col(IS_LISTED) & pl.col(ACCOUNT).is_in(list(given.incomplete_accounts))
         missing = missing.with_columns(stays_listed)
     rows = pl.concat([conform(fresh, schema), missing])
     if not table.keeps_history:
         return rows
-    return with_versions(stored, rows, _KEY, content(table, reading.new_columns), reading.at)
+    return with_versions(stored, rows, _KEY, content(table, given.new_columns), given.at)
 
 
 def _each_event_once(
@@ -98,11 +98,11 @@ def _each_event_once(
 
 
 def _with_changes(
-    table: ObjectTable, current: pl.LazyFrame, fresh: pl.LazyFrame, reading: Reading
+    table: ObjectTable, current: pl.LazyFrame, fresh: pl.LazyFrame, given: MergeInput
 ) -> pl.LazyFrame:
     """The fresh rows, each with its recent changes and those that this read shows."""
     last_read_at = pl.when(f"{IS_LISTED} stored").then(
-        pl.col(ACCOUNT).replace_strict(reading.last_read_at, default=None, return_dtype=TIMESTAMP)
+        pl.col(ACCOUNT).replace_strict(given.last_read_at, default=None, return_dtype=TIMESTAMP)
     )
 
     def value(name: str, suffix: str = "") -> pl.Expr:
@@ -113,7 +113,7 @@ def _with_changes(
     def change(name: str) -> pl.Expr:
         old, new = value(name, " stored"), value(name)
         # Where the last read lacked a column, null means unknown, so a first value is no change.
-        accounts = [account for account, names in reading.known_columns.items() if name in names]
+        accounts = [account for account, names in given.known_columns.items() if name in names]
         was_unset = pl.col(ACCOUNT).is_in(accounts) & pl.col(f"{IS_LISTED} stored")
         return pl.when(old.ne_missing(new) & (old.is_not_null() | was_unset)).then(
             pl.struct(
@@ -130,7 +130,7 @@ def _with_changes(
         return fresh
     has_time = "updated_time" in table.schema
     updated_time = pl.col("updated_time") if has_time else pl.lit(None, TIMESTAMP)
-    is_recent = pl.element().struct["seen_at"] > reading.at - timedelta(days=CHANGES_KEPT_DAYS)
+    is_recent = pl.element().struct["seen_at"] > given.at - timedelta(days=CHANGES_KEPT_DAYS)
     earlier = pl.col(f"{CHANGES} stored").list.filter(is_recent).fill_null([])
     noted = pl.concat_list(earlier, *map(change, names)).list.drop_nulls()
     if IMPORTED_FROM in current.collect_schema():

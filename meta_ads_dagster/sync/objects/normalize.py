@@ -11,12 +11,13 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import polars as pl
 
 from meta_ads_dagster.catalog.object_table import ACTIVITY_IDENTITY, CHANGES, ObjectTable
 from meta_ads_dagster.catalog.table import END_AT, IS_LISTED, READ_AT, START_AT, TIMESTAMP, Column
+from meta_ads_dagster.graph.objects.salvage import Skipped
 
 _Row = dict[str, Any]
 _Converter = Callable[[Any], Any]
@@ -35,34 +36,21 @@ _EPOCH = datetime.fromtimestamp(0, UTC)
 _INTEGER = re.compile(r"-?[0-9]+")
 
 
-class BadCell(NamedTuple):
-    """A value that does not fit its column, and is stored as null."""
-
-    object_id: str
-    field: str
-    value: str
-
-
-class ParsedObjects(NamedTuple):
-    rows: pl.DataFrame
-    bad_cells: list[BadCell]
-
-
 def parse_objects(
     table: ObjectTable, rows: list[_Row], account_id: str, read_at: datetime
-) -> ParsedObjects:
-    """One account's listing in the table's schema, less the version columns.
+) -> tuple[pl.DataFrame, list[Skipped]]:
+    """One account's listing in the table's schema, less the version columns, and its bad values.
 
     An object listed twice is kept once, and one without an id is left out. Activities must come
     as a whole listing, not by the page: identical ones are told apart by counting them.
     """
-    bad: list[BadCell] = []
+    bad: list[Skipped] = []
     if table.append_only:
         ids = list(_activity_ids(rows))
     else:
         by_id = {_read(row, "id", _text, []): row for row in rows}
         if nameless := by_id.pop(None, None) or by_id.pop("", None):
-            bad.append(BadCell("", "id", f"{nameless.get('id')!a:.80}"))
+            bad.append(_bad_value("id", "", nameless.get("id")))
         ids, rows = list(by_id), list(by_id.values())
 
     given: dict[str, list[Any]] = {
@@ -81,7 +69,7 @@ def parse_objects(
             field, convert = _DERIVED.get(column.name) or (column.name, _converter(column))
             values = [_read(row, field, convert, bad) for row in rows]
         columns.append(pl.Series(column.name, values, column.dtype))
-    return ParsedObjects(pl.DataFrame(columns), bad)
+    return pl.DataFrame(columns), bad
 
 
 def timestamp_or_none(value: Any) -> datetime | None:
@@ -111,15 +99,18 @@ def content(table: ObjectTable, new_columns: Collection[str] = ()) -> list[pl.Ex
     return [comparable(column) for column in table.columns if column.name in names]
 
 
-def _read(row: _Row, field: str, convert: _Converter, bad: list[BadCell]) -> Any:
+def _read(row: _Row, field: str, convert: _Converter, bad: list[Skipped]) -> Any:
     """The converted value, or else None, with the cell added to `bad`."""
     value = row.get(field)
     try:
         return None if value is None else convert(value)
     except (ValueError, TypeError, OverflowError, OSError):
-        owner = str(row.get("id") or row.get("object_id"))
-        bad.append(BadCell(owner, field, f"{value!a:.80}"))
+        bad.append(_bad_value(field, str(row.get("id") or row.get("object_id")), value))
         return None
+
+
+def _bad_value(field: str, object_id: str, value: Any) -> Skipped:
+    return Skipped(field, object_id, f"Meta sent {value!a:.80} as {field} of object {object_id!a}")
 
 
 def _activity_ids(rows: list[_Row]) -> Iterator[str]:

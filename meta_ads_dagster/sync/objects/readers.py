@@ -60,6 +60,8 @@ class ListingReader:
     comes_first: ClassVar[bool] = False
     """Whether a denial here spares the calls for the account's other tables."""
     accounts_at_once: ClassVar[int | None] = None
+    lists_again: ClassVar[bool] = True
+    """Whether a second listing is worth its calls, if a whole one lacks a stored object."""
 
     @property
     def table(self) -> ObjectTable:
@@ -77,10 +79,11 @@ class ListingReader:
         return await self._list(client, _TRIAL_PAGE_SIZE, first_page_only=True)
 
     async def still_listed(self, client: AccountClient, ids: set[str]) -> set[str]:
-        """Those of these that a second listing has. A page may skip objects as others change."""
-        with suppress(ReadFailed):
-            again = await client.objects(self.edge, ["id"], page_size=_LIGHT_PAGE_SIZE)
-            return ids.intersection(row["id"] for row in again.rows)
+        """The ids that a second listing has. A page may skip objects while others change."""
+        if self.lists_again:
+            with suppress(ReadFailed):
+                again = await client.objects(self.edge, ["id"], page_size=_LIGHT_PAGE_SIZE)
+                return ids.intersection(row["id"] for row in again.rows)
         return set()
 
     def calls(self, objects: int, mode: Mode) -> int:
@@ -106,15 +109,9 @@ class ListingReader:
         return last.at - _OVERLAP if is_whole else None
 
 
-class _ListedOnce(ListingReader):
-    """A second listing of these would cost too much, or could show nothing more."""
-
-    async def still_listed(self, client: AccountClient, ids: set[str]) -> set[str]:
-        return set()
-
-
-class _AccountReader(_ListedOnce):
+class _AccountReader(ListingReader):
     comes_first = True
+    lists_again = False
 
     async def read(self, account: Account, due: Due, stored_ids: Collection[str]) -> Listed:
         listing = await self.trial(account.client)
@@ -152,11 +149,13 @@ class _EditedReader(ListingReader):
         return super().calls(objects, mode)
 
 
-class _CreativesReader(_ListedOnce):
+class _CreativesReader(ListingReader):
     """Creatives hardly change, so of many only those of new or edited ads are read.
 
     Meta fills in a new creative's post and status a while after it is made.
     """
+
+    lists_again = False
 
     async def read(self, account: Account, due: Due, stored_ids: Collection[str]) -> Listed:
         if len(stored_ids) > _FEW_CREATIVES and (since := self._changed_since(due)):
@@ -183,7 +182,7 @@ class _CreativesReader(_ListedOnce):
         return await client.creatives(fields, page_size=size, first_page_only=first_page_only)
 
 
-class _PicturesReader(_ListedOnce):
+class _PicturesReader(ListingReader):
     """Gives a row for each creative in use that has no stored picture yet."""
 
     accounts_at_once = 4
@@ -216,7 +215,7 @@ class _PicturesReader(_ListedOnce):
         return listing
 
 
-class _EventsReader(_ListedOnce):
+class _EventsReader(ListingReader):
     async def read(self, account: Account, due: Due, stored_ids: Collection[str]) -> Listed:
         start = datetime.combine(due.start(self.config), time(), UTC) - _OVERLAP
         params = {"since": int((self._changed_since(due) or start).timestamp())}

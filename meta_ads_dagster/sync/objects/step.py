@@ -31,18 +31,20 @@ from meta_ads_dagster.sync.accounts import (
     visit_accounts,
 )
 from meta_ads_dagster.sync.load import Load
-from meta_ads_dagster.sync.objects.merge import UNREAD, Reading, merged
-from meta_ads_dagster.sync.objects.normalize import BadCell, parse_objects
+from meta_ads_dagster.sync.objects.merge import UNREAD, MergeInput, merged
+from meta_ads_dagster.sync.objects.normalize import parse_objects
 from meta_ads_dagster.sync.objects.readers import Listed, reader_of
 from meta_ads_dagster.sync.spool import Spooled, open_spool, scan_spooled
 from meta_ads_dagster.sync.step import Connect, Run, Step, failure, open_step
-from meta_ads_dagster.wording import name_some
+from meta_ads_dagster.wording import count, name_some
 
 _Config = TableConfig[ObjectTable]
 _StoredIds = Mapping[str, bool]
 """By id, whether the object is listed."""
 
 _SHORT_LISTING_WAIT = timedelta(days=7)
+_UNTIL_THE_NEXT_READ = Days.of([FIRST_DAY])
+"""The days of a notice. Every read of objects covers this day, and so ends the notice."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,7 @@ class _Answer:
 
 
 def sync_objects(run: Run, configs: Collection[_Config], connect: Connect) -> None:
-    """The run's range does not matter, since objects have no days."""
+    """Reads and loads the tables that are due. Objects have no days, so any range will do."""
     with open_step(run, configs) as step, open_spool() as spool:
         ids = accounts_of(step, connect)
         for config in configs:
@@ -133,8 +135,8 @@ async def _read(account: Account, config: _Config, due: Due, stored: _StoredIds)
         notices["left_out"], missing = Notice(cause="left_out", message=message), set()
 
     days, today = Days.between(FIRST_DAY, account.today), account.today
-    count = len({*stored, *rows["id"]}) if listed.is_partial else rows.height
-    events: list[Event] = [Read(days=days, today=today, rows=count, fields=fields_read(table))]
+    total = len({*stored, *rows["id"]}) if listed.is_partial else rows.height
+    events: list[Event] = [Read(days=days, today=today, rows=total, fields=fields_read(table))]
     since = min((each.since for each in history.held), default=account.read_at)
     # If half of the objects vanish at once, the listing is more likely at fault than the account.
     is_short = bool(missing) and 2 * len(missing) >= len(were_listed)
@@ -145,8 +147,7 @@ async def _read(account: Account, config: _Config, due: Due, stored: _StoredIds)
         until = since + _SHORT_LISTING_WAIT
         cause = Flaw.SHORT_LISTING
         events.append(HeldBack(days=days, today=today, since=since, cause=cause, accepted_at=until))
-    # Any later read ends a notice on this day.
-    events += (msgspec.structs.replace(n, days=Days.of([FIRST_DAY])) for n in notices.values())
+    events += (msgspec.structs.replace(n, days=_UNTIL_THE_NEXT_READ) for n in notices.values())
     return _Answer(
         config,
         due,
@@ -170,7 +171,7 @@ def _load(step: Step, config: _Config, answers: Sequence[_Answer]) -> Load:
                 if history.last_read_at and not (history.notices or history.held):
                     last_read_at[each.due.account] = history.last_read_at
         snapshot = step.state.snapshots.get(config.path)
-        reading = Reading(
+        given = MergeInput(
             step.read_at,
             [each.due.account for each in with_rows if not each.is_complete],
             known_columns,
@@ -178,24 +179,23 @@ def _load(step: Step, config: _Config, answers: Sequence[_Answer]) -> Load:
             table.schema.keys() - (snapshot.schema if snapshot else table.schema).keys(),
         )
         pages = [each.page for each in with_rows if each.page is not None]
-        rows = merged(table, rows, scan_spooled(pages, table.schema), reading)
+        rows = merged(table, rows, scan_spooled(pages, table.schema), given)
     return Load(config, rows, scope, [event for each in answers for event in each.events])
 
 
 def _unread_columns(
-    table: ObjectTable, listed: Listed, bad_cells: list[BadCell], ids: Iterable[str]
+    table: ObjectTable, listed: Listed, bad_cells: list[Skipped], ids: Iterable[str]
 ) -> list[list[str]]:
     fields: dict[str | None, set[str]] = defaultdict(set)
-    lacking: list[Skipped | BadCell] = [*listed.listing.skipped, *bad_cells]
-    for each in lacking:
+    for each in (*listed.listing.skipped, *bad_cells):
         fields[each.object_id].add(each.field)
     for object_id in listed.light_only:
         fields[object_id] |= set(table.fields) - set(table.light_fields)
     return [table.columns_from(fields[None] | fields[object_id]) for object_id in ids]
 
 
-def _notices(listing: Listing, bad_cells: Sequence[BadCell]) -> Iterator[Notice]:
-    """One for each kind of loss, however many objects it hit."""
+def _notices(listing: Listing, bad_cells: Sequence[Skipped]) -> Iterator[Notice]:
+    """One notice for each kind of missing value, however many objects it hit."""
     if skipped := listing.skipped:
         yield Notice(
             cause="unreadable",
@@ -204,12 +204,11 @@ def _notices(listing: Listing, bad_cells: Sequence[BadCell]) -> Iterator[Notice]
             fields=frozenset(each.field for each in skipped),
         )
     if bad_cells:
-        object_id, field, value = bad_cells[0]
         more = f", and {len(bad_cells) - 1:,} more such values" if len(bad_cells) > 1 else ""
         yield Notice(
             cause="bad_value",
-            message=f"Meta sent {value} as {field} of object {object_id!a}{more}. A value that "
-            "does not fit its column is left as it was stored, or null.",
+            message=f"{bad_cells[0].reason}{more}. A value that does not fit its column is left "
+            "as it was stored, or null.",
             fields=frozenset(each.field for each in bad_cells),
         )
     if reason := listing.partial_reason:
@@ -223,5 +222,5 @@ def _named(skipped: list[Skipped]) -> str:
         parts.append(name_some(for_all))
     if ids := sorted({each.object_id for each in skipped if each.object_id}):
         fields = name_some(sorted({each.field for each in skipped if each.object_id}))
-        parts.append(f"{fields} of {len(ids):,} object{'s' * (len(ids) > 1)} ({name_some(ids)})")
+        parts.append(f"{fields} of {count(len(ids), 'object')} ({name_some(ids)})")
     return ", nor ".join(parts)

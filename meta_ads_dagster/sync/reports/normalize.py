@@ -13,6 +13,7 @@ from typing import NamedTuple, cast
 
 import polars as pl
 
+from meta_ads_dagster.catalog.action_lists import json_without_nulls
 from meta_ads_dagster.catalog.breakdowns import ASSET_PARTS
 from meta_ads_dagster.catalog.report import Report
 from meta_ads_dagster.catalog.table import IS_RETAINED, READ_AT, REPORT_MONTH, TIMESTAMP, Grain
@@ -23,7 +24,6 @@ from meta_ads_dagster.graph.insights.queries import Period
 from meta_ads_dagster.lake.days import NO_DAYS, Days
 from meta_ads_dagster.lake.schema import DAY
 from meta_ads_dagster.planning.buckets import days_of
-from meta_ads_dagster.sync.conversion import json_without_nulls
 from meta_ads_dagster.sync.reports.requests import SharedReport, json_column
 from meta_ads_dagster.sync.spool import Spool, Spooled, scan_spooled
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import polars as pl
 
+from meta_ads_dagster.catalog.action_lists import as_map
 from meta_ads_dagster.catalog.report import Report
 from meta_ads_dagster.catalog.table import Column, Grain
 from meta_ads_dagster.config.table_config import TableConfig
-from meta_ads_dagster.sync.conversion import as_map
 
 
 class RequestGroup(NamedTuple):

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import polars as pl
 
-from meta_ads_dagster.catalog.insights_fields import MEASURES, summed_by_type
+from meta_ads_dagster.catalog.action_lists import action_entries, summed_by_type
+from meta_ads_dagster.catalog.insights_fields import MEASURES
 from meta_ads_dagster.catalog.report import Report
 from meta_ads_dagster.catalog.table import IS_RETAINED, READ_AT
 from meta_ads_dagster.graph.insights.queries import Period
 from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.lake.schema import ACCOUNT, DAY
 from meta_ads_dagster.ledger.events import ZERO, Sums
-from meta_ads_dagster.sync.conversion import action_entries
 
 SPEND, IMPRESSIONS, ACTIONS, PURCHASES, REVENUE, LEADS, CLICKS = FIGURES = range(len(ZERO))
 DELIVERY = (SPEND, IMPRESSIONS)
