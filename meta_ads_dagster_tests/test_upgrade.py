@@ -171,7 +171,9 @@ def test_a_lake_of_the_second_release_keeps_every_row_and_is_not_read_again(seco
     for path, rows in before.items():
         now = second.table(path).select(rows.columns)
         assert keys(rows) <= keys(now), path
-        old = pl.col("date_start") < second.day(9) if "spend" in rows else path == "object_changes"
+        old = pl.col("date_start") < second.day(9) if "spend" in rows else False
+        if path == "object_changes":  # The replayed world's `updated_time` is seconds off.
+            old = pl.col("attribute") != "other"
         both = [each.filter(is_settled | old) for each in (now, rows)]
         assert_frame_equal(*both, check_row_order=False)
         assert former in now["account_id"] or path == "object_changes"

@@ -28,6 +28,9 @@ LOADED_DAYS = "loaded_days"
 class DerivedTable(Table):
     """`build` is handed the columns in `needs` and no others. One that the lake lacks is null.
 
+    A table with days joins a lookup by its `id` or `object_id` if that is a campaign's, ad set's or
+    ad's, and by its `date_start`. So an edit of such a lookup makes only the matching days stale.
+
     The stored rows are rebuilt when `definition` changes, so a release that changes what `build`
     returns must change the definition too, as by raising a `revision=` in it.
     """
@@ -35,18 +38,11 @@ class DerivedTable(Table):
     needs: Mapping[str, tuple[str, ...]] = field(hash=False)
     """The columns that it reads, by the input's built-in name. The first input gives the rows."""
     build: Callable[[Inputs], pl.LazyFrame] = field(compare=False, repr=False)
-    joins: Mapping[str, tuple[str, str]] = field(default_factory=dict, hash=False)
-    """For a table with days: by lookup, its key and the first input's column that this matches.
-    A change in such a lookup makes only the matching days stale. One in any other makes all."""
-    latest_names: Mapping[str, str] = field(default_factory=dict, hash=False)
-    """By lookup in `joins`, the first input's column with the object's name. An object that the
-    lookup lacks takes that name from its latest day, on all of its rows."""
+    filters: Mapping[str, pl.Expr] = field(default_factory=dict, compare=False)
+    """By lookup, the rows that it reads. Edits of the others then make nothing stale."""
     has_running_sums: bool = False
-    """Whether one day's rows depend on other days, so that an account is always built whole."""
-    needs_loaded_days: bool = False
-    """Whether `build` also gets `LOADED_DAYS`, to tell an empty day from an unread one."""
-    dated_by: str | None = None
-    """For a table without days, the column whose day's exchange rate converts a row's amounts."""
+    """Whether one day's rows depend on other days. An account is then always built whole, and
+    `build` also gets `LOADED_DAYS`, to tell an empty day from an unread one."""
     keeps_rows: bool = False
     """Whether it has rows that its inputs cannot give again. `build` then also gets the stored
     rows, under the table's own name, and a change of definition stops it instead of emptying it."""
@@ -63,7 +59,7 @@ class DerivedTable(Table):
 
     @property
     def built_columns(self) -> list[str]:
-        """Those that `build` returns."""
+        """The columns that `build` returns."""
         return [name for name in self.schema if name != IS_HELD_BACK]
 
     @property

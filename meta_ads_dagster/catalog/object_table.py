@@ -36,18 +36,17 @@ ACTIVITY_IDENTITY = (
 CHANGES = "_changes"
 CHANGES_KEPT_DAYS = 90
 TRACKED_AMOUNTS = ("daily_budget", "lifetime_budget", "spend_cap", "bid_amount")
+OTHER = "other"
+"""The attribute of a change that only `updated_time` shows."""
 _TRACKED = (
-    "name",
-    "status",
-    "account_status",
-    *TRACKED_AMOUNTS,
-    "bid_strategy",
-    "targeting",
-    "creative_id",
+    *("name", "status", "account_status", *TRACKED_AMOUNTS, "bid_strategy"),
+    *("start_time", "stop_time", "end_time", "optimization_goal", "promoted_object"),
+    *("is_adset_budget_sharing_enabled", "is_budget_schedule_enabled", "targeting", "creative_id"),
+    IS_LISTED,
 )
 _CHANGE = pl.Struct(
     dict.fromkeys(("attribute", "old_value", "new_value"), pl.String)
-    | dict.fromkeys(("old_seen_at", "seen_at", "updated_time"), TIMESTAMP)
+    | dict.fromkeys(("old_seen_at", "seen_at", "updated_time", "old_updated_time"), TIMESTAMP)
 )
 
 _CHANGES = Column(
@@ -139,7 +138,7 @@ class ObjectTable(Table):
     @property
     def tracked_columns(self) -> tuple[str, ...]:
         """The columns whose changes go to `object_changes`."""
-        return tuple(name for name in _TRACKED if self.tracks_changes and name in self.attributes)
+        return tuple(name for name in _TRACKED if self.tracks_changes and name in self.schema)
 
     def columns_from(self, fields: Collection[str]) -> list[str]:
         """The columns that get their values from these fields."""

@@ -115,7 +115,7 @@ CREATIVE_DIRECTORY = DerivedTable(
         Column("post_id", pl.String(), "The page post that is shown, as `<page>_<post>`."),
     ),
     key=("account_id", "creative_id", "variant_number"),
-    definition="revision=3",
+    definition="revision=4",
     grain=Grain.OBJECT,
     needs=_NEEDS,
     build=_build,

@@ -1,6 +1,7 @@
 """Finds a creative's texts, links and media, wherever in its specs Meta keeps them."""
 
 import re
+from itertools import product
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -26,14 +27,16 @@ _STORY = "object_story_spec.link_data|video_data|template_data|photo_data|text_d
 _CARDS = f"{_STORY}.child_attachments"
 _FEED = "asset_feed_spec|media_sourcing_spec"
 _BUTTONS = (f"{_STORY}.call_to_action", f"{_CARDS}.call_to_action", "call_to_action")
+_GROUP_LINK = f"{GROUPS}.groups.call_to_action.value.link"
+_CARD_LINKS = (f"{_CARDS}.link", f"{_CARDS}.call_to_action.value.link")
+_FEED_LINK = "asset_feed_spec.link_urls.website_url"
 # Links to the web come before those into an app.
 _LINKS = (
-    f"{GROUPS}.groups.call_to_action.value.link",
+    _GROUP_LINK,
     f"{_STORY}.link",
     f"{_STORY}.call_to_action.value.link",
-    f"{_CARDS}.link",
-    f"{_CARDS}.call_to_action.value.link",
-    "asset_feed_spec.link_urls.website_url",
+    *_CARD_LINKS,
+    _FEED_LINK,
     "link_url",
     "call_to_action.value.link",
     "asset_feed_spec.call_to_actions.value.link",
@@ -48,6 +51,9 @@ _LINKS = (
     "asset_feed_spec.link_urls.object_store_urls|deeplink_url",
     "link_deep_link_url",
 )
+_SHARED_LINKS = [path for path in _LINKS if path not in (_GROUP_LINK, *_CARD_LINKS, _FEED_LINK)]
+"""A variant without a link of its own has one of these, and never another variant's."""
+_TAGGED_ASSETS = ("images|videos", "bodies", "titles", "descriptions")
 # By the lists of assets in a feed, the keys under which a rule names their labels.
 _LABEL_KEYS = {
     "images videos": "image_label|video_label",
@@ -87,25 +93,55 @@ def decoded(row: dict[str, Any]) -> Creative:
     return row | {name: decode(row.get(name)) for name in (*_SPECS, GROUPS)}
 
 
-def landing_url(*columns: str) -> pl.Expr:
-    """The first link in these columns. A lead ad or a promoted post may have none."""
-    return pl.struct(columns).map_elements(lambda row: _link(decoded(row), *_LINKS), pl.String)
+def landing_url() -> pl.Expr:
+    """The first link in the `LINK_FIELDS`. A lead ad or a promoted post may have none."""
+    return pl.struct(LINK_FIELDS).map_elements(lambda row: _link(decoded(row), *_LINKS), pl.String)
 
 
-def _links(spec: Any, *paths: str) -> list[str]:
-    return [link for link in texts(spec, *paths) if not _PLACEHOLDER.fullmatch(link.strip())]
+def tagged_links() -> pl.Expr:
+    """Each `landing_url` that an ad shows, with each of its `url_tags`. Its first link is first.
+
+    It needs the creative's `LINK_FIELDS` and `url_tags`, and the ad's `GROUPS`.
+    """
+    dtype = pl.List(pl.Struct(dict.fromkeys(("landing_url", "url_tags"), pl.String)))
+
+    def of_each(rows: pl.Series) -> pl.Series:
+        return pl.Series([_tagged_links(decoded(row)) for row in rows.to_list()], dtype=dtype)
+
+    columns = pl.struct(*LINK_FIELDS, GROUPS, "url_tags")
+    return columns.map_batches(of_each, dtype, is_elementwise=True)
+
+
+def _tagged_links(creative: Creative) -> list[dict[str, str | None]]:
+    """A link's tags are those of the assets that are shown with it, and then the creative's."""
+    main, found = _link(creative, *_LINKS), list[tuple[str | None, str | None]]()
+
+    def tags_of(assets: list[Any]) -> list[str | None]:
+        return list(dict.fromkeys(first(asset, "url_tags") for asset in assets)) or [None]
+
+    for pool in _pools(creative):
+        others = [tags_of(nodes(pool, kind)) for kind in _TAGGED_ASSETS]
+        for link in nodes(pool, "link_urls") or [None]:
+            url = _link(link, "website_url") or _link(creative, *_SHARED_LINKS) if link else main
+            for tags in product(tags_of([link]), *others):
+                query = "&".join(
+                    t.lstrip(" ?") for t in filter(None, (*tags, creative["url_tags"]))
+                )
+                found.append((url, query or None))
+    tagged = {url for url, _ in found}
+    shown = (main, *(variant.landing_url for variant in variants(creative)))
+    found += ((url, creative["url_tags"]) for url in shown if url not in tagged)
+    found.sort(key=lambda link: link[0] != main)
+    return [{"landing_url": url, "url_tags": tags} for url, tags in dict.fromkeys(found)]
 
 
 def _link(spec: Any, *paths: str) -> str | None:
-    return next((link for path in paths for link in _links(spec, path)), None)
+    links = (link for path in paths for link in texts(spec, path))
+    return next((link for link in links if not _PLACEHOLDER.fullmatch(link.strip())), None)
 
 
-def tagged_links(creative: Creative) -> dict[str | None, str | None]:
-    """Each link that it shows, with its `url_tags`. Without a link, None has the tags."""
-    own = nodes(creative, "asset_feed_spec.link_urls")
-    tags = {first(link, "website_url"): first(link, "url_tags") for link in own}
-    links = [_link(creative, *_LINKS), *(variant.landing_url for variant in variants(creative))]
-    return {link: tags.get(link) or creative["url_tags"] for link in links}
+def _link_of_each(specs: list[Any], path: str, main: Variant) -> list[str | None]:
+    return list(dict.fromkeys(_link(spec, path) or main.landing_url for spec in specs))
 
 
 def variants(creative: Creative) -> list[Variant]:
@@ -121,11 +157,7 @@ def variants(creative: Creative) -> list[Variant]:
             _nth(shown, number, main)._replace(primary_text=_nth(bodies, number, main.primary_text))
             for number in range(max(len(shown), len(bodies)))
         ]
-    feeds = nodes(creative, _FEED)
-    # Meta mixes the assets freely, unless rules tie them together.
-    rules = _rules(feeds)
-    parts: list[Any] = [_under_rule(feeds, rule, rules) for rule in rules] or [feeds]
-    return list(dict.fromkeys(variant for part in parts for variant in _of_feed(part, main)))
+    return list(dict.fromkeys(each for pool in _pools(creative) for each in _of_feed(pool, main)))
 
 
 def creative_format(creative: Creative, main: Variant) -> str:
@@ -159,7 +191,7 @@ def _main(creative: Creative) -> Variant:
             "asset_feed_spec.call_to_actions.type",
             "call_to_action_type",
         ),
-        landing_url=_link(creative, *_LINKS),
+        landing_url=_link(creative, *_SHARED_LINKS),
         image_hash=first(creative, f"{_STORY}.image_hash", "image_hash"),
         video_id=first(creative, f"{_STORY}.video_id", "video_id"),
     )
@@ -174,6 +206,13 @@ def _of_card(card: Any, main: Variant) -> Variant:
         image_hash=first(card, "image_hash"),
         video_id=first(card, "video_id"),
     )
+
+
+def _pools(creative: Creative) -> list[Any]:
+    """The sets of assets that Meta mixes freely: one for each rule, or else one for all."""
+    feeds = nodes(creative, _FEED)
+    rules = _rules(feeds)
+    return [_under_rule(feeds, rule, rules) for rule in rules] or [feeds]
 
 
 def _rules(feeds: Any) -> list[Any]:
@@ -216,7 +255,7 @@ def _of_feed(feed: Any, main: Variant) -> list[Variant]:
         description=texts(feed, "descriptions.text"),
         call_to_action_type=texts(feed, "call_to_actions.type")
         or texts(feed, "call_to_action_types"),
-        landing_url=_links(feed, "link_urls.website_url"),
+        landing_url=_link_of_each(nodes(feed, "link_urls"), "website_url", main),
     )
 
 
@@ -232,7 +271,7 @@ def _of_group(group: Any, main: Variant) -> list[Variant]:
         headline=of_type("headline"),
         description=of_type("description"),
         call_to_action_type=texts(group, "call_to_action.type"),
-        landing_url=_links(group, "call_to_action.value.link"),
+        landing_url=_link_of_each(nodes(group, "call_to_action"), "value.link", main),
     )
 
 
@@ -242,7 +281,7 @@ def _media(spec: Any) -> list[_Media]:
     return images + [(first(v, "thumbnail_hash|image_hash"), first(v, "video_id")) for v in videos]
 
 
-def _side_by_side(main: Variant, media: list[_Media], **options: list[str]) -> list[Variant]:
+def _side_by_side(main: Variant, media: list[_Media], **options: list[Any]) -> list[Variant]:
     """Row n has the nth of each list, so that every asset appears without a row for each mix."""
     found = []
     for number in range(max(1, len(media), *map(len, options.values()))):

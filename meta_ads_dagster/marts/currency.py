@@ -108,12 +108,12 @@ def with_reporting_currency(table: DerivedTable, currency: str) -> DerivedTable:
     amounts = [column for column in table.columns if column.dtype == MONEY]
     if not amounts:
         return table
-    when = "that day's" if table.has_days or table.dated_by else "the latest"
+    rate = f"the rate of `{day}`" if (day := _dated_by(table)) else "the latest rate"
     twins = (
         Column(
             f"{amount.name}_reporting",
             MONEY,
-            f"`{amount.name}` at {when} rate, or null without one. In the reporting currency",
+            f"`{amount.name}` at {rate}, or null without one. In the reporting currency",
             amount.summing if amount.summing and amount.summing.is_allowed else NO_SUM,
             note=amount.note,
         )
@@ -124,8 +124,12 @@ def with_reporting_currency(table: DerivedTable, currency: str) -> DerivedTable:
         columns=(*table.columns, *twins, *_RATE_COLUMNS),
         needs={**table.needs, RATES_TABLE: (*_ACCOUNT_DAY, *_RATE_NAMES)},
         build=partial(_convert, table, [amount.name for amount in amounts], currency),
-        joins={**table.joins, RATES_TABLE: ("date_start", "date_start")},
     )
+
+
+def _dated_by(table: DerivedTable) -> str | None:
+    """The table's first column of dates or times, whose day's rate converts a row's amounts."""
+    return next((column.name for column in table.columns if column.dtype.is_temporal()), None)
 
 
 def _convert(
@@ -143,7 +147,7 @@ def _with_rates(
 ) -> pl.LazyFrame:
     # Until that table is rebuilt, it may hold the rates into another currency.
     rates = inputs[RATES_TABLE].filter(reporting_currency=pl.lit(currency))
-    if dated_by := "date_start" if table.has_days else table.dated_by:
+    if dated_by := _dated_by(table):
         day = pl.col(dated_by).cast(pl.Date)
         rates = rates.rename({"date_start": "_day"})
         rows = look_up(rows.with_columns(_day=day), rates, ["account_id", "_day"])

@@ -9,7 +9,7 @@ from meta_ads_dagster.catalog.derived import DerivedTable, Inputs
 from meta_ads_dagster.catalog.objects import OBJECTS
 from meta_ads_dagster.catalog.table import IS_LISTED, MONEY, NO_SUM, Column, Grain
 from meta_ads_dagster.marts import urls
-from meta_ads_dagster.marts.creatives import GROUPS, LINK_FIELDS, landing_url
+from meta_ads_dagster.marts.creatives import GROUPS, LINK_FIELDS, tagged_links
 
 _STATE = ("name", "status", "effective_status")
 _BUDGETS = ("daily_budget", "lifetime_budget")
@@ -31,9 +31,7 @@ def _build(inputs: Inputs) -> pl.LazyFrame:
     accounts = inputs["ad_accounts"].rename(
         {"name": "account_name", "currency": "account_currency"}
     )
-    creatives = inputs["ad_creatives"].select(
-        "account_id", "url_tags", creative_id="id", landing_url=landing_url(*LINK_FIELDS)
-    )
+    creatives = inputs["ad_creatives"].rename({"id": "creative_id"})
     budgets = pl.col(f"{level}_{name}" for level in ("adset", "campaign") for name in _BUDGETS)
     return (
         prefixed("ads", "ad")
@@ -41,7 +39,7 @@ def _build(inputs: Inputs) -> pl.LazyFrame:
         .join(prefixed("campaigns", "campaign"), on=["account_id", "campaign_id"], how="left")
         .join(accounts, on="account_id", how="left")
         .join(creatives, on=["account_id", "creative_id"], how="left")
-        .with_columns(landing_url=pl.coalesce(landing_url(GROUPS), "landing_url"))
+        .with_columns(tagged_links().list.first().struct.unnest())
         .with_columns(
             (budgets.replace(0, None).cast(MONEY) / pl.col("currency_divisor")).cast(MONEY),
             *urls.utm_parameters(),
@@ -85,7 +83,7 @@ _COLUMNS = (
     *_budget_columns("campaign", "campaign"),
     OBJECTS["ads"].column("creative_id"),
     Column("landing_url", pl.String(), "The ad's first real link, as written, or null."),
-    OBJECTS["ad_creatives"].column("url_tags"),
+    Column("url_tags", pl.String(), "That link's tags: those of its assets, then the creative's."),
     *urls.UTM_COLUMNS,
     OBJECTS["ads"].column(IS_LISTED),
 )
@@ -96,7 +94,7 @@ DIRECTORY = DerivedTable(
     "budgets, and where the ad links to.",
     columns=_COLUMNS,
     key=("account_id", "ad_id"),
-    definition=f"revision=2 macros={','.join(urls.MACROS)}",
+    definition=f"revision=3 macros={','.join(urls.MACROS)}",
     grain=Grain.OBJECT,
     needs=_NEEDS,
     build=_build,

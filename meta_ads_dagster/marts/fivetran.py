@@ -12,7 +12,7 @@ from meta_ads_dagster.catalog.report import Report
 from meta_ads_dagster.catalog.reports import REPORTS
 from meta_ads_dagster.catalog.table import READ_AT, REPORT_MONTH, TIMESTAMP, Column, Grain, Table
 from meta_ads_dagster.marts.ad_days import REPORT, action_figures
-from meta_ads_dagster.marts.creatives import LINK_FIELDS, landing_url
+from meta_ads_dagster.marts.creatives import landing_url
 
 FIVETRAN_FOLDER = "fivetran"
 
@@ -133,7 +133,7 @@ def _creative_columns() -> _Computed:
         _integer_id("video_id", "The video."): pl.col("video_id").str.to_integer(strict=False),
         Column("page_link", pl.String(), "The first link, unless it is a catalog ad's."): pl.when(
             template_link.is_null()
-        ).then(landing_url(*LINK_FIELDS)),
+        ).then(landing_url()),
         Column("template_page_link", pl.String(), "A catalog ad's link."): template_link,
         Column(
             "url_tags",
@@ -270,7 +270,6 @@ def _figures(name: str, report: Report, noun: str) -> DerivedTable:
         grain=Grain.DAY,
         needs=needs,
         build=build,
-        joins={"ad_sets": ("id", "adset_id")} if is_by_ad else {},
     )
 
 

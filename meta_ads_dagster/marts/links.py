@@ -4,30 +4,19 @@ A shop has recorded what a link said at the time of the click. So this table kee
 fills the name macros with each name on record.
 """
 
-from datetime import timedelta
-from typing import Any
-
 import polars as pl
 
 from meta_ads_dagster.catalog.derived import DerivedTable, Inputs
 from meta_ads_dagster.catalog.objects import LEVEL_TABLES
 from meta_ads_dagster.catalog.table import ACCOUNT_ID_COLUMN, TIMESTAMP, Column, Grain
-from meta_ads_dagster.marts import creatives, lookups, urls
-from meta_ads_dagster.marts.creatives import GROUPS, LINK_FIELDS
-from meta_ads_dagster.marts.object_changes import EVENT_TYPES
+from meta_ads_dagster.marts import as_of, urls
+from meta_ads_dagster.marts.creatives import GROUPS, LINK_FIELDS, tagged_links
 
 _NAME = "ad_links"
 _AD = ["account_id", "ad_id"]
 _USE = [*_AD, "creative_id"]
 _PARENTS = ["adset_id", "campaign_id"]
 _LINK = ["landing_url", *urls.UTM]
-_LINKS = pl.List(pl.Struct(dict.fromkeys(("landing_url", "url_tags"), pl.String)))
-_ONE_EDIT = timedelta(minutes=10)
-"""An edit's activity and the ad's `updated_time` need not agree to the second."""
-
-AD_TIMES = ("created_time", "updated_time")
-ACTIVITY_COLUMNS = ("account_id", "object_id", "event_time", "event_type")
-"""What `ads_with_known_since` needs, beside the changes."""
 
 
 def _build(inputs: Inputs) -> pl.LazyFrame:
@@ -50,10 +39,11 @@ def _build(inputs: Inputs) -> pl.LazyFrame:
 
 def _creatives_used(inputs: Inputs) -> pl.LazyFrame:
     """Each ad with each creative that it has had, and since when that is known."""
-    swaps = inputs[lookups.OBJECT_CHANGES].filter(attribute="creative_id")
+    swaps = inputs[as_of.CHANGES].filter(attribute="creative_id")
     swaps = swaps.rename({"object_id": "ad_id"})
     first_swaps = swaps.group_by(_AD).agg(pl.col("old_value").sort_by("changed_at").first())
-    earliest = ads_with_known_since(inputs).join(first_swaps, on=_AD, how="left")
+    ads = as_of.with_known_since(inputs["ads"], inputs, ["creative_id"]).rename({"id": "ad_id"})
+    earliest = ads.join(first_swaps, on=_AD, how="left")
     uses = [
         earliest.select(*_AD, "known_since", creative_id=pl.coalesce("old_value", "creative_id")),
         swaps.select(*_AD, creative_id="new_value", known_since="changed_at"),
@@ -65,67 +55,26 @@ def _creatives_used(inputs: Inputs) -> pl.LazyFrame:
     return every.group_by(_USE).agg(pl.col("known_since").min())
 
 
-def ads_with_known_since(inputs: Inputs) -> pl.LazyFrame:
-    """The ads, each with the time from which the records show which creative it had.
-
-    The activities reach further back than the changes: to the last swap before those begin, or to
-    their own beginning. They count only if they are recent enough to leave no gap.
-    """
-    ads = lookups.with_followed_since(inputs["ads"], inputs).rename({"id": "ad_id"})
-    time, followed = pl.col("event_time"), pl.col("followed_since")
-    is_swap = pl.col("event_type").str.contains(EVENT_TYPES["creative_id"])
-    last_swap = time.filter(is_swap, time <= followed + _ONE_EDIT).max()
-    logged = (
-        inputs["ad_activities"]
-        .rename({"object_id": "ad_id"})
-        .with_columns(log_start=time.min().over("account_id"))
-        .join(ads.select(*_AD, followed), on=_AD)
-        .group_by(_AD)
-        .agg(
-            logged_since=pl.when((time >= followed - _ONE_EDIT).any()).then(
-                pl.coalesce(last_swap, pl.col("log_start").first())
-            )
-        )
-    )
-    since = pl.min_horizontal(followed, "logged_since")
-    return ads.join(logged, on=_AD, how="left").with_columns(
-        known_since=pl.when(since < pl.col("created_time")).then("created_time").otherwise(since)
-    )
-
-
 def _with_links(uses: pl.LazyFrame, ads: pl.LazyFrame, inputs: Inputs) -> pl.LazyFrame:
     """A row for each link, with its UTM parameters as they were written."""
-    links = pl.struct(*LINK_FIELDS, GROUPS, "url_tags").map_batches(
-        _links_of_each, _LINKS, is_elementwise=True
-    )
+    creatives = inputs["ad_creatives"].rename({"id": "creative_id"})
     return (
         uses.join(ads.select(*_USE, GROUPS), on=_USE, how="left")
-        .join(
-            inputs["ad_creatives"].rename({"id": "creative_id"}),
-            on=["account_id", "creative_id"],
-            how="left",
-        )
-        .select(*uses.collect_schema(), link=links)
+        .join(creatives, on=["account_id", "creative_id"], how="left")
+        .select(*uses.collect_schema(), link=tagged_links())
         .explode("link")
         .unnest("link")
         .with_columns(urls.utm_parameters())
     )
 
 
-def _links_of_each(rows: pl.Series) -> pl.Series:
-    def links(row: dict[str, Any]) -> list[dict[str, str | None]]:
-        found = creatives.tagged_links(creatives.decoded(row))
-        return [{"landing_url": url, "url_tags": tags} for url, tags in found.items()]
-
-    return pl.Series([links(row) for row in rows.to_list()], dtype=_LINKS)
-
-
 def _filled(rows: pl.LazyFrame, inputs: Inputs) -> pl.LazyFrame:
-    """A row that has a name macro is repeated for each name on record."""
-    renames = inputs[lookups.OBJECT_CHANGES].filter(attribute="name")
+    """The rows with their macros filled in, once for each name on record."""
+    renames = inputs[as_of.CHANGES].filter(attribute="name")
     former = [
-        renames.select("account_id", id="object_id", name=side)
-        for side in ("old_value", "new_value")
+        renames.select("account_id", id="object_id", name="old_value"),
+        renames.select("account_id", id="object_id", name="new_value"),
+        inputs[as_of.ACTIVITIES].select("account_id", id="object_id", name="object_name"),
     ]
     for level, table in LEVEL_TABLES.items():
         names = (
@@ -169,11 +118,11 @@ LINKS = DerivedTable(
     grain=Grain.OBJECT,
     keeps_rows=True,
     needs={
-        "ads": ("account_id", "id", "name", *_PARENTS, "creative_id", GROUPS, *AD_TIMES),
+        "ads": (*as_of.OBJECT_COLUMNS, "name", *_PARENTS, "creative_id", GROUPS),
         **dict.fromkeys(("ad_sets", "campaigns"), ("account_id", "id", "name")),
         "ad_creatives": ("account_id", "id", *LINK_FIELDS, "url_tags"),
-        lookups.OBJECT_CHANGES: (*lookups.CHANGE_COLUMNS, "old_value", "new_value"),
-        "ad_activities": ACTIVITY_COLUMNS,
+        as_of.CHANGES: (*as_of.NEEDS[as_of.CHANGES], "new_value"),
+        as_of.ACTIVITIES: (*as_of.NEEDS[as_of.ACTIVITIES], "object_name"),
     },
     build=_build,
 )

@@ -1,4 +1,4 @@
-"""`object_changes`: every change of name, status, budget, bid, targeting or creative.
+"""`object_changes`: every edit of an account, campaign, ad set or ad that a sync has seen.
 
 A sync notes each change in the `_changes` column of the object's own row, in the same commit as
 the new value, so no crash can separate the two. This table collects those notes and keeps them.
@@ -7,10 +7,11 @@ the new value, so no crash can separate the two. This table collects those notes
 import polars as pl
 
 from meta_ads_dagster.catalog.derived import DerivedTable, Inputs
-from meta_ads_dagster.catalog.object_table import CHANGES, TRACKED_AMOUNTS
+from meta_ads_dagster.catalog.object_table import CHANGES, OTHER, TRACKED_AMOUNTS
 from meta_ads_dagster.catalog.objects import OBJECTS
 from meta_ads_dagster.catalog.table import (
     ACCOUNT_ID_COLUMN,
+    IS_LISTED,
     MONEY,
     NO_SUM,
     TIMESTAMP,
@@ -28,17 +29,26 @@ _NEEDS = {
     **dict.fromkeys(("campaigns", "ad_sets", "ads"), ("account_id", "id", "name", CHANGES)),
     "ad_activities": _ACTIVITY,
 }
+_ATTRIBUTE_OF_COLUMN = {"account_status": "status", "stop_time": "end_time", IS_LISTED: "is_listed"}
 # The `event_type`s that change each attribute. Their labels and details are in the user's language.
 EVENT_TYPES = {
     "name": "_name$",
     "status": "_run_status|^ad_account_update_status$",
+    "is_listed": "_run_status",
     "daily_budget": "_budget$",
     "lifetime_budget": "_budget$",
     "spend_cap": "_spend_cap$|_spend_limit$",
     "bid_amount": "_bidding$|_bid_info$|_bid_strategy$",
     "bid_strategy": "_bidding$|_bid_type$|_bid_strategy$",
+    "start_time": "_duration$|_schedule$",
+    "end_time": "_duration$|_schedule$",
+    "optimization_goal": "_goal$",
+    "promoted_object": "_goal$",
+    "is_adset_budget_sharing_enabled": "_budget_flex_",
+    "is_budget_schedule_enabled": "_budget_scheduling_|_high_demand_periods$",
     "targeting": "_targets?_spec$",
     "creative_id": "_ad_creative$",
+    OTHER: "^update_",
 }
 _META_ITSELF = "0"
 
@@ -47,7 +57,8 @@ def _build(inputs: Inputs) -> pl.LazyFrame:
     objects = pl.concat(
         inputs[table].select(
             "account_id",
-            pl.col(CHANGES).cast(OBJECTS[table].schema[CHANGES]),
+            # Older notes lack a field. Only a lenient cast matches fields by name.
+            pl.col(CHANGES).cast(OBJECTS[table].schema[CHANGES], strict=False),
             object_type=pl.lit(object_type),
             object_id=pl.col("id").str.strip_prefix("act_"),
             object_name="name",
@@ -58,7 +69,7 @@ def _build(inputs: Inputs) -> pl.LazyFrame:
         objects.explode(CHANGES)
         .drop_nulls(CHANGES)
         .unnest(CHANGES)
-        .with_columns(pl.col("attribute").replace("account_status", "status"))
+        .with_columns(pl.col("attribute").replace(_ATTRIBUTE_OF_COLUMN))
     )
     noted = _with_actors(_in_major_units(noted, inputs["ad_accounts"]), inputs["ad_activities"])
     names = objects.select(*_OBJECT, todays_name="object_name")
@@ -100,25 +111,30 @@ def _in_major_units(changes: pl.LazyFrame, accounts: pl.LazyFrame) -> pl.LazyFra
     return changes
 
 
-def _with_actors(changes: pl.LazyFrame, activities: pl.LazyFrame) -> pl.LazyFrame:
-    """Adds the last fitting activity between the two reads. A person outranks Meta's review."""
-    earliest, seen_at = pl.col("old_seen_at"), pl.col("seen_at")
-
-    def is_between_reads(time: str) -> pl.Expr:
-        return pl.col(time).is_between(earliest.dt.truncate("1s"), seen_at)
-
+def with_fitting_events(changes: pl.LazyFrame, activities: pl.LazyFrame) -> pl.LazyFrame:
+    """A row for each activity between a change's two reads that can have set its `attribute`."""
     pattern = pl.col("attribute").replace_strict(EVENT_TYPES, return_dtype=pl.String)
+    events = activities.with_columns(pl.col("object_id").str.strip_prefix("act_"))
+    return changes.join(events, on=_OBJECT).filter(
+        _is_between_reads("event_time"), pl.col("event_type").str.contains(pattern)
+    )
+
+
+def _is_between_reads(time: str) -> pl.Expr:
+    return pl.col(time).is_between(pl.col("old_seen_at").dt.truncate("1s"), "seen_at")
+
+
+def _with_actors(changes: pl.LazyFrame, activities: pl.LazyFrame) -> pl.LazyFrame:
+    """Adds `changed_at` and the last fitting activity. A person outranks Meta's review."""
     events = (
-        changes.select(*_KEY, earliest)
-        .join(activities.with_columns(pl.col("object_id").str.strip_prefix("act_")), on=_OBJECT)
-        .filter(is_between_reads("event_time"), pl.col("event_type").str.contains(pattern))
+        with_fitting_events(changes.select(*_KEY, "old_seen_at"), activities)
         .sort(pl.col("actor_id").fill_null(_META_ITSELF) != _META_ITSELF, "event_time")
         .unique(_KEY, keep="last")
         .select(*_KEY, "event_time", "actor_id", "actor_name")
     )
-    edited_at = pl.when(is_between_reads("updated_time")).then("updated_time")
+    edited_at = pl.when(_is_between_reads("updated_time")).then("updated_time")
     return changes.join(events, on=_KEY, how="left").with_columns(
-        changed_at=pl.max_horizontal(earliest, pl.coalesce("event_time", edited_at, seen_at))
+        changed_at=pl.max_horizontal("old_seen_at", pl.coalesce("event_time", edited_at, "seen_at"))
     )
 
 
@@ -127,7 +143,12 @@ _COLUMNS = (
     Column("object_type", pl.String(), "`account`, `campaign`, `ad_set` or `ad`."),
     Column("object_id", pl.String(), "The object's id."),
     Column("object_name", pl.String(), "The object's name today."),
-    Column("attribute", pl.String(), f"What changed: {', '.join(f'`{a}`' for a in EVENT_TYPES)}."),
+    Column(
+        "attribute",
+        pl.String(),
+        f"What changed: {', '.join(f'`{a}`' for a in EVENT_TYPES)}. The last has no values: it is "
+        "an edit of something else, or one that was undone before the next sync.",
+    ),
     Column(
         "changed_at",
         TIMESTAMP,
@@ -157,6 +178,7 @@ _COLUMNS = (
     Column("actor_name", pl.String(), "That person's name."),
     Column("old_seen_at", TIMESTAMP, "When a sync last read the object before the change."),
     Column("seen_at", TIMESTAMP, "When a sync first saw the new value."),
+    Column("old_updated_time", TIMESTAMP, "The object's `updated_time` at `old_seen_at`."),
 )
 
 OBJECT_CHANGES = DerivedTable(
@@ -167,7 +189,6 @@ OBJECT_CHANGES = DerivedTable(
     key=_KEY,
     definition="changes, format 1",
     grain=Grain.OBJECT,
-    dated_by="changed_at",
     keeps_rows=True,
     needs=_NEEDS,
     build=_build,

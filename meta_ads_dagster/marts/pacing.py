@@ -1,22 +1,32 @@
 """`budget_pacing_daily`: what each holder of a budget spent, against what it was given."""
 
+from datetime import date
 from decimal import Decimal
 
 import polars as pl
 
 from meta_ads_dagster.catalog.derived import IS_HELD_BACK_COLUMN, LOADED_DAYS, DerivedTable, Inputs
-from meta_ads_dagster.catalog.table import MONEY, NO_SUM, REPORT_MONTH, SUM, Column, Grain
-from meta_ads_dagster.marts import lookups
+from meta_ads_dagster.catalog.table import (
+    IS_LISTED,
+    MONEY,
+    NO_SUM,
+    REPORT_MONTH,
+    SUM,
+    Column,
+    Grain,
+)
+from meta_ads_dagster.marts import as_of, lookups
 from meta_ads_dagster.marts.ad_days import REPORT, fitted
 
 _BUDGETS = ("daily_budget", "lifetime_budget")
-_TIMES = ("start_time", "end_time", "created_time", "updated_time")
 _SHARING, _SCHEDULED = "is_adset_budget_sharing_enabled", "is_budget_schedule_enabled"
 _WITH_SHARING = Decimal("1.2")
-_OBJECT = ("account_id", "id", "name", "status", "effective_status", *_BUDGETS, _SCHEDULED)
+_STATE, _SCHEDULE = ("status", "is_listed"), ("start_time", "end_time")
+_OBJECT = (*as_of.OBJECT_COLUMNS, "name", "status", *_BUDGETS, _SCHEDULED, "start_time")
 _ACCOUNT_DAY = ["account_id", "date_start"]
 _HOLDER = ["account_id", "holder_type", "holder_id"]
 _DAY = pl.col("date_start")
+_IS_ACTIVE = (pl.col("status") == "ACTIVE") & pl.col("is_listed")
 
 _AMOUNT = "In the account's currency"
 _PARTIAL = "null if one of its days is not loaded"
@@ -33,8 +43,8 @@ _COLUMNS = (
     Column(
         "is_budget_certain",
         pl.Boolean(),
-        "False if the holder may have had another budget on that day, since it was edited later "
-        "and no sync shows what changed, or when.",
+        "False if the budget, its schedule or whether it was on is not on record for that day. "
+        "A daily budget must be on record for the week so far.",
     ),
     Column("spend", MONEY, f"That day's spend. {_AMOUNT}", SUM),
     Column("week_start", pl.Date(), "The Sunday on which Meta's budget week began."),
@@ -77,30 +87,32 @@ _COLUMNS = (
 
 
 def _build(inputs: Inputs) -> pl.LazyFrame:
-    changes = lookups.changes_of(inputs)
-    rows = _holder_days(inputs, _holders(inputs, changes))
-    for attribute, old in {"status": "old_value", **dict.fromkeys(_BUDGETS, "old_amount")}.items():
-        rows = lookups.as_of_day(rows, changes, object_id="holder_id", attribute=attribute, old=old)
-    rows = lookups.as_of_day(
-        rows,
-        changes.filter(attribute="status").with_columns(attribute=pl.lit("campaign_status")),
-        object_id="campaign_id",
-        attribute="campaign_status",
-        old="old_value",
-    )
-    daily, lifetime = (pl.col(name) for name in _BUDGETS)
-    is_followed = (pl.col("followed_since").dt.date() <= _DAY).fill_null(False)
-    is_unsure = pl.any_horizontal(f"{name}_is_unsure" for name in _BUDGETS)
+    campaigns = inputs["campaigns"].rename({"stop_time": "end_time"})
+    both = [
+        campaigns.drop(_SHARING).with_columns(holder_type=pl.lit("campaign"), campaign_id="id"),
+        inputs["ad_sets"].with_columns(holder_type=pl.lit("ad_set")),
+    ]
+    objects = pl.concat(both, how="diagonal").with_columns(is_listed=IS_LISTED)
+    rows = _holder_days(inputs, _holders(inputs, objects))
+    rows = _with_campaigns(_with_own_terms(rows, inputs, objects), inputs, campaigns)
+
+    daily = pl.col("daily_budget")
+    has_budget = pl.any_horizontal(pl.col(_BUDGETS).is_not_null())
+    # This is null on a day without spend whose status is not on record. Such a day has no row.
+    is_on = (pl.col("spend") > 0) | (pl.col("is_holder_on") & pl.col("is_campaign_on"))
+    is_certain = pl.any_horizontal(
+        ~is_on,
+        pl.col("is_amount_certain") & ~has_budget,
+        pl.col("is_amount_certain") & pl.col("is_state_certain") & is_on,
+    ).fill_null(False)
+    so_far = is_certain.cum_min().over([*_HOLDER, "week_start"], order_by="date_start")
     return (
-        rows.filter((pl.col("spend") > 0) | _is_switched_on())
-        .with_columns(
-            pl.col("spend").fill_null(0),
-            pl.col(_BUDGETS).replace(0, None),
-            week_start=_sunday(_DAY),
-        )
+        rows.with_columns(pl.col("spend").fill_null(0), week_start=_sunday(_DAY))
+        .with_columns(is_budget_certain=pl.when(daily.is_null()).then(is_certain).otherwise(so_far))
+        .filter(is_on)
         .with_columns(**_lifetime())
         # Spend on the other days came out of another holder's budget.
-        .filter(daily.is_not_null() | lifetime.is_not_null())
+        .filter(has_budget)
         .with_columns(
             budget_type=pl.when(daily.is_null()).then(pl.lit("lifetime")).otherwise(pl.lit("daily"))
         )
@@ -111,56 +123,40 @@ def _build(inputs: Inputs) -> pl.LazyFrame:
             *(fitted(pl.col(c.name), MONEY) for c in _COLUMNS if c.dtype == MONEY),
             _DAY.dt.strftime("%Y-%m").alias(REPORT_MONTH),
             account_currency="currency",
-            is_budget_certain=is_followed & ~is_unsure,
         )
         .pipe(lookups.with_account_name, inputs)
     )
 
 
-def _holders(inputs: Inputs, changes: pl.LazyFrame) -> pl.LazyFrame:
-    """The campaigns and ad sets that have, or have had, a budget. Their times are local."""
-    campaigns = inputs["campaigns"].rename({"stop_time": "end_time"})
-    both = [
-        campaigns.with_columns(holder_type=pl.lit("campaign"), campaign_id="id"),
-        inputs["ad_sets"].with_columns(holder_type=pl.lit("ad_set")),
-    ]
-    parents = campaigns.select(
-        "account_id",
-        campaign_id="id",
-        campaign_name="name",
-        campaign_status="status",
-        is_shared=_SHARING,
+def _holders(inputs: Inputs, objects: pl.LazyFrame) -> pl.LazyFrame:
+    """The campaigns and ad sets that have, or have had, a budget, with today's values."""
+    attribute, day = pl.col("attribute"), pl.duration(days=1)
+    changed = (
+        inputs[as_of.CHANGES]
+        .group_by("account_id", id="object_id")
+        .agg(
+            had_budget=attribute.is_in(_BUDGETS).any(),
+            switched_at=pl.col("changed_at").filter(attribute.is_in((*_STATE, *_SCHEDULE))).max(),
+        )
     )
-    changed = changes.group_by("account_id", "object_id").agg(
-        had_budget=pl.col("attribute").is_in(_BUDGETS).any(),
-        switched=pl.col("day").filter(attribute="status").max(),
+    # Most objects of an old account were switched off long ago, and need no row for each day since.
+    switched_on = (pl.col("switched_at") + day).dt.date().fill_null(date.min)
+    ends_on = (pl.col("end_time") + day).dt.date().fill_null(date.max)
+    objects = objects.join(changed, on=["account_id", "id"], how="left").with_columns(
+        off_after=pl.max_horizontal(switched_on, pl.when(_IS_ACTIVE).then(ends_on)),
+        paused_after=pl.when(~_IS_ACTIVE).then(switched_on),
     )
+    parents = objects.select("account_id", "paused_after", campaign_id="id")
     divisors = inputs["ad_accounts"].select("account_id", "currency_divisor", "currency")
     minor_units = (fitted(pl.col(name).replace(0, None), MONEY) for name in _BUDGETS)
-    # Without `campaigns`, an ad set's effective status is all that tells of its campaign's.
-    inherited = pl.col("effective_status").eq_missing("CAMPAIGN_PAUSED")
     return (
-        pl.concat(both, how="diagonal")
-        .pipe(lookups.with_followed_since, inputs)
-        .rename({"id": "holder_id", "name": "holder_name"})
+        objects.drop("paused_after")
         .join(parents, on=["account_id", "campaign_id"], how="left")
         .join(divisors, on="account_id", how="left")
-        .join(changed.rename({"object_id": "holder_id"}), ["account_id", "holder_id"], "left")
-        .join(
-            changed.select("account_id", campaign_id="object_id", campaign_switched="switched"),
-            on=["account_id", "campaign_id"],
-            how="left",
-        )
         .with_columns((each / pl.col("currency_divisor")).cast(MONEY) for each in minor_units)
         .filter(pl.any_horizontal(pl.col(_BUDGETS).is_not_null(), "had_budget"))
-        .pipe(lookups.in_local_time, inputs, *_TIMES, "followed_since")
-        .with_columns(
-            pl.col("campaign_status").fill_null(
-                pl.when(inherited).then(pl.lit("PAUSED")).otherwise(pl.lit("ACTIVE"))
-            ),
-            began=pl.max_horizontal("start_time", "created_time").dt.date(),
-            last_day=(pl.col("end_time") - pl.duration(seconds=1)).dt.date(),
-        )
+        .rename({"id": "holder_id", "name": "holder_name"})
+        .pipe(lookups.in_local_time, inputs, "created_time")
     )
 
 
@@ -178,27 +174,59 @@ def _holder_days(inputs: Inputs, holders: pl.LazyFrame) -> pl.LazyFrame:
     loaded = _with_loaded_since(pl.concat([sums.select(_ACCOUNT_DAY), inputs[LOADED_DAYS]]))
     lake = loaded.group_by("account_id").agg(lake_first=_DAY.min(), lake_last=_DAY.max())
 
-    # Before its edits are on record, only spend shows that a holder was on.
-    followed = pl.max_horizontal("began", "lake_first", pl.col("followed_since").dt.date())
-    is_on_today = pl.all_horizontal(pl.col("status", "campaign_status") == "ACTIVE")
-    on_until = (
-        pl.when(is_on_today)
-        .then("lake_last")
-        .otherwise(pl.max_horizontal("switched", "campaign_switched"))
-    )
-    first, last = _sunday(pl.col("first")), pl.col("last")
+    on_since = pl.max_horizontal(pl.col("created_time").dt.date(), "lake_first")
+    on_until = pl.min_horizontal("off_after", "paused_after", "lake_last")
+    first, last = _sunday(pl.min_horizontal("first", on_since)), pl.max_horizontal("last", on_until)
     return (
         holders.join(lake, on="account_id")
         .join(spending, on=_HOLDER, how="left")
-        .with_columns(
-            first=pl.min_horizontal("first", followed), last=pl.max_horizontal("last", on_until)
-        )
         .filter(first <= last)
         .with_columns(date_start=pl.date_ranges(first, last))
         .explode("date_start", empty_as_null=False)
         .join(loaded, on=_ACCOUNT_DAY, how="left")
-        .filter((pl.col("first") <= _DAY) | pl.col("loaded_since").is_null())
         .join(spend, on=[*_HOLDER, "date_start"], how="left")
+    )
+
+
+def _with_own_terms(rows: pl.LazyFrame, inputs: Inputs, objects: pl.LazyFrame) -> pl.LazyFrame:
+    """The rows with their day's budget and schedule, in local time, and `is_holder_on`."""
+    terms = {
+        "is_amount_certain": (*_BUDGETS, _SCHEDULED),
+        "is_state_certain": (*_STATE, *_SCHEDULE),
+    }
+    for name, attributes in terms.items():
+        rows = as_of.as_of_day(rows, inputs, "holder_id", attributes)
+        rows = as_of.with_certainty(rows, inputs, objects, "holder_id", attributes, name)
+    # A start that has passed cannot be moved, so the days before it need no record.
+    has_begun = (pl.col("began") <= _DAY).fill_null(True)
+    is_on = _IS_ACTIVE & (pl.col("last_day") >= _DAY).fill_null(True)
+    return (
+        lookups.in_local_time(rows, inputs, *_SCHEDULE)
+        .with_columns(
+            pl.col(_BUDGETS).replace(0, None),
+            began=pl.max_horizontal("start_time", "created_time").dt.date(),
+            last_day=(pl.col("end_time") - pl.duration(seconds=1)).dt.date(),
+        )
+        .with_columns(is_holder_on=has_begun & pl.when("is_state_certain").then(is_on))
+    )
+
+
+def _with_campaigns(rows: pl.LazyFrame, inputs: Inputs, campaigns: pl.LazyFrame) -> pl.LazyFrame:
+    """The rows with their campaign's name, whether it shared budgets, and `is_campaign_on`."""
+    todays = campaigns.select(
+        "account_id",
+        "status",
+        _SHARING,
+        campaign_id="id",
+        campaign_name="name",
+        is_listed=IS_LISTED,
+    )
+    return (
+        rows.drop(_STATE)
+        .join(todays, on=["account_id", "campaign_id"], how="left")
+        .pipe(as_of.as_of_day, inputs, "campaign_id", (*_STATE, _SHARING))
+        .pipe(as_of.with_certainty, inputs, campaigns, "campaign_id", _STATE, "is_campaign_certain")
+        .with_columns(is_campaign_on=pl.when("is_campaign_certain").then(_IS_ACTIVE))
     )
 
 
@@ -209,14 +237,6 @@ def _with_loaded_since(days: pl.LazyFrame) -> pl.LazyFrame:
         days.unique()
         .with_columns(stretch=stretch)
         .select(*_ACCOUNT_DAY, loaded_since=_DAY.min().over("account_id", "stretch"))
-    )
-
-
-def _is_switched_on() -> pl.Expr:
-    is_scheduled = (pl.col("began") <= _DAY, pl.col("last_day") >= _DAY)
-    return pl.all_horizontal(
-        pl.col("status", "campaign_status") == "ACTIVE",
-        *(each.fill_null(True) for each in is_scheduled),
     )
 
 
@@ -233,7 +253,7 @@ def _week() -> dict[str, pl.Expr]:
     saturday = pl.col("week_start") + pl.duration(days=6)
     days_left = (pl.min_horizontal(saturday, "last_day") - _DAY).dt.total_days().clip(0)
     cap = so_far(daily) + daily * days_left
-    is_shared = pl.col("is_shared") & (pl.col("holder_type") == "ad_set")
+    is_shared = pl.col(_SHARING) & (pl.col("holder_type") == "ad_set")
     cap = pl.when(is_shared).then(cap * _WITH_SHARING).otherwise(cap)
     return {
         "week_spend": pl.when(is_whole).then(so_far(pl.col("spend"))),
@@ -261,23 +281,15 @@ PACING = DerivedTable(
     "may run to 175% of a daily budget, so judge pacing by the week.",
     columns=(*_COLUMNS, IS_HELD_BACK_COLUMN),
     key=("account_id", "holder_id", "date_start"),
-    definition="revision=5",
+    definition="revision=6",
     grain=Grain.DAY,
     needs={
         REPORT.name: ("account_id", "campaign_id", "adset_id", "date_start", "spend"),
         "ad_accounts": (*lookups.ACCOUNT_COLUMNS, "currency", "currency_divisor"),
-        "campaigns": (
-            *_OBJECT,
-            _SHARING,
-            "start_time",
-            "stop_time",
-            "created_time",
-            "updated_time",
-        ),
-        "ad_sets": (*_OBJECT, "campaign_id", *_TIMES),
-        lookups.OBJECT_CHANGES: (*lookups.CHANGE_COLUMNS, "old_value", "old_amount"),
+        "campaigns": (*_OBJECT, "stop_time", _SHARING),
+        "ad_sets": (*_OBJECT, "end_time", "campaign_id"),
+        **as_of.NEEDS,
     },
     build=_build,
     has_running_sums=True,
-    needs_loaded_days=True,
 )

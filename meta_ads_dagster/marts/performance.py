@@ -8,7 +8,7 @@ import polars as pl
 from meta_ads_dagster.catalog.derived import IS_HELD_BACK_COLUMN, WINDOWS_READ, DerivedTable, Inputs
 from meta_ads_dagster.catalog.report import LEVEL_NOUNS
 from meta_ads_dagster.catalog.table import READ_AT, REPORT_MONTH, SUM, Column, Grain
-from meta_ads_dagster.marts import links, lookups
+from meta_ads_dagster.marts import as_of, lookups
 from meta_ads_dagster.marts.ad_days import (
     ACTION_LISTS,
     AD_DAY,
@@ -19,7 +19,7 @@ from meta_ads_dagster.marts.ad_days import (
     with_action_maps,
 )
 from meta_ads_dagster.marts.conversions import CONVERSIONS, Conversion, with_custom_conversions
-from meta_ads_dagster.marts.results import RESULT_COLUMNS, goal_indicator, with_results
+from meta_ads_dagster.marts.results import RESULT_COLUMNS, with_results
 
 _DELIVERY = ("spend", "impressions", "clicks")
 _TRAILING = (READ_AT, REPORT_MONTH)
@@ -39,7 +39,11 @@ _LOOKED_UP = (
         "False if the ad may have had another creative on that day, since it was edited later and "
         "neither a sync nor `ad_activities` shows what changed, or when.",
     ),
-    Column("optimization_goal", pl.String(), "What the ad set is optimised for."),
+    Column(
+        "optimization_goal",
+        pl.String(),
+        "What the ad set was optimised for at the end of that day, or the earliest on record.",
+    ),
 )
 # Each column's list in the report, the action type in that list, and its meaning.
 _LISTED = {
@@ -78,7 +82,7 @@ _LEADING = (
     ),
 )
 _OBJECT = ("account_id", "id", "name")
-_CREATIVE_OF_AD = ["account_id", "ad_id", "creative_id"]
+_GOAL = ("optimization_goal", "promoted_object")
 _NEEDS = {
     REPORT.name: (
         *LABELS,
@@ -91,12 +95,15 @@ _NEEDS = {
     ),
     "ad_accounts": lookups.ACCOUNT_COLUMNS,
     "campaigns": _OBJECT,
-    "ad_sets": (*_OBJECT, "optimization_goal", "promoted_object"),
-    "ads": (*_OBJECT, "creative_id", *links.AD_TIMES),
+    "ad_sets": (*_OBJECT, *_GOAL),
+    "ads": (*as_of.OBJECT_COLUMNS, "name", "creative_id"),
     "custom_conversions": _OBJECT,
-    lookups.OBJECT_CHANGES: (*lookups.CHANGE_COLUMNS, "old_value"),
-    "ad_activities": links.ACTIVITY_COLUMNS,
-    links.LINKS.name: (*_CREATIVE_OF_AD, "known_since"),
+    **as_of.NEEDS,
+}
+# Without these, each edit of a budget would make all the days of its campaign stale.
+_FILTERS = {
+    as_of.CHANGES: (pl.col("object_type") == "ad") | pl.col("attribute").is_in(_GOAL),
+    as_of.ACTIVITIES: ~pl.col("object_type").fill_null("").str.starts_with("CAMPAIGN"),
 }
 
 
@@ -116,7 +123,7 @@ def performance(own: Mapping[str, tuple[str, ...]], windows: Sequence[str]) -> D
         key=AD_DAY,
         definition=" ".join(
             [
-                "revision=4",
+                "revision=5",
                 *(f"{c.name}={list(c.choices)}" for c in conversions),
                 f"windows={','.join(windows)}",
             ]
@@ -124,15 +131,7 @@ def performance(own: Mapping[str, tuple[str, ...]], windows: Sequence[str]) -> D
         grain=Grain.DAY,
         needs=_NEEDS,
         build=partial(_build, conversions, windows),
-        joins={
-            "campaigns": ("id", "campaign_id"),
-            "ad_sets": ("id", "adset_id"),
-            "ads": ("id", "ad_id"),
-            lookups.OBJECT_CHANGES: ("object_id", "ad_id"),
-            "ad_activities": ("object_id", "ad_id"),
-            links.LINKS.name: ("ad_id", "ad_id"),
-        },
-        latest_names=lookups.REPORTED_NAMES,
+        filters=_FILTERS,
         never_empty={
             each.type_column: f"conversions.{each.name} matches no row, so that column counts "
             f"nothing. Check the spelling of {', '.join(each.choices)} against action_type and "
@@ -156,32 +155,19 @@ def _build(conversions: list[Conversion], windows: Sequence[str], inputs: Inputs
 
 
 def _with_lookups(inputs: Inputs) -> pl.LazyFrame:
-    goals = inputs["ad_sets"].select(
-        "account_id", "optimization_goal", goal_indicator(), adset_id="id"
-    )
+    ads, creative = inputs["ads"], ["creative_id"]
+    goals = inputs["ad_sets"].select("account_id", *_GOAL, adset_id="id")
     return (
         lookups.with_names(inputs[REPORT.name], inputs)
         .pipe(lookups.look_up, goals, ["account_id", "adset_id"])
-        .pipe(_with_creatives, inputs)
+        .pipe(as_of.as_of_day, inputs, "adset_id", _GOAL)
+        .pipe(
+            lookups.look_up,
+            ads.select("account_id", *creative, ad_id="id"),
+            ["account_id", "ad_id"],
+        )
+        .pipe(as_of.as_of_day, inputs, "ad_id", creative)
+        .pipe(as_of.with_certainty, inputs, ads, "ad_id", creative, "is_creative_certain")
+        .with_columns(pl.col("is_creative_certain") & pl.col(creative).is_not_null())
         .pipe(with_custom_conversions, inputs["custom_conversions"])
     )
-
-
-def _with_creatives(rows: pl.LazyFrame, inputs: Inputs) -> pl.LazyFrame:
-    """An edit overwrites `updated_time`, so `ad_links` remembers what that showed before."""
-    ads = links.ads_with_known_since(inputs).select(*_CREATIVE_OF_AD, "known_since")
-    remembered = inputs[links.LINKS.name].group_by(_CREATIVE_OF_AD).agg(kept=pl.min("known_since"))
-    rows = lookups.look_up(
-        rows, lookups.in_local_time(ads, inputs, "known_since"), ["account_id", "ad_id"]
-    )
-    rows = lookups.as_of_day(
-        rows,
-        lookups.changes_of(inputs),
-        object_id="ad_id",
-        attribute="creative_id",
-        old="old_value",
-    )
-    rows = lookups.look_up(rows, lookups.in_local_time(remembered, inputs, "kept"), _CREATIVE_OF_AD)
-    is_known = pl.min_horizontal("known_since", "kept").dt.date() <= pl.col("date_start")
-    is_sure = pl.col("creative_id").is_not_null() & ~pl.col("creative_id_is_unsure")
-    return rows.with_columns(is_creative_certain=is_known.fill_null(False) & is_sure)

@@ -16,7 +16,7 @@ RESULT_COLUMNS = (
         "result_indicator",
         pl.String(),
         "What `results` counts, such as `actions:link_click`. Where Meta sends none, it follows "
-        "from the ad set's optimization goal.",
+        "from that day's `optimization_goal`.",
     ),
 )
 
@@ -50,7 +50,7 @@ _PIXEL_EVENTS = {
 }
 
 
-def goal_indicator() -> pl.Expr:
+def _goal_indicator() -> pl.Expr:
     """The indicator that an ad set's `optimization_goal` and `promoted_object` point to."""
 
     def promoted(key: str) -> pl.Expr:
@@ -71,21 +71,21 @@ def goal_indicator() -> pl.Expr:
         pl.when(goal.is_in(_PIXEL_GOALS))
         .then(of_pixel)
         .otherwise(goal.replace_strict(_INDICATOR_OF_GOAL, default=None))
-        .alias("goal_indicator")
     )
 
 
 def with_results(rows: pl.LazyFrame) -> pl.LazyFrame:
-    """Replaces Meta's list with `RESULT_COLUMNS`. It needs action maps and `goal_indicator`."""
+    """Replaces Meta's list with `RESULT_COLUMNS`. It needs action maps and the ad set's goal."""
     sent = pl.col("results").list.first()
     indicator = sent.str.json_path_match("$.indicator")
     # Each attribution window that was asked for adds an entry beside the one in Ads Manager.
     entry = pl.element()
     is_default = entry.str.contains('"default"') | ~entry.str.contains("attribution_windows")
-    entries = sent.str.extract_all(r'\{[^{}]*"value"[^{}]*\}').list.filter(is_default)
+    entries = sent.str.extract_all(r'\{[^{}]*"value"[^{}]*\}')
+    # Meta leaves a zero out. Figures for single windows overlap, so they give no total.
     value = pl.coalesce(
-        entries.list.first().str.json_path_match("$.value"),
-        pl.when(indicator != "mixed").then(pl.lit("0")),
+        entries.list.filter(is_default).list.first().str.json_path_match("$.value"),
+        pl.when(indicator != "mixed", entries.list.len() == 0).then(pl.lit("0")),
     ).cast(pl.Float64, strict=False)
 
     goal = pl.col("goal_indicator")
@@ -101,7 +101,7 @@ def with_results(rows: pl.LazyFrame) -> pl.LazyFrame:
         .then(figure(COUNTS, goal.str.replace(r"^\w+:", "")))
     )
     has_none = pl.col("results").is_not_null() & indicator.is_null() & goal.is_not_null()
-    return rows.with_columns(
+    return rows.with_columns(goal_indicator=_goal_indicator()).with_columns(
         results=pl.when(has_none).then(by_goal).when(value.is_finite()).then(value),
         result_indicator=pl.when(has_none).then(goal).otherwise(indicator),
     )

@@ -44,10 +44,11 @@ def _age_limits(spec: Any) -> tuple[int | None, int | None]:
 
 
 def _ages(spec: Any) -> tuple[int | None, int | None]:
-    """An Advantage+ audience has its ages in `age_range`, and only its limits in the other two."""
+    """The ages that an Advantage+ audience suggests in `age_range`, within its limits."""
     chosen, (low, high) = list(filter(None, map(_age, nodes(spec, "age_range")))), _age_limits(spec)
-    if len(chosen) == 2 and low and high and low <= min(chosen) and max(chosen) <= high:
-        return min(chosen), max(chosen)
+    # A range that lies wholly outside the limits is left over from an earlier setting.
+    if len(chosen) == 2 and low and high and low <= max(chosen) and min(chosen) <= high:
+        return max(min(chosen), low), min(max(chosen), high)
     return low, high
 
 
@@ -188,7 +189,7 @@ TARGETING = DerivedTable(
         *(column for column, _ in _PARTS),
     ),
     key=("account_id", "adset_id"),
-    definition="revision=2",
+    definition="revision=3",
     grain=Grain.OBJECT,
     needs={"ad_sets": ("account_id", "id", "name", "campaign_id", "targeting")},
     build=_build,

@@ -84,10 +84,10 @@ def source_days(settings: Settings, ledger: Ledger, config: _Config, now: dateti
     """The states of every account's days, as `status` gives them."""
     table, request = config.table, SyncRequest.at(Mode.REFRESH, now, ledger)
     held_back, loaded = {}, {}
-    for account in ledger.accounts if table.marks_held_back or table.needs_loaded_days else ():
+    for account in ledger.accounts if table.marks_held_back or table.has_running_sums else ():
         due = Due(settings, ledger, request, account)
         held_back[account] = marked_held_back(due, config)
-        if table.needs_loaded_days:
+        if table.has_running_sums:
             source = table_state(due, settings.table(config.sources[0]))
             loaded[account] = source.loaded - days_of_all((*source.held, *source.mismatches))
     return SourceDays(Scope(held_back), Scope(loaded))

@@ -15,6 +15,7 @@ from polars.exceptions import PolarsError
 
 from meta_ads_dagster.catalog.derived import IS_HELD_BACK, LOADED_DAYS, WINDOWS_READ, DerivedTable
 from meta_ads_dagster.catalog.insights_fields import MEASURES
+from meta_ads_dagster.catalog.objects import LEVEL_TABLES
 from meta_ads_dagster.catalog.report import Report
 from meta_ads_dagster.catalog.table import END_AT, IMPORTED_FROM
 from meta_ads_dagster.config.derived import INPUT_TABLES
@@ -168,7 +169,7 @@ def _stale_through(state: LakeState, config: _Config, name: str, backlog: Backlo
     table, path = config.table, config.inputs[name].path
     touched = backlog.scope(path)
     gives_days = table.has_days and path == config.sources[0]
-    if gives_days and not table.latest_names:
+    if gives_days and not _reported_names(table):
         return touched
     versions = rows_before_and_after(state.snapshots[path], backlog.commits[path])
     before, after = (declared(config, name, rows.filter(touched.contains())) for rows in versions)
@@ -177,9 +178,11 @@ def _stale_through(state: LakeState, config: _Config, name: str, backlog: Backlo
         untouched = later.filter(~touched.contains())
         renamed = _renamed(state, config, pl.concat([before, untouched]), later)
         return Scope.union([touched, *(_days_with(state, config, ids) for ids in renamed)])
-    if table.is_built_by_day and name in table.joins:
-        key, column = table.joins[name]
-        return _days_with(state, config, _differing(before, after, key).rename({key: column}))
+    if table.is_built_by_day and DAY in table.needs[name]:
+        return Scope.of_rows(_differing(before, after, DAY).lazy())
+    key = "id" if name in LEVEL_TABLES.values() else "object_id"
+    if table.is_built_by_day and key in table.needs[name]:
+        return _days_with(state, config, _differing(before, after, key))
     return Scope.whole(_differing(before, after)[ACCOUNT])
 
 
@@ -190,27 +193,35 @@ def _differing(before: pl.LazyFrame, after: pl.LazyFrame, *keys: str) -> pl.Data
     return both.filter(pl.struct(pl.all()).is_unique()).select(ACCOUNT, *keys).unique().collect()
 
 
-def _days_with(state: LakeState, config: _Config, keys: pl.DataFrame) -> Scope:
-    """The days on which the first input has a row with one of these keys."""
-    if keys.is_empty():
+def _days_with(state: LakeState, config: _Config, objects: pl.DataFrame) -> Scope:
+    """The days on which the first input has a row of these objects, given by account and id."""
+    if objects.is_empty():
         return NO_SCOPE
-    if DAY in keys.columns:
-        return Scope.of_rows(keys.lazy())
-    rows = state.rows(next(iter(config.inputs.values())))
-    return Scope.of_rows(rows.join(keys.lazy(), keys.columns, "semi"))
+    accounts, ids = (column.unique().to_list() for column in objects)
+    levels = pl.selectors.by_name([f"{level}_id" for level in LEVEL_TABLES], require_all=False)
+    rows = state.rows(next(iter(config.inputs.values()))).filter(pl.col(ACCOUNT).is_in(accounts))
+    return Scope.of_rows(rows.filter(pl.any_horizontal(levels.is_in(ids))))
+
+
+def _reported_names(table: DerivedTable) -> dict[str, str]:
+    """By lookup, its level, if the first input has names for the objects that the lookup lacks."""
+    own = next(iter(table.needs.values()))
+    return {
+        t: level for level, t in LEVEL_TABLES.items() if t in table.needs and f"{level}_name" in own
+    }
 
 
 def _renamed(
     state: LakeState, config: _Config, before: pl.LazyFrame, after: pl.LazyFrame
 ) -> Iterator[pl.DataFrame]:
-    """For each id column, the objects whose latest name differs, less those that a lookup names."""
-    for lookup, name in config.table.latest_names.items():
-        key, id_ = config.table.joins[lookup]
+    """For each level, the objects whose latest name differs, less those that a lookup names."""
+    for lookup, level in _reported_names(config.table).items():
+        name = f"{level}_name"
         latest = pl.col(name).sort_by(DAY, name).drop_nulls().last()
-        old, new = (rows.group_by(ACCOUNT, id_).agg(latest) for rows in (before, after))
-        if (renamed := _differing(old, new, id_)).height:
+        old, new = (r.group_by(ACCOUNT, id=f"{level}_id").agg(latest) for r in (before, after))
+        if (renamed := _differing(old, new, "id")).height:
             named = _input(state, config, lookup, renamed[ACCOUNT]).drop_nulls("name").collect()
-            yield renamed.join(named, left_on=[ACCOUNT, id_], right_on=[ACCOUNT, key], how="anti")
+            yield renamed.join(named, on=[ACCOUNT, "id"], how="anti")
 
 
 def accounts_with_rows(state: LakeState, config: _Config) -> set[str]:
@@ -234,7 +245,7 @@ def inputs_of(
     table, (first, *lookups) = config.table, config.table.needs
     inputs = {name: _input(state, config, name, accounts) for name in lookups}
     inputs[first] = _input(state, config, first, accounts, days)
-    if table.needs_loaded_days:
+    if table.has_running_sums:
         inputs[LOADED_DAYS] = days_as_rows(state.loaded(config) & Scope.whole(accounts))
     if table.keeps_rows:
         own = state.rows(config).filter(ACCOUNT_AS_TEXT.is_in(list(accounts)))
@@ -276,7 +287,8 @@ def declared(config: _Config, name: str, rows: pl.LazyFrame | None) -> pl.LazyFr
         rows = rows.filter(pl.col(END_AT).is_null())
     # A column that was turned off may still be stored, with values that have gone stale.
     usable = {*config.inputs[name].table.schema, WINDOWS_READ}.intersection(schema)
-    return rows.select(c if c in usable else pl.lit(None, types[c]).alias(c) for c in needed)
+    rows = rows.select(c if c in usable else pl.lit(None, types[c]).alias(c) for c in needed)
+    return rows.filter(config.table.filters.get(name, True))
 
 
 def _marked_as_read(

@@ -20,7 +20,7 @@ def build(name, config=None, loaded=(), **tables):
     stored = {}
     for path, rows in tables.items():
         table = mart.inputs[path].table
-        schema, usual = dict(table.schema), {"account_id": "1"}
+        schema, usual = dict(table.schema), {"account_id": "1", "_is_listed": True}
         if isinstance(table, Report):
             schema[WINDOWS_READ] = pl.List(pl.String)
             as_map = table.action_columns == "map"
@@ -75,6 +75,11 @@ def march(day, hour=None):
     return date(2027, 3, day) if hour is None else datetime(2027, 3, day, hour, tzinfo=UTC)
 
 
-def change(object_id, attribute, at, old):
-    value = {"old_value": old} if isinstance(old, str) else {"old_amount": old and Decimal(old)}
-    return {"object_id": object_id, "attribute": attribute, "changed_at": at, "seen_at": at} | value
+def change(object_id, attribute, at, old, **more):
+    """One that a sync saw at once."""
+    is_amount = old and attribute.endswith("_budget") and not isinstance(old, str)
+    value = {"old_amount": Decimal(old)} if is_amount else {"old_value": old}
+    times = dict.fromkeys(("old_seen_at", "changed_at", "seen_at"), at)
+    return (
+        {"object_id": object_id, "object_type": "ad", "attribute": attribute} | times | value | more
+    )

@@ -83,7 +83,7 @@ def test_a_placeholder_is_no_link(placeholder):
     assert rows["landing_url"].to_list() == [LINK, None, LINK, SHORT]
     assert rows["utm_campaign"].to_list() == ["winter", None, "winter", None]
     variants = directory(*creatives, ads=ads)
-    assert variants["landing_url"].to_list() == [LINK, SHORT, None, LINK, SHORT]
+    assert variants["landing_url"].to_list() == [LINK, SHORT, None, None, LINK, SHORT]
 
 
 def directory(*creatives, ads=()):
@@ -153,7 +153,7 @@ def test_every_card_and_variant_has_a_row():
         ("video", 1, 2, "A", None, None, None, "7"),
         ("video", 2, 2, "B", None, None, None, "7"),
         ("flexible", 1, 2, "Sale", "H", LINK, "a", None),
-        ("flexible", 2, 2, "Sale", None, LINK, None, "7"),
+        ("flexible", 2, 2, "Sale", None, None, None, "7"),
     ]
 
 

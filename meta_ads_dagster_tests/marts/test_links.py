@@ -75,6 +75,65 @@ def test_every_card_and_alternative_has_its_link():
     }
 
 
+def of_creative(table, **specs):
+    creative = {"id": "5", "url_tags": "utm_source=fb&utm_content=all"}
+    return build(
+        table, ads=[AD], ad_creatives=[creative | {k: json.dumps(v) for k, v in specs.items()}]
+    )
+
+
+SHOP, PLACEHOLDER = "https://shop.example/", "http://fb.me/"
+BY_PLACEMENT = [{"link_url_label": {"name": name}} for name in "ab"]
+
+
+def tagged(name, **asset):
+    return asset | {"url_tags": f"utm_content={name}", "adlabels": [{"name": name}]}
+
+
+@pytest.mark.parametrize(
+    "feed",
+    [
+        {"link_urls": [tagged(name, website_url=SHOP) for name in "ab"]},
+        {
+            "link_urls": [tagged(name, website_url=SHOP) for name in "ab"],
+            "asset_customization_rules": BY_PLACEMENT,
+        },
+        *(
+            {"link_urls": [{"website_url": SHOP}], kind: [tagged(name) for name in "ab"]}
+            for kind in ("images", "videos", "bodies", "titles", "descriptions")
+        ),
+    ],
+)
+def test_a_link_has_the_tags_of_each_asset_that_it_is_shown_with(feed):
+    columns = ("landing_url", "utm_source", "utm_content")
+    links = of_creative("ad_links", asset_feed_spec=feed).select(columns).rows()
+    assert links == [(SHOP, "fb", "a"), (SHOP, "fb", "b")]
+    assert of_creative("ad_directory", asset_feed_spec=feed).select(columns).rows() == links[:1]
+
+
+def test_a_variant_without_a_real_link_does_not_get_anothers():
+    cards = [{"link": PLACEHOLDER}, {"name": "No link"}, {"link": SHOP}]
+    story = {"link_data": {"link": PLACEHOLDER, "child_attachments": cards}}
+    rows = of_creative("creative_directory", object_story_spec=story)
+    assert rows["landing_url"].to_list() == [None, None, SHOP]
+    links = [tagged("a", website_url=PLACEHOLDER), tagged("b", website_url=SHOP)]
+    feed = {"link_urls": links, "asset_customization_rules": BY_PLACEMENT}
+    rows = of_creative("creative_directory", asset_feed_spec=feed)
+    assert rows["landing_url"].to_list() == [None, SHOP]
+
+
+def test_a_name_that_only_the_activities_have_is_on_record():
+    rows = build(
+        "ad_links",
+        {"extra_tables": ["ad_activities"]},
+        ads=[AD],
+        campaigns=[{"id": "7", "name": "Spring"}],
+        ad_creatives=[{"id": "5", "url_tags": "utm_campaign={{campaign.name}}"}],
+        ad_activities=[{"object_id": "7", "object_name": "Winter"}],
+    )
+    assert rows["utm_campaign"].to_list() == ["Spring", "Winter"]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("changes", [["object_changes"], []])
 def test_a_shops_orders_still_match_after_a_rename_and_a_swap(make_workspace, changes):
@@ -102,6 +161,11 @@ def test_a_shops_orders_still_match_after_a_rename_and_a_swap(make_workspace, ch
     (workspace.folder / "orders.csv").write_text("\n".join(["utm_campaign,total", *orders]))
     (query,) = examples("analysis.md", "sql", "A shop's orders by campaign")
     assert MetaAds().sql(query).rows() == [(first["campaign_id"], 100, 165)]
+
+    spellings = ("bestsellers 1", "Bestsellers+1", "Bestsellers%201", " SPRING", "50%E9")
+    orders = [f"{name};10,50" for name in spellings]
+    (workspace.folder / "orders.csv").write_text("\n".join(["utm_campaign;total", *orders]))
+    assert set(MetaAds().sql(query).rows()) == {(first["campaign_id"], 4, 42), (None, 1, 10.5)}
 
     # Its rows outlive what they were built from, and a change of the settings.
     before = links()

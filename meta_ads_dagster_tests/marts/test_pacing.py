@@ -10,7 +10,12 @@ from meta_ads_dagster import MetaAds
 from meta_ads_dagster_tests.marts.frames import build, change, march
 
 PACING = "budget_pacing_daily"
-ACTIVE = {"status": "ACTIVE", "effective_status": "ACTIVE", "start_time": march(5, 0)}
+ACTIVE = {
+    "status": "ACTIVE",
+    "campaign_id": "7",
+    "start_time": march(5, 0),
+    "updated_time": march(1, 0),
+}
 
 
 def spent(days, amount=10, campaign="7", adset="8"):
@@ -20,6 +25,7 @@ def spent(days, amount=10, campaign="7", adset="8"):
 
 def pacing(report, divisor=100, **tables):
     account = {"currency_divisor": divisor, "currency": "EUR", "timezone_name": "UTC"}
+    tables.setdefault("campaigns", [ACTIVE | {"id": "7"}])
     return build(PACING, basic_ad_report=report, ad_accounts=[account], **tables)
 
 
@@ -28,7 +34,9 @@ def test_the_week_runs_from_sunday_under_each_days_own_budget():
         spent([5, 6, 7, 9]) + spent([7], 5, adset="other") + spent([8, 10], campaign="other"),
         campaigns=[ACTIVE | {"id": "7", "daily_budget": 3000, "updated_time": march(9, 12)}],
         ad_sets=[ACTIVE | {"id": "8", "campaign_id": "7", "daily_budget": 0}],
-        object_changes=[change("7", "daily_budget", march(9, 12), 20)],
+        object_changes=[
+            change("7", "daily_budget", march(9, 12), 20, old_updated_time=march(6, 9))
+        ],
     )
     columns = ("daily_budget", "spend", "week_spend", "week_budget", "weekly_cap")
     assert {row[0].day: row[1:] for row in rows.select("date_start", *columns).rows()} == {
@@ -39,7 +47,7 @@ def test_the_week_runs_from_sunday_under_each_days_own_budget():
         9: (30, 10, 25, 70, 190),
         10: (30, 0, 25, 100, 190),
     }
-    assert rows["is_budget_certain"].to_list() == [False] * 4 + [True] * 2
+    assert rows["is_budget_certain"].to_list() == [False] * 2 + [True] * 4
 
 
 def test_a_lifetime_budget_is_held_against_the_time_gone():
@@ -59,7 +67,7 @@ def test_running_sums_that_began_before_the_lake_are_unknown():
 
 
 def test_days_without_spend_count_only_while_the_holder_is_on_and_the_day_is_loaded():
-    paused = ACTIVE | {"status": "PAUSED", "effective_status": "PAUSED", "daily_budget": 100}
+    paused = ACTIVE | {"status": "PAUSED", "daily_budget": 100}
     rows = pacing(
         spent([5, 7]) + spent([6, 9], adset="other"),
         ad_sets=[
@@ -142,10 +150,11 @@ def by_day(rows, *columns):
     ("spending", "ad_set", "campaign", "changes", "days"),
     [
         ([7, 8], {}, {}, [], range(7, 14)),
-        ([], {"effective_status": "WITH_ISSUES"}, {}, [], range(7, 14)),
+        ([], {}, {}, [], range(7, 14)),
         ([12], {"updated_time": march(5, 0)}, {}, [], range(7, 14)),
         # Nothing shows whether it was on before its last edit.
         ([12], {"updated_time": march(10, 9)}, {}, [], range(10, 14)),
+        ([12], {}, {"updated_time": march(10, 9)}, [], range(10, 14)),
         ([7], {"end_time": march(10, 0)}, {}, [], range(7, 10)),
         ([7], {"status": "PAUSED"}, {}, [("8", 11, "ACTIVE")], range(7, 11)),
         ([7], {}, {"status": "PAUSED"}, [("7", 11, "ACTIVE")], range(7, 11)),
@@ -165,6 +174,76 @@ def test_a_loaded_day_without_any_delivery_counts_while_the_budget_is_on(
     )
     assert list(by_day(rows)) == list(days)
     assert rows.select("week_spend", "week_budget").row(-1) == (20 * len(spending), 10 * len(days))
+
+
+def unseen(object_id, attribute, old, last_read, at):
+    """A change that may have come at any time between two days."""
+    return change(object_id, attribute, march(at, 9), old, old_seen_at=march(last_read, 9))
+
+
+@pytest.mark.parametrize(
+    ("ad_set", "campaign", "changes", "days", "uncertain"),
+    [
+        ({}, {}, [], "7 8 9 10 11 12 13 14", ""),
+        # The sums of the week take in the days before the last edit.
+        ({"updated_time": march(10, 9)}, {}, [], "7 10 11 12 13 14", "7 10 11 12 13"),
+        ({}, {"updated_time": march(10, 9)}, [], "7 10 11 12 13 14", "10 11 12 13"),
+        (
+            {"updated_time": march(7, 9), "start_time": march(7, 9)},
+            {},
+            [],
+            "7 8 9 10 11 12 13 14",
+            "",
+        ),
+        ({}, {}, [unseen("8", "daily_budget", 5, 11, 12)], "7 8 9 10 11 12 13 14", "11 12 13"),
+        ({}, {}, [unseen("8", "name", "Old", 8, 12)], "7 8 9 10 11 12 13 14", ""),
+        ({"status": "PAUSED"}, {}, [unseen("8", "status", "ACTIVE", 9, 12)], "7 8", ""),
+        ({}, {}, [unseen("7", "status", "PAUSED", 9, 12)], "7 12 13 14", "12 13"),
+        ({}, {}, [change("7", "status", march(12, 9), "PAUSED")], "7 12 13 14", ""),
+        (
+            {},
+            {},
+            [change("8", "end_time", march(12, 9), "2027-03-09T00:00:00Z")],
+            "7 8 12 13 14",
+            "",
+        ),
+        (
+            {},
+            {"_is_listed": False},
+            [change("7", "is_listed", march(9, 9), "true", old_updated_time=march(1, 0))],
+            "7 8",
+            "",
+        ),
+        ({"_is_listed": False}, {}, [], "7", "7"),
+    ],
+)
+def test_a_day_is_certain_only_if_its_week_so_far_is_on_record(
+    ad_set, campaign, changes, days, uncertain
+):
+    rows = pacing(
+        spent([7]),
+        loaded=[*WEEK, march(14)],
+        ad_sets=[DAILY | ad_set],
+        campaigns=[ACTIVE | {"id": "7"} | campaign],
+        object_changes=changes,
+    )
+    assert " ".join(map(str, by_day(rows))) == days
+    assert " ".join(map(str, by_day(rows.filter(~pl.col("is_budget_certain"))))) == uncertain
+
+
+def test_a_past_day_keeps_its_schedule_and_its_cap():
+    lifetime = ACTIVE | {"id": "9", "lifetime_budget": 50000, "end_time": march(25, 0)}
+    rows = pacing(
+        spent([7, 8]) + spent([7, 8], adset="9"),
+        campaigns=[ACTIVE | {"id": "7", "is_adset_budget_sharing_enabled": True}],
+        ad_sets=[DAILY, lifetime],
+        object_changes=[
+            change("9", "end_time", march(8, 9), "2027-03-09T00:00:00Z"),
+            change("7", "is_adset_budget_sharing_enabled", march(8, 9), "false"),
+        ],
+    )
+    assert rows.filter(holder_id="8")["weekly_cap"].to_list() == [70, 84]
+    assert rows.filter(holder_id="9")["lifetime_share_elapsed"].to_list() == [0.75, 0.2]
 
 
 def test_a_day_that_is_not_loaded_has_no_row_and_leaves_the_sums_unknown():
@@ -214,3 +293,79 @@ def test_an_account_that_stops_delivering_falls_behind_its_budget(make_workspace
     budgets = pl.read_excel("week.xlsx", sheet_name="Budgets", engine="openpyxl").sort("Account id")
     assert budgets["Period share spent"].to_list() == [pytest.approx(840 / 1470), 0]
     assert not MetaAds().plan(tables=PACING).runs
+
+
+def from_sunday(make_workspace, *more, **options):
+    """A workspace on 14 March, and its first ad."""
+    tables = ["ad_accounts", "campaigns", "ad_sets", "object_changes", "basic_ad_report", PACING]
+    workspace = make_workspace(
+        days=3, steady=True, now=march(14, 20), tables=[*tables, *more], **options
+    )
+    return workspace, workspace.world.true_objects(workspace.account, "ads")[-1]
+
+
+def synced(workspace, holder, *columns):
+    workspace.sync()
+    return by_day(workspace.table(PACING).filter(holder_id=holder), *columns)
+
+
+@pytest.mark.slow
+def test_a_campaign_that_meta_stops_listing_has_no_budget_since(make_workspace):
+    workspace, ad = from_sunday(make_workspace, ads=9, meta={"lists_deleted_objects": False})
+    workspace.sync()
+    workspace.wait(hours=1)
+    workspace.world.delete(workspace.account, ad["campaign_id"])
+    workspace.wait(days=4)
+    rows = synced(workspace, ad["campaign_id"], "is_budget_certain")
+    assert rows == {12: (True,), 13: (True,), 14: (False,)}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("edit", [{"stop_time": "2027-06-01T00:00:00-0700"}, {"buying_type": "X"}])
+def test_a_later_edit_leaves_a_dead_campaigns_days_as_they_were(make_workspace, edit):
+    workspace, ad = from_sunday(make_workspace, ads=1)
+    world, account, campaign = workspace.world, workspace.account, ad["campaign_id"]
+    world.edit(account, campaign, touch=False, daily_budget="21000")
+    world.pause(account, ad["id"])
+    workspace.sync()
+    workspace.wait(days=5)
+    before = synced(workspace, campaign, "week_budget", "is_budget_certain")
+    workspace.wait(hours=1)
+    world.edit(account, campaign, **edit)
+    assert synced(workspace, campaign, "week_budget", "is_budget_certain") == before
+    assert before[19] == (1260, True)
+
+
+@pytest.mark.slow
+def test_an_ad_set_that_is_extended_was_off_since_its_old_end(make_workspace):
+    workspace, ad = from_sunday(make_workspace, ads=1)
+    world, account, ad_set = workspace.world, workspace.account, ad["adset_id"]
+    world.edit(account, ad["campaign_id"], touch=False, daily_budget=None)
+    world.edit(
+        account, ad_set, touch=False, daily_budget="4000", end_time="2027-03-15T00:00:00-0700"
+    )
+    world.pause(account, ad["id"])
+    workspace.wait(days=5)
+    workspace.sync()
+    workspace.wait(hours=1)
+    world.edit(account, ad_set, end_time="2027-03-30T00:00:00-0700")
+    rows = synced(workspace, ad_set, "week_budget", "is_budget_certain")
+    assert {day: row for day, row in rows.items() if day >= 14} == {14: (40, True), 19: (80, True)}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("last", ["3000", "2000"])
+def test_the_days_between_two_edits_that_no_sync_saw_are_uncertain(make_workspace, last):
+    workspace, ad = from_sunday(make_workspace, "ad_activities", ads=1)
+    world, account, campaign = workspace.world, workspace.account, ad["campaign_id"]
+    world.edit(account, campaign, touch=False, daily_budget="2000")
+    workspace.sync()
+    for days, budget in ((2, "10000"), (3, last)):
+        workspace.wait(days=days)
+        world.edit(account, campaign, daily_budget=budget)
+    workspace.wait(days=2)
+    rows = synced(workspace, campaign, "daily_budget", "is_budget_certain")
+    assert {day: budget for day, (budget, is_certain) in rows.items() if is_certain} == {
+        **dict.fromkeys(range(12, 16), 20),
+        21: int(last) / 100,
+    }

@@ -28,6 +28,7 @@ def test_results_are_metas_default_entry_or_else_follow_the_goal():
         (sent(click="9", default="4", view="1"), None, None, (4, "actions:x")),
         (sent(click="9", plain="5", view="1"), None, None, (5, "actions:x")),
         (sent(plain="5"), None, None, (5, "actions:x")),
+        (sent(click="4", view="1"), None, None, (None, "actions:x")),
         (sent(), "LINK_CLICKS", None, (0, "actions:x")),
         (sent(default="NaN"), None, None, (None, "actions:x")),
         (sent("mixed"), None, None, (None, "mixed")),
@@ -73,6 +74,22 @@ def test_results_are_metas_default_entry_or_else_follow_the_goal():
     assert rows.select("results", "result_indicator").rows() == [case[3] for case in cases]
 
 
+def test_results_that_follow_the_goal_follow_that_days():
+    day = ad_day("1", actions={"lead": 5.0, "link_click": 36.0}) | {"adset_id": "8"}
+    rows = build(
+        DAILY,
+        basic_ad_report=[day, day | {"date_start": march(2)}],
+        ad_sets=[{"id": "8", "optimization_goal": "LINK_CLICKS"}],
+        object_changes=[
+            change("8", "optimization_goal", march(2, 9), "LEAD_GENERATION", object_type="ad_set")
+        ],
+    )
+    assert rows.select("results", "result_indicator", "optimization_goal").rows() == [
+        (5, "actions:lead", "LEAD_GENERATION"),
+        (36, "actions:link_click", "LINK_CLICKS"),
+    ]
+
+
 def test_names_are_todays_even_for_objects_that_meta_no_longer_lists():
     def read(day, name):
         names = dict.fromkeys(("campaign_name", "adset_name", "ad_name"), name)
@@ -112,8 +129,10 @@ def event(day, kind, ad="1"):
     return {"object_id": ad, "event_time": march(day, 12), "event_type": f"update_ad_{kind}"}
 
 
-def seen(attribute, last_read, at, **more):
-    return change("1", attribute, march(at, 12), "A") | {"old_seen_at": march(last_read, 6)} | more
+def seen(attribute, last_read, at):
+    """A change to an ad that was last edited on the day of the read before."""
+    times = dict.fromkeys(("old_seen_at", "old_updated_time"), march(last_read, 6))
+    return change("1", attribute, march(at, 12), "A", **times)
 
 
 @pytest.mark.parametrize(
@@ -125,7 +144,10 @@ def seen(attribute, last_read, at, **more):
         (6, [seen("creative_id", 6, 6), seen("name", 2, 2)], [], "23456"),
         # Between two reads that lie days apart, only an activity tells when the swap was.
         (5, [seen("creative_id", 3, 5), seen("name", 1, 1)], [], "1256"),
-        (5, [seen("creative_id", 3, 5, actor_id="7")], [], "3456"),
+        (5, [seen("creative_id", 2, 5)], [event(5, "creative")], "23456"),
+        (5, [seen("creative_id", 1, 5)], [event(3, "creative"), event(5, "creative")], "1256"),
+        (5, [seen("other", 1, 5)], [event(3, "creative"), event(5, "creative")], "1256"),
+        (5, [seen("other", 1, 5)], [], "123456"),
         (5, [], [event(2, "creative", "other"), event(5, "friendly_name")], "23456"),
         (5, [], [event(1, "creative"), event(3, "creative"), event(5, "run_status")], "3456"),
         (5, [], [event(1, "run_status"), event(5, "creative")], "56"),

@@ -123,7 +123,7 @@ def test_columns_that_are_off_are_unknown_not_zero():
     assert build("ad_actions_daily", config, basic_ad_report=[ad_day("1")]).is_empty()
     directory = build("ad_directory", config, ads=[{"id": "9"}]).to_dicts()
     assert [{k for k, v in ad.items() if v is not None} for ad in directory] == [
-        {"account_id", "ad_id"}
+        {"account_id", "ad_id", "_is_listed"}
     ]
 
 

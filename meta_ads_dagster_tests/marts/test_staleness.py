@@ -190,6 +190,16 @@ def test_only_the_days_that_a_change_reaches_are_built(make_workspace, monkeypat
     workspace.sync()
 
     work.reset()
+    (ad_set, *_) = world.true_objects(account, "adsets")
+    world.edit(account, ad_set["campaign_id"], daily_budget="999")
+    world.edit(account, ad_set["id"], bid_amount=5)
+    workspace.sync("--tables", ",".join(OBJECTS))
+    assert work.built[DAILY] == NO_SCOPE
+    world.edit(account, ad_set["id"], optimization_goal="REACH")
+    workspace.sync()
+    assert workspace.table(DAILY).filter(optimization_goal="REACH")["date_start"].n_unique() == 1
+
+    work.reset()
     new = world.add_ad(account)
     workspace.sync()
     assert work.built[DAILY] == work.written[DAILY] == work.days(0)
@@ -346,6 +356,9 @@ def test_after_any_history_each_table_equals_a_fresh_build(
         lambda: world.withdraw(*any_object("ads"), any_day()),
         lambda: world.add_ad(draw.choice(world.account_ids)),
         lambda: world.pause(*any_object("adsets")),
+        lambda: world.edit(
+            *any_object("adsets"), optimization_goal=draw.choice(["REACH", "VALUE"])
+        ),
         lambda: workspace.wait(days=1),
         lambda: MetaAds().sync(tables=[draw.choice(tables)]),
         lambda: MetaAds().sync(accounts=draw.choice(world.account_ids)),

@@ -86,6 +86,7 @@ def test_what_is_not_set_has_metas_default_and_what_is_unknown_is_null():
     [
         ({"age_min": 18, "age_max": 65, "age_range": [25, 35]}, (25, 35, 18, 65)),
         ({"age_min": 21, "age_range": ["30", "30"]}, (30, 30, 21, 65)),
+        ({"age_min": 25, "age_range": [21, 35]}, (25, 35, 25, 65)),
         # A range that lies outside the limits is left over from an earlier setting.
         ({"age_min": 40, "age_max": 50, "age_range": [25, 35]}, (40, 50, 40, 50)),
         ({"age_range": [25]}, (18, 65, 18, 65)),

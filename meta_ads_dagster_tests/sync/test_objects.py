@@ -30,9 +30,10 @@ def test_an_object_that_meta_stops_listing_stays_and_is_marked(make_workspace):
     _sync_objects(workspace)
     after = workspace.table("ads")
     assert after["_is_listed"].equals(after["id"] != gone)
-    assert (
-        after.filter(id=gone).drop("_is_listed").equals(before.filter(id=gone).drop("_is_listed"))
-    )
+    kept = pl.exclude("_is_listed", "_changes")
+    assert after.filter(id=gone).select(kept).equals(before.filter(id=gone).select(kept))
+    (change,) = after.filter(id=gone)["_changes"].item()
+    assert (change["attribute"], change["new_value"]) == ("_is_listed", "false")
 
 
 @pytest.mark.slow

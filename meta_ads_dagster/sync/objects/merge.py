@@ -10,6 +10,7 @@ from meta_ads_dagster.catalog.object_table import (
     ACTIVITY_IDENTITY,
     CHANGES,
     CHANGES_KEPT_DAYS,
+    OTHER,
     TRACKED_AMOUNTS,
     ObjectTable,
 )
@@ -38,13 +39,13 @@ class MergeInput:
 
     at: datetime
     incomplete_accounts: Collection[str]
-    """Those whose listing is partial or too short, so that a missing object stays listed."""
+    """The accounts whose listing is partial or too short, so that a missing object stays listed."""
     known_columns: Mapping[str, Collection[str]]
     """By account, the columns that the last read had for every object."""
     last_read_at: Mapping[str, datetime]
     """By account, when all listed objects were last read. `_read_at` moves only with a write."""
     new_columns: Collection[str]
-    """Those that the stored table lacks."""
+    """The columns that the stored table lacks."""
 
 
 def merged(
@@ -67,14 +68,13 @@ def merged(
             .alias(name)
             for name in unread
         ).drop(f"{name} stored" for name in unread)
-    fresh = _with_changes(table, current, fresh, given)
     if table.append_only:
         current, fresh = _each_event_once(table, current, fresh)
-    missing = current.join(fresh.select(_KEY), on=_KEY, how="anti")
-    if not table.append_only:
-        stays_listed = pl.col(IS_LISTED) & pl.col(ACCOUNT).is_in(list(given.incomplete_accounts))
-        missing = missing.with_columns(stays_listed)
+    stays_listed = pl.col(IS_LISTED) & pl.col(ACCOUNT).is_in(list(given.incomplete_accounts))
+    missing = current.join(fresh.select(_KEY), on=_KEY, how="anti").with_columns(stays_listed)
     rows = pl.concat([conform(fresh, schema), missing])
+    if table.tracks_changes:
+        rows = _with_changes(table, current, rows, given)
     if not table.keeps_history:
         return rows
     return with_versions(stored, rows, _KEY, content(table, given.new_columns), given.at)
@@ -83,10 +83,10 @@ def merged(
 def _each_event_once(
     table: ObjectTable, stored: pl.LazyFrame, fresh: pl.LazyFrame
 ) -> tuple[pl.LazyFrame, pl.LazyFrame]:
-    """An event's id follows from its fields, so one that is read without a field gets another.
+    """The stored and the fresh events, with each second's in only one of the two.
 
-    The events of one second are always read together. A read that lacks such a field leaves a
-    stored second alone, and a whole one replaces it, unless it has fewer events.
+    An event's id follows from its fields, so one that is read without a field gets another id.
+    Such a read leaves a stored second alone. A whole one replaces it, unless it has fewer events.
     """
     second = [ACCOUNT, "event_time"]
     identity = table.columns_from(ACTIVITY_IDENTITY)
@@ -98,47 +98,54 @@ def _each_event_once(
 
 
 def _with_changes(
-    table: ObjectTable, current: pl.LazyFrame, fresh: pl.LazyFrame, given: MergeInput
+    table: ObjectTable, stored: pl.LazyFrame, rows: pl.LazyFrame, given: MergeInput
 ) -> pl.LazyFrame:
-    """The fresh rows, each with its recent changes and those that this read shows."""
-    last_read_at = pl.when(f"{IS_LISTED} stored").then(
+    """The rows, each with its recent changes and those that this read shows."""
+    was_listed = pl.col(f"{IS_LISTED} stored")
+    last_read_at = pl.when(was_listed).then(
         pl.col(ACCOUNT).replace_strict(given.last_read_at, default=None, return_dtype=TIMESTAMP)
     )
+    updated, old_updated = (
+        pl.col(name) if "updated_time" in table.schema else pl.lit(None, TIMESTAMP)
+        for name in ("updated_time", "updated_time stored")
+    )
 
-    def value(name: str, suffix: str = "") -> pl.Expr:
-        column = pl.col(name + suffix)
-        # Meta writes an unset amount as 0, or leaves it out.
-        return (column.replace(0, None) if name in TRACKED_AMOUNTS else column).cast(pl.String)
-
-    def change(name: str) -> pl.Expr:
-        old, new = value(name, " stored"), value(name)
-        # Where the last read lacked a column, null means unknown, so a first value is no change.
-        accounts = [account for account, names in given.known_columns.items() if name in names]
-        was_unset = pl.col(ACCOUNT).is_in(accounts) & pl.col(f"{IS_LISTED} stored")
-        return pl.when(old.ne_missing(new) & (old.is_not_null() | was_unset)).then(
-            pl.struct(
-                attribute=pl.lit(name),
-                old_value=old,
-                new_value=new,
-                old_seen_at=pl.max_horizontal(f"{READ_AT} stored", last_read_at),
-                seen_at=READ_AT,
-                updated_time=updated_time,
-            )
+    def noted(attribute: str, old: pl.Expr, new: pl.Expr) -> pl.Expr:
+        return pl.struct(
+            attribute=pl.lit(attribute),
+            old_value=old,
+            new_value=new,
+            old_seen_at=pl.max_horizontal(f"{READ_AT} stored", last_read_at),
+            seen_at=pl.lit(given.at, TIMESTAMP),
+            updated_time=updated,
+            old_updated_time=old_updated,
         )
 
-    if not (names := table.tracked_columns):
-        return fresh
-    has_time = "updated_time" in table.schema
-    updated_time = pl.col("updated_time") if has_time else pl.lit(None, TIMESTAMP)
+    def text(name: str, value: pl.Expr) -> pl.Expr:
+        if table.schema[name] == TIMESTAMP:
+            return value.dt.to_string("%FT%TZ")
+        # Meta writes an unset amount as 0, or leaves it out.
+        return (value.replace(0, None) if name in TRACKED_AMOUNTS else value).cast(pl.String)
+
+    def change(name: str) -> pl.Expr:
+        old, new = text(name, pl.col(f"{name} stored")), text(name, pl.col(name))
+        # Where the last read lacked a column, null means unknown, so a first value is no change.
+        accounts = [account for account, names in given.known_columns.items() if name in names]
+        is_known = old.is_not_null() | (pl.col(ACCOUNT).is_in(accounts) & was_listed)
+        return pl.when(old.ne_missing(new), is_known).then(noted(name, old, new))
+
+    tracked, no_value = pl.coalesce(map(change, table.tracked_columns)), pl.lit(None, pl.String)
+    other = pl.when(tracked.is_null(), updated != old_updated).then(
+        noted(OTHER, no_value, no_value)
+    )
     is_recent = pl.element().struct["seen_at"] > given.at - timedelta(days=CHANGES_KEPT_DAYS)
     earlier = pl.col(f"{CHANGES} stored").list.filter(is_recent).fill_null([])
-    noted = pl.concat_list(earlier, *map(change, names)).list.drop_nulls()
-    if IMPORTED_FROM in current.collect_schema():
+    changes = pl.concat_list(earlier, *map(change, table.tracked_columns), other).list.drop_nulls()
+    if IMPORTED_FROM in stored.collect_schema():
         # Another connector's last version says nothing of when the object changed.
-        current = current.filter(pl.col(IMPORTED_FROM).is_null())
-    stored = current.select(ACCOUNT, "id", *names, READ_AT, IS_LISTED, CHANGES)
+        stored = stored.filter(pl.col(IMPORTED_FROM).is_null())
     return (
-        fresh.join(stored, on=[ACCOUNT, "id"], how="left", suffix=" stored")
-        .with_columns(pl.when(noted.list.len() > 0).then(noted).alias(CHANGES))
-        .select(fresh.collect_schema().names())
+        rows.join(stored, on=_KEY, how="left", suffix=" stored")
+        .with_columns(pl.when(changes.list.len() > 0).then(changes).alias(CHANGES))
+        .select(rows.collect_schema().names())
     )
