@@ -1,10 +1,9 @@
-"""Reads the settings' files: YAML and JSON into plain data that remembers its lines, and `.env`.
+"""Reads the settings' files: YAML and JSON into plain data that remembers its lines.
 
 Every YAML scalar stays text, and the models convert it. Left to YAML, the account id `0123` would
 be 83 and the time `6:30` would be 390.
 """
 
-import io
 import json
 import re
 from dataclasses import dataclass
@@ -12,23 +11,16 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from dotenv.parser import parse_stream
 
 from meta_ads_dagster.config.errors import (
     HIDDEN,
     Keys,
-    Mistakes,
     Place,
     SettingsError,
     hide_secrets,
-    suggest,
 )
 from meta_ads_dagster.config.variables import (
-    ENV_FILE,
     MAX_FILE_BYTES,
-    NAMED_VARIABLE,
-    PREFIX,
-    VARIABLES,
 )
 
 # Aliases can make a small file huge. Each value counts as its characters plus a fixed cost.
@@ -38,10 +30,12 @@ _NULL = "tag:yaml.org,2002:null"
 _MERGE = "tag:yaml.org,2002:merge"
 _LINE_BREAK = re.compile(r"\r\n|[\r\n\x85\u2028\u2029]")
 # No secret belongs in these files, but one may be there by mistake, after such a key or in a URL.
-_BEFORE_A_SECRET = re.compile(
-    r"(secret|password|token|webhook|credential|connection_string|sas|key)\w*\W|://(?=.*[@?])",
+_SECRET_KEY = re.compile(
+    r"(secret|password|token|webhook|heartbeat|credential|connection_string"
+    r"|(?<![a-z])(sas|(api|access|account|private)?key))\w*(\W|$)",
     re.IGNORECASE,
 )
+_KEY = re.compile(r"[\s-]*[\w$-]+:(\s|$)")
 _LONGEST_SHOWN_LINE = 120
 
 
@@ -123,7 +117,7 @@ def read_document(path: Path) -> Document:
 
 
 def _text(content: bytes) -> str:
-    """YAML and JSON allow the same encodings: UTF-8, UTF-16 and UTF-32."""
+    """The file's text. YAML and JSON allow the same encodings: UTF-8, UTF-16 and UTF-32."""
     return content.decode(json.detect_encoding(content))
 
 
@@ -133,15 +127,25 @@ def _syntax_error(path: Path, error: yaml.MarkedYAMLError, text: str) -> Setting
     for mark, words in (error.context_mark, error.context), (error.problem_mark, error.problem):
         if not (mark and words):
             continue
-        line = hide_secrets(lines[mark.line])
-        if found := _BEFORE_A_SECRET.search(line):
-            # The parser quotes a value that it takes for an alias.
-            line, words = line[: found.end()] + HIDDEN, re.sub(r"'[\w-]{2,}'", HIDDEN, words)
-        shown = (
-            repr(line[:_LONGEST_SHOWN_LINE]) if mark.index < len(text) else "the end of the file"
+        line = _without_secrets(lines[mark.line], lines[: mark.line])
+        if HIDDEN in line:
+            # The parser quotes a value that it takes for an alias or a tag.
+            words = re.sub(r"'[\w!-]{2,}'", HIDDEN, words)
+        visible = "".join(
+            c if c.isprintable() else ascii(c)[1:-1] for c in line[:_LONGEST_SHOWN_LINE]
         )
+        shown = f"'{visible}'" if mark.index < len(text) else "the end of the file"
         said.append(f"  line {mark.line + 1}, column {mark.column + 1}: {words}, at {shown}")
     return SettingsError(f"{path}: not valid YAML.", *said)
+
+
+def _without_secrets(line: str, above: list[str]) -> str:
+    """The line up to where a secret could begin. A line without a key may continue one above."""
+    if not _KEY.match(line) and any(_SECRET_KEY.search(each.partition("#")[0]) for each in above):
+        return HIDDEN
+    line = hide_secrets(line)
+    ends = [found.end() for found in (_SECRET_KEY.search(line), re.search("://", line)) if found]
+    return line[: min(ends)] + HIDDEN if ends else line
 
 
 def _json_object(pairs: list[tuple[str, Any]], place: Place) -> dict[str, Any]:
@@ -161,7 +165,13 @@ class _YamlReader:
         self._cost = 0
 
     def read(self) -> Document:
-        nodes = [n for n in yaml.compose_all(self._text, yaml.SafeLoader) if n.tag != _NULL]
+        loader: Any = yaml.SafeLoader(self._text)
+        try:
+            loader.check_node()
+            nodes = [node for node in iter(loader.get_node, None) if node.tag != _NULL]
+        except (OverflowError, ValueError):  # As for the escape \U99999999.
+            problem, mark = "found a number that is out of range", loader.get_mark()
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=mark) from None
         if len(nodes) > 1:
             raise self._place_of(nodes[1]).mistake("a second document. Remove the --- above it.")
         data = self._value(nodes[0], ()) if nodes else None
@@ -222,44 +232,3 @@ class _YamlReader:
 
     def _place_of(self, node: yaml.Node) -> Place:
         return Place(f"{self._source}, line {node.start_mark.line + 1}")
-
-
-def check_env_file() -> None:
-    """Raise `SettingsError` if `./.env` cannot be read, or has a line that would lose a setting."""
-    # Some people call their virtual environment .env.
-    if ENV_FILE.exists() and not ENV_FILE.is_dir():
-        _check_env_lines(_env_text())
-
-
-def _env_text() -> str:
-    content = read_file(ENV_FILE)
-    try:
-        if b"\0" not in content:
-            return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        pass
-    raise Place(str(ENV_FILE)).mistake("is not UTF-8 text. Save it as UTF-8.")
-
-
-def _check_env_lines(text: str) -> None:
-    """Lines that belong to other programs are not checked."""
-    mistakes = Mistakes()
-    follows_ours = False
-    for key, value, (statement, first_line), unreadable in parse_stream(io.StringIO(text)):
-        blank_lines = statement[: -len(statement.lstrip()) or None].count("\n")
-        place = Place(f"{ENV_FILE}, line {first_line + blank_lines}")
-        ours = (key or "").upper().startswith(PREFIX)
-        # A bare word below one of ours is the rest of a value that was wrapped.
-        wrapped = follows_ours and not ours and (unreadable or (key and value is None))
-        if wrapped or (unreadable and PREFIX in statement.upper()):
-            hint = "Write NAME=value on one line, with the whole value in quotes or none of it."
-            mistakes.add(place.mistake(f"cannot be read. {hint}"))
-        elif (
-            key and ours and not (key.upper() in VARIABLES or NAMED_VARIABLE.fullmatch(key.upper()))
-        ):
-            # Without an equals sign, the key runs on into the value.
-            name = key.partition(":")[0]
-            hint = suggest(key, VARIABLES) if name == key else "Write NAME=value."
-            mistakes.add(place.mistake(f"{name} is not a setting. {hint}"))
-        follows_ours = ours
-    mistakes.raise_any()

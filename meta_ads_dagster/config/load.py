@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from meta_ads_dagster.config import lakeflow, variables
-from meta_ads_dagster.config.documents import Document, check_env_file, read_document
+from meta_ads_dagster.config.documents import Document, read_document
+from meta_ads_dagster.config.env_file import check_env_file
 from meta_ads_dagster.config.errors import Mistakes, Place, SettingsError, Variable
 from meta_ads_dagster.config.model import Alerts, Config, Options
 from meta_ads_dagster.config.settings import Settings
@@ -40,11 +41,12 @@ class _Source:
 
 
 def load_settings(config: str | Path | Mapping[str, Any] | None = None) -> Settings:
-    """Read `./.env`, the variables and the config, or raise `SettingsError` with every mistake.
+    """Read `./.env`, the variables and the config, or raise `SettingsError` with the mistakes.
 
     `config` is a `meta_ads.yaml`, a Lakeflow file or bundle folder, or a mapping. What it states
     wins over the variables. Without it, the variables win over `META_ADS_CONFIG` or
     `./meta_ads.yaml`. No token or account is required here. `os.environ` is left as it is.
+    Table names and options are checked once the config has the right keys and types.
     """
     check_env_file()
     # Read before the addresses, so that an edit in between cannot pair a new secret with them.
@@ -112,7 +114,7 @@ def _read_source(
                 mistakes.add(part.place.mistake(problem))
         resources = lakeflow.read_with_includes(document, folder)
         return _lakeflow_source(resources, document.place, notices)
-    own = Config.read_valid_parts(document, mistakes)
+    own = Config.read(document)
     for place, problem in misnamed_tables(own, document.place):
         mistakes.add(place.mistake(problem))
     if own.tables == {} and not (own.custom_reports or own.extra_tables):

@@ -123,6 +123,8 @@ class Automation(_FileSection):
     """When Dagster syncs by itself.
 
     A schedule has five cron fields, or is `@hourly`, `@daily`, `@weekly` or `@monthly`.
+    Put it in quotes, as in `"*/10 * * * *"`, since YAML takes no other text that starts with `@`
+    or `*`.
     """
 
     enabled: bool = True

@@ -15,20 +15,16 @@ from pydantic import (
     ConfigDict,
     Field,
     ValidationError,
-    ValidationInfo,
-    ValidatorFunctionWrapHandler,
     WithJsonSchema,
-    field_validator,
     model_validator,
 )
-from pydantic_core import ErrorDetails, PydanticUseDefault
+from pydantic_core import ErrorDetails
 
 from meta_ads_dagster.config import values
 from meta_ads_dagster.config.documents import Document, fold
 from meta_ads_dagster.config.errors import Mistakes, Place, SettingsError, suggest
 
 _SECRET_KEY = re.compile(r"secret|password|token|webhook")
-_SKIP_MISTAKES = "skip mistakes"
 _NOT_A_MAPPING = "expected lines of `key: value` here. Check the colons and the indentation."
 
 _SECRET_OPTION = re.compile(r"secret|password|token|credential|connection_string|sas|key$|key_id$")
@@ -59,13 +55,6 @@ class Section(BaseModel):
         return section
 
     @classmethod
-    def read_valid_parts(cls, document: Document, mistakes: Mistakes) -> Self:
-        """Add a document's mistakes to `mistakes`, and return the rest for the checks to come."""
-        with mistakes.gather():
-            return cls.read(document)
-        return cls.model_validate(document.data, context=_SKIP_MISTAKES)
-
-    @classmethod
     def where_it_belongs(cls, key: str) -> str | None:
         """Return a hint for an unknown key, if another section has it."""
         return None
@@ -76,29 +65,14 @@ class Section(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _tidy(cls, data: object, info: ValidationInfo) -> dict[str, Any]:
+    def _tidy(cls, data: object) -> dict[str, Any]:
         known = [field.alias or name for name, field in cls.model_fields.items()]
-        if info.context == _SKIP_MISTAKES:
-            pairs = data.items() if isinstance(data, Mapping) else ()
-            data = {fold(key): value for key, value in pairs if fold(key) in known}
         return {
             # Pydantic hands an unknown key's value back in its error, so that carries the hint.
             key: value if key in known else cls.where_it_belongs(key) or _hint_for(key, known)
             for key, value in by_name(data).items()
             if key not in cls.ignored and not (key in known and value in (None, ""))
         }
-
-    @field_validator("*", mode="wrap")
-    @classmethod
-    def _default_if_skipped(
-        cls, value: object, validate: ValidatorFunctionWrapHandler, info: ValidationInfo
-    ) -> Any:
-        try:
-            return validate(value)
-        except ValidationError:
-            if info.context == _SKIP_MISTAKES:
-                raise PydanticUseDefault from None
-            raise
 
 
 def by_name(data: object) -> dict[str, Any]:

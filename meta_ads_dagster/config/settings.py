@@ -74,6 +74,10 @@ class Settings(Options):
         """The table in this folder of the lake. Raises `KeyError` if none is enabled there."""
         return self._by_path[path]
 
+    def tables_named(self, name: str, account: str) -> list[TableConfig[Table]]:
+        """The tables of this built-in name that are kept for the account, in any folder."""
+        return [each for each in self.tables if each.table.name == name and each.is_for(account)]
+
     @cached_property
     def _by_path(self) -> dict[str, TableConfig[Table]]:
         return {config.path: config for config in self.tables}

@@ -13,14 +13,14 @@ from meta_ads_dagster.graph.errors import (
     Refused,
     TokenRejected,
 )
-from meta_ads_dagster.graph.http.bodies import Row, parse_object
+from meta_ads_dagster.graph.http.bodies import parse_object
 from meta_ads_dagster.graph.http.channel import Channel
 from meta_ads_dagster.graph.http.clock import Clock
 from meta_ads_dagster.graph.http.connection import Connection, Token
 from meta_ads_dagster.graph.http.memory import AccountMemory
 from meta_ads_dagster.graph.http.recording import Recording
 from meta_ads_dagster.graph.http.tokens import Keyring
-from meta_ads_dagster.graph.http.transport import Params, Transport
+from meta_ads_dagster.graph.http.transport import Transport
 from meta_ads_dagster.graph.objects.listing import read_listing
 from meta_ads_dagster.graph.objects.source import Source
 
@@ -174,17 +174,6 @@ class GraphClient:
             channel = self._new_channel(account_id, memory or AccountMemory())
             self._accounts[account_id] = AccountClient(account_id, channel, time_limit)
         return self._accounts[account_id]
-
-    async def get(self, path: str, params: Params | None = None) -> Row:
-        """Any one GET, throttled and retried. Values that are not text are sent as JSON.
-
-        Of several tokens, a path that begins with `act_<id>` gets that account's, and any other
-        the first that works.
-        """
-        channel = self._channel
-        if len(self.tokens) > 1 and (found := re.match(r"/?act_([0-9]+)", path)):
-            channel = self.account(found[1]).channel
-        return await channel.call(path.lstrip("/"), params or {}, parse_object)
 
     async def account_ids(self) -> list[str]:
         """The ids, without `act_`, of every ad account that any token can see.

@@ -53,6 +53,7 @@ _FEATURES_THAT_ALLOW_OUR_WRITES = {
     "domainMetadata",
     "generatedColumns",
     "invariants",
+    "timestampNanos",
     "timestampNtz",
 }
 """Some of them stop a write once a table property or a column makes use of them."""
@@ -325,7 +326,10 @@ class Snapshot:
         """Commits these files and this schema in place of all that the table has."""
 
         def commit(log: deltalake.DeltaTable, options: dict[str, Any]) -> None:
-            lacks_feature = "timestamp_ntz" in schema.to_json() and not self._reader_features
+            lacks_feature = any(
+                kind in schema.to_json() and kind not in log.schema().to_json()
+                for kind in ("timestamp_ntz", "timestamp_nanos")
+            )
             if partition_by == self.partition_columns and not lacks_feature:
                 log.create_write_transaction([*files], "overwrite", schema, partition_by, **options)
             else:

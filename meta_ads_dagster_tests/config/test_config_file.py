@@ -295,8 +295,6 @@ def test_a_mistake_is_one_line_with_its_place_and_cure(mistakes, text, place, wo
 def test_independent_mistakes_are_reported_together(mistakes):
     assert len(mistakes("acounts: 1\nstart_date: soon\ntables: {ads: {colour: red}}")) == 3
     assert len(mistakes("tables: {adz: , ads: {fields: x}, ad_insights: {level: x}}")) == 3
-    text = "acounts: 1\ntables: {adz: , ads: {colour: red, fields: x}, campaigns: true}"
-    assert len(mistakes(text)) == 5
 
 
 @pytest.mark.parametrize(
@@ -323,9 +321,17 @@ def test_independent_mistakes_are_reported_together(mistakes):
         (
             "lake: 'a\naccounts: 1\n",
             [
-                """line 1, column 7: while scanning a quoted scalar, at "lake: 'a\"""",
+                """line 1, column 7: while scanning a quoted scalar, at 'lake: 'a'""",
                 "line 3, column 1: found unexpected end of stream, at the end of the file",
             ],
+        ),
+        (
+            r'a: "\U99999999"',
+            [r"""line 1, column 7: found a number that is out of range, at 'a: "\U99999999"'"""],
+        ),
+        (
+            "# The token is in .env.\nclients:\n  Turkey: a: b",
+            ["line 3, column 12: mapping values are not allowed here, at '  Turkey: a: b'"],
         ),
         (
             "lake: a\n accounts: 1",
@@ -343,6 +349,11 @@ def test_a_yaml_slip_shows_the_parsers_words_and_lines(mistakes, text, said):
         "smtp_password: hunter2: x",
         "smtp_password hunter2",
         "smtp_password: *hunter2",
+        "smtp_password: !hunter2!x",
+        "smtp_password:\n\thunter2",
+        "apiKey: |\n  first\n\n hunter2",
+        "\theartbeat_url: monitor.example.com/hunter2",
+        "slack: https://hooks.example.com/services/hunter2: a",
         "AWS_SECRET_ACCESS_KEY: 'wJal/hunter2",
         "lake: 's3://user:hunter2@bucket",
         f"# {'.' * 100}\r{'.' * 105} hunter2{'A' * 40}: : x",

@@ -12,6 +12,7 @@ import pytest
 
 from meta_ads_dagster.graph.client import GraphClient, TokenInfo
 from meta_ads_dagster.graph.errors import MetaError, Refused, TokenRejected, Unavailable
+from meta_ads_dagster.graph.http.bodies import parse_object
 from meta_ads_dagster.graph.http.connection import Connection
 from meta_ads_dagster_tests.graph.clocks import START
 from meta_ads_dagster_tests.graph.scripted import (
@@ -28,7 +29,9 @@ PROOF = hmac.new(SECRET.encode(), TOKEN.encode(), hashlib.sha256).hexdigest()
 
 
 def get(graph):
-    return graph.get("act_1", {"fields": "name", "filtering": [{"a": True}]})
+    return graph._channel.call(
+        "act_1", {"fields": "name", "filtering": [{"a": True}]}, parse_object
+    )
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from meta_ads_dagster.graph.errors import (
     TooMuchData,
     Unavailable,
 )
+from meta_ads_dagster.graph.http.bodies import parse_object
 from meta_ads_dagster.graph.http.faults import Reaction, job_fault, response_fault
 from meta_ads_dagster_tests.graph.clocks import START
 from meta_ads_dagster_tests.graph.scripted import TOO_MUCH, error, in_turn
@@ -76,7 +77,7 @@ PASSING = [
 
 
 def get(graph):
-    return graph.get("act_1")
+    return graph._channel.call("act_1", {}, parse_object)
 
 
 @pytest.mark.parametrize(("status", "code", "subcode", "message", "outcome"), PERMANENT)

@@ -265,17 +265,11 @@ def test_each_token_is_described_by_its_own_app(agency):
     assert [info and info.expires_at.timestamp() for info in infos] == [None, None, 4_000_000_000]
 
 
-def test_a_users_own_call_gets_the_accounts_token(agency):
-    path = f"act_{agency.ids[3]}"
-
-    assert agency.run(lambda graph: graph.get(path))["id"] == path
-
-
 def test_a_call_that_outlives_its_client_leaves_no_connection_open(agency):
     async def session():
         agency.meta.latency = 0.2
         async with GraphClient(Connection(agency.meta.token, api_url=agency.meta.url)) as graph:
-            call = asyncio.create_task(graph.get(f"act_{agency.ids[0]}"))
+            call = asyncio.create_task(graph.account_ids())
             await asyncio.sleep(0.1)
         await call
 

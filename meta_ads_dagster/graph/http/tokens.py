@@ -51,7 +51,7 @@ class Keyring:
         if token in self.tokens and token not in self.rejections:
             self.rejections[token] = rejection
             if len(self.rejections) < len(self.tokens):
-                logger.warning("Meta rejects %s. The other tokens carry on.", token.variable)
+                logger.warning("Meta rejects %s. Any other token is tried next.", token.variable)
         return rejection
 
     def live(self, among: Sequence[Token], blamed: Token | None = None) -> list[Token]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from datetime import date
 from functools import partial
 from itertools import chain
-from typing import Generic, TypeVar
+from typing import Generic, TypedDict, TypeVar, Unpack
 
 import polars as pl
 
@@ -72,16 +72,29 @@ class Answer(Generic[S]):
     omissions: tuple[Omission, ...] = ()
 
 
+class ReadOptions(TypedDict, total=False):
+    """How to read. Each is off by default.
+
+    Attributes:
+        node: the id of an ad, ad set or campaign to read instead of the account.
+        force_async: use jobs even for few rows.
+        may_defer: past the account's deadline, answer `OutOfTime` for windows not yet begun.
+        can_omit: where one object fails by itself, leave out the fields at fault, or else the
+            object, and say so in the answer. The account's memory spares the next read the search.
+    """
+
+    node: str
+    force_async: bool
+    may_defer: bool
+    can_omit: bool
+
+
 async def read_insights(
     account: AccountClient,
     query: InsightsQuery,
     periods: Sequence[Period],
     new_sink: Callable[[], S],
-    *,
-    node: str | None = None,
-    force_async: bool = False,
-    may_defer: bool = False,
-    can_omit: bool = False,
+    **options: Unpack[ReadOptions],
 ) -> list[Answer[S]]:
     """Reads periods concurrently, in as few requests as Meta will answer.
 
@@ -92,11 +105,6 @@ async def read_insights(
         periods: whole buckets in order, with or without holes.
         new_sink: makes a sink for each attempt. It may be given rows from a hole, and a row
             that Meta repeats on two pages.
-        node: the id of an ad, ad set or campaign to read instead of the account.
-        force_async: use jobs even for few rows.
-        may_defer: past the account's deadline, answer `OutOfTime` for windows not yet begun.
-        can_omit: where one object fails by itself, leave out the fields at fault, or else the
-            object, and say so in the answer. The account's memory spares the next read the search.
 
     Returns:
         Answers that partition the periods, newest first.
@@ -104,7 +112,7 @@ async def read_insights(
     Raises:
         TokenRejected: having discarded every sink, as on cancellation.
     """
-    read = _Read(account, query, new_sink, node, force_async, may_defer, can_omit)
+    read = _Read(account, query, new_sink, options)
     try:
         await read.windows(read.plan(periods))
     except BaseException:
@@ -131,20 +139,16 @@ class _Read(Generic[S]):
         account: AccountClient,
         query: InsightsQuery,
         new_sink: Callable[[], S],
-        node: str | None,
-        force_async: bool,
-        may_defer: bool,
-        can_omit: bool,
+        options: ReadOptions,
     ) -> None:
         self.answers: list[Answer[S]] = []
+        self._node = node = options.get("node")
         self.rows_per_period = None if node else account.memory.rows_per_period.get(query.grain)
         self._account = account
         self._query = query
         self._new_sink = new_sink
-        self._node = node
-        self._force_async = force_async
-        self._can_wait = may_defer
-        self._can_omit = can_omit
+        self._options = options
+        self._can_omit = options.get("can_omit", False)
         self._known = KnownOmissions(account.memory, query)
         self._omissions_found = 0
         self._path = f"{node or account.path}/insights"
@@ -182,7 +186,7 @@ class _Read(Generic[S]):
                 self.answers.append(Answer(window, None, self._verdict))
                 return None
             try:
-                if self._can_wait and not begun:
+                if self._options.get("may_defer") and not begun:
                     self._account.begin_window()
                 try:
                     self._succeed(window, *await self._whole(window, by_job))
@@ -213,7 +217,7 @@ class _Read(Generic[S]):
         self, window: Window, by_job: bool, new_sink: Callable[[], P], filters: list[Filter]
     ) -> Fetched[P]:
         params = self._query.params(window, [*self._filters, *filters])
-        if by_job or self._force_async:
+        if by_job or self._options.get("force_async"):
             return await self._fetcher.fetch_by_job(params, new_sink)
         per_period = self.rows_per_period
         if per_period is None and self._query.level == "account":

@@ -4,12 +4,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import date
 from functools import partial
+from typing import Unpack
 
 from meta_ads_dagster.catalog.breakdowns import nearest_combinations
 from meta_ads_dagster.catalog.report import Report
 from meta_ads_dagster.graph.errors import AccessDenied, ReadFailed, Refused, TooMuchData
 from meta_ads_dagster.graph.insights.queries import InsightsQuery, Period
-from meta_ads_dagster.graph.insights.read import read_insights
+from meta_ads_dagster.graph.insights.read import ReadOptions, read_insights
 from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.planning.buckets import REACH_MONTHS, days_of, oldest_day
 from meta_ads_dagster.sync.accounts import Account, together
@@ -65,24 +66,14 @@ async def read_for(
     request: Report,
     tables: Sequence[Answer],
     days: Days,
-    *,
-    node: str | None = None,
-    force_async: bool = False,
-    may_defer: bool = False,
+    **options: Unpack[ReadOptions],
 ) -> list[Part]:
     """One read of these days, with the fields of all these tables."""
     # Daily tables may share a request although one starts earlier than another.
     buckets = max((table.buckets for table in tables), key=lambda each: len(each.days))
-    return await read_periods(
-        account,
-        request,
-        buckets.periods(days),
-        fields=dict.fromkeys(name for table in tables for name in table.config.table.fields),
-        node=node,
-        force_async=force_async,
-        may_defer=may_defer,
-        can_omit=True,
-    )
+    fields = dict.fromkeys(name for table in tables for name in table.config.table.fields)
+    options["can_omit"] = True
+    return await read_periods(account, request, buckets.periods(days), fields=fields, **options)
 
 
 def worth_asking(due: Days, empty: Days) -> Days:
@@ -130,24 +121,12 @@ async def read_periods(
     periods: list[Period],
     *,
     fields: Iterable[str] | None = None,
-    node: str | None = None,
-    force_async: bool = False,
-    may_defer: bool = False,
-    can_omit: bool = False,
+    **options: Unpack[ReadOptions],
 ) -> list[Part]:
     """Reads the periods in the report's schema, asking for all its fields or only for some."""
     new_sink = partial(Pages, report, account.id, account.read_at, account.spool)
     answers = await together(
-        read_insights(
-            account.client,
-            query,
-            some,
-            new_sink,
-            node=node,
-            force_async=force_async,
-            may_defer=may_defer,
-            can_omit=can_omit,
-        )
+        read_insights(account.client, query, some, new_sink, **options)
         for query, some in queries_for(report, periods, account.today, fields)
     )
     return [
