@@ -32,7 +32,7 @@ from meta_ads_dagster.sync.repair import Writer
 from meta_ads_dagster.tools.compare import Comparison, compare_export
 from meta_ads_dagster.tools.export import Export, export_client
 from meta_ads_dagster.tools.importing import ImportResult, import_history
-from meta_ads_dagster.tools.query import run_query, scan_table
+from meta_ads_dagster.tools.query.names import open_table
 from meta_ads_dagster.tools.registration import Registration, register_tables
 from meta_ads_dagster.tools.report import WrittenReport, write_report
 
@@ -185,11 +185,13 @@ class MetaAds:
 
     def scan(self, table: str) -> pl.LazyFrame:
         """A table's stored rows."""
-        return scan_table(self.settings, table)
+        return open_table(self.settings, table).scan()
 
     def sql(self, query: str) -> pl.DataFrame:
         """The answer to one reading statement in DuckDB's SQL, over the lake's tables."""
-        return run_query(self.settings, query)
+        from meta_ads_dagster.tools.query.engine import stream_query
+
+        return pl.concat(stream_query(self.settings, query))
 
     def report(
         self,

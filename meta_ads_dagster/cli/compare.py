@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from meta_ads_dagster.cli.options import account_options
+from meta_ads_dagster.wording import count
 
 if TYPE_CHECKING:
     import polars as pl
@@ -42,6 +43,7 @@ def compare(export: Path, accounts: tuple[str, ...], client: tuple[str, ...], ou
     unknown_entity  the lake has nothing with that id or name
     restated        it equals a change that Meta has made to its totals
     attribution     the export's Results are those of the window shown
+    held_back       Meta's latest answer for the day is held back
     mismatch        the lake's rows do not match Meta's own totals
     unexplained     none of these
 
@@ -57,15 +59,12 @@ def compare(export: Path, accounts: tuple[str, ...], client: tuple[str, ...], ou
     and a spreadsheet's serial days. An ambiguous value is refused.
     """
     from meta_ads_dagster.cli.query_output import WRITERS
-    from meta_ads_dagster.config.errors import SettingsError
     from meta_ads_dagster.connector import MetaAds
     from meta_ads_dagster.errors import MetaAdsError
-    from meta_ads_dagster.lake.errors import LakeError
-    from meta_ads_dagster.tabular.reader import BadFile
 
     try:
         comparison = MetaAds().compare(export, accounts=accounts, client=client)
-    except (BadFile, MetaAdsError, SettingsError, LakeError) as error:
+    except MetaAdsError as error:  # Here the status 1 means that they differ.
         click.echo(f"Error: {error}", err=True)
         sys.exit(2)
     if output == "table":
@@ -87,7 +86,7 @@ def _print(comparison: "Comparison") -> None:
         if own.height > _MOST_PER_CAUSE:
             click.echo(f"And {own.height - _MOST_PER_CAUSE:,} more. --format csv gives all.")
     differing = comparison.differences.height
-    verdict = f"differ in {differing:,} figure{'s' * (differing > 1)}" if differing else "agree"
+    verdict = f"differ in {count(differing, 'figure')}" if differing else "agree"
     click.echo(f"\nThe export and the lake {verdict}.")
 
 

@@ -17,8 +17,8 @@ from meta_ads_dagster.cli.options import account_options
 def import_history(connector: str, folder: Path, **options: Any) -> None:
     """Bring in another connector's history, for the days that Meta no longer has.
 
-    FOLDER holds the connector's tables as CSV, Parquet, JSON Lines or Delta. Rows from Meta are
-    never replaced, and importing twice changes nothing. It needs no token.
+    FOLDER holds the connector's tables as CSV, XLSX, Parquet, JSON Lines or Delta. Rows from Meta
+    are never replaced, and importing twice changes nothing. It needs no token.
 
     A day that Meta still has is left to a sync. Where the lake has Meta's rows, the summary
     compares the two. A day from the other connector stays. One from an earlier import of the same

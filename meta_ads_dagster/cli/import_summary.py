@@ -40,6 +40,12 @@ def _lines(result: ImportResult) -> Iterator[str]:
         for outcome, label in {ImportOutcome.IMPORTED: verb, **_LABELS}.items():
             if (some := by_outcome.get((outcome,))) is not None:
                 yield f"  {label}: {_span(some)}, spend {_amount(some, 'spend')}."
+        if (earlier := result.replaced.filter(account_id=account)).height:
+            yield (
+                f"  {'Would replace' if result.is_dry_run else 'Replaced'} an earlier import's "
+                f"{_span(earlier)}, spend {_amount(earlier, 'lake_spend')}, with all of its "
+                "actions. The old rows are kept in _replaced/."
+            )
         if (both := by_outcome.get((ImportOutcome.FROM_META,))) is not None:
             yield from _comparison(both, differences.get((account,), both.clear()))
 

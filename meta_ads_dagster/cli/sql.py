@@ -26,9 +26,10 @@ def sql(query: str, output: str) -> None:
     meta-ads sql "SELECT account_currency, sum(spend) FROM ad_performance_daily GROUP BY 1"
     meta-ads sql --format xlsx "FROM ad_directory" > ads.xlsx
 
-    The table in `main/shop/ads` is `main.shop.ads`, or `ads` if no other has that name. Times are
-    in UTC, and a filter on `report_month` skips whole files. A query can join local CSV, JSON and
-    Parquet files, but no URL. It can read any file that you can, so run only SQL that you trust.
+    The table in `main/shop/ads` is `main.shop.ads`, or `ads` if no other has that name. Its
+    replaced rows are `_replaced.ads`. Times are in UTC, and a filter on `report_month` skips whole
+    files. A query can join local CSV, JSON and Parquet files, but no URL. It can read any file that
+    you can, so run only SQL that you trust.
 
     \b
     table  the first 1,000 rows
@@ -38,7 +39,7 @@ def sql(query: str, output: str) -> None:
     """
     from meta_ads_dagster.cli.query_output import WRITERS
     from meta_ads_dagster.config.load import load_settings
-    from meta_ads_dagster.tools.query import stream_query
+    from meta_ads_dagster.tools.query.engine import stream_query
 
     if output == "xlsx" and sys.stdout.isatty():
         raise click.UsageError("A workbook cannot be shown here. Add `> result.xlsx`.")

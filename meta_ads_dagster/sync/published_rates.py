@@ -43,9 +43,9 @@ class RatesError(Exception):
 
 def read_rates_file(path: Path) -> Rates:
     """Raises `RatesError`, with the row, for anything that could be read in two ways or none."""
-    parser = CellParser(path, _KINDS, required=_KINDS)
+    parser = CellParser(file := TableFile(path, _LAYOUT), _KINDS, required=_KINDS)
     try:
-        cells = TableFile(path, _LAYOUT).read(_MOST_MB)
+        cells = file.read(_MOST_MB)
         cells = cells.with_columns(pl.exclude(ROW).str.normalize("NFKC").str.strip_chars("'"))
         if "rate" in cells:
             cells = cells.filter(~pl.col("rate").str.contains(_NO_RATE))

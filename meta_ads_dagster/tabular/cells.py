@@ -4,12 +4,11 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from datetime import date
 from enum import Enum
-from pathlib import Path
 
 import polars as pl
 
 from meta_ads_dagster.catalog.table import MONEY, TIMESTAMP
-from meta_ads_dagster.tabular.reader import ROW, BadFile, letters
+from meta_ads_dagster.tabular.reader import ROW, BadFile, TableFile, letters
 
 FIGURES = ("value", "7d_click", "1d_view")
 ACTION = pl.Struct({"action_type": pl.String(), **dict.fromkeys(FIGURES, pl.Float64())})
@@ -71,25 +70,25 @@ class _Convention:
 
     proofs: Mapping[str, str]
     """For each way, a pattern of the values that can only be written that way."""
-    doubtful: str
     hint: str
 
 
 def _proof_of(point: str, group: str) -> str:
     fractions = rf"0?{point}\d+|\d{{4,}}{point}\d*|\d+{point}(?:\d{{1,2}}|\d{{4,}}|\d*[eE].*)"
-    return rf"^[-+]?(?:{fractions}|.*{group}\d{{3}}{group}.*|.*(?:{group}|\s)\d{{3}}{point}\d*)$"
+    grouped = rf".*{group}\d{{2,3}}{group}\d{{3}}.*|.*(?:{group}|\s)\d{{3}}{point}\d*"
+    return rf"^[-+]?(?:{fractions}|{grouped})$"
 
 
 _DECIMAL_MARK = _Convention(
     {".": _proof_of(r"\.", ","), ",": _proof_of(",", r"\.")},
-    doubtful=r",",
-    hint="Write numbers with a decimal point and no thousands separator.",
+    hint="Write numbers with no thousands separator, and with two or four decimals, if any.",
 )
 _DAY_ORDER = _Convention(
     {"%d %m": r"^(?:1[3-9]|[23]\d)[-/]\d\d?[-/]", "%m %d": r"^\d\d?[-/](?:1[3-9]|[23]\d)[-/]"},
-    doubtful=r"^\d\d?[-/]\d\d?[-/]",
     hint="Write dates as 2021-03-31.",
 )
+_DAY_OR_MONTH_FIRST = r"^\d\d?[-/]\d\d?[-/]"
+_DAY_WITH_POINTS = r"^\d\d?\. ?\d\d?\."
 
 
 class CellParser:
@@ -97,12 +96,12 @@ class CellParser:
 
     def __init__(
         self,
-        path: Path,
+        file: TableFile,
         kinds: Mapping[str, Kind],
         required: Collection[str] = (),
         earliest: date = date.min,
     ) -> None:
-        self._path, self._kinds, self._required, self._earliest = path, kinds, required, earliest
+        self._file, self._kinds, self._required, self._earliest = file, kinds, required, earliest
         self._rows = pl.Series()
         self._proven: dict[_Convention, str] = {}
 
@@ -110,11 +109,13 @@ class CellParser:
         """Every column of `kinds`, null if the file lacks it. Raises `BadFile`."""
         for name in self._required:
             if name not in batch.columns:
-                raise BadFile(self._path, f"it has no column {name}. Add it.", column=name)
+                raise BadFile(self._file.path, f"it has no column {name}. Add it.", column=name)
         self._rows = batch[ROW]
         texts = batch.select(self._cleaned(name) for name in batch.columns if name in self._kinds)
-        mark = self._way(_DECIMAL_MARK, texts, _NUMERIC)
-        order = self._way(_DAY_ORDER, texts, (Kind.DAY, Kind.TIME))
+        numbers = [each for each in texts if self._kinds[each.name] in _NUMERIC]
+        days = [each for each in texts if self._kinds[each.name] in (Kind.DAY, Kind.TIME)]
+        order = self._way(_DAY_ORDER, days, _DAY_OR_MONTH_FIRST)
+        mark = self._way(_DECIMAL_MARK, numbers, r",|\.\d{3}\b" if self._is_local(days) else ",")
 
         columns = []
         for name, kind in self._kinds.items():
@@ -136,17 +137,26 @@ class CellParser:
         for index in bad.arg_true().head(1):
             value = "" if text[index] is None else f" {text[index]!r:.80}"
             problem = f"{text.name}{value} {problem}"
-            raise BadFile(self._path, problem, row=self._rows[index], column=text.name)
+            raise BadFile(self._file.path, problem, row=self._rows[index], column=text.name)
 
     def _cleaned(self, name: str) -> pl.Expr:
         nulls = _NULL_TEXTS if self._kinds[name] is Kind.TEXT else _NULL_VALUES
         return pl.when(~pl.col(name).is_in(nulls)).then(name)
 
-    def _way(self, convention: _Convention, texts: pl.DataFrame, kinds: Collection[Kind]) -> str:
-        """The way in which the file is written: the convention's first, unless it shows another."""
-        columns = [column for column in texts if self._kinds[column.name] in kinds]
-        doubtful = [each for each in columns if each.str.contains(convention.doubtful).any()]
-        if not doubtful:
+    def _is_local(self, days: list[pl.Series]) -> bool:
+        """Whether it is a CSV file from a country where 12.500 may be twelve thousand or more."""
+        is_day_first = self._proven.get(_DAY_ORDER) == "%d %m"
+        is_day_first |= any(each.str.contains(_DAY_WITH_POINTS).any() for each in days)
+        return self._file.separator == ";" or bool(self._file.separator and is_day_first)
+
+    def _way(self, convention: _Convention, columns: list[pl.Series], pattern: str) -> str:
+        """The way in which the file is written: the convention's first, unless it shows another.
+
+        Args:
+            pattern: Matches the values that cannot be read without knowing the way.
+        """
+        ambiguous = [each for each in columns if each.str.contains(pattern).any()]
+        if not ambiguous:
             return self._proven.get(convention, next(iter(convention.proofs)))
         for way, proof in convention.proofs.items():
             for column in columns:
@@ -155,13 +165,13 @@ class CellParser:
                     problem = "is written in another way than the file's other values."
                     self.refuse(column, proves, f"{problem} {convention.hint}")
         if convention not in self._proven:
-            unclear = doubtful[0].str.contains(convention.doubtful)
-            self.refuse(doubtful[0], unclear, f"can be read in two ways. {convention.hint}")
+            unclear = ambiguous[0].str.contains(pattern)
+            self.refuse(ambiguous[0], unclear, f"can be read in two ways. {convention.hint}")
         return self._proven[convention]
 
 
 def _typed(text: pl.Series, kind: Kind, decimal_mark: str, day_order: str) -> pl.Series:
-    """A cell that does not fit its kind becomes null."""
+    """The cells in their kind's type. One that does not fit becomes null."""
     if kind is Kind.TEXT:
         return text.set(text.str.len_bytes() > _LONGEST_TEXT, None)
     if kind in _NUMERIC:
@@ -182,16 +192,20 @@ def _typed(text: pl.Series, kind: Kind, decimal_mark: str, day_order: str) -> pl
 
 
 def _once_each(text: pl.Series, parse: Callable[[pl.Series], pl.Series]) -> pl.Series:
-    """Ids and days repeat so often that it pays to parse each once."""
+    """Parses each distinct cell once, since ids and days repeat often."""
     parsed = parse(distinct := text.drop_nulls().unique())
     return text.replace_strict(distinct, parsed, default=None, return_dtype=parsed.dtype)
 
 
 def _numbers(text: pl.Series, kind: Kind, decimal_mark: str) -> pl.Series:
     if decimal_mark == "," or text.str.contains(r"[,\s'\x{2019}]").any():
-        groups = "." if decimal_mark == "," else ","
-        grouped = rf"[{groups}\s'\x{{2019}}](\d{{3}})"
-        text = text.str.strip_prefix("'").str.replace_all(grouped, "$1").str.replace(",", ".")
+        cell, group = pl.lit(text.str.strip_prefix("'")), "." if decimal_mark == "," else ","
+        gap = rf"[{group}\s'\x{{2019}}]"
+        # India writes 12,34,567.
+        grouped = rf"^[-+]?\d{{1,3}}({gap}\d{{2,3}})*{gap}\d{{3}}([{decimal_mark}]\d*)?$"
+        joined = pl.when(cell.str.contains(grouped)).then(cell.str.replace_all(gap, ""))
+        plain = pl.coalesce(joined, pl.when(~cell.str.contains(gap)).then(cell))
+        text = pl.select(plain.str.replace(",", ".")).to_series()
     if DTYPES[kind].is_decimal():
         return text.cast(DTYPES[kind], strict=False)
     number = pl.lit(text.cast(pl.Float64, strict=False))
@@ -223,7 +237,7 @@ def _days(text: pl.Series, day_order: str) -> pl.Series:
 
 
 def _moments(text: pl.Series, kind: Kind, day_order: str) -> pl.Series:
-    """A time without a zone is in UTC, which is how both connectors store theirs."""
+    """Parses days or times. A time without a zone is in UTC, as both connectors store theirs."""
     parts = text.str.strip_prefix("'").str.extract_groups(_MOMENT).struct.unnest()
     days = _once_each(parts["day"], lambda cells: _days(cells, day_order))
     if kind is Kind.DAY:
@@ -247,7 +261,7 @@ def _moments(text: pl.Series, kind: Kind, day_order: str) -> pl.Series:
 
 
 def _actions(text: pl.Series) -> pl.Series:
-    """Keys vary as titles do: Airbyte's Parquet has `_7d_click`, and Snowflake `ACTION_TYPE`."""
+    """Parses action lists. Their keys vary as titles do, such as `_7d_click` or `ACTION_TYPE`."""
     spellings = {name: [name] for name in ACTION.to_schema()}
     names = {letters(name): name for name in spellings}
     keys = text.str.extract_all(_UNUSUAL_KEY).explode().drop_nulls().unique().sort()

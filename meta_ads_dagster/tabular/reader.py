@@ -36,6 +36,8 @@ _LARGEST_ARRAY = 100 * _MB
 _MOST_CELLS = 10_000_000
 """In a table that is held whole: a workbook, a JSON array, or what `TableFile.read` returns."""
 _LARGEST_WORKBOOK = 500 * _MB
+_MOST_TAGS, _MOST_TEXTS = 500_000, 2_000_000
+_READ_PART = re.compile(r"(?!.*(calcChain|pivotCache)).*\.(xml|rels)")
 _MOST_COMPRESSION = 200
 """Real tables shrink to a tenth or so. It holds for files that unpack to more than a batch."""
 _MOST_TITLE_ROWS = 50
@@ -94,6 +96,8 @@ class TableFile:
         self.path, self._layout = path, layout
         self.titles: dict[str, str] = {}
         """By column, its title in the file."""
+        self.separator = ""
+        """A CSV file's, once it is being read."""
         self._batch_bytes = self._row_bytes = 0
         """What has been read since the last batch, and since the last row."""
 
@@ -119,6 +123,7 @@ class TableFile:
         except (
             OSError,
             EOFError,
+            RecursionError,
             zlib.error,
             msgspec.DecodeError,
             DeltaError,
@@ -203,7 +208,7 @@ class TableFile:
             yield io.StringIO(block, newline="")
 
     def _csv(self, start: str, lines: Iterable[str]) -> _Batches:
-        """Polars' reader pads a row that was cut short, which would pass for one without spend."""
+        """Reads with `csv`. Polars pads a row that was cut short, which would then lack spend."""
         csv.field_size_limit(2 * _LONGEST_ROW)
 
         def candidates(by: str) -> Iterator[tuple[list[str], int, int, str]]:
@@ -214,6 +219,7 @@ class TableFile:
         header, number, line, by = max(
             chain(*map(candidates, _SEPARATORS)), key=lambda each: self._known(each[0])
         )
+        self.separator = by
         body, strict = islice(lines, line, None), not self._layout.is_edited
         rows = csv.reader(body, delimiter=by, skipinitialspace=True, strict=strict)
         try:
@@ -222,7 +228,7 @@ class TableFile:
             raise self._refusal(f"its quotes are wrong ({error}).", line + rows.line_num) from None
 
     def _workbook(self, file: IO[bytes]) -> list[pl.DataFrame]:
-        """openpyxl goes row by row. Faster readers allot every cell up to the furthest one."""
+        """Reads with openpyxl, row by row. Faster readers allot every cell up to the furthest."""
         import openpyxl
 
         def header_of(sheet: Any) -> tuple[list[str], int, Any]:
@@ -231,9 +237,7 @@ class TableFile:
             return header, number, sheet
 
         try:
-            unpacked = sum(part.file_size for part in zipfile.ZipFile(file).infolist())
-            self._limit_compression(self.path.stat().st_size, unpacked)
-            self._limit(unpacked / _MB, _LARGEST_WORKBOOK // _MB, "MB, unpacked")
+            self._limit_workbook(zipfile.ZipFile(file))
             # It warns of styles and extensions, even in Ads Manager's own files.
             with (
                 warnings.catch_warnings(action="ignore"),
@@ -248,6 +252,20 @@ class TableFile:
         except Exception as error:  # openpyxl passes on whatever a damaged part makes Python raise.
             problem = "it is not a workbook that can be read. Save it as XLSX, without a password."
             raise BadFile(self.path, problem) from error
+
+    def _limit_workbook(self, book: zipfile.ZipFile) -> None:
+        """Counts what openpyxl builds whole: a row, the texts, or a part such as the styles."""
+        unpacked = sum(part.file_size for part in book.infolist())
+        self._limit_compression(self.path.stat().st_size, unpacked)
+        self._limit(unpacked / _MB, _LARGEST_WORKBOOK // _MB, "MB, unpacked")
+        for name in filter(_READ_PART.fullmatch, book.namelist()):
+            tags = texts = 0
+            with book.open(name) as part:
+                while block := part.read(_MB):
+                    is_new = b"row>" in block or b"si>" in block
+                    tags = 0 if is_new else tags + block.count(b"<")
+                    self._limit(tags, _MOST_TAGS, "XML tags in one row or part")
+                    self._limit(texts := texts + block.count(b"/si>"), _MOST_TEXTS, "texts")
 
     def _sheet_rows(self, sheet: Any, width: int | None = None) -> Iterator[tuple[int, list[str]]]:
         def as_text(value: object) -> str:
@@ -266,7 +284,7 @@ class TableFile:
             yield number, texts + [""] * ((width or 0) - len(texts)) if texts else []
 
     def _known(self, titles: Sequence[str]) -> int:
-        """The header is the row that names most of the layout's columns."""
+        """How many of the layout's columns a row names. The header is the row that names most."""
         return len({self._layout.column_of(title[:100]) for title in set(titles)} - {None})
 
     def _grid(self, header: list[str], rows: Iterable[tuple[int, list[str]]]) -> _Batches:
@@ -319,7 +337,7 @@ class TableFile:
         yield batch()
 
     def _json_array(self, text: str) -> _Batches:
-        """Query consoles save results as one array, which cannot be read in parts."""
+        """Reads one array, as query consoles save it. It cannot be read in parts."""
         self._limit(len(text) / _MB, _LARGEST_ARRAY // _MB, "MB for one JSON array")
         self._limit(text.count(","), _MOST_CELLS, "cells for one JSON array")
         return self._json(msgspec.json.decode(text, type=list[msgspec.Raw]))

@@ -25,10 +25,6 @@ from meta_ads_dagster.ledger.store import load_ledger
 from meta_ads_dagster.marts.clients import CLIENT
 
 
-class ExportError(MetaAdsError):
-    """Nothing was exported."""
-
-
 @dataclass(frozen=True)
 class Export:
     """What an export wrote."""
@@ -61,7 +57,7 @@ def export_client(settings: Settings, lake: Lake, client: str, to: str | Path) -
     counts = {copy.path: copy.row_count for copy in copies}
     # A mistyped lake must not empty an earlier export, whereas a purge of the whole client must.
     if not any(n or (destination.open(path) and lake.open(path)) for path, n in counts.items()):
-        raise ExportError(f"{lake.root} has no rows for {client}. Run `meta-ads sync` first.")
+        raise MetaAdsError(f"{lake.root} has no rows for {client}. Run `meta-ads sync` first.")
 
     for path, table, rows, *_ in copies:
         with storage_errors("write", destination.uri(path)):
@@ -104,7 +100,7 @@ def _copies(
         if earlier and earlier.definition != definition:
             if path not in known:
                 continue
-            raise ExportError(
+            raise MetaAdsError(
                 f"{destination.uri(path)} holds a table that is not an export for {client}, so "
                 "nothing was written. Export to an empty place."
             )
@@ -137,14 +133,13 @@ def _copies(
 
 def _as_stored(source: Snapshot, only: Table | None) -> Table:
     """The stored table's columns and comments, or those of them that `only` has."""
-    comments = {f.name: str(f.metadata.get("comment", "")) for f in source.log.schema().fields}
+    comments = source.comments
     if only:
         comments = {c.name: c.description for c in only.columns if c.name in comments}
-    metadata = source.log.metadata()
     return Table(
         name=source.path,
-        description=metadata.description or "",
+        description=source.log.metadata().description or "",
         columns=tuple(Column(name, source.schema[name], text) for name, text in comments.items()),
         key=(),
-        grain=Grain.DAY if metadata.partition_columns else Grain.OBJECT,
+        grain=Grain.DAY if source.partition_columns else Grain.OBJECT,
     )

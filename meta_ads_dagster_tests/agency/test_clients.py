@@ -9,7 +9,7 @@ from deltalake import DeltaTable
 
 from meta_ads_dagster import MetaAds
 from meta_ads_dagster.config.errors import SettingsError
-from meta_ads_dagster.tools.export import ExportError
+from meta_ads_dagster.errors import MetaAdsError
 
 DAILY, CHANGES = "ad_performance_daily", "object_changes"
 
@@ -66,7 +66,7 @@ def test_clients_from_sync_to_export(make_workspace):
     assert warned == {"campaigns", DAILY}
     files = (workspace.folder / "out").rglob("part-*.parquet")
     assert {id_ for file in files for id_ in pl.read_parquet(file)["account_id"]} == {one}
-    with pytest.raises(ExportError):
+    with pytest.raises(MetaAdsError, match="not an export for"):
         MetaAds().export("Globex", "out")
     for place in (".", "lake", "lake/acme", " "):
         with pytest.raises(SettingsError):

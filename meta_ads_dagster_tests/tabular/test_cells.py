@@ -1,5 +1,6 @@
 """Days, times and numbers, as people and programs write them."""
 
+from contextlib import nullcontext
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from pathlib import Path
@@ -8,12 +9,16 @@ import polars as pl
 import pytest
 
 from meta_ads_dagster.tabular.cells import CellParser, Kind
-from meta_ads_dagster.tabular.reader import ROW, BadFile
+from meta_ads_dagster.tabular.reader import ROW, BadFile, Layout, TableFile
+
+LAYOUT = Layout(str, "")
 
 
 def parse(kind, *cells):
     batch = pl.DataFrame({"cell": cells}).with_row_index(ROW, 1)
-    return CellParser(Path("file"), {"cell": kind}).parse(batch)["cell"].to_list()
+    return (
+        CellParser(TableFile(Path("file"), LAYOUT), {"cell": kind}).parse(batch)["cell"].to_list()
+    )
 
 
 @pytest.mark.parametrize(
@@ -47,6 +52,29 @@ def test_a_number(text):
     assert parse(Kind.RATE, text) == parse(Kind.AMOUNT, text) == [Decimal("1234.5")]
 
 
+@pytest.mark.parametrize(
+    ("by", "day", "cells", "right"),
+    [
+        (",", "2021-03-01", ["1,23,456", "12.50"], 123456),
+        (",", "2021-03-01", ["12,34,567", "1"], 1234567),
+        (",", "2021-03-01", ["12.500", "980"], 12.5),
+        (",", "3/31/2021", ["12.500", "980"], 12.5),
+        (";", "2021-03-01", ["12.500", "0.25"], 12.5),
+        (";", "2021-03-01", ["12.500", "1.000.000"], 12500),
+        (";", "2021-03-01", ["12.500", "980"], None),
+        (",", "01.03.2021", ["12.500", "980"], None),
+        ("\t", "31/03/2021", ["12.000", "980"], None),
+    ],
+)
+def test_grouped_digits_are_read_right_or_refused(tmp_path, by, day, cells, right):
+    (path := tmp_path / "table").write_text(
+        f"day{by}spend\n" + "".join(f'{day}{by}"{cell}"\n' for cell in cells)
+    )
+    parser = CellParser(file := TableFile(path, LAYOUT), {"day": Kind.DAY, "spend": Kind.AMOUNT})
+    with nullcontext() if right else pytest.raises(BadFile, match="two ways"):
+        assert parser.parse(file.read(1))["spend"][0] == right
+
+
 def test_one_telling_value_decides_for_the_others():
     assert parse(Kind.DAY, "02/01/2027", "13/01/2027")[0] == date(2027, 1, 2)
     assert parse(Kind.DAY, "02/01/2027", "01/13/2027")[0] == date(2027, 2, 1)
@@ -58,6 +86,8 @@ def test_one_telling_value_decides_for_the_others():
     [
         *((Kind.DAY, text) for text in ("01/02/2027", "21-03-15", "2027-02-30", "2027-02", "123")),
         (Kind.NUMBER, "1,234"),
+        (Kind.NUMBER, "1,234,56"),
+        (Kind.NUMBER, "1,234.5,6"),
         (Kind.NUMBER, "inf"),
         (Kind.TEXT, "a" * 100_001),
     ],

@@ -3,6 +3,7 @@
 import gzip
 import subprocess
 import sys
+import zipfile
 
 import pytest
 import xlsxwriter
@@ -19,7 +20,7 @@ import resource, sys, tempfile
 from pathlib import Path
 resource.setrlimit(resource.RLIMIT_DATA, (1500 * 10**6,) * 2)
 from meta_ads_dagster.sync.published_rates import RatesError, read_rates_file
-from meta_ads_dagster.tabular import BadFile
+from meta_ads_dagster.tabular.reader import BadFile
 from meta_ads_dagster.tools.compare.export import read_export
 from meta_ads_dagster.tools.importing.connectors import FIVETRAN
 from meta_ads_dagster.tools.importing.staging import stage
@@ -65,6 +66,15 @@ def workbook(path, name, rows=1, stray_cell=None):
             sheet.write(stray_cell, "x")
 
 
+def padded_workbook(path, part, before, tags):
+    """A workbook with these tags 10 million times in one of its parts."""
+    workbook(small := path.with_suffix(".zip"), "A")
+    with zipfile.ZipFile(small) as source, zipfile.ZipFile(path, "w") as book:
+        for name in source.namelist():
+            padding = tags * 10 * MB if name.endswith(part) else b""
+            book.writestr(name, source.read(name).replace(before, padding + before, 1))
+
+
 def packed(path, start, *parts):
     """Each part is a text and how often it repeats. Gzip files may be joined."""
     path.write_bytes(gzip.compress(start) + b"".join(gzip.compress(t) * n for t, n in parts))
@@ -73,6 +83,16 @@ def packed(path, start, *parts):
 FILES = {
     "a cell at XFD1048576": (lambda path: workbook(path, "A", stray_cell="XFD1048576"), "1"),
     "one text in every row": (lambda path: workbook(path, "A" * 32_000, 50_000), "unpacks"),
+    "one wide row": (lambda path: padded_workbook(path, "sheet1.xml", b"</row>", b"<c/>"), "tags"),
+    "many styles": (
+        lambda path: padded_workbook(path, "styles.xml", b"</cellXfs>", b"<xf/>"),
+        "tags",
+    ),
+    "many texts": (
+        lambda path: padded_workbook(path, "Strings.xml", b"</sst>", b"<si></si>"),
+        "texts",
+    ),
+    "deep JSON": (lambda path: path.write_bytes(b'{"Day":' + b"[" * MB), "cannot be read"),
     "blank lines below": (
         lambda path: path.write_bytes(HEADER + b"\n" * 20 * MB + ROW_START + b"A"),
         "1",

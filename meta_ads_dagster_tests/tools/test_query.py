@@ -5,9 +5,10 @@ import deltalake
 import polars as pl
 import pytest
 
-from meta_ads_dagster.config.load import load_settings
+from meta_ads_dagster import MetaAds
+from meta_ads_dagster.errors import MetaAdsError
 from meta_ads_dagster.lake.errors import LakeError
-from meta_ads_dagster.tools.query import QueryError, run_query, scan_table, views
+from meta_ads_dagster.tools.query import views
 
 ADS = pl.DataFrame(
     {
@@ -29,7 +30,7 @@ def lake(tmp_path, monkeypatch):
 
 
 def rows(query, **settings):
-    return run_query(load_settings(settings or None), query).rows()
+    return MetaAds(settings or None).sql(query).rows()
 
 
 @pytest.mark.parametrize(
@@ -54,7 +55,7 @@ def test_questions_of_an_analyst(query, expected):
 
 
 def test_a_sum_of_integers_is_an_integer():
-    assert run_query(load_settings(), "SELECT sum(clicks) FROM ads").dtypes == [pl.Int64]
+    assert MetaAds().sql("SELECT sum(clicks) FROM ads").dtypes == [pl.Int64]
 
 
 @pytest.mark.parametrize(
@@ -75,7 +76,7 @@ def test_a_sum_of_integers_is_an_integer():
     ],
 )
 def test_a_query_that_writes_or_is_wrong_is_refused(lake, query):
-    with pytest.raises(QueryError):
+    with pytest.raises(MetaAdsError):
         rows(query)
     assert list(lake.parent.iterdir()) == [lake]
 
@@ -88,9 +89,19 @@ def test_a_short_name_will_do_if_only_one_table_has_it(lake):
     assert rows(query, tables=tables) == rows("SELECT count(*) FROM main.ads") == [(1,)]
     assert rows("SHOW TABLES", tables=tables) == [("main.shop.money",)]
     for name in ("money", "main/shop/money"):
-        assert scan_table(load_settings({"tables": tables}), name).collect().equals(ADS.head(1))
-    with pytest.raises(QueryError, match=r"main\.shop\.money, other\.money"):
+        assert MetaAds({"tables": tables}).scan(name).collect().equals(ADS.head(1))
+    with pytest.raises(MetaAdsError, match=r"main\.shop\.money, other\.money"):
         rows("FROM money", tables=tables | {"ad_sets": {"destination": "other/money"}})
+
+
+def test_replaced_rows_go_by_their_tables_name(lake):
+    tables = {"ads": None, "campaigns": {"destination": "shop/money"}}
+    ADS.head(1).write_delta(lake / "_replaced/shop/money")
+    assert rows("SHOW TABLES", tables=tables) == [("_replaced.shop.money",), ("ads",)]
+    query = "SELECT count(*) FROM _replaced.money a, _replaced.shop.money b"
+    assert rows(query, tables=tables) == [(1,)]
+    with pytest.raises(MetaAdsError, match="No rows of ads have been replaced"):
+        rows("FROM _replaced.ads")
 
 
 def test_only_the_tables_named_are_opened(lake):

@@ -13,7 +13,7 @@ import polars as pl
 from meta_ads_dagster.catalog.report import LEVEL_NOUNS
 from meta_ads_dagster.catalog.table import MONEY
 from meta_ads_dagster.config.settings import Settings
-from meta_ads_dagster.errors import MetaAdsError
+from meta_ads_dagster.errors import BadInput
 from meta_ads_dagster.graph.errors import printable
 from meta_ads_dagster.lake.errors import storage_errors
 from meta_ads_dagster.ledger.messages import name_days
@@ -24,18 +24,10 @@ from meta_ads_dagster.tools.compare.headers import METRICS
 from meta_ads_dagster.tools.compare.stored import Account, Stored
 from meta_ads_dagster.wording import name_some
 
-__all__ = ["Comparison", "DifferenceCause", "UnknownAccount", "compare_export"]
+__all__ = ["Comparison", "DifferenceCause", "compare_export"]
 
 _SUMMARY = "(summary row)"
 _DIFFERS = (pl.col("export") - pl.col("lake")).abs() > pl.col("tolerance")
-
-
-class UnknownAccount(MetaAdsError):
-    """No account fits the export, or several do. `candidates` are those that do."""
-
-    def __init__(self, message: str, candidates: tuple[str, ...] = ()) -> None:
-        super().__init__(message)
-        self.candidates = candidates
 
 
 @dataclass(frozen=True)
@@ -64,7 +56,7 @@ class Comparison:
 
 
 def compare_export(settings: Settings, path: Path, accounts: Sequence[str] = ()) -> Comparison:
-    """`accounts` are ids, and none stands for all. Raises `BadFile` and `UnknownAccount`."""
+    """`accounts` are ids, and none stands for all. Raises `BadInput`."""
     export, stored = read_export(path), Stored(settings)
     scopes, totals, differences, notes = [], [], [], list(export.notes)
     with storage_errors("read", settings.lake):
@@ -79,7 +71,7 @@ def compare_export(settings: Settings, path: Path, accounts: Sequence[str] = ())
             differences.append(_listed(with_causes(figures, differing)))
             notes += [*figures.notes, *_unloaded_notes(figures)]
     if not any(each.height for each in totals):
-        raise MetaAdsError(f"Nothing in {path} can be compared. {' '.join(notes)}")
+        raise BadInput(f"Nothing in {path} can be compared. {' '.join(notes)}")
     return Comparison(
         tuple(scopes), pl.concat(totals), pl.concat(differences), tuple(dict.fromkeys(notes))
     )
@@ -88,14 +80,14 @@ def compare_export(settings: Settings, path: Path, accounts: Sequence[str] = ())
 def _by_account(
     export: AdsManagerExport, stored: Stored, known: Mapping[str, Account], chosen: Sequence[str]
 ) -> Iterator[Figures]:
-    """An export from Ads Reporting can span accounts, which it then names in a column."""
+    """Each account's part of the export. One from Ads Reporting can name several in a column."""
     if not known:
-        raise UnknownAccount(
+        raise BadInput(
             f"{stored.settings.lake} has nothing on the export's days. Run `meta-ads sync` first."
         )
     accounts = {id_: each for id_, each in known.items() if not chosen or id_ in chosen}
     if not accounts:
-        raise UnknownAccount(
+        raise BadInput(
             f"The lake has no account {name_some(chosen)} on the export's days. It has "
             f"{name_some(list(known))}."
         )
@@ -108,7 +100,7 @@ def _by_account(
         if chosen and column and not named and rows[column][0] not in chosen:
             continue
         if not named:
-            raise UnknownAccount(
+            raise BadInput(
                 f"The export has rows of the account {rows[str(column)][0]!r}, which is not in the "
                 "lake. Sync it, or choose another of its accounts with --accounts."
             )
@@ -119,11 +111,11 @@ def _by_account(
         else:
             yield _best(part, stored, fitting)
     if not found:
-        raise UnknownAccount(f"The export has no row of account {name_some(chosen)}.")
+        raise BadInput(f"The export has no row of account {name_some(chosen)}.")
 
 
 def _named(column: pl.Series, accounts: Mapping[str, Account]) -> dict[str, Account]:
-    """An account that was only imported has no name, so it may be the one that is not found."""
+    """The accounts with this id or name, or else those that were imported and so have no name."""
     if column.name == "account_id":
         return {id_: each for id_, each in accounts.items() if id_ == column[0]}
     name = (column[0] or "").casefold()
@@ -134,13 +126,13 @@ def _named(column: pl.Series, accounts: Mapping[str, Account]) -> dict[str, Acco
 def _in_currency(export: AdsManagerExport, accounts: Mapping[str, Account]) -> list[str]:
     listed = export.rows.get_column("currency", default=pl.Series()).drop_nulls().unique()
     if len(listed) > 1:
-        raise UnknownAccount("The export has several currencies. Add its Account ID column.")
+        raise BadInput("The export has several currencies. Add its Account ID column.")
     currency = export.currency or next(iter(listed), None)
     theirs = {id_: each.currency for id_, each in accounts.items()}
     fitting = [id_ for id_, own in theirs.items() if not currency or own in ("", currency.upper())]
     if not fitting:
         have = name_some([f"{id_} is in {own}" for id_, own in theirs.items()])
-        raise UnknownAccount(
+        raise BadInput(
             f"The export is in {currency}, but account {have}. Sync the export's account, or "
             "export in the account's own currency."
         )
@@ -152,16 +144,16 @@ def _best(export: AdsManagerExport, stored: Stored, accounts: list[str]) -> Figu
     candidates = [Figures(export, stored, account) for account in accounts]
     shares = [each.share_known for each in candidates]
     if not max(shares):
-        raise UnknownAccount(
+        raise BadInput(
             f"No account in the lake has any {LEVEL_NOUNS[export.level]} of the export. Sync the "
             "export's account, or name it with --accounts."
         )
     best = [each for each, share in zip(candidates, shares, strict=True) if share == max(shares)]
     fitting = best if len(best) == 1 else [each for each in best if _agrees(each)]
     if len(fitting) != 1:
-        ids = tuple(each.account for each in best)
-        raise UnknownAccount(
-            f"The export could be of the accounts {name_some(ids)}. Name one with --accounts.", ids
+        ids = [each.account for each in best]
+        raise BadInput(
+            f"The export could be of the accounts {name_some(ids)}. Name one with --accounts."
         )
     return fitting[0]
 
@@ -224,5 +216,5 @@ def _scope(figures: Figures, account: Account) -> str:
 
 def _unloaded_notes(figures: Figures) -> Iterator[str]:
     for config in figures.tables.values():
-        if days := figures.gaps(config).unloaded:
+        if days := figures.unloaded(config):
             yield f"{config.path} has not loaded {name_days(days)} for account {figures.account}."

@@ -8,6 +8,7 @@ import polars as pl
 from meta_ads_dagster.catalog.table import END_AT, START_AT
 from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.lake.schema import DAY
+from meta_ads_dagster.planning.state import State
 from meta_ads_dagster.tools.compare.figures import Figures
 
 
@@ -20,6 +21,7 @@ class DifferenceCause(StrEnum):
     UNKNOWN_ENTITY = "unknown_entity"
     RESTATED = "restated"
     ATTRIBUTION = "attribution"
+    HELD_BACK = "held_back"
     MISMATCH = "mismatch"
     UNEXPLAINED = "unexplained"
 
@@ -37,6 +39,8 @@ _EXPLANATIONS = {
     "totals, and the export has the earlier figures. Export these days again.",
     DifferenceCause.ATTRIBUTION: "The export's Results are those of the window shown. The lake's "
     "follow each ad set's own attribution setting.",
+    DifferenceCause.HELD_BACK: "Meta's latest answer for these days is held back, so the lake has "
+    "an earlier one. See `meta-ads status`.",
     DifferenceCause.MISMATCH: "The lake's rows do not match Meta's own totals on these days. See "
     "`meta-ads status`.",
     DifferenceCause.UNEXPLAINED: "Nothing in the lake explains these. Run `meta-ads sync --from "
@@ -54,9 +58,11 @@ def with_causes(figures: Figures, differing: pl.DataFrame) -> pl.DataFrame:
     """Adds `cause`, which is the first that fits."""
     periods, states = differing[_FIGURE].unique(), []
     for since, until, metric in periods.rows():
-        gaps, days = figures.gaps(figures.tables[metric]), Days.between(since, until)
-        states.append((bool(days & gaps.unloaded), bool(days & gaps.mismatched)))
-    schema = {"is_unloaded": pl.Boolean, "is_mismatched": pl.Boolean}
+        config, days = figures.tables[metric], Days.between(since, until)
+        state = figures.stored.state(config, figures.account)
+        found = (figures.unloaded(config), state.of(State.HELD_BACK), state.of(State.MISMATCHED))
+        states.append([bool(days & each) for each in found])
+    schema = dict.fromkeys(("is_unloaded", "is_held_back", "is_mismatched"), pl.Boolean)
     periods = periods.with_columns(pl.DataFrame(states, schema, orient="row"))
 
     export, lake = pl.col("export"), pl.col("lake")
@@ -71,6 +77,7 @@ def with_causes(figures: Figures, differing: pl.DataFrame) -> pl.DataFrame:
     restated = _restated(figures, differing.filter(pl.col("cause").is_null()))
     tests = {
         DifferenceCause.RESTATED: pl.col("is_restated"),
+        DifferenceCause.HELD_BACK: pl.col("is_held_back"),
         DifferenceCause.MISMATCH: pl.col("is_mismatched"),
         DifferenceCause.UNEXPLAINED: pl.lit(True),
     }

@@ -85,7 +85,7 @@ def read_export(path: Path) -> AdsManagerExport:
     if file.titles.keys().isdisjoint(METRICS) or file.titles.keys().isdisjoint(_DATES):
         raise BadFile(path, f"it has no column with days, or none with figures. {_LAYOUT.advice}")
     cells = cells.filter(pl.any_horizontal(_CELLS.is_not_null()), ~_is_subtotal(cells))
-    summary, rows = _split(path, _typed(path, cells.with_columns(is_summary=_is_summary(cells))))
+    summary, rows = _split(path, _typed(file, cells.with_columns(is_summary=_is_summary(cells))))
 
     level = next((each for each in LEVELS[::-1] if _columns_of(rows, each)), LEVELS[0])
     notes = []
@@ -133,8 +133,8 @@ def _is_subtotal(cells: pl.DataFrame) -> pl.Expr:
     return pl.any_horizontal(*marks, is_remark, is_total & ~is_dated).fill_null(False)
 
 
-def _typed(path: Path, cells: pl.DataFrame) -> pl.DataFrame:
-    """A Day, Week or Month column says more than the two dates, which may be the whole report's."""
+def _typed(file: TableFile, cells: pl.DataFrame) -> pl.DataFrame:
+    """Types the cells. A Day, Week or Month comes before the two dates, which may span them all."""
     dates = {}
     for group, name in enumerate(("since", "until"), 1):
         known = [pl.col(each) for each in ("day", name) if each in cells.columns]
@@ -142,7 +142,7 @@ def _typed(path: Path, cells: pl.DataFrame) -> pl.DataFrame:
             known.insert("day" in cells.columns, pl.col("period").str.extract(_ISO_RANGE, group))
         if not known:
             problem = "it has no Reporting ends column, so its days are not known. Add it."
-            raise BadFile(path, problem, column=header_of(name))
+            raise BadFile(file.path, problem, column=header_of(name))
         dates[name] = pl.coalesce(known)
     metrics = [name for name in METRICS if name in cells.columns]
     # A spreadsheet may add a currency's sign, and Ads Manager writes a dash for nothing.
@@ -151,7 +151,7 @@ def _typed(path: Path, cells: pl.DataFrame) -> pl.DataFrame:
     headers = {name: header_of(name) for name in (*metrics, *dates)}
     texts = cells.select(ROW, plain, **dates).with_columns(_CELLS.str.normalize("NFKC"))
     kinds = {header: _KINDS[name] for name, header in headers.items()}
-    typed = CellParser(path, kinds, earliest=Days.EARLIEST).parse(texts.rename(headers))
+    typed = CellParser(file, kinds, earliest=Days.EARLIEST).parse(texts.rename(headers))
     typed.columns = list(headers)
     return cells.drop("day", "period", strict=False).with_columns(typed)
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import timedelta
 from decimal import Decimal
 from functools import cached_property
+from itertools import combinations
 
 import polars as pl
 import polars.selectors as cs
@@ -14,10 +15,11 @@ from meta_ads_dagster.catalog.reports import REPORTS
 from meta_ads_dagster.catalog.table import IMPORTED_FROM, IS_RETAINED, MONEY, Table
 from meta_ads_dagster.config.table_config import TableConfig
 from meta_ads_dagster.errors import MetaAdsError
+from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.lake.schema import DAY
 from meta_ads_dagster.tools.compare.export import AdsManagerExport
 from meta_ads_dagster.tools.compare.headers import KNOWN_LABEL, header_of, label_of
-from meta_ads_dagster.tools.compare.stored import ACTIONS, PERFORMANCE, Gaps, Stored
+from meta_ads_dagster.tools.compare.stored import ACTIONS, PERFORMANCE, Stored
 from meta_ads_dagster.wording import name_some
 
 _PERIOD = ["since", "until"]
@@ -28,6 +30,7 @@ _LAKE_COLUMNS = {
 }
 _WINDOW = "count_"
 _POOL = "(other)"
+_NO_TEXT = pl.lit(None, pl.String)
 # Saved in a Western code page, a name has a question mark for each emoji.
 _SYMBOLS = r"^'|[?\p{So}\p{Cf}\p{Emoji_Modifier}\x{FE0F}\x{20E3}]"
 
@@ -76,7 +79,6 @@ class Figures:
     """The table that each metric was read from."""
     breakdowns: list[str] = field(default_factory=list)
     """Those of the export's breakdowns that were compared."""
-    _gaps: dict[str, Gaps] = field(default_factory=dict)
 
     @cached_property
     def matchings(self) -> list[Matching]:
@@ -97,10 +99,10 @@ class Figures:
         keys = self.export.rows.select(own.export_key).to_series().unique()
         return len(set(keys).intersection(own.objects["key"])) / len(keys)
 
-    def gaps(self, config: TableConfig[Table]) -> Gaps:
-        if config.path not in self._gaps:
-            self._gaps[config.path] = self.stored.gaps(config, self.account, *self.export.span)
-        return self._gaps[config.path]
+    def unloaded(self, config: TableConfig[Table]) -> Days:
+        """The export's days that the table has not loaded."""
+        state = self.stored.state(config, self.account)
+        return Days.between(*self.export.span).until(state.today) - state.loaded - state.withheld
 
     def side_by_side(self) -> pl.DataFrame:
         """A row for each figure that either side has, with what is known about its entity."""
@@ -114,11 +116,13 @@ class Figures:
         metrics = [name for name in export.metrics if name in _LAKE_COLUMNS]
         if not metrics:
             return []
-        config = self._report(export.breakdowns)
-        self.breakdowns = export.breakdowns if config else []
-        if config is None:
-            config = self._report(())
-            self.notes.append(_no_breakdown(export.breakdowns))
+        # The most breakdowns that one report has together.
+        sizes = range(len(export.breakdowns), -1, -1)
+        subsets = (some for size in sizes for some in combinations(export.breakdowns, size))
+        self.breakdowns = next((list(some) for some in subsets if self._report(some)), [])
+        config = self._report(self.breakdowns)
+        if self.breakdowns != export.breakdowns:
+            self.notes.append(_no_breakdown(export.breakdowns, self.breakdowns))
         if config is None:
             raise MetaAdsError(
                 f"The lake has no daily report by {LEVEL_NOUNS[export.level]} for account "
@@ -133,7 +137,7 @@ class Figures:
         return [self._metric(name, exported, rows) for name in metrics]
 
     def _metric(self, name: str, exported: pl.DataFrame, rows: pl.DataFrame) -> pl.DataFrame:
-        """Meta leaves a zero out, but in an imported row a null is not known."""
+        """One metric's figures. A null is 0 in Meta's rows, and unknown in imported ones."""
         is_unknown = (pl.col("lake").is_null() & pl.col("is_imported")).any()
         rows = rows.with_columns(lake=_LAKE_COLUMNS[name])
         joined = self._joined(name, exported, rows, self.breakdowns, is_unknown=is_unknown)
@@ -157,7 +161,7 @@ class Figures:
             report = config.table
             return (
                 "link_clicks" in self.export.metrics and "inline_link_clicks" not in report.schema,
-                len(self.gaps(config).unloaded),
+                len(self.unloaded(config)),
                 len(report.breakdowns),
                 # A campaign's own row keeps the spend of ads that Meta no longer returns.
                 LEVELS.index(report.level),
@@ -228,10 +232,10 @@ class Figures:
             **{window: pl.col(window).sum() for window in windows},
         )
         # Ads Manager leaves Results empty in a row that has several kinds. Where the export is
-        # split, as by objective, that can be one of the rows that are summed here.
-        is_mixed = pl.col("is_mixed") | (
-            (pl.col("kinds") > 1) & pl.col("has_empty").fill_null(True)
-        )
+        # split, as by objective, that can be one of the rows that are summed here. The others
+        # still cannot have more than the lake has of all kinds.
+        may_be_mixed = (pl.col("kinds") > 1) & pl.col("has_empty").fill_null(True)
+        is_mixed = pl.col("is_mixed") | (may_be_mixed & (pl.col("export") <= pl.col("lake")))
         # One person can be reached on two days, by two ads or in two placements.
         is_reach = pl.col("is_reach") & (pl.max_horizontal("rows", "lake_rows") > 1)
         where = "Results are of several kinds, are reach, or are not in the lake"
@@ -242,7 +246,7 @@ class Figures:
             )
             for window in windows
         )
-        window = pl.coalesce(*equal, pl.lit(None, pl.String))
+        window = pl.coalesce(*equal, _NO_TEXT)
         return [joined.with_columns(window=window).drop(windows)]
 
     def _with_windows(self, rows: pl.LazyFrame) -> tuple[pl.LazyFrame, list[str]]:
@@ -296,13 +300,13 @@ class Figures:
             words = {"entity": self._entity(rows), "breakdown": _listed(breakdowns)}
             return rows.with_columns(**words).group_by(keys).agg(pl.first(*words), **sums)
 
-        indicator = pl.col("result_indicator") if "result_indicator" in exported else pl.lit("")
+        indicator = pl.col("result_indicator") if "result_indicator" in exported else _NO_TEXT
         theirs = grouped(
             exported,
             export=pl.col(metric).cast(MONEY).sum(),
             rows=pl.len(),
             is_mixed=(indicator.str.to_lowercase() == "mixed").any(),
-            has_empty=(pl.col(metric).fill_null(0) == 0).any(),
+            has_empty=((pl.col(metric).fill_null(0) == 0) & indicator.is_null()).any(),
         )
         value = pl.col("lake").cast(MONEY)
         ours = grouped(lake, lake=value.sum(), gone=value.filter("is_gone").sum(), **more)
@@ -318,7 +322,7 @@ class Figures:
             tolerance=(pl.col("rows").fill_null(1) * pl.lit(step / 2, MONEY)).cast(MONEY),
             is_exported=is_exported.any().over(entity) if entity else pl.lit(True),
             is_known=pl.all_horizontal(True, *known),
-            window=pl.lit(None, pl.String),
+            window=_NO_TEXT,
         ).drop("entity_right", "breakdown_right", *keys[2:])
 
     def _entity(self, rows: pl.DataFrame) -> pl.Expr:
@@ -341,12 +345,12 @@ def _listed(names: list[str]) -> pl.Expr:
     return pl.concat_str(names, separator=", ", ignore_nulls=True) if names else pl.lit("")
 
 
-def _no_breakdown(breakdowns: list[str]) -> str:
+def _no_breakdown(breakdowns: list[str], compared: list[str]) -> str:
     fitting = [r for r in REPORTS.values() if set(breakdowns) <= set(r.breakdowns)]
     name = min(fitting, key=lambda r: len(r.breakdowns)).name if fitting else "a custom report"
     return (
-        f"The rows are summed over {', '.join(breakdowns)}, since no loaded report has that "
-        f"breakdown. To compare it too, enable {name}."
+        f"The rows are summed over {', '.join(n for n in breakdowns if n not in compared)}, since "
+        f"no loaded report has all of the export's breakdowns. To compare them, enable {name}."
     )
 
 

@@ -7,11 +7,12 @@ from typing import Literal
 from meta_ads_dagster.catalog.objects import OBJECTS
 from meta_ads_dagster.catalog.reports import REPORTS
 from meta_ads_dagster.catalog.table import READ_AT, Table
+from meta_ads_dagster.config.model import ANALYSTS_SOURCE
 from meta_ads_dagster.tabular.cells import DTYPES, Kind
 
 ConnectorName = Literal["fivetran", "airbyte"]
 
-REPORT = REPORTS["basic_ad_report"]
+REPORT = REPORTS[ANALYSTS_SOURCE]
 AD_DAY = ("account_id", "ad_id", "date_start")
 ACTION_LISTS = REPORT.action_lists
 BREAKDOWNS = tuple(sorted({name for report in REPORTS.values() for name in report.breakdowns}))

@@ -1,7 +1,8 @@
-"""From a connector's rows to this product's columns. Each function only builds a query."""
+"""From a connector's rows to this product's columns."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
+from functools import partial
 
 import polars as pl
 
@@ -21,13 +22,13 @@ _ONE_LOAD = timedelta(minutes=10)
 _NO_ACTIONS = pl.lit([], pl.List(ACTION))
 
 
-def newest(rows: pl.LazyFrame, key: Sequence[str], *order: str) -> pl.LazyFrame:
+def newest(rows: pl.LazyFrame, key: Sequence[str], order: Sequence[str]) -> pl.LazyFrame:
     """One row for each key: the last by `order`, and among equals the last in the files."""
-    return rows.sort(*order, maintain_order=True).unique(key, keep="last")
+    return rows.sort(order, maintain_order=True).unique(key, keep="last")
 
 
 def _may_repeat(key: Sequence[str]) -> pl.Expr:
-    """Few rows share their key, and finding those by hash spares sorting all the others."""
+    """Whether a row may share its key. Few do, and a hash spares sorting all the others."""
     return pl.struct(key).hash().is_duplicated()
 
 
@@ -40,42 +41,52 @@ def _resolved(
     return pl.concat([single, resolve(repeated)])
 
 
-def conflicts(report: pl.LazyFrame) -> pl.LazyFrame:
-    """The ads and days that have different figures in rows that are equally new."""
+def conflicts(rows: pl.LazyFrame, key: Sequence[str], figures: Sequence[str]) -> pl.LazyFrame:
+    """The keys that have different figures in rows that are equally new."""
     loaded = pl.col(READ_AT)
     return (
-        report.select(*AD_DAY, READ_AT, "spend", "impressions")
-        .filter(_may_repeat(AD_DAY))
-        .filter(loaded.eq_missing(loaded.max().over(AD_DAY)))
+        rows.select(*key, READ_AT, *figures)
+        .filter(_may_repeat(key))
+        .filter(loaded.eq_missing(loaded.max().over(key)))
         .unique()
-        .group_by(AD_DAY)
+        .group_by(key)
         .len()
         .filter(pl.col("len") > 1)
-        .select(AD_DAY)
+        .select(key)
     )
+
+
+def unnumbered_conflicts(entries: pl.LazyFrame) -> pl.LazyFrame:
+    """The types that stand twice in a list without `index`, and so may be split or restated."""
+    unnumbered = _of_last_load(entries.filter(pl.col("index").is_null()))
+    return conflicts(unnumbered.with_columns(pl.lit(0).alias(READ_AT)), _ENTRY, FIGURES)
 
 
 def ad_days(export: ConnectorExport, month: str) -> pl.LazyFrame:
     """A month's newest row for each ad and day, with the metrics and lists that the export has.
 
-    A list is empty if the ad had no such action.
+    A list is empty if the ad had no such action. If no ad has the list in the whole month, the
+    connector may not have asked for it then, so it is null.
     """
     report = export.report
     rows = report.scan(month).select(sorted(report.columns | _ALWAYS_KEPT))
-    rows = _resolved(rows, AD_DAY, lambda repeated: newest(repeated, AD_DAY, READ_AT))
+    rows = _resolved(rows, AD_DAY, partial(newest, key=AD_DAY, order=[READ_AT]))
     for name in ACTION_LISTS:
         source = export.connector.action_tables.get(name)
-        if source and (table := export[source]).rows:
-            entries = _resolved(table.scan(month), _ENTRY, _last_loaded)
-            lists = _lists(entries, name, table.columns)
+        if source and month in (table := export[source]).months:
+            key, entries = [*_ENTRY, "index"], _of_last_load(table.scan(month))
+            entries = _resolved(entries, key, partial(newest, key=key, order=[READ_AT]))
+            lists = _lists(entries, name, has_zeros=True)
             rows = rows.join(lists, on=_AD_AND_DAY, how="left")
+            is_read = pl.lit(True)
         elif name in report.columns:
             listed = rows.select(*_AD_AND_DAY, name).explode(name, empty_as_null=False)
-            lists = _lists(listed.unnest(name), name, ())
+            lists = _lists(listed.unnest(name), name, has_zeros=False)
             rows = rows.drop(name).join(lists, on=_AD_AND_DAY, how="left")
+            is_read = pl.lit(report.scan(month).select(pl.count(name) > 0).collect().item())
         else:
             continue
-        rows = rows.with_columns(pl.col(name).fill_null(_NO_ACTIONS))
+        rows = rows.with_columns(pl.when(is_read).then(pl.col(name).fill_null(_NO_ACTIONS)))
     return rows
 
 
@@ -89,18 +100,17 @@ def unmatched_entries(export: ConnectorExport, source: SourceTable) -> int:
     return sum(rows.select(pl.len()).collect().item() for rows in unmatched)
 
 
-def _last_loaded(entries: pl.LazyFrame) -> pl.LazyFrame:
-    """Exports that overlap repeat entries, and a restated list may have a type in another place."""
+def _of_last_load(entries: pl.LazyFrame) -> pl.LazyFrame:
+    """The entries of each ad's and day's newest list. Exports that overlap have older ones too."""
     loaded = pl.col(READ_AT)
-    is_stale = loaded < loaded.max().over(_ENTRY) - _ONE_LOAD
-    return newest(entries, [*_ENTRY, "index"], READ_AT).filter(is_stale.ne_missing(True))
+    return entries.filter((loaded < loaded.max().over(_AD_AND_DAY) - _ONE_LOAD).ne_missing(True))
 
 
-def _lists(entries: pl.LazyFrame, name: str, columns: Collection[str]) -> pl.LazyFrame:
+def _lists(entries: pl.LazyFrame, name: str, *, has_zeros: bool) -> pl.LazyFrame:
     """One entry for each action type. Airbyte splits a type by its target and destination.
 
-    Meta leaves zeros out. A table's `columns` show which figures were asked for, so an empty cell
-    in one is 0. Nothing shows that in a nested list, where an absent figure stays null.
+    Meta leaves zeros out. With `has_zeros`, an empty cell is 0 if its column has any value, which
+    shows that it was asked for. In a nested list, an absent figure stays null.
     """
 
     def merged(figure: str) -> pl.Expr:
@@ -108,9 +118,11 @@ def _lists(entries: pl.LazyFrame, name: str, columns: Collection[str]) -> pl.Laz
         if not MEASURES[name].summable:
             # The costs or ratios of a type's parts do not add up to the type's own.
             return pl.when(pl.len() == 1).then(parts.first()).alias(figure)
-        is_known = parts.is_not_null().any() | (figure in columns)
-        return pl.when(is_known).then(parts.sum().round(6)).alias(figure)
+        return pl.when(parts.is_not_null().any()).then(parts.sum().round(6)).alias(figure)
 
+    if has_zeros and MEASURES[name].summable:
+        figures = pl.col(FIGURES)
+        entries = entries.with_columns(pl.when(figures.count() > 0).then(figures.fill_null(0)))
     return (
         entries.filter(pl.col("action_type").is_not_null())
         .group_by(_ENTRY)
@@ -126,7 +138,7 @@ def current_objects(export: ConnectorExport, table: str) -> pl.LazyFrame:
     """The newest version of each object. Both connectors keep a row for every version."""
     source = export.connector.objects[table]
     order = [name for name in ("updated_time", READ_AT) if name in source.kinds]
-    return newest(export[source].scan(), ["id"], *order)
+    return newest(export[source].scan(), ["id"], order)
 
 
 def filled(rows: pl.LazyFrame, others: pl.LazyFrame, key: Sequence[str]) -> pl.LazyFrame:
@@ -158,11 +170,11 @@ def last_days(rows: pl.LazyFrame) -> pl.LazyFrame:
 
 def _reported_objects(rows: pl.LazyFrame, table: str) -> pl.LazyFrame:
     named = rows.select("account_id", "date_start", READ_AT, **REPORTED_OBJECTS[table])
-    return newest(named.drop_nulls("id"), ["id"], "date_start", READ_AT, "name")
+    return newest(named.drop_nulls("id"), ["id"], ["date_start", READ_AT, "name"])
 
 
 def with_parents(rows: pl.LazyFrame, ads: pl.LazyFrame, currencies: pl.LazyFrame) -> pl.LazyFrame:
-    """Fivetran's report has no ad set, campaign or currency. None of the three ever changes."""
+    """Fills in the ad set, campaign and currency, which Fivetran's report lacks."""
     parents = ads.select("adset_id", "campaign_id", ad_id="id")
     return filled(filled(rows, parents, ["ad_id"]), currencies, ["account_id"])
 

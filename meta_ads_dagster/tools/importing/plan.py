@@ -1,10 +1,13 @@
 """Decides which of an export's days come in, and works out the rows that change."""
 
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
+from uuid import uuid4
 
 import polars as pl
 
@@ -17,7 +20,6 @@ from meta_ads_dagster.catalog.table import (
     READ_AT,
     REPORT_MONTH,
     START_AT,
-    Grain,
     Table,
 )
 from meta_ads_dagster.config.settings import Settings
@@ -26,14 +28,16 @@ from meta_ads_dagster.lake.commits import changed_scope
 from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.lake.schema import ACCOUNT, DAY, conform
 from meta_ads_dagster.lake.scope import Scope
+from meta_ads_dagster.ledger.events import Read
 from meta_ads_dagster.planning.buckets import oldest_day
 from meta_ads_dagster.planning.state import table_states
 from meta_ads_dagster.sync.conversion import converted_rows
 from meta_ads_dagster.sync.lake_state import LakeState
+from meta_ads_dagster.sync.load import Load
 from meta_ads_dagster.sync.reports.normalize import unsplit_keys
 from meta_ads_dagster.tabular.reader import BadFile
 from meta_ads_dagster.tools.importing import mapping
-from meta_ads_dagster.tools.importing.connectors import REPORT
+from meta_ads_dagster.tools.importing.connectors import AD_DAY, REPORT
 from meta_ads_dagster.tools.importing.result import ImportOutcome
 from meta_ads_dagster.tools.importing.staging import ConnectorExport
 
@@ -41,24 +45,13 @@ _ACCOUNT_DAY = [ACCOUNT, DAY]
 _OBJECT_KEY = [ACCOUNT, "id"]
 
 
-@dataclass(frozen=True)
-class Change:
-    """All rows of the days or accounts that change in one table, for one month if it has days."""
+class Plan(NamedTuple):
+    """What an import would commit. `days` and `objects` are as in `ImportResult`."""
 
-    config: TableConfig[Table]
-    file: Path
-    scope: Scope
-    replaced: Scope
-    """Where an earlier import's rows give way."""
-    rows: int
-    """How many are new or differ."""
-
-
-@dataclass(frozen=True)
-class Plan:
     days: pl.DataFrame
-    """As in `ImportResult`."""
-    changes: Sequence[Change]
+    objects: Counter[str]
+    loads: Sequence[Load]
+    """One for each table of objects that changes, and for each month of a report."""
 
 
 def marked(config: TableConfig[Table]) -> TableConfig[Table]:
@@ -82,34 +75,42 @@ class ImportPlanner:
 
     def plan(self) -> Plan:
         """Raises `BadFile`."""
-        days, changes = [], list[Change]()
-        reported = []
+        days, reported, objects, loads = [], [], Counter[str](), list[Load]()
         for month in sorted(self.export.report.months):
             rows = self._ad_days(month)
             reported.append(mapping.last_days(rows.lazy()).collect())
             for config, own in self._by_table(rows):
-                outcomes, change = self._month(config, month, own)
+                outcomes, some = self._month(config, month, own)
                 days.append(outcomes)
-                changes += change
+                loads += some
         all_days = pl.concat(days).sort(_ACCOUNT_DAY)
 
-        accounts = all_days.filter(pl.col("outcome") != ImportOutcome.LEFT_OUT.value)[
-            ACCOUNT
-        ].unique()
+        chosen = all_days.filter(pl.col("outcome") != ImportOutcome.LEFT_OUT.value)
         for config in self.configs:
             if config.table.name in mapping.REPORTED_OBJECTS:
-                own_accounts = list(filter(config.is_for, accounts))
-                changes += self._objects(config, pl.concat(reported).lazy(), own_accounts)
-        return Plan(all_days, changes)
+                accounts = list(filter(config.is_for, chosen[ACCOUNT].unique()))
+                count, some = self._objects(config, pl.concat(reported).lazy(), accounts)
+                objects += Counter({config.table.name: count})
+                loads += some
+        return Plan(all_days, objects, loads)
 
     def _ad_days(self, month: str) -> pl.DataFrame:
         report = self.export.report
-        for account, ad, day in mapping.conflicts(report.scan(month)).head(1).collect().rows():
+        unclear = mapping.conflicts(report.scan(month), AD_DAY, ["spend", "impressions"])
+        for account, ad, day in unclear.head(1).collect().rows():
             raise BadFile(
                 report.paths[0],
                 f"ad {ad} of account {account} has different figures for {day} in two rows, and "
                 "neither was loaded later. Export each row once, with the connector's own columns.",
             )
+        for table in (self.export[each] for each in self.export.connector.action_tables.values()):
+            unclear = mapping.unnumbered_conflicts(table.scan(month))
+            for ad, day, action_type in unclear.head(1).collect().rows():
+                raise BadFile(
+                    table.paths[0],
+                    f"ad {ad} has {action_type!r} twice on {day}, and nothing shows whether to add "
+                    "the two. Export the table with its column index.",
+                )
         rows = mapping.ad_days(self.export, month)
         return mapping.with_parents(rows, self._ads.lazy(), self._currencies.lazy()).collect()
 
@@ -136,18 +137,16 @@ class ImportPlanner:
 
     def _by_table(self, rows: pl.DataFrame) -> Iterator[tuple[TableConfig[Table], pl.DataFrame]]:
         """Each account's rows go to the first table that is kept for it."""
-        reports = [config for config in self.configs if config.table.grain is Grain.DAY]
-        places = {
-            account: next((n for n, config in enumerate(reports) if config.is_for(account)), 0)
-            for account in rows[ACCOUNT].unique()
-        }
-        for place in sorted(set(places.values())):
-            accounts = [account for account, each in places.items() if each == place]
-            yield reports[place], rows.filter(pl.col(ACCOUNT).is_in(accounts))
+        by_table = defaultdict(list)
+        for account in rows[ACCOUNT].unique().sort():
+            first, *_ = *self.settings.tables_named(REPORT.name, account), self.configs[0]
+            by_table[first.path].append(account)
+        for path, accounts in by_table.items():
+            yield self.settings.table(path), rows.filter(pl.col(ACCOUNT).is_in(accounts))
 
     def _month(
         self, config: TableConfig[Table], month: str, rows: pl.DataFrame
-    ) -> tuple[pl.DataFrame, list[Change]]:
+    ) -> tuple[pl.DataFrame, Iterator[Load]]:
         """What becomes of each account's day. A later import replaces the days that it has."""
         stored = self.state.rows(marked(config), Days.of(rows[DAY].unique()))
         days = self._outcomes(config, rows, stored)
@@ -168,8 +167,7 @@ class ImportPlanner:
         unchanged = pl.lit(ImportOutcome.UNCHANGED.value)
         days = days.with_columns(outcome=pl.when(is_same).then(unchanged).otherwise(outcome))
         new, replaced = new.filter(changed.contains()), changed & Scope.of_rows(stored)
-        count = new.select(pl.len()).collect().item()
-        return days, self._spool(config, month, new, changed, replaced, count)
+        return days, self._spool(config, new, changed, replaced)
 
     def _outcomes(
         self, config: TableConfig[Table], rows: pl.DataFrame, stored: pl.LazyFrame
@@ -217,8 +215,8 @@ class ImportPlanner:
 
     def _objects(
         self, config: TableConfig[Table], reported: pl.LazyFrame, accounts: list[str]
-    ) -> list[Change]:
-        """The objects that the lake lacks, and those that differ from an earlier import's."""
+    ) -> tuple[int, Iterator[Load]]:
+        """The objects that the lake lacks or that differ from an earlier import's, and how many."""
         versions = self.state.rows(marked(config))
         stored = config.table.current(versions)
         name = self.export.connector.name
@@ -239,22 +237,20 @@ class ImportPlanner:
         replaced = Scope.whole(earlier.select(pl.col(ACCOUNT).unique()).collect()[ACCOUNT])
         kept = versions.filter(scope.contains()).join(earlier, on=config.table.key, how="anti")
         rows = pl.concat([kept, changed.lazy()])
-        return self._spool(config, "", rows, scope, replaced, changed.height)
+        return changed.height, self._spool(config, rows, scope, replaced)
 
     def _spool(
-        self,
-        config: TableConfig[Table],
-        month: str,
-        rows: pl.LazyFrame,
-        scope: Scope,
-        replaced: Scope,
-        count: int,
-    ) -> list[Change]:
-        if not scope:
-            return []
-        file = self.scratch / f"change-{self.configs.index(config)}-{month}.parquet"
-        rows.collect().write_parquet(file, compression="lz4")
-        return [Change(marked(config), file, scope, replaced, count)]
+        self, config: TableConfig[Table], rows: pl.LazyFrame, scope: Scope, replaced: Scope
+    ) -> Iterator[Load]:
+        """The load of these rows, if there are any. They wait on disk."""
+        if scope:
+            rows.collect().write_parquet(file := self.scratch / uuid4().hex, compression="lz4")
+            reads = [
+                Read(account_id=id_, days=days, today=days.last + timedelta(1), is_imported=True)
+                for id_, days in scope.items()
+                if config.table.has_days
+            ]
+            yield Load(marked(config), pl.scan_parquet(file, glob=False), scope, reads, replaced)
 
 
 def _hashes(rows: pl.LazyFrame, names: list[str]) -> list[int]:

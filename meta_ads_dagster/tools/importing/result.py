@@ -59,6 +59,11 @@ class ImportResult:
         return self.days.filter(pl.col("outcome") == outcome.value)
 
     @property
+    def replaced(self) -> pl.DataFrame:
+        """The imported days that an earlier import had. Its rows go to `_replaced/`."""
+        return self.days_with(ImportOutcome.IMPORTED).drop_nulls("lake_spend")
+
+    @property
     def rows(self) -> int:
         """The export's rows on the days that were imported."""
         return int(self.days_with(ImportOutcome.IMPORTED)["rows"].sum())

@@ -1,8 +1,7 @@
 """An import from start to end: read, plan, commit, and rebuild the derived tables."""
 
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,7 +15,7 @@ from meta_ads_dagster.lake.errors import LakeError, storage_errors
 from meta_ads_dagster.lake.schema import ACCOUNT
 from meta_ads_dagster.lake.scope import Scope
 from meta_ads_dagster.lake.tables import Lake
-from meta_ads_dagster.ledger.events import Cause, Event, Failure, Notice, Read
+from meta_ads_dagster.ledger.events import Cause, Event, Failure, Notice
 from meta_ads_dagster.ledger.messages import describe
 from meta_ads_dagster.ledger.store import load_ledger
 from meta_ads_dagster.planning.request import Mode, SyncRequest
@@ -28,7 +27,7 @@ from meta_ads_dagster.sync.repair import Writer
 from meta_ads_dagster.sync.step import Run, Step, open_step
 from meta_ads_dagster.tools.importing.connectors import CONNECTORS, REPORT
 from meta_ads_dagster.tools.importing.mapping import REPORTED_OBJECTS, unmatched_entries
-from meta_ads_dagster.tools.importing.plan import Change, ImportPlanner, Plan
+from meta_ads_dagster.tools.importing.plan import ImportPlanner, Plan
 from meta_ads_dagster.tools.importing.result import ImportResult, TableRead
 from meta_ads_dagster.tools.importing.staging import ConnectorExport, stage
 from meta_ads_dagster.wording import count
@@ -77,7 +76,7 @@ def import_history(
                 return planner.plan()
 
         plan = plan_for(state := open_lake(lake, settings, [settings.totals, *configs]))
-        if plan.changes and not dry_run:
+        if plan.loads and not dry_run:
             _apply(run, configs, state, plan, plan_for)
         notes = [*_missing_parts(export), *_missing_accounts(accounts or (), plan.days)]
     errors = describe(
@@ -85,12 +84,8 @@ def import_history(
         for e in events
         if isinstance(e, Failure) or (isinstance(e, Notice) and e.cause == Cause.RATES)
     )
-    objects = Counter[str]()
-    for change in plan.changes:
-        if not change.config.table.has_days:
-            objects[change.config.table.name] += change.rows
     tables = {name: TableRead(t.paths, t.rows) for name, t in export.tables.items() if t.paths}
-    return ImportResult(known.name, dry_run, tables, plan.days, dict(objects), notes, errors)
+    return ImportResult(known.name, dry_run, tables, plan.days, dict(plan.objects), notes, errors)
 
 
 def _destinations(settings: Settings) -> list[TableConfig[Table]]:
@@ -103,17 +98,14 @@ def _destinations(settings: Settings) -> list[TableConfig[Table]]:
 
 
 def _missing_parts(export: ConnectorExport) -> Iterator[str]:
-    """What the export lacks is null, which the user may want to fix first."""
+    """A note for each thing that the export lacks, which the user may want to add first."""
     connector = export.connector
-    for name in ("actions", "action_values"):
+    for name in ("actions", "action_values", "spend", "impressions"):
         table = connector.action_tables.get(name)
         if table and not export[table].rows:
             yield f"The export has no rows of {table.name}, so {name} is null in its rows."
         elif not table and name not in export.report.columns:
-            yield f"The export has no column {name}, so it is null in its rows."
-    for name in ("spend", "impressions"):
-        if name not in export.report.columns:
-            yield f"The export has no column {name}, so it is null in its rows."
+            yield f"The export has no values of {name}, so it is null in its rows."
     for table in connector.action_tables.values():
         if unmatched := unmatched_entries(export, table):
             yield (
@@ -146,7 +138,7 @@ def _apply(
             ):
                 plan, planned_on = plan_for(step.state), step.state
             # What another run has come first for is planned again, against that run's rows.
-            if all([_commit(step, change) for change in plan.changes]):  # noqa: C419
+            if all([_commit(step, load) for load in plan.loads]):  # noqa: C419
                 break
     else:
         raise LakeError("Other runs kept changing the same rows. Import again when they are done.")
@@ -156,15 +148,9 @@ def _apply(
     sync_derived(run, [config for config in settings.derived if config.path in following])
 
 
-def _commit(step: Step, change: Change) -> bool:
-    """Returns whether the change is done with."""
-    reads = [
-        Read(account_id=account, days=days, today=days.last + timedelta(days=1), is_imported=True)
-        for account, days in change.scope.items()
-        if change.config.table.has_days
-    ]
-    rows = pl.scan_parquet(change.file, glob=False)
-    commit = step.load(Load(change.config, rows, change.scope, reads, change.replaced))
-    purged = load_ledger(step.run.lake).purged_since(step.run.request.began, change.scope)
-    wanted = change.scope - Scope.whole(purged)
+def _commit(step: Step, load: Load) -> bool:
+    """Commits the load. False if another run came first, so that it must be planned again."""
+    commit = step.load(load)
+    purged = load_ledger(step.run.lake).purged_since(step.run.request.began, load.scope)
+    wanted = load.scope - Scope.whole(purged)
     return commit is None or commit.won(wanted) == wanted

@@ -14,7 +14,7 @@ import polars as pl
 
 from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.tabular.cells import DTYPES, CellParser
-from meta_ads_dagster.tabular.reader import ROW, BadFile, Layout, TableFile, is_delta, letters
+from meta_ads_dagster.tabular.reader import BadFile, Layout, TableFile, is_delta, letters
 from meta_ads_dagster.tools.importing.connectors import (
     BREAKDOWNS,
     IS_DELETED,
@@ -25,7 +25,7 @@ from meta_ads_dagster.tools.importing.connectors import (
 _NO_MONTH = ""
 _AIRBYTE_RECORD = "_airbyte_data"
 """Airbyte's raw tables and its file destinations hold each record in this one column."""
-_EXTENSIONS = r"(\.(csv|tsv|txt|json|jsonl|ndjson|parquet|pq|snappy|zstd|gz|delta))*"
+_EXTENSIONS = r"(\.(csv|tsv|txt|json|jsonl|ndjson|parquet|pq|snappy|zstd|gz|delta|xlsx?))*"
 # Snowflake writes `t_0_0_1`, BigQuery `t-000000000001` and Redshift `t0001_part_00`.
 _PART = r"(?:[-_. ()\d]|part|data|export)*"
 _BOOKKEEPING = re.compile(r"^[._](?!airbyte_raw)|^~\$|(manifest|\.crc|\.metadata)$")
@@ -39,7 +39,7 @@ class StagedTable:
     source: SourceTable
     paths: list[Path]
     columns: set[str] = field(default_factory=set)
-    """The columns that the export has. The others are all null."""
+    """The columns that have a value in some row."""
     months: dict[str, list[Path]] = field(default_factory=lambda: defaultdict(list))
     rows: int = 0
 
@@ -106,10 +106,10 @@ def _typed_batches(connector: Connector, table: StagedTable) -> Iterator[pl.Data
         record_column=_AIRBYTE_RECORD,
     )
     for path in table.paths:
-        parser = CellParser(path, kinds, required, Days.EARLIEST)
-        for batch in TableFile(path, layout).batches():
+        parser = CellParser(file := TableFile(path, layout), kinds, required, Days.EARLIEST)
+        for batch in file.batches():
             rows = parser.parse(batch).select(renamed).filter(pl.col(IS_DELETED).ne_missing(True))
-            table.columns.update(own_names[name] for name in batch.columns if name != ROW)
+            table.columns.update(each.name for each in rows if each.count())
             if source is connector.report:
                 _require_ad_days(path, rows)
             yield rows
@@ -134,7 +134,8 @@ def _by_month(rows: pl.DataFrame) -> Iterator[tuple[str, pl.DataFrame]]:
 
 class _Match(NamedTuple):
     table: str
-    has_prefix: bool
+    rank: tuple[bool, bool]
+    """Whether its name has a prefix, and whether it is a workbook. Only the lowest are read."""
     path: Path
 
 
@@ -151,13 +152,14 @@ def find_tables(folder: Path, names: Collection[str]) -> dict[str, list[Path]]:
     tables = {}
     for name, found in matches.items():
         # Beside `ads_insights`, `custom_ads_insights` is another report and not a part of it.
-        exact = [match for match in found if not match.has_prefix]
-        tables[name] = [part for match in exact or found for part in _parts(match.path)]
+        # A workbook beside another file is someone's copy of that.
+        best = min(match.rank for match in found)
+        tables[name] = [part for each in found if each.rank == best for part in _parts(each.path)]
     return tables
 
 
 def _search(path: Path, names: Collection[str], depth: int) -> list[_Match]:
-    """The innermost names count, since a schema's folder may be called `facebook_ads`."""
+    """The innermost paths with these names. A schema's folder may be called `facebook_ads`."""
     if path.is_dir() and not is_delta(path) and depth:
         inside = [match for child in _children(path) for match in _search(child, names, depth - 1)]
         if inside:
@@ -165,7 +167,7 @@ def _search(path: Path, names: Collection[str], depth: int) -> list[_Match]:
     for name in names:
         pattern = rf"(.*[-_. ])?{name.replace('_', '[-_ ]')}{_PART}{_EXTENSIONS}"
         if found := re.fullmatch(pattern, path.name.lower()):
-            return [_Match(name, bool(found[1]), path)]
+            return [_Match(name, (bool(found[1]), ".xls" in path.name.lower()), path)]
     return []
 
 

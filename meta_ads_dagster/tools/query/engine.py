@@ -12,9 +12,9 @@ from arro3.core import Table as ArrowTable
 
 from meta_ads_dagster.config.credentials import load_lake
 from meta_ads_dagster.config.settings import Settings
-from meta_ads_dagster.lake.errors import LakeError
+from meta_ads_dagster.errors import MetaAdsError
 from meta_ads_dagster.lake.schema import identifier
-from meta_ads_dagster.tools.query.names import QueryError, loaded_tables, open_table
+from meta_ads_dagster.tools.query.names import loaded_tables, open_table
 from meta_ads_dagster.tools.query.views import LakeViews
 
 _CONFIG = {
@@ -33,8 +33,8 @@ _UNKNOWN_TABLE = re.compile(r'Table with name "?(.+?)"? does not exist')
 _SHOWN_AS_TEXT = re.compile(r"\b(INTERVAL|BIGNUM|BIT|VARIANT|UNION|TIME WITH TIME ZONE)\b")
 
 
-def execute(settings: Settings, query: str) -> Generator[pl.DataFrame, None, None]:
-    """The result in batches, of which there is at least one."""
+def stream_query(settings: Settings, query: str) -> Generator[pl.DataFrame, None, None]:
+    """The result of one reading statement in batches, of which there is at least one."""
     with (
         TemporaryDirectory(prefix="meta-ads-sql-") as spill,
         duckdb.connect(config={**_CONFIG, "temp_directory": spill}) as connection,
@@ -49,24 +49,24 @@ def execute(settings: Settings, query: str) -> Generator[pl.DataFrame, None, Non
             yield from map(pl.DataFrame, batches)
             # It names the columns of a result without rows. Put first, it would precede an error.
             yield empty
-        except (QueryError, LakeError):
+        except MetaAdsError:
             raise
         # Once rows are flowing, an error comes through Arrow as a plain Exception.
         except Exception as error:
-            raise views.storage_error or QueryError(_one_line(error)) from None
+            raise views.storage_error or MetaAdsError(_one_line(error)) from None
 
 
 def _require_reading(connection: duckdb.DuckDBPyConnection, query: str) -> None:
     words = _words(query)
     if not _READING.match(words) or _WRITING.search(words):
-        raise QueryError(
+        raise MetaAdsError(
             "A query only reads. Begin it with SELECT, WITH, FROM, VALUES, PIVOT, DESCRIBE, "
             "SUMMARIZE or SHOW. SHOW TABLES lists the tables."
         )
     statements = connection.extract_statements(query)
     # A PIVOT is a MULTI, since DuckDB first looks up its columns.
     if [statement.type.name for statement in statements] not in (["SELECT"], ["MULTI"]):
-        raise QueryError("A query only reads, and is a single statement.")
+        raise MetaAdsError("A query only reads, and is a single statement.")
 
 
 def _words(query: str) -> str:

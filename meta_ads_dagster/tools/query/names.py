@@ -7,16 +7,13 @@ from meta_ads_dagster.config.credentials import load_lake
 from meta_ads_dagster.config.errors import suggest
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.errors import MetaAdsError
+from meta_ads_dagster.lake.commits import REPLACED
 from meta_ads_dagster.lake.tables import Snapshot
 from meta_ads_dagster.ledger.store import load_ledger
 
 _logger = logging.getLogger(__name__)
 
 _TABLE_NAME = re.compile(r"\w+(?:[./]\w+)*")
-
-
-class QueryError(MetaAdsError):
-    """The query cannot be answered."""
 
 
 def open_table(settings: Settings, name: str) -> Snapshot:
@@ -27,20 +24,26 @@ def open_table(settings: Settings, name: str) -> Snapshot:
         if (note := settings.not_refreshed(path)) and path in load_ledger(lake).paths_loaded:
             _logger.warning("Note: %s", note)
         return table
+    own = path.removeprefix(f"{REPLACED}/")
     enabled = {config.path.replace("/", "."): config.path for config in settings.tables}
-    matches = sorted(dotted for dotted, each in enabled.items() if f"/{each}".endswith(f"/{path}"))
+    matches = sorted(dotted for dotted, each in enabled.items() if f"/{each}".endswith(f"/{own}"))
     if not matches:
-        hint = suggest(name, enabled, otherwise="The query SHOW TABLES lists those that there are.")
-        raise QueryError(f"There is no table {name} in {lake.root}. {hint}")
+        known = (f"{REPLACED}.{each}" if own != path else each for each in enabled)
+        hint = suggest(name, known, otherwise="The query SHOW TABLES lists those that there are.")
+        raise MetaAdsError(f"There is no table {name} in {lake.root}. {hint}")
     if len(matches) > 1:
-        raise QueryError(f"Several tables are called {name}. Write one of: {', '.join(matches)}.")
-    if table := lake.open(enabled[matches[0]]):
+        raise MetaAdsError(f"Several tables are called {name}. Write one of: {', '.join(matches)}.")
+    if table := lake.open(path.removesuffix(own) + enabled[matches[0]]):
         return table
-    raise QueryError(f"{name} is not in {lake.root} yet. Load it with `meta-ads sync`.")
+    if own != path:
+        raise MetaAdsError(f"No rows of {matches[0]} have been replaced.")
+    raise MetaAdsError(f"{name} is not in {lake.root} yet. Load it with `meta-ads sync`.")
 
 
 def loaded_tables(settings: Settings) -> dict[str, Snapshot]:
-    """The enabled tables that are in the lake, by the names that a query gives them."""
+    """The enabled tables and their replaced rows, by the names that a query gives them."""
     lake = load_lake(settings)
-    opened = (lake.open(config.path) for config in settings.tables)
+    opened = (
+        lake.open(folder + c.path) for folder in ("", f"{REPLACED}/") for c in settings.tables
+    )
     return {table.path.replace("/", "."): table for table in opened if table}

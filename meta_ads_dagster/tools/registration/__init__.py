@@ -1,7 +1,7 @@
 """The SQL, or the dbt sources, that make the lake's tables known to another engine."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import polars as pl
@@ -9,20 +9,8 @@ import polars as pl
 from meta_ads_dagster.config.credentials import load_lake
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.errors import MetaAdsError
-from meta_ads_dagster.tools.registration import dbt, sql
-from meta_ads_dagster.tools.registration.tables import ExternalTable, Options
+from meta_ads_dagster.tools.registration.dialects import DIALECTS, ExternalTable, Options
 
-__all__ = ["Registration", "register_tables"]
-
-_WRITERS: dict[str, Callable[[Sequence[ExternalTable], Options], str]] = {
-    "unity": sql.unity,
-    "spark": sql.spark,
-    "duckdb": sql.duckdb,
-    "snowflake": sql.snowflake,
-    "bigquery": sql.bigquery,
-    "athena": sql.athena,
-    "dbt": dbt.sources,
-}
 _STORES = {
     "unity": ("Unity Catalog", ("s3://", "abfss://", "gs://")),
     "snowflake": ("Snowflake", ("s3://", "abfss://", "gs://")),
@@ -52,8 +40,8 @@ def register_tables(
     primary_keys: bool = False,
 ) -> Registration:
     """Describes every table that is loaded. It runs nothing, and its SQL may be run repeatedly."""
-    if dialect not in _WRITERS:
-        raise MetaAdsError(f"There is no dialect {dialect}. Use one of: {', '.join(_WRITERS)}.")
+    if dialect not in DIALECTS:
+        raise MetaAdsError(f"There is no dialect {dialect}. Use one of: {', '.join(DIALECTS)}.")
     if primary_keys and dialect != "unity":
         raise MetaAdsError("Only the unity dialect declares primary keys.")
     lake = load_lake(settings)
@@ -66,9 +54,7 @@ def register_tables(
             if dialect == "bigquery" and odd:
                 unfit[config.path] = odd[0]
                 continue
-            fields = stored.log.schema().fields
-            comments = {field.name: field.metadata.get("comment", "") for field in fields}
-            tables.append(ExternalTable(config.path, lake.uri(config.path), config.table, comments))
+            tables.append(ExternalTable(config.path, stored.uri, config.table, stored.comments))
         else:
             missing.append(config.path)
     if unfit:
@@ -89,7 +75,7 @@ def register_tables(
             f"with {' or '.join(schemes)}, and sync or copy the lake there."
         )
     options = Options(lake.root, catalog, schema, connection, key_prefix, primary_keys)
-    return Registration(_WRITERS[dialect](tables, options), tuple(warnings))
+    return Registration(DIALECTS[dialect](tables, options), tuple(warnings))
 
 
 def _names(dtype: object) -> Iterator[str]:

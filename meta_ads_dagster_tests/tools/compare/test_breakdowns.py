@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from meta_ads_dagster import MetaAds
-from meta_ads_dagster.lake.schema import conform
+from meta_ads_dagster.lake.commits import rewrite
 
 PLACEMENTS = [
     ("facebook", "feed", 100),
@@ -42,9 +42,8 @@ def compare(make_workspace):
     def compare(path, stored, exported):
         day = {"date_start": date(2020, 1, 1), "report_month": pl.lit("2020-01")}
         rows = stored.lazy().with_columns(account_id=pl.lit("1"), **day)
-        conform(rows, meta.settings.table(path).table.schema).collect().write_delta(
-            workspace.lake / path, mode="overwrite"
-        )
+        table = meta.settings.table(path).table
+        rewrite(meta.lake.open_or_create(path, table), table, rows, identity=None)
         (file := workspace.folder / "export.csv").write_text(exported)
         comparison = meta.compare(file)
         # No sync has written these rows, so their day does not count as loaded.
@@ -83,6 +82,19 @@ def test_unknown_labels_are_pooled_and_the_others_still_compared(compare):
     assert differences == {"Facebook, (other)": -1, "Instagram, (other)": 1}
 
 
+def test_placements_are_compared_although_the_lake_lacks_another_breakdown(compare):
+    schema = ["publisher_platform", "platform_position", "impressions"]
+    comparison = compare(
+        "delivery_placement_report",
+        pl.DataFrame(PLACEMENTS[2:4], schema, orient="row"),
+        "Day,Age,Platform,Placement,Impression device,Impressions\n"
+        "2020-01-01,18-24,Instagram,Feed,iPhone,30\n"
+        "2020-01-01,18-24,Instagram,Instagram Reels,iPhone,50\n",
+    )
+    assert comparison.differences["difference"].to_list() == [-20, 20]
+    assert "summed over age, impression_device," in comparison.notes[0]
+
+
 def test_a_known_label_that_the_lake_lacks_is_a_difference(compare):
     differences, _ = by_placement(compare, ["Explore", *LABELS[1:]], TRUE)
     assert differences == {"Facebook, Explore": 100, "facebook, feed": -100}
@@ -94,6 +106,8 @@ def test_a_known_label_that_the_lake_lacks_is_a_difference(compare):
         ("lead purchase like", [",mixed,,200", "Leads,Leads,4,50", "Sales,mixed,,150"], None),
         ("lead purchase like", [",mixed,,200", "Leads,Leads,4,50", "Sales,,,150"], None),
         ("lead purchase like", [",mixed,,200", "Leads,Leads,4,50", "Sales,Buys,200,150"], -1),
+        ("lead purchase like", ["Leads,Leads,400,50", "Sales,,,150"], 195),
+        ("lead purchase like", ["Leads,Leads,4,50", "Sales,Purchases,,150"], -201),
         ("lead lead lead", ["Leads,Leads,4,50", "Sales,,,150"], -201),
     ],
 )

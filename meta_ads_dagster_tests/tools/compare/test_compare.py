@@ -14,7 +14,7 @@ from click.testing import CliRunner
 from meta_ads_dagster import MetaAds
 from meta_ads_dagster.cli import main
 from meta_ads_dagster.demo import StandIn, World
-from meta_ads_dagster.tools.compare import UnknownAccount
+from meta_ads_dagster.errors import BadInput
 
 pytestmark = pytest.mark.slow
 
@@ -206,15 +206,14 @@ def test_the_account_is_found_where_only_one_fits(lake):
     assert set(own.totals["account_id"]) == {other}
 
     rows = lake.export(level="account")
-    with pytest.raises(UnknownAccount) as neither:
+    with pytest.raises(BadInput, match=f"could be of the accounts {one}, {other}"):
         lake.compare(rows.select(without_currency).with_columns(Impressions=1))
-    assert neither.value.candidates == (one, other)
     for foreign in (
         rows.rename(lambda name: "Amount spent (XOF)" if "Amount" in name else name),
         rows.with_columns(pl.lit("Elsewhere").alias("Ad name")),
         rows.with_columns(pl.lit("42").alias("Account ID")),
     ):
-        with pytest.raises(UnknownAccount):
+        with pytest.raises(BadInput):
             lake.compare(foreign)
 
 

@@ -8,6 +8,7 @@ from decimal import Decimal
 
 import polars as pl
 import pytest
+import xlsxwriter
 
 from meta_ads_dagster.tabular.reader import BadFile
 from meta_ads_dagster.tools.importing import mapping
@@ -157,6 +158,32 @@ same,99,2021-03-30,0,lead,1,1,2021-04-02 10:00:00
         ],
     ]
     assert "action_values" not in rows.columns
+
+
+@pytest.mark.parametrize(
+    ("entries", "expected"),
+    [
+        (["0,lead,2,,2021-03-02", "1,lead,3,,2021-03-02"], [("lead", 5, None, None)]),
+        (
+            ["0,like,1,1,2021-03-02", "1,lead,2,2,2021-03-02", "0,like,3,,2021-03-09"],
+            [("like", 3, None, None)],
+        ),
+        ([",lead,2,1,2021-03-02", ",lead,3,2,2021-03-09"], [("lead", 3, 2, None)]),
+    ],
+    ids=["a window that was never asked for", "a restated list", "no index"],
+)
+def test_an_ads_list_is_that_of_its_last_load(read, entries, expected):
+    header = "date,ad_id,index,action_type,value,_7_d_click,_fivetran_synced\n"
+    actions = header + "".join(f"2021-03-01,7,{entry}\n" for entry in entries)
+    rows = read({"basic_ad.csv": CSV, "basic_ad_actions.csv": actions})
+    assert [tuple(entry.values()) for entry in rows["actions"][0]] == expected
+
+
+def test_a_workbook_is_read_unless_it_is_a_copy(read):
+    with xlsxwriter.Workbook(buffer := io.BytesIO()) as book:
+        TYPED[1:].write_excel(book)
+    assert read({"basic_ad.xlsx": buffer.getvalue()})["ad_id"].to_list() == ["7"]
+    assert read({"basic_ad.csv": CSV.replace(",7,", ",8,")})["ad_id"].to_list() == ["8", AD]
 
 
 def test_action_rows_without_a_report_row_are_counted(tmp_path):

@@ -174,7 +174,7 @@ def test_a_later_export_replaces_its_days_and_the_old_rows_are_kept(make_workspa
 
     assert old_days(workspace, "basic_ad_report", "ad_id", "spend") == [("7", 5), ("7", 3)]
     columns = ("action_type", "count", "count_7d_click", "count_1d_view", "value")
-    assert old_days(workspace, "ad_actions_daily", *columns) == [("lead", 6, 0, None, None)]
+    assert old_days(workspace, "ad_actions_daily", *columns) == [("lead", 6, None, None, None)]
     assert stored("_replaced/basic_ad_report", "ad_id", "spend") == [("7", 1), ("8", 2)]
     assert stored("ads", "id", "name") == [("7", "Boots"), ("8", None)]
 
@@ -219,3 +219,43 @@ def test_spend_on_a_day_that_was_synced_without_delivery_is_a_difference(make_wo
     result = MetaAds().import_history("fivetran", write(workspace.folder / "export", basic_ad=rows))
     assert result.differences["date_start", "spend_difference"].rows() == [(workspace.day(8), 1)]
     assert result.first_unsynced_day == workspace.day(10)
+
+
+@pytest.mark.parametrize("connector", ["airbyte", "fivetran"])
+def test_a_list_is_null_in_a_month_in_which_no_ad_has_it(make_workspace, connector):
+    workspace = make_workspace(tables=["basic_ad_report", "ad_performance_daily"])
+    days = ["2020-01-31", "2020-02-01", "2020-02-02"]
+    listed = ["", '"[{""action_type"":""omni_purchase"",""value"":3}]"', ""]
+    folder = write(
+        workspace.folder / "export",
+        ads_insights="date_start,account_id,ad_id,actions,action_values\n"
+        + "".join(f"{day},1,7,{each},\n" for day, each in zip(days, listed, strict=True)),
+        basic_ad="date,account_id,ad_id\n" + "".join(f"{day},1,7\n" for day in days),
+        basic_ad_actions="date,ad_id,action_type,value\n2020-02-01,7,omni_purchase,3",
+    )
+    result = MetaAds().import_history(connector, folder)
+    rows = workspace.table("ad_performance_daily").sort("date_start")
+    assert rows["purchases", "purchase_value"].rows() == [(None, None), (3, None), (0, None)]
+    assert any("action_values" in note for note in result.notes)
+
+
+def test_a_type_that_stands_twice_without_an_index_is_refused(make_workspace):
+    workspace = make_workspace(tables=["basic_ad_report"])
+    write(
+        workspace.folder / "export",
+        basic_ad="date,account_id,ad_id\n2020-01-01,1,7",
+        basic_ad_actions="date,ad_id,action_type,value\n2020-01-01,7,lead,2\n2020-01-01,7,lead,3",
+    )
+    assert "with its column index" in workspace.run("import", "fivetran", "export", status=2)
+
+
+def test_an_import_says_which_days_it_replaces(make_workspace):
+    workspace = make_workspace(tables=["basic_ad_report"])
+    header = "date,account_id,ad_id,spend\n"
+    write(workspace.folder / "first", basic_ad=f"{header}2020-01-01,1,7,12.5")
+    write(workspace.folder / "later", basic_ad=f"{header}2020-01-01,1,7,9\n2020-01-02,1,7,1")
+    assert "eplace" not in workspace.run("import", "fivetran", "first")
+    for option, verb in ((["--dry-run"], "Would replace"), ([], "Replaced")):
+        output = workspace.run("import", "fivetran", "later", *option)
+        assert f"{verb} an earlier import's 1 day (2020-01-01), spend 12.50" in output
+        assert "_replaced/" in output

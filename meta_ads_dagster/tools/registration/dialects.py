@@ -1,15 +1,74 @@
-"""Each engine's statements for an external Delta table. Column types come from the Delta log."""
+"""Each engine's statements for an external Delta table, and dbt's sources."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
+import yaml
+
+from meta_ads_dagster.catalog.table import Table
 from meta_ads_dagster.lake.schema import identifier, literal
-from meta_ads_dagster.tools.registration.tables import ExternalTable, Name, Options
+
+
+@dataclass(frozen=True)
+class Options:
+    """Where the tables go. A destination's own catalog and schema come first."""
+
+    lake: str
+    catalog: str | None
+    schema: str
+    connection: str | None
+    """Snowflake's external volume, or BigQuery's connection."""
+    key_prefix: str
+    """Begins each Dagster asset key."""
+    primary_keys: bool
+    """Whether Unity Catalog gets each table's key, for which it commits to the table."""
+
+
+class Name(NamedTuple):
+    catalog: str | None
+    schema: str
+    table: str
+
+
+@dataclass(frozen=True)
+class ExternalTable:
+    """A table as another engine should see it."""
+
+    path: str
+    uri: str
+    table: Table
+    comments: Mapping[str, str]
+    """Each stored column's description."""
+
+    @property
+    def description(self) -> str:
+        return f"{self.table.description} Key: {', '.join(self.table.key)}."
+
+    def name(self, catalog: str | None, schema: str) -> Name:
+        """The name in an engine whose catalogs a destination can stand for."""
+        *outer, table = self.path.split("/", 2)
+        return Name(
+            outer[0] if len(outer) == 2 else catalog,
+            outer[-1] if outer else schema,
+            table.replace("/", "_"),
+        )
+
+    def name_within(self, catalog: str | None, schema: str) -> Name:
+        """The name in an engine whose catalog is a file, a project or an account."""
+        own = self.name(None, schema)
+        return Name(catalog, "_".join(filter(None, own[:2])), own.table)
+
 
 Tables = Sequence[ExternalTable]
 
 _FROM_LOG = "The columns, their types and all comments come from each table's Delta log."
 _NOT_RUN = "This follows {0}'s documentation. It has not been run on {0}."
+_DBT_HEADER = (
+    "# Written by `meta-ads catalog --dialect dbt`. Run that again instead of editing it.\n"
+)
 
 
 def spark(tables: Tables, options: Options) -> str:
@@ -158,3 +217,49 @@ def _escaped(text: str, quote: str = "'") -> str:
 def _spark_text(text: str) -> str:
     # Spark fills in `${name}` even between quotes.
     return _escaped(text).replace("${", "$\\{")
+
+
+def dbt(tables: Tables, options: Options) -> str:
+    """One source for each schema, with each table tied to its Dagster asset."""
+    schemas = defaultdict(list)
+    for table in tables:
+        name = table.name(options.catalog, options.schema)
+        source = table.name_within(None, options.schema).schema
+        schemas[source, name.catalog, name.schema].append(_dbt_table(table, name.table, options))
+    document = [
+        {"name": _jinja(source)}
+        | ({"database": _jinja(catalog)} if catalog else {})
+        | {"schema": _jinja(schema), "loader": "meta-ads-dagster", "tables": entries}
+        for (source, catalog, schema), entries in schemas.items()
+    ]
+    text = yaml.safe_dump({"version": 2, "sources": document}, sort_keys=False, width=100)
+    return _DBT_HEADER + text.rstrip()
+
+
+def _dbt_table(table: ExternalTable, name: str, options: Options) -> dict[str, Any]:
+    key = table.table.key
+    tests = ["not_null", "unique"] if len(key) == 1 else ["not_null"]
+    meta = {
+        "dagster": {"asset_key": f"{options.key_prefix}/{table.path}".split("/")},
+        "primary_key": list(key),
+        # dbt-duckdb reads the table with these two, and other adapters ignore them.
+        "plugin": "delta",
+        "delta_table_path": _jinja(table.uri),
+    }
+    columns = [
+        {"name": column, "description": _jinja(comment)}
+        | ({"data_tests": list(tests)} if column in key else {})
+        for column, comment in table.comments.items()
+    ]
+    description = _jinja(table.description)
+    return {"name": name, "description": description, "config": {"meta": meta}, "columns": columns}
+
+
+def _jinja(text: str) -> str:
+    """The text with Jinja escaped, since descriptions mention macros such as `{{ad.name}}`."""
+    return re.sub(r"\{(?=[{%#])", "{{ '{' }}", text)
+
+
+DIALECTS = {
+    each.__name__: each for each in (unity, spark, duckdb, snowflake, bigquery, athena, dbt)
+}
