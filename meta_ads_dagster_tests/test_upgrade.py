@@ -169,7 +169,7 @@ def test_a_lake_of_the_second_release_keeps_every_row_and_is_not_read_again(seco
     assert {call.account_id for call in second.meta.calls} <= {kept, None}
     is_settled = pl.col("account_id") != kept
     for path, rows in before.items():
-        now = second.table(path).select(rows.columns)
+        now = second.table(path).select(rows.columns).cast(rows.schema, strict=False)
         assert keys(rows) <= keys(now), path
         old = pl.col("date_start") < second.day(9) if "spend" in rows else False
         if path == "object_changes":  # The replayed world's `updated_time` is seconds off.

@@ -58,6 +58,10 @@ class DerivedTable(Table):
         return replace(self, definition=f"{self.definition} {option}")
 
     @property
+    def can_be_rebuilt(self) -> bool:
+        return not self.keeps_rows
+
+    @property
     def built_columns(self) -> list[str]:
         """The columns that `build` returns."""
         return [name for name in self.schema if name != IS_HELD_BACK]
@@ -73,5 +77,9 @@ class DerivedTable(Table):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RatesTable(DerivedTable):
-    """The exchange rates. They come from outside the lake, so each sync reads them again."""
+class RatesTable(Table):
+    """The exchange rates: a source like any other, read from a file or the ECB instead of Meta."""
+
+    @property
+    def can_be_rebuilt(self) -> bool:
+        return True

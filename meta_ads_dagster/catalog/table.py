@@ -102,6 +102,11 @@ class Table:
         """Every stored column and its type, in order."""
         return pl.Schema({column.name: column.dtype for column in self.columns})
 
+    @property
+    def can_be_rebuilt(self) -> bool:
+        """Whether a sync can make every row again without Meta, so that none needs keeping."""
+        return False
+
     def column(self, name: str) -> Column:
         return next(column for column in self.columns if column.name == name)
 

@@ -12,8 +12,9 @@ from meta_ads_dagster.catalog.totals import account_totals
 from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.config.model import ANALYSTS_SOURCE, Config, Options
 from meta_ads_dagster.config.settings import Settings
-from meta_ads_dagster.config.table_config import BUILT_IN, TableConfig
+from meta_ads_dagster.config.table_config import BUILT_IN, TOTALS_TABLE, TableConfig
 from meta_ads_dagster.marts import analyst_tables
+from meta_ads_dagster.marts.ad_days import REPORT
 from meta_ads_dagster.marts.clients import with_client, with_variants
 from meta_ads_dagster.marts.conversions import CONVERSIONS
 from meta_ads_dagster.marts.currency import RATES_TABLE, exchange_rates, with_reporting_currency
@@ -26,9 +27,15 @@ INPUT_TABLES: Mapping[str, Table] = {
 
 def derived_configs(
     config: Config, sources: Sequence[TableConfig[Table]]
-) -> list[TableConfig[DerivedTable]]:
-    """The derived tables that are enabled: one beside each source that can give it rows."""
-    derived: list[TableConfig[DerivedTable]] = []
+) -> list[TableConfig[Table]]:
+    """The rates, and the derived tables that are enabled: one beside each source of its rows."""
+    derived: list[TableConfig[Table]] = []
+    if config.reporting_currency:
+        # The rates are for the days of the first two, in the currency that any of them gives.
+        by_name = {source.table.name: source for source in reversed(sources)}
+        inputs = {n: by_name[n] for n in (TOTALS_TABLE, REPORT.name, "ad_accounts") if n in by_name}
+        rates = exchange_rates(config.reporting_currency)
+        derived.append(replace(by_name[TOTALS_TABLE], table=rates, path=rates.name, inputs=inputs))
     for table in filter(config.enables, _defined(config, sources)):
         placed = list(_place(table, [*sources, *derived]))
         if table.name in config.named_tables and not placed:
@@ -59,8 +66,7 @@ def _defined(options: Options, sources: Sequence[TableConfig[Table]]) -> list[De
     if client_of := {id_: name for name, c in options.clients.items() for id_ in c.accounts}:
         tables = [with_client(table, client_of) for table in tables]
     if currency := options.reporting_currency:
-        converted = (with_reporting_currency(table, currency) for table in tables)
-        tables = [exchange_rates(currency), *converted]
+        tables = [with_reporting_currency(table, currency) for table in tables]
     for table in tables:
         [(name, times)] = Counter(column.name for column in table.columns).most_common(1)
         if times > 1:
@@ -92,10 +98,9 @@ def _place(
     for main in candidates:
         inputs = {first: main}
         for name in others:
-            # One table of rates serves every folder.
-            anywhere = RATES_TABLE in (name, table.name)
             named = (source for source in sources if source.table.name == name)
-            if beside := [source for source in named if anywhere or _together(source, main)]:
+            # One table of rates serves every folder.
+            if beside := [each for each in named if name == RATES_TABLE or _together(each, main)]:
                 inputs[name] = beside[0]
         origin = PurePosixPath(main.path)
         shares_folder = sum(_folder(other) == origin.parent for other in candidates) > 1
@@ -119,7 +124,7 @@ def derived_config(
 
 
 def _definition(table: DerivedTable, inputs: Mapping[str, TableConfig[Table]]) -> str:
-    """It covers all that shapes the rows, so that any change rebuilds them."""
+    """The table's definition with its inputs', so that a change of either rebuilds the rows."""
     if table.keeps_rows:
         return table.definition
     terms = [table.definition]

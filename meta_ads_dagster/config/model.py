@@ -33,7 +33,6 @@ from meta_ads_dagster.config.sections import (
 )
 from meta_ads_dagster.config.table_config import BUILT_IN, WITHOUT_OPTIONS
 from meta_ads_dagster.graph.http.connection import Connection
-from meta_ads_dagster.marts.currency import RATES_TABLE
 
 ANALYSTS_SOURCE = "basic_ad_report"
 """The one prebuilt report that takes further attribution windows."""
@@ -304,8 +303,6 @@ class Config(Options):
 
     def enables(self, table: Table) -> bool:
         """Whether this built-in table is to be kept."""
-        if table.name == RATES_TABLE:
-            return bool(self.reporting_currency)
         by_default = table.default and self.tables is None and table.name not in self.exclude_tables
         return by_default or table.name in self.named_tables
 

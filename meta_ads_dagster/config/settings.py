@@ -78,6 +78,10 @@ class Settings(Options):
         """The tables of this built-in name that are kept for the account, in any folder."""
         return [each for each in self.tables if each.table.name == name and each.is_for(account)]
 
+    def table_for(self, name: str, account: str) -> TableConfig[Table] | None:
+        """The first table of this built-in name that is kept for the account."""
+        return next((c for c in self.tables if c.table.name == name and c.is_for(account)), None)
+
     @cached_property
     def _by_path(self) -> dict[str, TableConfig[Table]]:
         return {config.path: config for config in self.tables}

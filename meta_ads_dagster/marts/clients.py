@@ -1,6 +1,5 @@
 """The steps that give a table a `client` column, and each client its own conversions."""
 
-import hashlib
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
@@ -9,6 +8,7 @@ import polars as pl
 
 from meta_ads_dagster.catalog.derived import DerivedTable, Inputs
 from meta_ads_dagster.catalog.table import Column
+from meta_ads_dagster.wording import short_digest
 
 CLIENT = Column("client", pl.String(), "The account's client in the settings; null if it has none.")
 
@@ -18,8 +18,9 @@ Variants = Mapping[tuple[str, ...], DerivedTable]
 
 def with_client(table: DerivedTable, client_of: Mapping[str, str]) -> DerivedTable:
     """The table with the client of each row's account."""
+    # A definition is stored with the table, where `purge` would not remove an account's id.
     return replace(
-        table.shaped_by(f"clients={_digest(sorted(client_of.items()))}"),
+        table.shaped_by(f"clients={short_digest(repr(sorted(client_of.items())))}"),
         columns=(*table.columns, CLIENT),
         build=partial(_name_clients, table, client_of),
     )
@@ -50,7 +51,7 @@ def with_variants(table: DerivedTable, variants: Variants, widest: DerivedTable)
             else replace(column, note=f"{column.note} {note}".lstrip())
             for column in widest.columns
         ),
-        definition=f"{table.definition} variants={_digest(definitions)}",
+        definition=f"{table.definition} variants={short_digest(repr(definitions))}",
         build=partial(_build_variants, table, variants),
     )
 
@@ -67,8 +68,3 @@ def _build_variants(table: DerivedTable, variants: Variants, inputs: Inputs) -> 
     others = build(table, ~among([account for ids in variants for account in ids]))
     own = (build(variant, among(ids)) for ids, variant in variants.items())
     return pl.concat([others, *own], how="diagonal")
-
-
-def _digest(value: object) -> str:
-    """A definition is stored with the table, where `purge` would not remove an account's id."""
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]

@@ -5,21 +5,18 @@ from functools import partial
 
 import polars as pl
 
-from meta_ads_dagster.catalog.derived import LOADED_DAYS, DerivedTable, Inputs, RatesTable
+from meta_ads_dagster.catalog.derived import DerivedTable, Inputs, RatesTable
 from meta_ads_dagster.catalog.table import MONEY, NO_SUM, REPORT_MONTH, Column, Grain
 from meta_ads_dagster.marts.ad_days import REPORT
 from meta_ads_dagster.marts.lookups import look_up
 
 RATES_TABLE = "exchange_rates"
-PUBLISHED_RATES = "published_rates"
-"""An input from the sync: `rate_date`, `currency` and `rate`, from the file or the ECB."""
 # One dong is 0.00003 euros, so a rate needs many places.
 RATE = pl.Decimal(24, 16)
 RATE_VALID_DAYS = 5
 """The ECB's longest pause is from the Thursday before Easter to the Tuesday after."""
 
 _ACCOUNT_DAY = ("account_id", "date_start")
-_DATED_INPUTS = ("account_totals", REPORT.name)
 _RATE_COLUMNS = (
     Column("reporting_currency", pl.String(), "The currency of the `_reporting` amounts."),
     Column(
@@ -52,34 +49,18 @@ def exchange_rates(currency: str) -> RatesTable:
         key=_ACCOUNT_DAY,
         grain=Grain.DAY,
         definition=f"currency={currency} valid_days={RATE_VALID_DAYS}",
-        needs={
-            **dict.fromkeys(_DATED_INPUTS, (*_ACCOUNT_DAY, "account_currency")),
-            "ad_accounts": ("account_id", "currency"),
-        },
-        build=partial(_build_rates, currency),
     )
 
 
-def account_currencies(inputs: Inputs) -> pl.LazyFrame:
-    """Each account's currency. At Meta, a change of currency makes a new account."""
-    described = inputs["ad_accounts"].rename({"currency": "account_currency"})
-    reported = (inputs[name].drop("date_start").unique() for name in _DATED_INPUTS)
-    return pl.concat([described, *reported]).drop_nulls().unique("account_id", keep="first")
+def daily_rates(days: pl.LazyFrame, published: pl.LazyFrame, currency: str) -> pl.LazyFrame:
+    """The rows of `exchange_rates`.
 
-
-def days_with_amounts(inputs: Inputs) -> pl.LazyFrame:
-    """Each account's days that have rows, imported ones too."""
-    return pl.concat(inputs[name].select(_ACCOUNT_DAY).unique() for name in _DATED_INPUTS)
-
-
-def _build_rates(currency: str, inputs: Inputs) -> pl.LazyFrame:
-    days = pl.concat([days_with_amounts(inputs), inputs[LOADED_DAYS]]).unique()
-    published = inputs[PUBLISHED_RATES].select(
-        account_currency="currency", exchange_rate_date="rate_date", exchange_rate="rate"
-    )
+    Args:
+        days: Each `account_id` and `date_start`, with its `account_currency`.
+        published: Each `exchange_rate_date` and `account_currency`, with its `exchange_rate`.
+    """
     return (
-        days.join(account_currencies(inputs), on="account_id")
-        .sort("date_start")
+        days.sort("date_start")
         .join_asof(
             published.sort("exchange_rate_date"),
             left_on="date_start",
@@ -90,11 +71,12 @@ def _build_rates(currency: str, inputs: Inputs) -> pl.LazyFrame:
         )
         .pipe(_at_par_in, currency, pl.col("date_start"))
         .with_columns(pl.col("date_start").dt.strftime("%Y-%m").alias(REPORT_MONTH))
+        .select(exchange_rates(currency).schema.names())
     )
 
 
 def _at_par_in(rows: pl.LazyFrame, currency: str, day: pl.Expr) -> pl.LazyFrame:
-    """An account that is in the reporting currency needs no published rate."""
+    """The rows, with a rate of 1 for an account that is in the reporting currency."""
     is_par = pl.when(account_currency=pl.lit(currency))
     return rows.with_columns(
         reporting_currency=pl.lit(currency),

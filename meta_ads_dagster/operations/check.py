@@ -34,7 +34,8 @@ from meta_ads_dagster.ledger.store import append, load_ledger_for_writing
 from meta_ads_dagster.operations.cassette import require_place_for_cassette, save_cassette
 from meta_ads_dagster.planning.request import NO_ACCOUNTS, known_accounts
 from meta_ads_dagster.sync.accounts import DESCRIPTION_FIELDS, described, together, with_graph
-from meta_ads_dagster.sync.derive import empty_columns, inputs_of
+from meta_ads_dagster.sync.derive import empty_columns
+from meta_ads_dagster.sync.inputs import inputs_of
 from meta_ads_dagster.sync.lake_state import open_lake
 from meta_ads_dagster.sync.objects.readers import reader_of
 from meta_ads_dagster.sync.reports.extract import hint_for, opt_in_hint, queries_for

@@ -12,7 +12,6 @@ import dagster as dg
 import polars as pl
 from cronsim import CronSim
 
-from meta_ads_dagster.catalog.derived import DerivedTable
 from meta_ads_dagster.catalog.report import Report
 from meta_ads_dagster.catalog.table import Table
 from meta_ads_dagster.config.model import Automation
@@ -121,7 +120,7 @@ class Project:
 
 
 def _group(config: Config) -> str:
-    if isinstance(config.table, DerivedTable):
+    if config.sources:
         return "marts"
     return "reports" if isinstance(config.table, Report) else "objects"
 

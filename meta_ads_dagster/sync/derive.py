@@ -7,28 +7,25 @@ rows. `Step.load` then writes only the days whose rows differ.
 
 import json
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import polars as pl
 from polars.exceptions import PolarsError
 
-from meta_ads_dagster.catalog.derived import IS_HELD_BACK, LOADED_DAYS, WINDOWS_READ, DerivedTable
-from meta_ads_dagster.catalog.insights_fields import MEASURES
+from meta_ads_dagster.catalog.derived import IS_HELD_BACK, DerivedTable
 from meta_ads_dagster.catalog.objects import LEVEL_TABLES
-from meta_ads_dagster.catalog.report import Report
-from meta_ads_dagster.catalog.table import END_AT, IMPORTED_FROM
-from meta_ads_dagster.config.derived import INPUT_TABLES
+from meta_ads_dagster.catalog.table import Table
 from meta_ads_dagster.config.table_config import TableConfig
 from meta_ads_dagster.lake.damage import read_every_column
-from meta_ads_dagster.lake.days import EVERY_DAY, Days
+from meta_ads_dagster.lake.days import EVERY_DAY
 from meta_ads_dagster.lake.rows import rows_before_and_after, stored_rows
 from meta_ads_dagster.lake.schema import ACCOUNT, ACCOUNT_AS_TEXT, DAY
 from meta_ads_dagster.lake.scope import NO_SCOPE, Scope
-from meta_ads_dagster.ledger.events import Build, Event, Notice, fields_read
-from meta_ads_dagster.ledger.history import Ledger, days_of_all
+from meta_ads_dagster.ledger.events import Build, Event, Notice
 from meta_ads_dagster.planning.backlog import Backlog, build_options
 from meta_ads_dagster.planning.request import Mode
+from meta_ads_dagster.sync.inputs import declared, input_rows, inputs_of
 from meta_ads_dagster.sync.lake_state import LakeState
 from meta_ads_dagster.sync.load import Load
 from meta_ads_dagster.sync.step import Run, Step, failure, open_step
@@ -77,7 +74,7 @@ def _build(step: Step, config: _Config) -> bool:
     return True
 
 
-def input_error(step: Step, config: _Config) -> Exception | None:
+def input_error(step: Step, config: TableConfig[Table]) -> Exception | None:
     """Why the table cannot be built. Without an unreadable source, it would lose values."""
     unreadable = (step.state.errors.get(source) for source in config.sources)
     return step.error(config) or next(filter(None, unreadable), None)
@@ -107,7 +104,7 @@ def _load(step: Step, config: _Config) -> Load | None:
         read_every_column(state.rows(config))  # No build would meet a damaged file of old days.
     backlog, has_failed = state.backlog(config), state.ledger.history(config.path, "").failures
     if backlog.is_whole or mode is Mode.FULL_REFRESH:
-        scope = Scope.whole([*accounts_with_rows(state, config), *state.loaded(config)])
+        scope = Scope.whole([*_accounts_with_rows(state, config), *state.loaded(config)])
     elif backlog.changed_states or any(backlog.commits.values()) or has_failed:
         scope = _stale(state, config, backlog)
     else:
@@ -142,7 +139,7 @@ def _source_rows_by_month(state: LakeState, config: _Config, scope: Scope) -> Co
 
 
 def _pass_starts(rows_by_month: Counter[str]) -> Iterator[str]:
-    """A query with joins holds its rows in memory, so a long history is built in passes."""
+    """The months at which a further pass starts. A query with joins holds its rows in memory."""
     held = 0
     for month, count in sorted(rows_by_month.items()):
         if held and held + count > _SOURCE_ROWS_PER_PASS:
@@ -174,7 +171,7 @@ def _stale_through(state: LakeState, config: _Config, name: str, backlog: Backlo
     versions = rows_before_and_after(state.snapshots[path], backlog.commits[path])
     before, after = (declared(config, name, rows.filter(touched.contains())) for rows in versions)
     if gives_days:
-        later = _input(state, config, name, touched, EVERY_DAY.since(touched.days.first))
+        later = input_rows(state, config, name, touched, EVERY_DAY.since(touched.days.first))
         untouched = later.filter(~touched.contains())
         renamed = _renamed(state, config, pl.concat([before, untouched]), later)
         return Scope.union([touched, *(_days_with(state, config, ids) for ids in renamed)])
@@ -220,11 +217,11 @@ def _renamed(
         latest = pl.col(name).sort_by(DAY, name).drop_nulls().last()
         old, new = (r.group_by(ACCOUNT, id=f"{level}_id").agg(latest) for r in (before, after))
         if (renamed := _differing(old, new, "id")).height:
-            named = _input(state, config, lookup, renamed[ACCOUNT]).drop_nulls("name").collect()
+            named = input_rows(state, config, lookup, renamed[ACCOUNT]).drop_nulls("name").collect()
             yield renamed.join(named, on=[ACCOUNT, "id"], how="anti")
 
 
-def accounts_with_rows(state: LakeState, config: _Config) -> set[str]:
+def _accounts_with_rows(state: LakeState, config: _Config) -> set[str]:
     """The accounts in the table and in its sources, of which the ledger may not know all."""
     paths = config.sources[:1] if config.table.has_days else config.sources
     sources = (stored_rows(state.snapshots[path]) for path in paths if path in state.snapshots)
@@ -232,102 +229,6 @@ def accounts_with_rows(state: LakeState, config: _Config) -> set[str]:
         rows.select(ACCOUNT_AS_TEXT.unique()) for rows in (state.rows(config), *sources)
     )
     return set(ids.collect(engine="streaming")[ACCOUNT])
-
-
-def inputs_of(
-    state: LakeState, config: _Config, accounts: Collection[str], days: Days = EVERY_DAY
-) -> dict[str, pl.LazyFrame]:
-    """What a table's `build` is handed for these accounts.
-
-    Args:
-        days: Those to take from the first input.
-    """
-    table, (first, *lookups) = config.table, config.table.needs
-    inputs = {name: _input(state, config, name, accounts) for name in lookups}
-    inputs[first] = _input(state, config, first, accounts, days)
-    if table.has_running_sums:
-        inputs[LOADED_DAYS] = days_as_rows(state.loaded(config) & Scope.whole(accounts))
-    if table.keeps_rows:
-        own = state.rows(config).filter(ACCOUNT_AS_TEXT.is_in(list(accounts)))
-        inputs[table.name] = own.select(table.schema.names())
-    return inputs
-
-
-def days_as_rows(scope: Scope) -> pl.LazyFrame:
-    spans = [(account, *span) for account, days in scope.items() for span in days.spans()]
-    return (
-        pl.LazyFrame(spans, {ACCOUNT: pl.String, "first": pl.Date, "last": pl.Date}, orient="row")
-        .select(ACCOUNT, pl.date_ranges("first", "last").alias(DAY))
-        .explode(DAY, empty_as_null=False)
-    )
-
-
-def _input(
-    state: LakeState, config: _Config, name: str, accounts: Iterable[str], days: Days = EVERY_DAY
-) -> pl.LazyFrame:
-    source, ids = config.inputs.get(name), sorted(set(accounts))
-    if source is None or source.path not in state.snapshots:
-        return declared(config, name, None)
-    rows = stored_rows(state.snapshots[source.path], None, days).filter(pl.col(ACCOUNT).is_in(ids))
-    if isinstance(source.table, Report):
-        rows = _marked_as_read(state.ledger, source.path, source.table, rows, ids)
-    return declared(config, name, rows)
-
-
-def declared(config: _Config, name: str, rows: pl.LazyFrame | None) -> pl.LazyFrame:
-    """An input's current rows, with just the columns that the table declares. None has no rows."""
-    needed = config.table.needs[name]
-    # A field that the input has only when it is asked for has no type among its defaults.
-    untyped = dict.fromkeys(needed, pl.Null())
-    types = pl.Schema({**untyped, **INPUT_TABLES[name].schema, WINDOWS_READ: pl.List(pl.String)})
-    if rows is None:
-        return pl.LazyFrame(schema=types).select(needed)
-    schema = rows.collect_schema()
-    if END_AT in schema:
-        rows = rows.filter(pl.col(END_AT).is_null())
-    # A column that was turned off may still be stored, with values that have gone stale.
-    usable = {*config.inputs[name].table.schema, WINDOWS_READ}.intersection(schema)
-    rows = rows.select(c if c in usable else pl.lit(None, types[c]).alias(c) for c in needed)
-    return rows.filter(config.table.filters.get(name, True))
-
-
-def _marked_as_read(
-    ledger: Ledger, path: str, report: Report, rows: pl.LazyFrame, accounts: Iterable[str]
-) -> pl.LazyFrame:
-    """The rows with `WINDOWS_READ`, and with a null list only on days that did not ask for it.
-
-    Meta leaves an empty list out, so only the ledger can tell one from a list that was not read.
-    """
-    reads = {account: ledger.history(path, account).reads for account in accounts}
-    # An import writes empty lists and zeros out, so its nulls are what the export lacked.
-    is_metas = pl.col(IMPORTED_FROM).is_null() if IMPORTED_FROM in rows.collect_schema() else True
-
-    def was_read(field: str) -> pl.Expr:
-        without = {
-            account: days_of_all(r for r in own if r.fields and field not in r.fields)
-            for account, own in reads.items()
-        }
-        return ~Scope(without).contains() & is_metas
-
-    lists = (
-        pl.when(was_read(name)).then(pl.col(name).fill_null(_empty(dtype))).otherwise(name)
-        for name, dtype in rows.collect_schema().items()
-        if name in MEASURES and dtype.is_nested()
-    )
-    windows = [
-        pl.when(was_read(window)).then(pl.lit(window))
-        for window in report.window_keys
-        if window in fields_read(report)
-    ]
-    marked = pl.when(is_metas).then(pl.concat_list(windows or pl.lit(None, pl.String)))
-    return rows.with_columns(*lists, marked.alias(WINDOWS_READ))
-
-
-def _empty(dtype: pl.DataType) -> pl.Expr:
-    """With a series as the literal, a later filter by day would not reach the scan."""
-    if isinstance(dtype, pl.Map):
-        return _empty(pl.List(pl.Struct({"key": dtype.key, "value": dtype.value}))).cast(dtype)
-    return pl.lit([], dtype)
 
 
 def _notices(state: LakeState, config: _Config) -> list[Event]:

@@ -170,7 +170,7 @@ def _rebuilt_files(
     ledger: Ledger, config: TableConfig[Table], news: Sequence[Event]
 ) -> Iterator[DamagedFile]:
     """Closes the damaged files of a derived table that can be built again, as nothing is lost."""
-    if isinstance(config.table, DerivedTable) and not config.table.keeps_rows:
+    if config.table.can_be_rebuilt:
         for file in (*ledger.damaged_files(config.path), *news):
             if isinstance(file, DamagedFile):
                 yield msgspec.structs.replace(file, is_over=True)

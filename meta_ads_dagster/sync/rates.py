@@ -4,39 +4,33 @@ A rate can be corrected at any time and no commit tells of it, so each sync work
 rate anew. Only the days that differ are written, and the derived tables follow that commit.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import polars as pl
 
-from meta_ads_dagster.catalog.derived import LOADED_DAYS, Inputs, RatesTable
+from meta_ads_dagster.catalog.derived import RatesTable
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.config.table_config import TableConfig
 from meta_ads_dagster.lake.days import Days
-from meta_ads_dagster.lake.schema import ACCOUNT, DAY
+from meta_ads_dagster.lake.schema import ACCOUNT
 from meta_ads_dagster.lake.scope import Scope
 from meta_ads_dagster.ledger.events import Cause, Event, Notice, Read
 from meta_ads_dagster.ledger.messages import name_days
-from meta_ads_dagster.marts.currency import (
-    PUBLISHED_RATES,
-    RATE,
-    RATE_VALID_DAYS,
-    account_currencies,
-    days_with_amounts,
-)
+from meta_ads_dagster.marts.currency import RATE, RATE_VALID_DAYS, daily_rates
 from meta_ads_dagster.planning.request import known_accounts
-from meta_ads_dagster.sync.derive import accounts_with_rows, days_as_rows, input_error, inputs_of
+from meta_ads_dagster.sync.derive import input_error
+from meta_ads_dagster.sync.inputs import days_as_rows
 from meta_ads_dagster.sync.lake_state import LakeState
 from meta_ads_dagster.sync.load import Load
 from meta_ads_dagster.sync.published_rates import RatesError, read_ecb_rates, read_rates_file
 from meta_ads_dagster.sync.step import Run, Step, failure, open_step
 
 _Config = TableConfig[RatesTable]
-_REPORT = "basic_ad_report"
 
 
 def sync_rates(run: Run, configs: Collection[_Config]) -> None:
-    """A day without a rate is stored with a null, and stays failed until it has one."""
+    """Loads every day's rate. A day without one has a null, and stays failed until it has one."""
     with open_step(run, configs) as step:
         for config in configs:
             if load := step.read(config, lambda config: _load(step, config)):
@@ -44,104 +38,95 @@ def sync_rates(run: Run, configs: Collection[_Config]) -> None:
 
 
 def _load(step: Step, config: _Config) -> Load | None:
-    """None if the rates cannot be worked out. The stored ones then stay."""
-    settings, state = step.run.settings, step.state
+    """The rates of the run's accounts. None if they cannot be read, so the stored ones stay."""
+    settings, state, ledger = step.run.settings, step.state, step.ledger
     if config.sources[0] not in state.snapshots:
         return None
-    synced = set(step.run.accounts or known_accounts(settings, state.ledger))
-    accounts = synced | _accounts_without_a_sync(settings, state, config)
-    loaded = _loaded_days(state, config, accounts)
+    known = known_accounts(settings, ledger)
+    synced, with_amounts = set(step.run.accounts or known), _days_with_amounts(state, config)
+    # A former or imported account has no run of its own, yet a new rate must reach its rows.
+    accounts = synced | set(with_amounts).difference(known)
+    read = (
+        Scope({a: ledger.history(path, a).covered for a in accounts}) for path in _dated(config)
+    )
+    days = Scope.union([with_amounts & Scope.whole(accounts), *read])
     try:
         if error := input_error(step, config):
             raise RatesError(str(error))
-        inputs = _stored_inputs(state, config, accounts) | {LOADED_DAYS: days_as_rows(loaded)}
-        inputs[PUBLISHED_RATES] = _published_rates(settings, inputs)
+        currencies = _currencies(state, config, days)
+        rows = _rates(settings, days, currencies)
     except RatesError as error:
-        step.note(failure(config.path, id_, loaded[id_], error) for id_ in synced & loaded.keys())
+        step.note(failure(config.path, id_, days[id_], error) for id_ in synced & days.keys())
         return None
 
-    rows = config.table.build(inputs).select(config.table.built_columns).collect().lazy()
-    events: list[Event] = [
-        Read(account_id=id_, days=days, today=step.due(id_).today, is_imported=id_ not in synced)
-        for id_, days in (loaded | Scope.of_rows(rows)).items()
-    ]
-    for account, days, problem in _missing_rates(settings, inputs, rows):
-        if account in synced:
-            events.append(failure(config.path, account, days, problem))
+    events: list[Event] = []
+    for id_, own in days.items():
+        today, is_imported = step.due(id_).today, id_ not in ledger.accounts
+        events.append(Read(account_id=id_, days=own, today=today, is_imported=is_imported))
+    lacking = Scope.of_rows(rows.filter(pl.col("exchange_rate").is_null())) & with_amounts
+    for id_, own in lacking.items():
+        problem = _no_rate(settings, currencies[id_], own)
+        if id_ in synced:
+            events.append(failure(config.path, id_, own, RatesError(problem)))
         else:
             message = f"The lake also holds an account that is not synced. {problem}"
-            events.append(Notice(account_id=account, days=days, cause=Cause.RATES, message=message))
+            events.append(Notice(account_id=id_, days=own, cause=Cause.RATES, message=message))
     return Load(config, rows, Scope.whole(accounts), events)
 
 
-def _accounts_without_a_sync(settings: Settings, state: LakeState, config: _Config) -> set[str]:
-    """A former or imported account has no run of its own, yet a new rate must reach its rows."""
-    imported = filter(state.ledger.has_imported, state.ledger.accounts_named)
-    in_lake = accounts_with_rows(state, config).union(imported)
-    return in_lake.difference(known_accounts(settings, state.ledger))
+def _dated(config: _Config) -> list[str]:
+    """The folders of the totals and the report."""
+    return [source.path for source in config.inputs.values() if source.table.has_days]
 
 
-def _loaded_days(state: LakeState, config: _Config, accounts: Collection[str]) -> Scope:
-    """The days that the totals or the report cover, with or without delivery."""
-    return Scope.union(
-        Scope({id_: state.ledger.history(source.path, id_).covered for id_ in accounts})
-        for source in config.inputs.values()
-        if source.table.has_days
+def _days_with_amounts(state: LakeState, config: _Config) -> Scope:
+    """The days with delivery, which the totals have, and those that were imported."""
+    ledger = state.ledger
+    imported = (
+        Scope({id_: ledger.history(path, id_).imported for id_ in ledger.accounts_named})
+        for path in _dated(config)
     )
+    return Scope.union([Scope.of_rows(state.rows(state.settings.totals)), *imported])
 
 
-def _stored_inputs(
-    state: LakeState, config: _Config, accounts: Collection[str]
-) -> dict[str, pl.LazyFrame]:
-    """The accounts' days and currencies.
-
-    The totals have every day that Meta gave, so the report only adds the imported days. Those that
-    have a rate are known from the stored rates, which spares reading the report's whole history.
-    """
-    inputs = inputs_of(state, config, accounts)
-    if report := config.inputs.get(_REPORT):
-        imported = Scope({id_: state.ledger.history(report.path, id_).imported for id_ in accounts})
-        known = state.rows(config).filter(imported.contains()).drop_nulls("exchange_rate")
-        parts = [known.select(config.table.needs[_REPORT])]
-        if unknown := imported - Scope.of_rows(known):
-            parts.append(inputs[_REPORT].filter(unknown.contains()))
-        inputs[_REPORT] = pl.concat(parts)
-    return {name: rows.unique().collect().lazy() for name, rows in inputs.items()}
+def _currencies(state: LakeState, config: _Config, accounts: Collection[str]) -> dict[str, str]:
+    """Each account's currency, if it is known. At Meta, a new currency makes a new account."""
+    found: dict[str, str] = {}
+    # The report comes last, as it is the largest by far.
+    for source in sorted(config.inputs.values(), key=lambda source: source.table.has_days):
+        name = "account_currency" if source.table.has_days else "currency"
+        if (left := sorted(set(accounts) - found.keys())) and name in source.table.schema:
+            rows = state.rows(source).filter(pl.col(ACCOUNT).is_in(left)).select(ACCOUNT, name)
+            found.update(rows.drop_nulls().unique().collect().iter_rows())
+    return found
 
 
-def _published_rates(settings: Settings, inputs: Inputs) -> pl.LazyFrame:
-    """Raises `RatesError`. Nothing is read if every account is in the reporting currency."""
+def _rates(settings: Settings, days: Scope, currencies: Mapping[str, str]) -> pl.LazyFrame:
+    """The rows for these days. Raises `RatesError` if the file or the ECB cannot be read."""
     target = settings.reporting_currency or ""
-    currencies = set(account_currencies(inputs).collect()["account_currency"]) - {target}
-    if not currencies:
+    if not (others := set(currencies.values()) - {target}):
         rates = {}
     elif settings.exchange_rates:
         rates = read_rates_file(Path(settings.exchange_rates))
     else:
-        rates = read_ecb_rates(settings.ecb_url, target, currencies)
-    return pl.LazyFrame(
+        rates = read_ecb_rates(settings.ecb_url, target, others)
+    published = pl.LazyFrame(
         [(day, currency, round(rate, RATE.scale)) for (day, currency), rate in rates.items()],
-        {"rate_date": pl.Date, "currency": pl.String, "rate": RATE},
+        {"exchange_rate_date": pl.Date, "account_currency": pl.String, "exchange_rate": RATE},
         orient="row",
     )
+    currency = pl.col(ACCOUNT).replace_strict(currencies, default=None, return_dtype=pl.String)
+    rows = days_as_rows(days).with_columns(account_currency=currency).drop_nulls()
+    return daily_rates(rows, published, target).collect().lazy()
 
 
-def _missing_rates(
-    settings: Settings, inputs: Inputs, rows: pl.LazyFrame
-) -> Iterator[tuple[str, Days, RatesError]]:
-    """For each account, the days that have amounts to convert and no rate in `rows`."""
-    lacking = rows.filter(pl.col("exchange_rate").is_null())
-    lacking = lacking.join(days_with_amounts(inputs), [ACCOUNT, DAY], "semi")
+def _no_rate(settings: Settings, currency: str, days: Days) -> str:
     hint = (
         f"Add it to {settings.exchange_rates}. A rate lasts {RATE_VALID_DAYS} days at most."
         if settings.exchange_rates
         else "The ECB has published none. Set exchange_rates to a file of your own."
     )
-    by_account = lacking.group_by(ACCOUNT, "account_currency").agg(DAY).collect()
-    for account, currency, dates in by_account.iter_rows():
-        days = Days.of(max(day, Days.EARLIEST) for day in dates)
-        message = (
-            f"There is no rate from {currency} to {settings.reporting_currency} for "
-            f"{name_days(days)}, so the _reporting amounts there are null. {hint}"
-        )
-        yield account, days, RatesError(message)
+    return (
+        f"There is no rate from {currency} to {settings.reporting_currency} for "
+        f"{name_days(days)}, so the _reporting amounts there are null. {hint}"
+    )

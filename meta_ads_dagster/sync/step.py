@@ -10,7 +10,6 @@ from typing import TypeVar
 import msgspec
 import polars as pl
 
-from meta_ads_dagster.catalog.derived import DerivedTable
 from meta_ads_dagster.catalog.table import Table
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.config.table_config import TableConfig
@@ -151,8 +150,8 @@ class Step:
                 f"{snapshot.uri} is another program's table. Move it, or give this one "
                 "another name."
             )
-        if isinstance(config.table, DerivedTable):
-            can_redefine = not config.table.keeps_rows
+        if config.sources:
+            can_redefine = config.table.can_be_rebuilt
         else:
             can_redefine = self.run.request.mode is Mode.FULL_REFRESH
         return None if can_redefine and isinstance(error, DefinitionChanged) else error

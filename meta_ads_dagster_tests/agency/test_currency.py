@@ -12,12 +12,9 @@ import polars as pl
 import pytest
 
 from meta_ads_dagster import MetaAds
-from meta_ads_dagster.catalog.derived import LOADED_DAYS
-from meta_ads_dagster.config.load import load_settings
 from meta_ads_dagster.ledger.events import Cause, Failure
-from meta_ads_dagster.marts.currency import PUBLISHED_RATES, RATE
+from meta_ads_dagster.marts.currency import RATE, daily_rates
 from meta_ads_dagster.sync.published_rates import RatesError, read_ecb_rates
-from meta_ads_dagster_tests.marts.frames import built_from
 
 DAILY = "ad_performance_daily"
 CURRENCIES = ("USD", "JPY", "EUR", "AUD")
@@ -77,21 +74,15 @@ def test_a_bad_answer_of_the_ecb_is_an_error(ecb, body):
         read_ecb_rates(ecb.url, "EUR", ["USD"])
 
 
-def test_a_rate_lasts_five_days_and_a_day_without_one_is_null(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    config = load_settings({"reporting_currency": "eur"}).table("exchange_rates")
+def test_a_rate_lasts_five_days_and_a_day_without_one_is_null():
     first, currencies = date(2027, 3, 12), {"1": "USD", "2": "EUR", "3": "VND"}
-    days = [first + timedelta(days=n) for n in range(-1, 7)]
-    accounts = pl.LazyFrame({"account_id": [*currencies], "currency": currencies.values()})
-    supplied = {
-        LOADED_DAYS: pl.LazyFrame(
-            [{"account_id": id_, "date_start": day} for id_ in currencies for day in days]
-        ),
-        PUBLISHED_RATES: pl.LazyFrame(
-            {"rate_date": first, "currency": "USD", "rate": Decimal("0.8")}
-        ).cast({"rate": RATE}),
-    }
-    rows = built_from(config, {"ad_accounts": accounts}, **supplied)
+    days = pl.LazyFrame(
+        {"account_id": id_, "account_currency": code, "date_start": first + timedelta(days=n)}
+        for id_, code in currencies.items()
+        for n in range(-1, 7)
+    )
+    rate = {"exchange_rate_date": first, "account_currency": "USD", "exchange_rate": Decimal("0.8")}
+    rows = daily_rates(days, pl.LazyFrame(rate).cast({"exchange_rate": RATE}), "EUR").collect()
     usd, eur, vnd = (rows.filter(account_id=id_) for id_ in currencies)
 
     assert usd["exchange_rate"].to_list() == [None, *[Decimal("0.8")] * 6, None]

@@ -9,7 +9,7 @@ import polars as pl
 from meta_ads_dagster.catalog.derived import LOADED_DAYS, WINDOWS_READ
 from meta_ads_dagster.catalog.report import Report
 from meta_ads_dagster.config.load import load_settings
-from meta_ads_dagster.sync.derive import declared
+from meta_ads_dagster.sync.inputs import declared
 
 FORMS = ("struct", "json", "map")
 

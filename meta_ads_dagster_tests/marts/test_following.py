@@ -13,6 +13,7 @@ from meta_ads_dagster.demo import rewrite
 from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.ledger.store import load_ledger
 from meta_ads_dagster.orchestration import assets
+from meta_ads_dagster.sync import derive
 from meta_ads_dagster_tests.pages import examples
 
 PERFORMANCE, ACTIONS = "ad_performance_daily", "ad_actions_daily"
@@ -210,3 +211,29 @@ def test_a_report_needs_no_sync_after_the_definition_has_changed(make_workspace)
     after = sheets()
     assert before["Budgets"].height == 1
     assert all(after[name].equals(before[name]) for name in ("Campaigns", "Budgets", "Checks"))
+
+
+@pytest.mark.slow
+def test_a_report_builds_what_is_stale_and_warns_no_client(make_workspace, monkeypatch):
+    tables = [*DAILY, "ad_accounts", "campaigns", "object_changes", "budget_pacing_daily"]
+    workspace = make_workspace(accounts=2, ads=1, days=6, steady=True, tables=tables)
+    world, account, day = workspace.world, workspace.account, workspace.day(3)
+    (campaign,) = world.true_objects(account, "campaigns")
+    workspace.sync()
+    workspace.wait(hours=1)
+    world.restate_spend(account, workspace.ad, day, 999)
+    world.edit(account, campaign["id"], daily_budget="100")
+    with monkeypatch.context() as patch:
+        patch.setattr(derive, "_waves", lambda _: [])
+        MetaAds().sync(since=day, until=day)
+        MetaAds().sync(tables="campaigns")
+    assert workspace.table(PERFORMANCE).filter(account_id=account)["spend"].max() < 999
+
+    for id_ in reversed(world.account_ids):
+        assert MetaAds().report("day.xlsx", accounts=id_, since=day, until=day).ok
+    budgets = pl.read_excel("day.xlsx", sheet_name="Budgets", engine="openpyxl")
+    assert budgets.select("Spend", "Period budget").row(0) == (
+        999,
+        int(campaign["daily_budget"]) / 100,
+    )
+    assert pl.read_excel("day.xlsx", sheet_name="Summary", engine="openpyxl")["Spend"].item() == 999

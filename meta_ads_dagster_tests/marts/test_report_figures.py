@@ -10,19 +10,16 @@ import pytest
 from meta_ads_dagster.config.derived import INPUT_TABLES
 from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.config.load import load_settings
-from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.planning.state import State
-from meta_ads_dagster.tools.report import reconciliation
 from meta_ads_dagster.tools.report.figures import Sources, report_figures
 from meta_ads_dagster.tools.report.measures import SUMMED, result_name
 from meta_ads_dagster.tools.report.page import featured_creatives, render_page
 from meta_ads_dagster.tools.report.period import Period, choose_period
-from meta_ads_dagster.tools.report.reconciliation import AccountDays, check_days
+from meta_ads_dagster.tools.report.reconciliation import check_days, labelled
 from meta_ads_dagster.tools.report.sheets import write_sheets
 from meta_ads_dagster_tests.marts.frames import march
 
 PERIOD = Period(march(3), march(4))
-MARCH = Days.between(march(1), march(31))
 CURRENCIES = {"1": "USD", "2": "USD", "3": "JPY"}
 PERFORMANCE = INPUT_TABLES["ad_performance_daily"]
 LEAD, CLICK = "actions:lead", "actions:link_click"
@@ -45,17 +42,17 @@ def row(ad, spend, results=1, indicator=LEAD, *, day=3, account="1", campaign="c
 
 def figures(*rows, totals=None, schema=PERFORMANCE.schema, states=None):
     performance = pl.LazyFrame(list(rows), schema)
-    loaded = {State.LOADED: MARCH}
-    own = {"1": states or loaded, "2": loaded, "3": loaded}
-    accounts = [
-        AccountDays(id=id_, name=id_, currency=currency, states=own[id_])
+    days = pl.LazyFrame(
+        {"account_id": id_, "account_name": id_, "currency": currency, "date_start": day}
+        | {"state": (states or {}).get((id_, day.day), State.LOADED).value}
         for id_, currency in CURRENCIES.items()
-    ]
+        for day in PERIOD.with_previous.days
+    ).with_columns(is_stored=pl.col("state") != State.MISSING, has_total=True)
     meta = pl.LazyFrame(totals, schema) if totals else performance
     texts = ("account_id", "creative_id", "format", "headline", "text")
     sources = Sources(
         performance=performance,
-        checks=check_days(accounts, PERIOD.with_previous.days, performance, meta),
+        checks=check_days(days, performance, meta),
         pacing=pl.LazyFrame(schema=INPUT_TABLES["budget_pacing_daily"].schema),
         creatives=pl.LazyFrame(schema=dict.fromkeys(texts, pl.String)),
     )
@@ -136,19 +133,19 @@ def test_an_unknown_figure_makes_its_sum_unknown_and_a_stopped_campaign_stays():
 
 def test_each_day_is_checked_and_incomplete_periods_are_not_compared():
     rows = [row("a", 10, day=day) for day in (2, 3, 4)]
-    states = {State.MISMATCHED: Days.between(march(2), march(3)), State.LOADED: MARCH}
+    states = {("1", day): State.MISMATCHED for day in (2, 3)}
     short = figures(*rows, totals=[*rows, row("b", 1)], states=states)
-    assert short.checks.filter(account_id="1")["status"].to_list() == [
-        reconciliation.MATCHES,
-        reconciliation.DIFFERS,
-        reconciliation.DIFFERS,
-        reconciliation.MATCHES,
+    assert labelled(short.checks).filter(account_id="1").select("status", "spend").rows() == [
+        ("matches Meta", 0),
+        ("differs from Meta", 10),
+        ("differs from Meta", 10),
+        ("matches Meta", 10),
     ]
     assert short.headline["previous_spend"].to_list() == [10]
     page = render_page(short, title="", made_on=march(5), pictures={}, decimals={})
     assert "1 of 2 days not confirmed" in page
     assert "2 to 3 March 2027: differs from Meta (spend here 20.00 USD, Meta's total 21.00)" in page
-    partial = figures(*rows, states={State.LOADED: MARCH.since(march(2))})
+    partial = figures(*rows, states={("1", 1): State.MISSING})
     assert partial.headline["previous_spend"].to_list() == [None]
     assert [day.day for day in partial.days.filter(currency="USD")["date_start"]] == [2, 3, 4]
 

@@ -8,14 +8,16 @@ from pathlib import Path
 import polars as pl
 
 from meta_ads_dagster.config.accounts import Names
+from meta_ads_dagster.config.credentials import load_lake
 from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.errors import MetaAdsError
 from meta_ads_dagster.lake.errors import storage_errors
-from meta_ads_dagster.operations.selection import select_day
+from meta_ads_dagster.operations.selection import select_account_ids, select_day
+from meta_ads_dagster.planning.state import State
 from meta_ads_dagster.tools.report.figures import report_figures
 from meta_ads_dagster.tools.report.period import choose_period
-from meta_ads_dagster.tools.report.reconciliation import MATCHES
+from meta_ads_dagster.tools.report.reconciliation import labelled
 from meta_ads_dagster.tools.report.sheets import write_sheets
 from meta_ads_dagster.tools.report.sources import ReportLake
 
@@ -53,7 +55,8 @@ def write_report(
             f"A report cannot be written as {path}. End its name in .html or .xlsx."
         )
     now = datetime.now(UTC)
-    lake = ReportLake(settings, accounts, client)
+    ids = select_account_ids(settings, load_lake(settings), accounts, client)
+    lake = ReportLake(settings, ids, is_for_client=bool(client))
     today = lake.today(now)
     first, last = (select_day(day, today) if day else None for day in (since, until))
     period = choose_period(first, last, today)
@@ -81,5 +84,5 @@ def write_report(
             f"The report could not be written to {path}: {error.strerror}. Close the file if it "
             "is open, or choose another place."
         ) from None
-    unconfirmed = figures.checks.filter(period.contains(), pl.col("status") != MATCHES)
-    return WrittenReport(path, period.first, period.last, unconfirmed)
+    unconfirmed = figures.checks.filter(period.contains(), pl.col("state") != State.LOADED)
+    return WrittenReport(path, period.first, period.last, labelled(unconfirmed))

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
+from meta_ads_dagster.planning.state import State
 from meta_ads_dagster.tools.report.measures import (
     MEASURES,
     SUMMED,
@@ -19,7 +20,6 @@ from meta_ads_dagster.tools.report.measures import (
     with_summable_results,
 )
 from meta_ads_dagster.tools.report.period import Period
-from meta_ads_dagster.tools.report.reconciliation import IN_PROGRESS, NOT_LOADED, UNCONFIRMED
 
 MIXED = "mixed"
 _RESULT = ("result_indicator", "result_name")
@@ -61,7 +61,7 @@ class Figures:
 
 
 def report_figures(sources: Sources, period: Period) -> Figures:
-    """The period is compared with the one before only for currencies with both fully loaded."""
+    """The period's figures, against the period before for each currency that has both whole."""
     # A report can be stored without its currency column, and its accounts must still stay apart.
     known = dict(sources.checks.select("account_id", "currency").rows())
     account = pl.col("account_id")
@@ -73,7 +73,7 @@ def report_figures(sources: Sources, period: Period) -> Figures:
         .collect()
     )
     checks = sources.checks
-    incomplete = checks.filter(pl.col("status").is_in([NOT_LOADED, UNCONFIRMED, IN_PROGRESS]))
+    incomplete = checks.filter(~pl.col("is_stored") | (pl.col("state") == State.UNFINISHED))
     now = rows.filter(period.contains())
     before = rows.filter(period.previous.contains()).join(incomplete, on="currency", how="anti")
     # A campaign that has stopped explains a fall, so it stays in view with zeros.
@@ -137,16 +137,14 @@ def _results(now: pl.DataFrame, before: pl.DataFrame) -> pl.DataFrame:
 
 
 def _days(rows: pl.DataFrame, checks: pl.DataFrame) -> pl.DataFrame:
-    """A loaded day without rows is zero. A day that is not loaded has no row."""
+    """Each day's sums. A day that is stored without rows is zero, and any other has no row."""
     by, names = (
         ["currency", "date_start"],
         ("spend", "impressions", "link_clicks", "purchase_value"),
     )
-    loaded = checks.group_by(by).agg(
-        is_loaded=~pl.col("status").is_in([NOT_LOADED, UNCONFIRMED]).any()
-    )
+    stored = checks.group_by(by).agg(pl.col("is_stored").all())
     sums = rows.group_by(by).agg(*map(total, names), has_rows=True)
-    days = loaded.join(sums, on=by, how="left").filter(pl.col("is_loaded") | pl.col("has_rows"))
+    days = stored.join(sums, on=by, how="left").filter(pl.col("is_stored") | pl.col("has_rows"))
     figures = (pl.when("has_rows").then(name).otherwise(0) for name in names)
     return days.select(*by, *figures).sort(by)
 
@@ -181,7 +179,7 @@ def _campaigns(now: pl.DataFrame, before: pl.DataFrame) -> pl.DataFrame:
 
 
 def _creatives(now: pl.DataFrame, directory: pl.DataFrame) -> pl.DataFrame:
-    """Creatives are ranked by cost per result, among those that count the same result.
+    """The creatives, ranked by cost per result among those that count the same result.
 
     Those with no result come last, the largest spender at the very end.
     """
@@ -224,7 +222,7 @@ def _creatives(now: pl.DataFrame, directory: pl.DataFrame) -> pl.DataFrame:
 
 
 def _budgets(pacing: pl.DataFrame) -> pl.DataFrame:
-    """A daily budget is summed over the period. A lifetime budget is as of the period's end."""
+    """Each budget: a daily one summed over the period, and a lifetime one as of its end."""
     by = ["currency", "account_id", "holder_type", "holder_id", "budget_type"]
     lifetime = (
         "lifetime_budget",

@@ -10,11 +10,12 @@ import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from meta_ads_dagster.planning.state import State
 from meta_ads_dagster.tools.report.figures import Figures
 from meta_ads_dagster.tools.report.measures import MEASURES, Unit
 from meta_ads_dagster.tools.report.period import Period
 from meta_ads_dagster.tools.report.plots import plot_by_day
-from meta_ads_dagster.tools.report.reconciliation import DIFFERS, MATCHES
+from meta_ads_dagster.tools.report.reconciliation import labelled
 
 Row = dict[str, Any]
 
@@ -43,7 +44,7 @@ def render_page(
     pictures: Mapping[str, tuple[str, bytes]],
     decimals: Mapping[str, int],
 ) -> str:
-    """`pictures` are content types and bytes, by creative id. `decimals` are by currency."""
+    """The page. `pictures` are types and bytes by creative id, and `decimals` are by currency."""
     environment = Environment(
         loader=PackageLoader(__package__, "."),
         autoescape=True,
@@ -69,7 +70,7 @@ def render_page(
         ],
         pictures={id_: _data_uri(*picture) for id_, picture in pictures.items()},
         accounts=checks["account_id"].n_unique(),
-        unmatched_days=checks.filter(pl.col("status") != MATCHES)["date_start"].n_unique(),
+        unmatched_days=checks.filter(pl.col("state") != State.LOADED)["date_start"].n_unique(),
         problems=list(_problems(figures.checks)),
     )
 
@@ -119,19 +120,21 @@ def _section(figures: Figures, currency: str) -> Row:
 
 def _problems(checks: pl.DataFrame) -> Iterator[Row]:
     """Each account's stretches of days with the same fault, in either period."""
-    stretch = pl.struct("account_id", "status").rle_id().alias("stretch")
+    stretch = pl.struct("account_id", "state").rle_id().alias("stretch")
     stretches = (
-        checks.group_by(stretch, maintain_order=True)
+        checks.with_columns(labelled(checks)["status"])
+        .group_by(stretch, maintain_order=True)
         .agg(
-            pl.col("account_name", "currency", "status").first(),
+            pl.col("account_name", "currency", "state", "status").first(),
             pl.col("spend", "meta_spend").sum(),
             first=pl.col("date_start").min(),
             last=pl.col("date_start").max(),
         )
-        .filter(pl.col("status") != MATCHES)
+        .filter(pl.col("state") != State.LOADED)
     )
     for row in stretches.iter_rows(named=True):
-        yield row | {"days": Period(row["first"], row["last"]), "differs": row["status"] == DIFFERS}
+        days = Period(row["first"], row["last"])
+        yield row | {"days": days, "differs": row["state"] == State.MISMATCHED}
 
 
 def _number(value: float | Decimal | None, unit: Unit, decimals: int = 2) -> str:

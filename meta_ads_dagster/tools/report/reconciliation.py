@@ -1,75 +1,57 @@
 """Says of each account and day in a report whether its figures match Meta's own totals."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from datetime import date
 
 import polars as pl
 
 from meta_ads_dagster.catalog.table import MONEY
-from meta_ads_dagster.lake.days import Days
-from meta_ads_dagster.planning.state import State
+from meta_ads_dagster.ledger.events import AccountState
+from meta_ads_dagster.planning.state import State, TableState, worst_states
 
-MATCHES = "matches Meta"
-DIFFERS = "differs from Meta"
-IN_PROGRESS = "read before the day ended"
-NOT_LOADED = "not loaded"
-UNCONFIRMED = State.UNCONFIRMED.value
 _LABELS = {
-    State.LOADED: MATCHES,
-    State.MISMATCHED: DIFFERS,
-    State.UNFINISHED: IN_PROGRESS,
-    State.MISSING: NOT_LOADED,
+    State.LOADED: "matches Meta",
+    State.MISMATCHED: "differs from Meta",
+    State.UNFINISHED: "read before the day ended",
+    State.MISSING: "not loaded",
     State.FAILED: "last read failed",
 }
 """The other states keep their own names."""
-
 _KEY = ["account_id", "date_start"]
 
 
-@dataclass(frozen=True, kw_only=True)
-class AccountDays:
-    """An account, and what the ledger knows of its days."""
+def account_days(
+    account: AccountState, report: TableState, totals: TableState, days: Sequence[date]
+) -> Iterator[dict[str, object]]:
+    """Each day's `state`, and whether the report and the totals are stored for it."""
+    states = worst_states([report, totals])
+    for day in days:
+        yield {
+            "account_id": report.account,
+            "account_name": account.name or report.account,
+            "currency": account.currency or None,
+            "date_start": day,
+            "state": next((each for each in states if day in states[each]), State.MISSING).value,
+            "is_stored": day in report.loaded,
+            "has_total": day in totals.loaded,
+        }
 
-    id: str
-    name: str
-    currency: str | None
-    states: Mapping[State, Days]
 
-
-def check_days(
-    accounts: Sequence[AccountDays], days: list[date], rows: pl.LazyFrame, totals: pl.LazyFrame
-) -> pl.DataFrame:
-    """One row per account and day, with the spend in `rows`, Meta's total and a `status`."""
-    calendar = pl.LazyFrame(
-        [
-            (account.id, account.name, account.currency, day, _status(account, day))
-            for account in accounts
-            for day in days
-        ],
-        schema={
-            **dict.fromkeys(("account_id", "account_name", "currency"), pl.String),
-            "date_start": pl.Date,
-            "status": pl.String,
-        },
-        orient="row",
-    )
-    ours = rows.group_by(_KEY).agg(pl.col("spend").sum())
-    metas = totals.group_by(_KEY).agg(meta_spend=pl.col("spend").sum())
-    status, spend, meta_spend = pl.col("status"), pl.col("spend"), pl.col("meta_spend")
-    is_loaded = ~status.is_in([NOT_LOADED, UNCONFIRMED])
+def check_days(days: pl.LazyFrame, rows: pl.LazyFrame, totals: pl.LazyFrame) -> pl.DataFrame:
+    """The `account_days`, with the `spend` in `rows` and Meta's total as `meta_spend`."""
+    zero = {"spend": "is_stored", "meta_spend": "has_total"}
     return (
-        calendar.join(ours, on=_KEY, how="left")
-        .join(metas, on=_KEY, how="left")
-        .with_columns(
-            pl.when(is_loaded).then(each.fill_null(0)).otherwise(each).cast(MONEY)
-            for each in (spend, meta_spend)
-        )
+        days.join(rows.group_by(_KEY).agg(pl.sum("spend")), on=_KEY, how="left")
+        .join(totals.group_by(_KEY).agg(meta_spend=pl.sum("spend")), on=_KEY, how="left")
+        .with_columns(pl.coalesce(name, pl.when(zero[name]).then(0)).cast(MONEY) for name in zero)
         .sort(_KEY)
         .collect()
     )
 
 
-def _status(account: AccountDays, day: date) -> str:
-    state = next((state for state, days in account.states.items() if day in days), State.MISSING)
-    return _LABELS.get(state, state.value)
+def labelled(checks: pl.DataFrame) -> pl.DataFrame:
+    """The checks as a client sees them, with each day's state in words, as `status`."""
+    status = pl.col("state").replace(_LABELS).alias("status")
+    return checks.select(
+        "account_id", "account_name", "currency", "date_start", status, "spend", "meta_spend"
+    )

@@ -7,6 +7,7 @@ import polars as pl
 
 from meta_ads_dagster.tools.report.figures import Figures
 from meta_ads_dagster.tools.report.measures import MEASURES
+from meta_ads_dagster.tools.report.reconciliation import labelled
 from meta_ads_dagster.tools.workbook import write_workbook
 
 _SHARES = r"_(ctr|rate|change)$|_share_"
@@ -21,7 +22,7 @@ _TITLES = {
 
 
 def write_sheets(figures: Figures, target: IO[bytes]) -> None:
-    """Ids and names are text, and every row names its currency."""
+    """Writes the workbook. Ids and names are text, and every row names its currency."""
     period = figures.period
     summary = figures.headline.select(
         pl.lit(period.first).alias("from"), pl.lit(period.last).alias("to"), pl.all()
@@ -35,7 +36,7 @@ def write_sheets(figures: Figures, target: IO[bytes]) -> None:
         "Campaigns": figures.campaigns,
         "Creatives": figures.creatives,
         "Budgets": figures.budgets,
-        "Checks": figures.checks,
+        "Checks": labelled(figures.checks),
     }
     # Meta's six decimals would make a large amount too long for Excel to hold as a number.
     amounts = pl.selectors.decimal().cast(pl.Float64)

@@ -1,0 +1,133 @@
+"""Reads what a derived table is built from: the columns that it declares, and no others."""
+
+from collections.abc import Collection, Iterable
+
+import polars as pl
+
+from meta_ads_dagster.catalog.derived import LOADED_DAYS, WINDOWS_READ, DerivedTable
+from meta_ads_dagster.catalog.insights_fields import MEASURES
+from meta_ads_dagster.catalog.report import Report
+from meta_ads_dagster.catalog.table import END_AT, IMPORTED_FROM, Table
+from meta_ads_dagster.config.derived import INPUT_TABLES
+from meta_ads_dagster.config.table_config import TableConfig, is_config_of
+from meta_ads_dagster.lake.days import EVERY_DAY, Days
+from meta_ads_dagster.lake.rows import stored_rows
+from meta_ads_dagster.lake.schema import ACCOUNT, ACCOUNT_AS_TEXT, DAY
+from meta_ads_dagster.lake.scope import Scope
+from meta_ads_dagster.ledger.events import fields_read
+from meta_ads_dagster.ledger.history import Ledger, days_of_all
+from meta_ads_dagster.sync.lake_state import LakeState
+
+_Config = TableConfig[DerivedTable]
+
+
+def inputs_of(
+    state: LakeState, config: _Config, accounts: Collection[str], days: Days = EVERY_DAY
+) -> dict[str, pl.LazyFrame]:
+    """What a table's `build` is handed for these accounts.
+
+    Args:
+        days: Those to take from the first input.
+    """
+    table, (first, *lookups) = config.table, config.table.needs
+    inputs = {name: input_rows(state, config, name, accounts) for name in lookups}
+    inputs[first] = input_rows(state, config, first, accounts, days)
+    if table.has_running_sums:
+        inputs[LOADED_DAYS] = days_as_rows(state.loaded(config) & Scope.whole(accounts))
+    if table.keeps_rows:
+        own = state.rows(config).filter(ACCOUNT_AS_TEXT.is_in(list(accounts)))
+        inputs[table.name] = own.select(table.schema.names())
+    return inputs
+
+
+def up_to_date_rows(
+    state: LakeState, config: TableConfig[Table], accounts: Collection[str], days: Days = EVERY_DAY
+) -> pl.LazyFrame:
+    """A table's current rows, for a reader. A stale derived table is built in memory."""
+    is_stale = not {"", *accounts}.isdisjoint(state.ledger.unbuilt.get(config.path, ()))
+    if not (is_config_of(config, DerivedTable) and (is_stale or state.error(config))):
+        rows = state.rows(config, days).filter(pl.col(ACCOUNT).is_in(sorted(accounts)))
+        return config.table.current(rows)
+    inputs = inputs_of(state, config, accounts, days if config.table.is_built_by_day else EVERY_DAY)
+    for name, source in config.inputs.items():
+        if is_config_of(source, DerivedTable):
+            inputs[name] = declared(config, name, up_to_date_rows(state, source, accounts))
+    return config.table.build(inputs).select(config.table.built_columns)
+
+
+def days_as_rows(scope: Scope) -> pl.LazyFrame:
+    spans = [(account, *span) for account, days in scope.items() for span in days.spans()]
+    return (
+        pl.LazyFrame(spans, {ACCOUNT: pl.String, "first": pl.Date, "last": pl.Date}, orient="row")
+        .select(ACCOUNT, pl.date_ranges("first", "last").alias(DAY))
+        .explode(DAY, empty_as_null=False)
+    )
+
+
+def input_rows(
+    state: LakeState, config: _Config, name: str, accounts: Iterable[str], days: Days = EVERY_DAY
+) -> pl.LazyFrame:
+    """One input's declared columns, for these accounts."""
+    source, ids = config.inputs.get(name), sorted(set(accounts))
+    if source is None or source.path not in state.snapshots:
+        return declared(config, name, None)
+    rows = stored_rows(state.snapshots[source.path], None, days).filter(pl.col(ACCOUNT).is_in(ids))
+    if isinstance(source.table, Report):
+        rows = _marked_as_read(state.ledger, source.path, source.table, rows, ids)
+    return declared(config, name, rows)
+
+
+def declared(config: _Config, name: str, rows: pl.LazyFrame | None) -> pl.LazyFrame:
+    """An input's current rows, with just the columns that the table declares. None has no rows."""
+    needed = config.table.needs[name]
+    # A field that the input has only when it is asked for has no type among its defaults.
+    untyped = dict.fromkeys(needed, pl.Null())
+    types = pl.Schema({**untyped, **INPUT_TABLES[name].schema, WINDOWS_READ: pl.List(pl.String)})
+    if rows is None:
+        return pl.LazyFrame(schema=types).select(needed)
+    schema = rows.collect_schema()
+    if END_AT in schema:
+        rows = rows.filter(pl.col(END_AT).is_null())
+    # A column that was turned off may still be stored, with values that have gone stale.
+    usable = {*config.inputs[name].table.schema, WINDOWS_READ}.intersection(schema)
+    rows = rows.select(c if c in usable else pl.lit(None, types[c]).alias(c) for c in needed)
+    return rows.filter(config.table.filters.get(name, True))
+
+
+def _marked_as_read(
+    ledger: Ledger, path: str, report: Report, rows: pl.LazyFrame, accounts: Iterable[str]
+) -> pl.LazyFrame:
+    """The rows with `WINDOWS_READ`, and with a null list only on days that did not ask for it.
+
+    Meta leaves an empty list out, so only the ledger can tell one from a list that was not read.
+    """
+    reads = {account: ledger.history(path, account).reads for account in accounts}
+    # An import writes empty lists and zeros out, so its nulls are what the export lacked.
+    is_metas = pl.col(IMPORTED_FROM).is_null() if IMPORTED_FROM in rows.collect_schema() else True
+
+    def was_read(field: str) -> pl.Expr:
+        without = {
+            account: days_of_all(r for r in own if r.fields and field not in r.fields)
+            for account, own in reads.items()
+        }
+        return ~Scope(without).contains() & is_metas
+
+    lists = (
+        pl.when(was_read(name)).then(pl.col(name).fill_null(_empty(dtype))).otherwise(name)
+        for name, dtype in rows.collect_schema().items()
+        if name in MEASURES and dtype.is_nested()
+    )
+    windows = [
+        pl.when(was_read(window)).then(pl.lit(window))
+        for window in report.window_keys
+        if window in fields_read(report)
+    ]
+    marked = pl.when(is_metas).then(pl.concat_list(windows or pl.lit(None, pl.String)))
+    return rows.with_columns(*lists, marked.alias(WINDOWS_READ))
+
+
+def _empty(dtype: pl.DataType) -> pl.Expr:
+    """An empty list or map. With a series as the literal, a filter by day would miss the scan."""
+    if isinstance(dtype, pl.Map):
+        return _empty(pl.List(pl.Struct({"key": dtype.key, "value": dtype.value}))).cast(dtype)
+    return pl.lit([], dtype)
