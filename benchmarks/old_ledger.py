@@ -13,6 +13,7 @@ from meta_ads_dagster.config.load import load_settings
 from meta_ads_dagster.config.table_config import TOTALS_TABLE
 from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.lake.tables import Lake
+from meta_ads_dagster.ledger.compaction import compacted
 from meta_ads_dagster.ledger.events import Audit, Build, Change, Event, Read
 from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.ledger.store import LEDGER_PATH, append, load_ledger
@@ -41,7 +42,7 @@ def age_ledger(workspace: Any, start: date) -> None:
     older = [event for sync in syncs[:-_NOT_COMPACTED] for event in sync]
     settings = load_settings()
     lookbacks = {config.path: config.lookback_days for config in settings.tables}
-    merged = Ledger().after(older).compacted(lookbacks, older[-1].at)
+    merged = compacted(Ledger().after(older), lookbacks, older[-1].at)
     commits = [sorted(merged, key=lambda event: event.sequence), *syncs[-_NOT_COMPACTED:]]
 
     shutil.rmtree(workspace.lake / LEDGER_PATH)

@@ -1,6 +1,5 @@
 """`MetaAds`: everything that the `meta-ads` command can do, from Python."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from datetime import UTC, date, datetime
@@ -19,11 +18,10 @@ from meta_ads_dagster.ledger.store import load_ledger, load_ledger_for_writing
 from meta_ads_dagster.operations.accept import Acceptance, accept_damage, accepted, to_accept
 from meta_ads_dagster.operations.check import CheckReport, check_setup
 from meta_ads_dagster.operations.maintain import Maintained, maintain_lake
-from meta_ads_dagster.operations.plan import SyncPlan, plan_sync
-from meta_ads_dagster.operations.prepare import PreparedSync, prepare_sync, select_mode
 from meta_ads_dagster.operations.purge import Purged, purge_accounts
-from meta_ads_dagster.operations.selection import select_account_ids, select_tables
+from meta_ads_dagster.operations.selection import select_account_ids, select_mode, select_tables
 from meta_ads_dagster.operations.status import Status, lake_status
+from meta_ads_dagster.operations.sync import Sync, SyncPlan, plan_sync, prepare_sync
 from meta_ads_dagster.operations.sync_result import SyncResult, judge_sync
 from meta_ads_dagster.planning.planner import PlannedRun, Planner
 from meta_ads_dagster.planning.request import Mode, known_accounts
@@ -80,10 +78,12 @@ class MetaAds:
         """
         mode = select_mode(since, until, full_refresh, audit)
         load_connection(self.settings)
-        ledger, ids = load_ledger_for_writing(self.lake), self.account_ids(accounts, client)
-        prepared = prepare_sync(self.settings, self.lake, ledger, mode, tables, ids, since, until)
-        result = self._run(prepared, ledger, on_run)
-        return _with_heartbeat(result) if result.ok and not mode.rereads else result
+        ledger = load_ledger_for_writing(self.lake)
+        ids = select_account_ids(self.settings, ledger, accounts, client)
+        sync = prepare_sync(self.settings, self.lake, ledger, mode, tables, ids, since, until)
+        result = judge_sync(sync, _run(sync, on_run))
+        is_whole = sync.request.tables is None and sync.has_every_account and not mode.rereads
+        return _with_heartbeat(result) if result.ok and is_whole else result
 
     @remembering_tables()
     def accept(
@@ -106,37 +106,21 @@ class MetaAds:
         """
         select_mode(since, until, full_refresh=False, audit=False)
         ledger = load_ledger(self.lake) if dry_run else load_ledger_for_writing(self.lake)
-        named = self.account_ids(accounts, client)
+        named = select_account_ids(self.settings, ledger, accounts, client)
         ids = named or known_accounts(self.settings, ledger)
-        prepared = prepare_sync(
+        sync = prepare_sync(
             self.settings, self.lake, ledger, Mode.ACCEPT, tables, ids, since, until
         )
         state = open_lake(self.lake, self.settings, ledger=ledger)
-        planner = Planner(self.settings, state.ledger, prepared.request)
-        planned = to_accept(planner, prepared.accounts, named)
-        if dry_run:
-            return planned
-        accept_damage(self.lake, planned.damage)
-        if not planned.answers:
+        # A file is the whole table's, so it is accepted only if no account is named.
+        planned = to_accept(state, sync.request, sync.accounts, with_damage=not named)
+        if not dry_run:
+            accept_damage(self.lake, planned.damage)
+        if dry_run or not planned.answers:
             return planned
         load_connection(self.settings)
-        return accepted(planned, self._run(prepared, ledger, on_run), self.lake)
-
-    def _run(
-        self, prepared: PreparedSync, before: Ledger, on_run: Callable[[PlannedRun, int], None]
-    ) -> SyncResult:
-        # Importing Dagster takes a second, which the methods that only read should not wait for.
-        from meta_ads_dagster.orchestration import sync_in_process
-
-        request, ids, notes, errors = prepared
-        with warnings.catch_warnings():
-            # Where a loop is already running, Dagster cannot shut down its own, which is idle.
-            warnings.filterwarnings("ignore", "coroutine .*shutdown_asyncgens", RuntimeWarning)
-            outcome = sync_in_process(self.settings, self.lake, request, ids, on_run=on_run)
-        after = Planner(self.settings, outcome.state(self.settings, self.lake).ledger, request)
-        seconds = (datetime.now(UTC) - request.now).total_seconds()
-        errors = [*errors, *outcome.errors]
-        return judge_sync(after, before, ids, outcome.events, notes, errors, seconds)
+        after = _run(sync, on_run)
+        return replace(accepted(planned, state, after), sync=judge_sync(sync, after))
 
     @property
     def _write(self) -> Writer:
@@ -161,12 +145,12 @@ class MetaAds:
     ) -> SyncPlan:
         """What `sync` would load with these arguments, and what that would cost."""
         mode = select_mode(since, until, full_refresh, audit)
-        ledger, ids = load_ledger(self.lake), self.account_ids(accounts, client)
-        request, ids, notes, errors = prepare_sync(
-            self.settings, self.lake, ledger, mode, tables, ids, since, until
-        )
-        return plan_sync(self.settings, self.lake, request, ids, notes + errors)
+        ledger = load_ledger(self.lake)
+        ids = select_account_ids(self.settings, ledger, accounts, client)
+        sync = prepare_sync(self.settings, self.lake, ledger, mode, tables, ids, since, until)
+        return plan_sync(sync)
 
+    @remembering_tables()
     def status(
         self, *, tables: Names = None, accounts: Names = None, client: Names = None
     ) -> Status:
@@ -203,7 +187,8 @@ class MetaAds:
         until: date | str | None = None,
     ) -> WrittenReport:
         """Writes a client's report as `.html` or `.xlsx`, by default for the last whole week."""
-        return write_report(self.settings, Path(out).expanduser(), accounts, client, since, until)
+        ids, path = self.account_ids(accounts, client), Path(out).expanduser()
+        return write_report(self.settings, path, ids, bool(client), since, until)
 
     def import_history(
         self,
@@ -250,7 +235,8 @@ class MetaAds:
 
     def purge(self, accounts: Names = None, *, client: Names = None) -> list[Purged]:
         """Removes these ad accounts from the lake for good, with every table's earlier versions."""
-        if not (ids := self.account_ids(accounts, client)):
+        ledger = load_ledger_for_writing(self.lake)
+        if not (ids := select_account_ids(self.settings, ledger, accounts, client)):
             raise SettingsError("Name the ad account to purge.")
         return list(purge_accounts(self.settings, self.lake, self._write, ids))
 
@@ -260,11 +246,19 @@ class MetaAds:
 
     def account_ids(self, accounts: Names = None, client: Names = None) -> list[str]:
         """The ids of these accounts, given by id or by name, and of this client's accounts."""
-        return select_account_ids(self.settings, self.lake, accounts, client)
+        ledger = load_ledger(self.lake) if accounts or client else Ledger()
+        return select_account_ids(self.settings, ledger, accounts, client)
+
+
+def _run(sync: Sync, on_run: Callable[[PlannedRun, int], None]) -> Planner:
+    # Importing Dagster takes a second, which the methods that only read should not wait for.
+    from meta_ads_dagster.orchestration import sync_in_process
+
+    return sync_in_process(sync, on_run)
 
 
 def _with_heartbeat(result: SyncResult) -> SyncResult:
-    """The sync has succeeded, so a monitor that cannot be reached is only a note."""
+    """Sends the heartbeat. A monitor that cannot be reached is only a note in the result."""
     from meta_ads_dagster.orchestration import NotDelivered, send_heartbeat
 
     try:

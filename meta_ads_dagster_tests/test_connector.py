@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-from datetime import UTC, datetime
 
 import polars as pl
 import pytest
@@ -10,9 +9,9 @@ import pytest
 from meta_ads_dagster import MetaAds
 from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.ledger.store import load_ledger
+from meta_ads_dagster.operations.sync import prepare_sync
 from meta_ads_dagster.operations.sync_result import judge_sync
-from meta_ads_dagster.planning.planner import Planner
-from meta_ads_dagster.planning.request import Mode, SyncRequest
+from meta_ads_dagster.planning.request import Mode
 
 
 @pytest.mark.slow
@@ -72,10 +71,7 @@ def test_a_today_that_was_never_read_does_not_count_as_matching(make_workspace):
     meta = MetaAds()
     assert meta.sync().verdict == "All 3 days match Meta."
     workspace.wait(days=1)
-    planner = Planner(
-        meta.settings,
-        ledger := load_ledger(meta.lake),
-        SyncRequest.at(Mode.REFRESH, datetime.now(UTC), ledger),
-    )
-    result = judge_sync(planner, ledger, [workspace.account], [], [], [], 0)
+    ledger = load_ledger(meta.lake)
+    sync = prepare_sync(meta.settings, meta.lake, ledger, Mode.ACCEPT, None, [], None, None)
+    result = judge_sync(sync, sync.planner())
     assert result.verdict == "All 3 days match Meta."

@@ -1,6 +1,7 @@
 """The verdict, `status`, the partitions and the client report give each day the same state."""
 
 import json
+import os
 from datetime import date
 
 import dagster as dg
@@ -8,8 +9,9 @@ import openpyxl
 import pytest
 
 from meta_ads_dagster import MetaAds
-from meta_ads_dagster.demo import GraphError
+from meta_ads_dagster.demo import GraphError, Token
 from meta_ads_dagster_tests import bad_answers as bad
+from meta_ads_dagster_tests.orchestration.by_hand import key, materialize, shown, shown_checks
 
 REPORT, DAILY = "basic_ad_report", "ad_performance_daily"
 IN_THE_REPORT = {
@@ -20,6 +22,7 @@ IN_THE_REPORT = {
     "mismatched": "differs from Meta",
     "failed": "last read failed",
     "missing": "not loaded",
+    "stale": "stale",
 }
 
 
@@ -128,3 +131,49 @@ def test_one_failed_account_is_named_apart_from_those_that_match(make_workspace)
     result = MetaAds().sync()
     assert result.verdict == f"All 4 days match Meta in 2 accounts. 1 account failed: {denied}."
     assert not result.ok
+
+
+@pytest.mark.parametrize("accounts", ["listed", "all"])
+def test_with_every_token_dead_no_day_is_said_to_match(make_workspace, capfd, accounts):
+    workspace = make_workspace(accounts=3, ads=1, days=12, tables=["campaigns", REPORT, DAILY])
+    *first, last = workspace.world.account_ids
+    workspace.configure(accounts="all" if accounts == "all" else [*first, last])
+    workspace.meta.token_accounts = set(first)
+    workspace.meta.more_tokens = {"EAAEmea": (emea := Token({last}))}
+    os.environ["META_ADS_ACCESS_TOKEN_EMEA"] = "EAAEmea"
+    workspace.sync()
+
+    emea.expires_at = 1
+    output = workspace.sync(status=1)
+    assert output.endswith(f"All 12 days match Meta in 2 accounts. 1 account failed: {last}.\n")
+    assert (capfd.readouterr().err.count("Meta rejects"), output.count("Put a new token")) == (1, 1)
+
+    workspace.meta.token_revoked = True
+    assert workspace.sync(status=1).endswith("\nAll 3 accounts failed.\n")
+    assert in_status(workspace, REPORT, workspace.day(1)) == "failed"
+    assert workspace.run("status").endswith("\n3 of 3 accounts need attention.\n")
+
+
+def test_the_verdict_of_a_narrowed_sync_says_what_it_speaks_for(make_workspace):
+    tables = [REPORT, "basic_campaign_report"]
+    workspace = make_workspace(accounts=2, ads=1, days=3, steady=True, tables=tables)
+    meta, one = MetaAds(), workspace.account
+    assert meta.sync().verdict == "All 3 days match Meta."
+    assert meta.sync(tables=REPORT).verdict == f"All 3 days match Meta in {REPORT}."
+    assert meta.sync(accounts=one).verdict == "All 3 days match Meta in 1 account."
+
+
+def test_an_analyst_day_behind_its_report_is_stale_wherever_it_shows(make_workspace):
+    workspace = make_workspace(ads=2, days=6, steady=True, tables=[REPORT, DAILY])
+    day, instance = workspace.day(1), dg.DagsterInstance.ephemeral()
+
+    def shown_everywhere():
+        states = {in_status(workspace, DAILY, day), shown(instance, DAILY)[day]["meta_ads/state"]}
+        return states, set(shown_checks(instance, DAILY).values()), in_report(workspace, day)
+
+    materialize(workspace.day(5), workspace.day(0), instance=instance)
+    workspace.world.restate_spend(workspace.account, workspace.ad, day, "999.99")
+    materialize(day, day, selection=[key(REPORT)], instance=instance)
+    assert shown_everywhere() == ({"stale"}, {"WARN"}, IN_THE_REPORT["stale"])
+    materialize(workspace.day(3), workspace.day(3), selection=[key(DAILY)], instance=instance)
+    assert shown_everywhere() == ({"loaded"}, {"passed"}, IN_THE_REPORT["loaded"])

@@ -93,9 +93,9 @@ class Lakehouse(RuleBasedStateMachine):
         self.patch.setattr(GraphClient, "clock", ImpatientClock())
         self.world = world = World.generate(3, 2, 14, steady=True)
         monthly = {"level": "campaign", "time_increment": "monthly", "fields": ["action_values"]}
-        config = {"tables": {REPORT: None, **OTHER_TABLES}, "custom_reports": {MONTHLY: monthly}}
         # The lookback would choose the windows, and a table keeps those that it once had.
-        config["action_attribution_windows"] = ["7d_click", "1d_view"]
+        monthly["action_attribution_windows"] = ["7d_click", "1d_view"]
+        config = {"tables": {REPORT: None, **OTHER_TABLES}, "custom_reports": {MONTHLY: monthly}}
         self.workspace = Workspace(
             folder, world, stack.enter_context(StandIn(world)), clock, config
         )

@@ -30,7 +30,7 @@ def check(record: Path | None) -> None:
     """
     from rich.text import Text
 
-    from meta_ads_dagster.cli.progress import Progress
+    from meta_ads_dagster.cli.sync_output import Progress
     from meta_ads_dagster.cli.terminal import plain_console, print_labelled, printable
     from meta_ads_dagster.connector import MetaAds
     from meta_ads_dagster.operations.check import Grade

@@ -15,3 +15,9 @@ def account_options(command: F) -> F:
     )
     client = click.option("--client", multiple=True, metavar="NAME", help="This client's accounts.")
     return accounts(client(command))
+
+
+def selection_options(command: F) -> F:
+    """Adds `--tables` and the `account_options`."""
+    tables = click.option("--tables", multiple=True, metavar="A,B", help="Only these tables.")
+    return tables(account_options(command))

@@ -1,6 +1,7 @@
 """`meta-ads purge`."""
 
 import sys
+from contextlib import suppress
 
 import click
 
@@ -24,27 +25,21 @@ def purge(accounts: tuple[str, ...], client: tuple[str, ...], yes: bool) -> None
     and a bucket's own versions are not touched.
     """
     from meta_ads_dagster.connector import MetaAds
+    from meta_ads_dagster.lake.errors import LakeError
     from meta_ads_dagster.lake.maintenance import LONGEST_WRITE_HOURS
-    from meta_ads_dagster.ledger.store import load_ledger_for_writing
-    from meta_ads_dagster.planning.request import known_accounts
+    from meta_ads_dagster.ledger.history import Ledger
+    from meta_ads_dagster.ledger.store import load_ledger
+    from meta_ads_dagster.operations.purge import purge_notes
+    from meta_ads_dagster.operations.selection import select_account_ids
     from meta_ads_dagster.wording import count
 
     meta = MetaAds()
-    if not (ids := meta.account_ids(accounts, client)):
+    lake, ledger = meta.lake, Ledger()
+    with suppress(LakeError):  # The purge itself replaces a damaged ledger.
+        ledger = load_ledger(lake)
+    if not (ids := select_account_ids(meta.settings, ledger, accounts, client)):
         raise click.UsageError("Give --accounts or --client.")
-    settings, lake, ledger = meta.settings, meta.lake, load_ledger_for_writing(meta.lake)
-    for id_ in ids:
-        name = ledger.account_state(id_).name
-        never = "was never synced, but the lake may hold imported rows of it"
-        loaded = "has been loaded" if id_ in ledger.accounts else never
-        click.echo(f"Account {id_} {f'({name!r}) ' if name else ''}{loaded}.")
-        if id_ in known_accounts(settings, ledger, ids):
-            click.echo(
-                f"Note: the settings still cover account {id_}, so the next sync would load it "
-                "again. List it under exclude_accounts, or take it out of the accounts."
-            )
-        if owner := settings.client_of(id_):
-            click.echo(f"Note: an export for {owner} keeps its rows until you export again.")
+    click.echo("\n".join(purge_notes(meta.settings, ledger, ids)))
     if not yes:
         click.confirm(
             f"Delete their rows, and every table's earlier versions, from {lake.root} for good?",

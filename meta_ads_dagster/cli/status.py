@@ -5,18 +5,18 @@ import sys
 
 import click
 
-from meta_ads_dagster.cli.options import account_options
+from meta_ads_dagster.cli.options import selection_options
 
 
 @click.command()
-@click.option("--tables", multiple=True, metavar="A,B", help="Only these tables.")
-@account_options
+@selection_options
 @click.option("--json", "as_json", is_flag=True, help="Print all of it as JSON.")
 @click.option("--strict", is_flag=True, help="Exit with 1 if anything needs attention.")
 def status(as_json: bool, strict: bool, **selection: tuple[str, ...]) -> None:
     """Show what is loaded, how fresh it is, and what is wrong. Needs no token.
 
-    In the JSON, days are lists of `[first, last]`, or null for a table without days.
+    In the JSON, days are lists of `[first, last]`, or null for a table without days. A
+    table's `loaded` has every day with confirmed rows, whichever of the `states` it is in now.
 
     \b
     top level   lake, at, needs_attention, notices, table_errors, accounts

@@ -5,16 +5,17 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from meta_ads_dagster.cli.terminal import plain_console, printable
-from meta_ads_dagster.ledger.events import Cause, DamagedFile
-from meta_ads_dagster.ledger.history import days_of_all
+from meta_ads_dagster.ledger.events import Cause, DamagedFile, Extent
 from meta_ads_dagster.ledger.messages import describe, name_days
 from meta_ads_dagster.operations.status import AccountStatus, Status
+from meta_ads_dagster.planning.due import Reason
 from meta_ads_dagster.planning.state import State, TableState
 from meta_ads_dagster.wording import count, name_some
 
 _MOST_LINES = 12
 _MOST_GROUPS = 8
 _MOST_TABLES_NAMED = 3
+_ROUTINE = (Reason.LOOKBACK, Reason.REFRESHED)
 
 _Lines = tuple[tuple[str, tuple[str, ...]], ...]
 """Each state that an account's tables are in, with those tables."""
@@ -24,26 +25,29 @@ def print_status(status: Status) -> None:
     console = plain_console()
     console.print(f"Lake: {status.lake}")
     tables = [table for account in status.accounts for table in account.tables]
-    if not any(table.last_read_at or table.failures or table.notices for table in tables):
+    is_empty = not any(table.last_read_at or table.failures or table.notices for table in tables)
+    if is_empty:
         console.print(
             "Nothing is loaded yet. Test the settings with `meta-ads check`, then load with "
             "`meta-ads sync`. To try it without a token, run `meta-ads demo`, and then this "
             "command inside .demo/."
         )
-        sections = []
-    else:
-        sections = list(_account_groups(status))
+    sections = [] if is_empty else list(_account_groups(status))
 
-    # A derived table repeats the findings of its source.
+    # A derived table repeats the problems of its source.
     held = {id(each): each for table in tables for each in table.held}.values()
     mismatches = {id(each): each for table in tables for each in table.mismatches}.values()
     notices = [n for table in tables for n in table.notices if not isinstance(n, DamagedFile)]
     sections += [
-        ("Lost accounts, whose rows stay", "red", _losses(status)),
+        ("Denied accounts (their rows stay)", "red", _denials(status)),
         ("Open failures", "red", [*_failures(status), *describe(status.damage)]),
         ("Held back", "yellow", describe(held)),
         ("Mismatches", "yellow", describe(each for each in mismatches if each.needs_attention)),
-        ("Settled mismatches", "cyan", describe(m for m in mismatches if not m.needs_attention)),
+        (
+            "Settled or accepted mismatches",
+            "cyan",
+            describe(m for m in mismatches if not m.needs_attention),
+        ),
         ("Notes", "cyan", [*status.notices, *describe(notices)]),
     ]
     for heading, style, lines in sections:
@@ -52,6 +56,9 @@ def print_status(status: Status) -> None:
             console.print(*(f"  {printable(line)}" for line in lines[:_MOST_LINES]), sep="\n")
         if more := lines[_MOST_LINES:]:
             console.print(f"  and {len(more):,} more; see --accounts, --tables or --json")
+    if not is_empty:
+        colour = "yellow" if status.needs_attention else "green"
+        console.print(f"\n{status.verdict}", style=f"bold {colour}")
 
 
 def _account_groups(status: Status) -> Iterator[tuple[str, str, list[str]]]:
@@ -72,30 +79,30 @@ def _account_groups(status: Status) -> Iterator[tuple[str, str, list[str]]]:
         ]
         yield _heading(accounts), "", texts
     if rest := [account for _, accounts in groups[_MOST_GROUPS:] for account in accounts]:
-        unwell = sum(any(table.needs_attention for table in each.tables) for each in rest)
+        unwell = sum(each.needs_attention for each in rest)
         yield _heading(rest), "", [f"{unwell:,} of them need attention; see --accounts or --json"]
 
 
 def _state(table: TableState, account: AccountStatus) -> str:
+    """Each day under its one state, and what is due beyond what every refresh reads."""
+    due = {why: days for why, days in account.due[table.path].items() if why not in _ROUTINE}
     if not table.has_days:
-        parts = ["loaded" if table.last_read_at else "not loaded"]
-        return "; ".join(parts + ["last read failed"] * bool(table.failures))
-    stretches = {
-        "loaded": table.loaded - table.of(State.IMPORTED),
-        "imported": table.of(State.IMPORTED),
-        "missing": table.missing,
-        "failed": days_of_all(table.failures),
-        "held back": table.held_back,
-        "unconfirmed": table.of(State.UNCONFIRMED),
-        "mismatch on": table.of(State.MISMATCHED),
-        "withheld by Meta": table.withheld,
-    }
-    parts = [f"{name} {name_days(days)}" for name, days in stretches.items() if days]
-    if due := [
-        f"{count(len(days), 'day')} ({why})" for why, days in account.due[table.path].items()
-    ]:
-        parts.append(f"due: {', '.join(due)}")
-    return "; ".join(parts).replace(str(account.today), "today") or "not loaded"
+        parts = ["loaded" if table.last_read_at else "not loaded", *due]
+        return "; ".join(dict.fromkeys([*parts, *[Reason.FAILED] * bool(table.failures)]))
+    # Today is always read before it ends, and is not missing until then.
+    today = table.of(State.UNFINISHED).since(account.today)
+    stretches = {state: table.of(state) for state in reversed(State)}
+    stretches[State.LOADED] |= today
+    stretches[State.UNFINISHED] -= today
+    stretches[State.MISSING] &= table.missing
+    parts = [f"{s} {name_days(days, account.today)}" for s, days in stretches.items() if days]
+    if withheld := name_days(table.withheld, account.today):
+        parts.append(
+            f"Meta gave no rows of this opt-in breakdown on {withheld}, so any stored stay"
+        )
+    if reasons := [f"{count(len(days), 'day')} ({why})" for why, days in due.items()]:
+        parts.append(f"due: {', '.join(reasons)}")
+    return "; ".join(parts) or "not loaded"
 
 
 def _heading(accounts: list[AccountStatus]) -> str:
@@ -112,7 +119,7 @@ def _table_names(paths: tuple[str, ...]) -> str:
 
 
 def _age(tables: list[TableState], now: datetime) -> str:
-    """That of the table that was read longest ago."""
+    """How long ago the least recently read of these tables was read."""
     if not (times := [table.last_read_at for table in tables if table.last_read_at]):
         return ""
     minutes = max(int((now - min(times)).total_seconds() // 60), 0)
@@ -121,25 +128,24 @@ def _age(tables: list[TableState], now: datetime) -> str:
     return f" (read {age} ago)"
 
 
-def _losses(status: Status) -> list[str]:
-    losses = [account.lost for account in status.accounts if account.lost]
+def _denials(status: Status) -> list[str]:
+    denials = [account.denial for account in status.accounts if account.denial]
     by_day = defaultdict(list)
-    for loss in sorted(losses, key=lambda loss: loss.at):
-        by_day[loss.at.date()].append(loss.account_id)
+    for denial in sorted(denials, key=lambda denial: denial.at):
+        by_day[denial.at.date()].append(denial.account_id)
     since = [f"denied since {day}: {name_some(ids)}" for day, ids in by_day.items()]
-    return [*(loss.message for loss in losses[:1]), *since]
+    return [*(denial.message for denial in denials[:1]), *since]
 
 
 def _failures(status: Status) -> list[str]:
+    """The open failures, without those that a denial or a table's present error tells."""
     failures = [
         failure
         for account in status.accounts
         for table in account.tables
         for failure in table.failures
-        if not (account.lost and failure.cause is Cause.ACCESS)
-        and failure.message != status.table_errors.get(failure.table_path)
+        if not (account.denial and failure.cause is Cause.ACCESS)
+        and not (failure.table_path in status.table_errors and failure.cause.extent is Extent.TABLE)
     ]
-    return [
-        *(f"{path}: {error}" for path, error in status.table_errors.items()),
-        *describe(failures),
-    ]
+    errors = (f"{path}: {error}" for path, error in status.table_errors.items())
+    return [*errors, *describe(failures)]

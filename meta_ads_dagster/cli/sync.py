@@ -5,12 +5,11 @@ from typing import Any
 
 import click
 
-from meta_ads_dagster.cli.options import account_options
+from meta_ads_dagster.cli.options import selection_options
 
 
 @click.command()
-@click.option("--tables", multiple=True, metavar="A,B", help="Only these tables.")
-@account_options
+@selection_options
 @click.option("--from", "since", metavar="DAY", help="Read again from a date, today or yesterday.")
 @click.option("--to", "until", metavar="DAY", help="With --from: up to this day, not today.")
 @click.option("--full-refresh", is_flag=True, help="Read all again; apply changed definitions.")
@@ -28,7 +27,7 @@ def sync(dry_run: bool, verbose: bool, **options: Any) -> None:
     estimates from what earlier syncs learned, at a second a call plus the waits for quota. It
     cannot foresee retries or restatements.
     """
-    from meta_ads_dagster.cli.dry_run import print_plan
+    from meta_ads_dagster.cli.sync_output import print_plan
     from meta_ads_dagster.connector import MetaAds
 
     if dry_run:
@@ -39,8 +38,7 @@ def sync(dry_run: bool, verbose: bool, **options: Any) -> None:
 
 def sync_and_print(*, verbose: bool = False, **options: Any) -> bool:
     """Returns whether nothing failed."""
-    from meta_ads_dagster.cli.progress import Progress
-    from meta_ads_dagster.cli.sync_summary import print_summary
+    from meta_ads_dagster.cli.sync_output import Progress, print_summary
     from meta_ads_dagster.connector import MetaAds
 
     meta = MetaAds()

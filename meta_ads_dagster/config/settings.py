@@ -116,20 +116,22 @@ class Settings(Options):
             return name
         return self.excluded_by(ANALYST_SOURCES[name]) if name in ANALYST_SOURCES else None
 
+    def how_to_enable(self, path: str) -> str:
+        """What to change in the settings to turn this table on."""
+        if path == RATES_TABLE:
+            return "set reporting_currency"
+        if name := self.excluded_by(path):
+            return f"take {name} out of exclude_tables"
+        is_known = path in BUILT_IN or path in ANALYST_TABLES
+        return "add it to extra_tables" if is_known else "put it back in the settings"
+
     def not_refreshed(self, path: str) -> str | None:
         """What to say of a table that is in the lake, if these settings no longer refresh it."""
         if any(config.path == path for config in self.tables):
             return None
-        if path == RATES_TABLE:
-            hint = "set reporting_currency"
-        elif name := self.excluded_by(path):
-            hint = f"take {name} out of exclude_tables"
-        elif path in BUILT_IN or path in ANALYST_TABLES:
-            hint = "add it to extra_tables"
-        else:
-            hint = "put it back in the settings"
         return (
-            f"{path} is not enabled, so it is no longer refreshed. To refresh it, {hint}. "
+            f"{path} is not enabled, so it is no longer refreshed. To refresh it, "
+            f"{self.how_to_enable(path)}. "
             "If nothing needs it, delete its folder."
         )
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Mapping
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from functools import cache
 from typing import NamedTuple
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
@@ -46,6 +46,14 @@ class Sums(NamedTuple):
 ZERO = Sums()
 
 
+class Extent(Enum):
+    """How much a cause of failure takes with it."""
+
+    ACCOUNT = auto()
+    TABLE = auto()
+    DAYS = auto()
+
+
 class Cause(StrEnum):
     """Why a read failed."""
 
@@ -59,6 +67,28 @@ class Cause(StrEnum):
     DEFINITION = "definition"
     LAKE = "lake"
     RATES = "rates"
+
+    @property
+    def extent(self) -> Extent:
+        return _CAUSES[self][0]
+
+    @property
+    def headline(self) -> str:
+        return _CAUSES[self][1]
+
+
+_CAUSES = {
+    Cause.TOKEN: (Extent.ACCOUNT, "The access token does not work"),
+    Cause.ACCESS: (Extent.ACCOUNT, "Meta denies access to some ad accounts"),
+    Cause.THROTTLED: (Extent.ACCOUNT, "Meta's rate limit stopped a load"),
+    Cause.OUT_OF_TIME: (Extent.ACCOUNT, "A load ran out of time"),
+    Cause.UNAVAILABLE: (Extent.ACCOUNT, "Meta is not answering"),
+    Cause.REFUSED: (Extent.TABLE, "Meta refuses a request"),
+    Cause.DEFINITION: (Extent.TABLE, "A table's definition has changed"),
+    Cause.LAKE: (Extent.TABLE, "The lake cannot be read or written"),
+    Cause.TOO_MUCH_DATA: (Extent.DAYS, "A report is too large for Meta"),
+    Cause.RATES: (Extent.DAYS, "Exchange rates are missing"),
+}
 
 
 class Flaw(StrEnum):
@@ -94,6 +124,11 @@ class Event(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     """The ledger's Delta version when the step began that recorded it."""
     at: datetime = NEVER
     run_id: str = ""
+
+    @property
+    def is_stored(self) -> bool:
+        """The events of an account that Meta does not know are reported, and never stored."""
+        return bool(self.sequence)
 
 
 class Read(Event, frozen=True, kw_only=True):
@@ -176,8 +211,20 @@ class Failure(Event, frozen=True, kw_only=True):
 
     cause: Cause
     message: str
-    fields: frozenset[str] = frozenset()
-    """For a rejected token, its variables."""
+    code: int | None = None
+    """With `subcode`, Meta's own name for the error."""
+    subcode: int | None = None
+    variables: frozenset[str] = frozenset()
+    """For a rejected token, the variables that hold it."""
+
+    @property
+    def likeness(self) -> tuple[object, ...]:
+        """Equal for failures that one remedy ends, in whichever accounts they are."""
+        codes = (self.cause, self.code, self.subcode, self.variables)
+        if self.cause.extent is Extent.ACCOUNT:
+            return codes
+        # Meta's messages differ from call to call, whereas the connector's own do not.
+        return *codes, self.message if self.code is None else self.table_path
 
 
 class Notice(Event, frozen=True, kw_only=True):
@@ -240,6 +287,21 @@ class Build(Event, frozen=True, kw_only=True):
     """JSON: each source's revision, by its folder."""
     options: str = ""
     """A digest of all else that shapes the rows."""
+
+
+class Refresh(Event, frozen=True, kw_only=True):
+    """A refresh of these tables began. It is stored before anything is read.
+
+    Whatever stops the refresh, a lookback that was read before `began` thus stays due.
+    """
+
+    tables: frozenset[str]
+    is_audit: bool = False
+
+    def covers(self, other: "Refresh") -> bool:
+        """Whether this one makes due all that the other does."""
+        is_wider = self.tables >= other.tables and self.is_audit >= other.is_audit
+        return is_wider and self.began >= other.began
 
 
 class Audit(Event, frozen=True, kw_only=True):

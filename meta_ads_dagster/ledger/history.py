@@ -11,13 +11,11 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from meta_ads_dagster.catalog.report import SETTLING_DAYS
-from meta_ads_dagster.config.table_config import TOTALS_TABLE
 from meta_ads_dagster.lake.days import EVERY_DAY, NO_DAYS, Days
 from meta_ads_dagster.lake.scope import account_digest
 from meta_ads_dagster.ledger.events import (
     EVENTS_PER_COMMIT,
     AccountState,
-    Audit,
     Build,
     Change,
     DamagedFile,
@@ -29,26 +27,25 @@ from meta_ads_dagster.ledger.events import (
     Notice,
     Purge,
     Read,
-    ReadAgain,
+    Refresh,
     SecondLook,
     Start,
     Write,
-    as_figures,
 )
 
 E = TypeVar("E", bound=Event)
 
 LOOKS_END_AFTER = timedelta(days=SETTLING_DAYS)
 """No fault at Meta is taken to last longer. What needs attention is read again without end."""
-_ORDER = attrgetter("revision", "sequence")
+ORDER = attrgetter("revision", "sequence")
 _FIRST_BACKOFF = timedelta(minutes=10)
-_BACKOFF_STEPS = 8
+BACKOFF_STEPS = 8
 """The wait doubles with each failure up to this many, which makes it about 21 hours."""
 
 
 def backoff_after(failures: int) -> timedelta:
     """How long to wait after this many failures in a row."""
-    return _FIRST_BACKOFF * (1 << max(min(failures, _BACKOFF_STEPS) - 1, 0))
+    return _FIRST_BACKOFF * (1 << max(min(failures, BACKOFF_STEPS) - 1, 0))
 
 
 def days_of_all(events: Iterable[Event]) -> Days:
@@ -87,15 +84,15 @@ class History:
         self.notices: list[Notice] = []
         self.failures: list[Failure] = []
         self.changes: list[Change] = []
-        self.voided: list[Read] = []
-        """The last reads of the days that the table has lost."""
+        self.missing_reads: list[Read] = []
+        """The last reads of the days that the table no longer holds."""
         self._invalidations: list[Invalidation] = []
         read = void = answered = NO_DAYS
         for event in newest_first:
             if isinstance(event, Read):
                 _add(self.reads, event, read | void)
-                if lost := void and (event.days & void) - read:
-                    self.voided.append(replace(event, days=lost))
+                if gone := void and (event.days & void) - read:
+                    self.missing_reads.append(replace(event, days=gone))
                 read |= event.days
                 answered |= event.days
             elif isinstance(event, Invalidation):
@@ -132,6 +129,10 @@ class History:
         return days_of_all(self.held)
 
     @property
+    def flawed(self) -> list[HeldBack | Mismatch]:
+        return [*self.held, *self.mismatches]
+
+    @property
     def failed(self) -> Days:
         return days_of_all(self.failures)
 
@@ -158,15 +159,15 @@ class History:
         return days_of_all(read for read in self.reads if read.is_imported)
 
     @cached_property
-    def lost(self) -> Days:
+    def missing(self) -> Days:
         """The days that were loaded, and that the table no longer holds."""
-        return days_of_all(self.voided)
+        return days_of_all(self.missing_reads)
 
     @property
-    def losses(self) -> list[Invalidation]:
-        """Why those days were lost."""
-        found = (replace(each, days=each.days & self.lost) for each in self._invalidations)
-        return [loss for loss in found if loss.days]
+    def missing_causes(self) -> list[Invalidation]:
+        """Why those days are missing."""
+        found = (replace(each, days=each.days & self.missing) for each in self._invalidations)
+        return [cause for cause in found if cause.days]
 
     @property
     def last_read_at(self) -> datetime | None:
@@ -194,9 +195,10 @@ class Ledger:
         """By derived table, the accounts that are stale ("" for all), and the days whose own rows
         have changed. `open_lake` works it out from the commits, and it is never stored."""
         grouped: dict[tuple[str, str], list[Event]] = defaultdict(list)
-        for event in sorted(events, key=_ORDER, reverse=True):
+        for event in sorted(events, key=ORDER, reverse=True):
             grouped[event.table_path, event.account_id].append(event)
-        self._events = dict(grouped)
+        self.grouped = dict(grouped)
+        """By table and account, newest first."""
         self._histories: dict[tuple[str, str], History] = {}
         self._next = (version + 1) * EVENTS_PER_COMMIT
 
@@ -206,15 +208,15 @@ class Ledger:
         if not added:
             return self
         later = Ledger(added, self.version)
-        whole = {path for path, account in later._events if not account}
+        whole = {path for path, account in later.grouped if not account}
         later._histories = {
             key: history
             for key, history in self._histories.items()
-            if key not in later._events and key[0] not in whole
+            if key not in later.grouped and key[0] not in whole
         }
-        later._events = self._events | {
-            key: sorted([*new, *self._events.get(key, ())], key=_ORDER, reverse=True)
-            for key, new in later._events.items()
+        later.grouped = self.grouped | {
+            key: sorted([*new, *self.grouped.get(key, ())], key=ORDER, reverse=True)
+            for key, new in later.grouped.items()
         }
         later._next, later.unbuilt = self._next + len(added), self.unbuilt
         return later
@@ -225,26 +227,27 @@ class Ledger:
         return ledger
 
     def __iter__(self) -> Iterator[Event]:
-        return (event for events in self._events.values() for event in events)
+        return (event for events in self.grouped.values() for event in events)
 
     def events(self, kind: type[E], path: str = "", account: str = "") -> list[E]:
         """The events of one kind, table and account, newest first."""
-        return [e for e in self._events.get((path, account), ()) if isinstance(e, kind)]
+        return [e for e in self.grouped.get((path, account), ()) if isinstance(e, kind)]
 
     def latest(self, kind: type[E], path: str = "", account: str = "") -> E | None:
-        for event in self._events.get((path, account), ()):
+        for event in self.grouped.get((path, account), ()):
             if isinstance(event, kind):
                 return event
         return None
 
     def history(self, path: str, account: str) -> History:
-        if not (events := self._events.get((path, account))):
+        if not (events := self.grouped.get((path, account))):
             return _NO_HISTORY
         if (path, account) not in self._histories:
-            # Accepting a file stores it again, which must not end the reads of its own revision.
+            # `accept` appends the event again. It sorts first in its revision, or it would
+            # cancel the reads that came after it.
             files = (replace(file, sequence=-1) for file in self.damaged_files(path))
-            if account and (losses := [*self._losses(path), *files]):
-                events = sorted([*events, *losses], key=_ORDER, reverse=True)
+            if account and (causes := [*self.invalidations(path), *files]):
+                events = sorted([*events, *causes], key=ORDER, reverse=True)
             self._histories[path, account] = History(events)
         return self._histories[path, account]
 
@@ -262,39 +265,36 @@ class Ledger:
         latest = {each.file: each for each in reversed(self.events(DamagedFile, path))}
         return [each for each in latest.values() if not each.is_over]
 
-    def _losses(self, path: str) -> list[Invalidation]:
-        """Those of all accounts that no returning file can undo."""
+    def invalidations(self, path: str) -> list[Invalidation]:
+        """The table's invalidations that concern every account, and that no file can undo."""
         return [each for each in self.events(Invalidation, path) if type(each) is Invalidation]
 
     @cached_property
     def accounts(self) -> list[str]:
         """The accounts that have ever been read from Meta."""
         found = set[str]()
-        for (_, account), events in self._events.items():
+        for (_, account), events in self.grouped.items():
             if account not in found and any(type(e) is Read and not e.is_imported for e in events):
                 found.add(account)
         return sorted(found)
 
-    @cached_property
-    def accounts_synced(self) -> list[str]:
-        """The accounts that a sync has read, or has failed to read."""
-        failed = (key[1] for key in self._events if key[1] and self.latest(Failure, *key))
-        return sorted({*self.accounts, *failed})
-
     @property
     def accounts_named(self) -> list[str]:
         """The accounts that any event names, such as an imported one, or one that only failed."""
-        return sorted({account for _, account in self._events} - {""})
+        return sorted({account for _, account in self.grouped} - {""})
 
     @property
     def paths(self) -> set[str]:
         """The tables that any event names."""
-        return {path for path, _ in self._events} - {""}
+        return {path for path, _ in self.grouped} - {""}
 
     @property
-    def paths_loaded(self) -> set[str]:
-        """The tables that have ever been loaded, which leaves out archives."""
+    def paths_written(self) -> set[str]:
+        """The tables that a sync has ever written, which leaves out archives."""
         return {path for path in self.paths if self.latest(Write, path)}
+
+    def refreshes(self, account: str) -> list[Refresh]:
+        return self.events(Refresh, account=account)
 
     def has_imported(self, account: str) -> bool:
         return any(self.history(path, account).imported for path in self.paths)
@@ -311,105 +311,3 @@ class Ledger:
         first = (version + 1) * EVENTS_PER_COMMIT
         digests = {each.account_digest for each in self.events(Purge) if each.sequence >= first}
         return {id_ for id_ in accounts if account_digest(id_) in digests} if digests else set()
-
-    def compacted(self, lookbacks: Mapping[str, int], merge_before: datetime) -> Iterator[Event]:
-        """The fewest events from which the same states and the same due days follow.
-
-        Args:
-            lookbacks: By table, the days that a refresh reads again.
-            merge_before: Newer reads stay apart, since a sync under way still asks which are its.
-        """
-        for (path, account), events in self._events.items():
-            if path and account:
-                yield from self._compacted(path, account, lookbacks.get(path), merge_before)
-                build = self.latest(Build, path)
-                marks = self.events(Build, path, account)
-                yield from (mark for mark in marks if build and _ORDER(mark) > _ORDER(build))
-                continue
-            yield from (event for event in events if isinstance(event, Start | Purge))
-            if path:
-                history = self.history(path, "")
-                yield from (*history.notices, *_dated(history.failures))
-                yield from latest_per_day(self._losses(path))
-                yield from self.damaged_files(path)
-            for newest in (AccountState, Audit, Write, Build):
-                yield from self.events(newest, path, account)[:1]
-
-    def _compacted(
-        self, path: str, account: str, lookback: int | None, merge_before: datetime
-    ) -> Iterator[Event]:
-        history = self.history(path, account)
-        yield from (*history.held, *history.notices, *history.voided)
-        yield from (loss for loss in history.losses if loss.account_id)
-        yield from (each for each in history.second_looks if not _has_ended(each))
-        yield from _merged_mismatches(history.mismatches)
-        yield from _dated(history.failures)
-        yield from self._changes_awaited(path, account, merge_before)
-
-        # A merged read is later than its parts, so it must not take in what would then end.
-        others = (*history.held, *history.mismatches, *history.second_looks, *history.notices)
-        apart = days_of_all((*others, *history.failures))
-        totals, alike = self.history(TOTALS_TABLE, account), defaultdict(list)
-        for read in history.reads:
-            days = NO_DAYS
-            if lookback is not None and read.at < merge_before and not history.withheld:
-                days = read.days.until(read.today - timedelta(lookback + 1)) - apart
-                days -= history.changed_after(read.revision)
-                if path != TOTALS_TABLE:
-                    days -= totals.changed_after(read.totals_revision)
-            if days:
-                key = (read.fields, read.is_unconfirmed, read.is_imported)
-                alike[key].append(replace(read, days=days))
-            if rest := read.days - days:
-                yield replace(read, days=rest)
-        for reads in alike.values():
-            yield replace(
-                reads[0],
-                days=days_of_all(reads),
-                began=min(read.began for read in reads),
-                today=max(read.today for read in reads),
-                rows=max(read.rows for read in reads),
-                totals_revision=max(read.totals_revision for read in reads),
-                unsettled=Days.union(read.unsettled & read.days for read in reads),
-            )
-
-    def _changes_awaited(self, path: str, account: str, before: datetime) -> Iterator[Change]:
-        """The changes that some answer is older than, or that a run under way may be."""
-        changes = latest_per_day(self.history(path, account).changes)
-        marks = [(a.days, a.revision) for a in self.history(path, account).answers]
-        if changes and path == TOTALS_TABLE:
-            answers = (a for p in self.paths - {path} for a in self.history(p, account).answers)
-            marks += ((a.days, a.totals_revision) for a in answers if a.totals_revision >= 0)
-        for change in changes:
-            older = Days.union(days for days, revision in marks if revision < change.revision)
-            if days := change.days if change.at >= before else change.days & older:
-                yield replace(change, days=days)
-
-
-def _dated(failures: Sequence[Failure]) -> Iterator[Failure]:
-    """The first failure dates a denial, and the last few set the backoff."""
-    times = sorted({failure.at for failure in failures})
-    kept = {*times[:1], *times[-_BACKOFF_STEPS:]}
-    yield from (each for each in failures if each.at in kept)
-    yield from (each for each in latest_per_day(failures) if each.at not in kept)
-
-
-def _has_ended(doubt: ReadAgain) -> bool:
-    return doubt.at - doubt.since >= LOOKS_END_AFTER
-
-
-def _merged_mismatches(mismatches: Sequence[Mismatch]) -> Iterator[Mismatch]:
-    """A breakdown that is always short would otherwise keep an event for every day."""
-    alike = defaultdict(list)
-    for each in mismatches:
-        if _has_ended(each) and not each.needs_attention:
-            alike[each.cause].append(each)
-        else:
-            yield each
-    for group in alike.values():
-        yield replace(
-            group[0],
-            days=days_of_all(group),
-            share=max(each.share for each in group),
-            figures=as_figures({day: sums for each in group for day, sums in each.by_day.items()}),
-        )

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from datetime import date, datetime
 
 from meta_ads_dagster.config.table_config import TOTALS_TABLE
 from meta_ads_dagster.lake.days import Days
@@ -9,6 +10,7 @@ from meta_ads_dagster.ledger.events import (
     WAIT,
     ZERO,
     Cause,
+    Extent,
     Failure,
     Flaw,
     HeldBack,
@@ -21,9 +23,9 @@ from meta_ads_dagster.ledger.events import (
 from meta_ads_dagster.ledger.history import days_of_all
 from meta_ads_dagster.wording import name_accounts, name_some
 
-Finding = Failure | HeldBack | Mismatch | Notice | Invalidation
+Reported = Failure | HeldBack | Mismatch | Notice | Invalidation
+"""The events that a user is told of."""
 
-_ALIKE_ACROSS_ACCOUNTS = (Cause.REFUSED, Cause.DEFINITION, Cause.LAKE, Cause.RATES)
 _EXPLANATIONS = {
     Flaw.EMPTY: "Meta answered with no rows although the account had delivery.",
     Flaw.SHORT: "Meta's rows leave out a part of its own total.",
@@ -37,92 +39,112 @@ _EXPLANATIONS = {
 }
 
 
-def describe(findings: Iterable[Finding]) -> list[str]:
+def describe(events: Iterable[Reported], *, with_ending: bool = True) -> list[str]:
     """One line for each cause, naming the accounts and tables that it concerns."""
-    return [_line(group) for group in _alike(findings)]
+    return [_line(group, with_ending) for group in _alike(events)]
 
 
-def summarize(doubts: Iterable[HeldBack | Mismatch]) -> list[str]:
-    """Like `describe`, but without how each ends."""
-    return [_line(group, with_ending=False) for group in _alike(doubts)]
-
-
-def explain(doubts: Sequence[HeldBack] | Sequence[Mismatch], *, with_ending: bool = True) -> str:
-    """What is wrong on these days of one table, and how it ends."""
-    first, days = doubts[0], name_days(days_of_all(doubts))
-    gap = Sums.of([ZERO, *(sums for doubt in doubts for sums in doubt.by_day.values())])
+def explain(answers: Sequence[HeldBack | Mismatch], *, with_ending: bool = True) -> str:
+    """What is wrong on these days of one table, and how it ends. The answers are alike."""
+    first, days = answers[0], name_days(days_of_all(answers))
+    gap = Sums.of([ZERO, *(sums for each in answers for sums in each.by_day.values())])
     if isinstance(first, Mismatch):
+        cause = next((each.cause for each in answers if each.cause is not Flaw.SHORT), Flaw.SHORT)
         difference = _difference(gap, first.currency, "Meta's total")
-        problem = f"{first.table_path} {difference} on {days}. {_EXPLANATIONS[first.cause]}"
-        ending = "It has settled." if first.is_settled else "The days are read again."
-        if first.needs_attention and first.at - first.since >= WAIT:
-            ending = "Meta has repeated this for a day. To take it as it is, run `meta-ads accept`."
-        return f"{problem} {ending}" if with_ending else problem
-
-    if first.cause is Flaw.SHORT_LISTING:
+        problem = f"{first.table_path} {difference} on {days}. {_EXPLANATIONS[cause]}"
+    elif first.cause is Flaw.SHORT_LISTING:
         problem = "Meta's listing lacks at least half of the objects that it had."
     elif first.cause in (Flaw.EMPTY, Flaw.EMPTY_COLUMN):
-        problem = f"Meta's answer has no {first.columns or 'rows'} on {days}."
+        stake = f", where the stored rows have {gap.spend:,.2f} {first.currency}"
+        problem = f"Meta's answer has no {first.columns or 'rows'} on {days}"
+        problem += f"{stake if gap.spend else ''}."
     else:
         against = "the stored rows" if first.accepted_at else "Meta's total"
         problem = f"Meta's answer {_difference(gap, first.currency, against)} on {days}."
-    ending = "The stored rows stay until Meta answers otherwise, or you run `meta-ads accept`."
-    if times := [d.accepted_at for d in doubts if isinstance(d, HeldBack) and d.accepted_at]:
-        ending = (
+    return f"{problem} {_ending(answers)}" if with_ending else problem
+
+
+def _ending(answers: Sequence[HeldBack | Mismatch]) -> str:
+    first = answers[0]
+    if isinstance(first, HeldBack):
+        times = [e.accepted_at for e in answers if isinstance(e, HeldBack) and e.accepted_at]
+        if not times:
+            return (
+                "The stored rows stay until Meta answers otherwise, or you run `meta-ads accept`. "
+                "Its --dry-run shows what that would replace."
+            )
+        return (
             "The stored rows stay for now. The answer is accepted if Meta still gives it after "
-            f"{max(times):%Y-%m-%d %H:%M} UTC, or at once by `meta-ads accept`."
+            f"{name_time(max(times))}, or at once by `meta-ads accept`."
         )
-    return f"{problem} {ending}" if with_ending else problem
+    if not first.needs_attention:
+        return "It was accepted." if first.cause is Flaw.EMPTY else "It has settled."
+    if first.at - first.since >= WAIT:
+        return "Meta has repeated this for a day. To take it as it is, run `meta-ads accept`."
+    if first.cause is Flaw.EMPTY:
+        return "The days are read again."
+    settles_at = name_time(max(each.since for each in answers) + WAIT)
+    return f"The days are read again, and it settles if Meta repeats it after {settles_at}."
 
 
-def name_days(days: Days) -> str:
-    return name_some([str(Days.between(*span)) for span in days.spans()])
+def name_days(days: Days, today: date | None = None) -> str:
+    """The first few stretches of days. If `today` is given, that date is written as the word."""
+    spans = (dict.fromkeys("today" if d == today else str(d) for d in s) for s in days.spans())
+    return name_some([" to ".join(span) for span in spans])
 
 
-def _alike(findings: Iterable[Finding]) -> Iterable[list[Finding]]:
-    """Tables share a line about their days only if these are the same days."""
-    by_table: dict[tuple[object, str], list[Finding]] = defaultdict(list)
-    for finding in findings:
-        by_table[(type(finding), *_likeness(finding)), finding.table_path].append(finding)
-    alike: dict[object, list[Finding]] = defaultdict(list)
+def name_time(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M} UTC"
+
+
+def name_tables(paths: Iterable[str]) -> str:
+    """The first few of these tables, beginning with those that most users look at."""
+    return name_some(sorted(set(paths), key=_plainest))
+
+
+def _alike(events: Iterable[Reported]) -> Iterable[list[Reported]]:
+    """The events that share a line. Tables share one about their days only if those are equal."""
+    by_table: dict[tuple[object, str], list[Reported]] = defaultdict(list)
+    for event in events:
+        by_table[(type(event), *_likeness(event)), event.table_path].append(event)
+    alike: dict[object, list[Reported]] = defaultdict(list)
     for (likeness, _), own in by_table.items():
         alike[likeness, days_of_all(e for e in own if isinstance(e, ReadAgain))] += own
     return alike.values()
 
 
-def _likeness(finding: Finding) -> tuple[object, ...]:
-    if isinstance(finding, Mismatch):
-        return finding.cause, finding.account_id, finding.is_settled, finding.needs_attention
-    if isinstance(finding, HeldBack):
-        return finding.cause, finding.account_id, finding.columns, not finding.accepted_at
-    if not isinstance(finding, Failure) or finding.cause in _ALIKE_ACROSS_ACCOUNTS:
-        # Meta's messages differ in their trace ids.
-        return (finding.message.split("fbtrace_id")[0],)
-    return finding.cause, finding.fields if finding.cause is Cause.TOKEN else finding.account_id
+def _likeness(event: Reported) -> tuple[object, ...]:
+    if isinstance(event, Mismatch):
+        # One shortfall is known to be the breakdown's only on days that another report has whole.
+        cause = Flaw.SHORT if event.cause is Flaw.BREAKDOWN else event.cause
+        return cause, event.account_id, event.needs_attention
+    if isinstance(event, HeldBack):
+        return event.cause, event.account_id, event.columns, not event.accepted_at
+    if isinstance(event, Failure):
+        # Such a message may have advice for its own account, such as which token last read it.
+        is_own = event.cause.extent is Extent.ACCOUNT and event.cause is not Cause.TOKEN
+        return *event.likeness, is_own and event.account_id
+    return (event.message,)
 
 
-def _line(group: list[Finding], *, with_ending: bool = True) -> str:
-    tables = sorted({finding.table_path for finding in group} - {""})
-    accounts = sorted({finding.account_id for finding in group} - {""})
-    subjects = [name_accounts(accounts)] if accounts else []
-    if tables:
-        subjects.append(name_some(tables))
+def _line(group: list[Reported], with_ending: bool) -> str:
+    tables = {event.table_path for event in group} - {""}
+    accounts = sorted({event.account_id for event in group} - {""})
     if isinstance(first := group[0], Failure | Notice | Invalidation):
         message = first.message
     else:
         # The figures are those of one table, or they would count once for each.
         path = TOTALS_TABLE if TOTALS_TABLE in tables else min(tables, key=_plainest)
-        own = [each for each in group if each.table_path == path]
-        message = explain(
-            [each for each in own if isinstance(each, HeldBack)]
-            or [each for each in own if isinstance(each, Mismatch)],
-            with_ending=with_ending,
-        )
-    return f"{'; '.join(subjects)}: {message}" if subjects else message
+        own = [e for e in group if isinstance(e, HeldBack | Mismatch) and e.table_path == path]
+        message = explain(own, with_ending=with_ending)
+    subjects = "; ".join(
+        filter(None, (name_accounts(accounts) if accounts else "", name_tables(tables)))
+    )
+    return f"{subjects}: {message}" if subjects else message
 
 
-def _plainest(path: str) -> tuple[bool, str]:
-    return not path.endswith("basic_ad_report"), path
+def _plainest(path: str) -> tuple[bool, bool, str]:
+    return path != TOTALS_TABLE, not path.endswith("basic_ad_report"), path
 
 
 def _difference(gap: Sums, currency: str, against: str) -> str:

@@ -26,6 +26,7 @@ from meta_ads_dagster.lake.memory import remembered
 from meta_ads_dagster.lake.rows import exchange_files
 from meta_ads_dagster.lake.tables import Lake, Snapshot, retry_conflicts
 from meta_ads_dagster.ledger import events as ev
+from meta_ads_dagster.ledger.compaction import compacted
 from meta_ads_dagster.ledger.events import EVENTS_PER_COMMIT, Event
 from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.ledger.migration import EARLIER_FORMATS, migrated_events
@@ -60,15 +61,20 @@ LEDGER = Table(
         Column("began", _INTEGER, "The ledger's Delta version when the step began."),
         Column("today", pl.Date(), "The account's own date at the time."),
         Column("rows", _INTEGER, "Rows read."),
-        Column("fields", _TEXT, "The fields that a read asked for or lacked; a token's variables."),
+        Column("fields", _TEXT, "The fields that a read asked for or lacked."),
+        Column("tables", _TEXT, "The tables that a refresh was to read."),
+        Column("is_audit", _FLAG, "Whether that refresh was an audit."),
         Column("totals_revision", _INTEGER, "The revision of the totals that judged an answer."),
         Column("unsettled", _TEXT, "The days that Meta could still restate."),
         Column("is_withheld", _FLAG, "Whether an opt-in breakdown answered with no rows."),
         Column("is_unconfirmed", _FLAG, "Whether a first, empty answer has yet to be confirmed."),
         Column("is_imported", _FLAG, "Whether the rows are another connector's."),
-        Column("cause", _TEXT, "A short name for the reason of a failure, doubt or notice."),
+        Column("cause", _TEXT, "A short name for the reason of a failure, flaw or notice."),
         Column("message", _TEXT, "The reason in words, and what to do."),
-        Column("since", TIMESTAMP, "When an answer first gave this doubt."),
+        Column("code", _INTEGER, "Meta's code for a failure."),
+        Column("subcode", _INTEGER, "Its subcode."),
+        Column("variables", _TEXT, "The variables that hold a rejected token."),
+        Column("since", TIMESTAMP, "When an answer first had this flaw."),
         Column(
             "figures", _TEXT, "JSON: spend, impressions, actions, purchases and revenue by day."
         ),
@@ -101,11 +107,10 @@ LEDGER = Table(
 
 _Codec = tuple[Callable[[Any], str], Callable[[str], Any]]
 _DAYS: _Codec = (Days.isoformat, Days.fromisoformat)
+_NAMES: _Codec = (lambda names: " ".join(sorted(names)), lru_cache(lambda t: frozenset(t.split())))
 _CODECS: dict[str, _Codec] = {
-    "days": _DAYS,
-    "unsettled": _DAYS,
-    "loaded": _DAYS,
-    "fields": (lambda names: " ".join(sorted(names)), lru_cache(lambda t: frozenset(t.split()))),
+    **dict.fromkeys(("days", "unsettled", "loaded"), _DAYS),
+    **dict.fromkeys(("fields", "tables", "variables"), _NAMES),
     "memory": (AccountMemory.model_dump_json, AccountMemory.model_validate_json),
 }
 _CAUSES: dict[type[Event], Callable[[str], Any]] = {
@@ -187,7 +192,7 @@ def compact_ledger(
     snapshot = lake.open(LEDGER_PATH)
     if snapshot and len(snapshot.files) >= (_FILES_BEFORE_COMPACTION if only_if_scattered else 0):
         before = datetime.now(UTC) - _LONGEST_SYNC
-        _store_anew(lake, lambda newest: _ledger(newest).compacted(lookbacks, before))
+        _store_anew(lake, lambda newest: compacted(_ledger(newest), lookbacks, before))
 
 
 def _store_anew(lake: Lake, kept: Callable[[Snapshot], Iterable[Event]]) -> Ledger:
@@ -206,7 +211,7 @@ def _store_anew(lake: Lake, kept: Callable[[Snapshot], Iterable[Event]]) -> Ledg
 
 
 def _ledger(snapshot: Snapshot | None) -> Ledger:
-    """A sync adds up each version's events only once."""
+    """This version's ledger, which a sync works out only once."""
     if snapshot is None:
         return Ledger()
     known: dict[str, Ledger] = remembered(snapshot.lake.root, "ledger")
@@ -217,7 +222,7 @@ def _ledger(snapshot: Snapshot | None) -> Ledger:
 
 
 def _events(snapshot: Snapshot) -> list[Event]:
-    """A data file never changes, so a sync reads each only once."""
+    """This version's events. A data file never changes, so a sync reads each only once."""
     lake, uri = snapshot.lake, snapshot.uri
     if snapshot.definition not in (LEDGER.definition, *EARLIER_FORMATS):
         raise LakeError(

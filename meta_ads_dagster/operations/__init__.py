@@ -1,1 +1,1 @@
-"""Running the lake: planning and judging a sync, status, check, maintain and purge."""
+"""Running the lake: preparing and judging a sync, status, check, accept, maintain and purge."""

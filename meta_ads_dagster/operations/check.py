@@ -1,6 +1,5 @@
 """Trying out the settings before a sync: the lake, the token, each account and each request."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -9,11 +8,12 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple
 
-from meta_ads_dagster.catalog.derived import DerivedTable
 from meta_ads_dagster.catalog.object_table import ObjectTable
 from meta_ads_dagster.config.credentials import load_connection
+from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.config.table_config import TableConfig
+from meta_ads_dagster.errors import MetaAdsError
 from meta_ads_dagster.graph.account import AccountClient
 from meta_ads_dagster.graph.client import GraphClient, TokenClient
 from meta_ads_dagster.graph.errors import (
@@ -27,15 +27,13 @@ from meta_ads_dagster.graph.errors import (
 from meta_ads_dagster.graph.http.recording import Recording
 from meta_ads_dagster.graph.insights.queries import Period
 from meta_ads_dagster.graph.insights.read import probe_insights
-from meta_ads_dagster.lake.errors import LakeError, storage_errors
+from meta_ads_dagster.graph.running import together, with_graph
+from meta_ads_dagster.lake.errors import LakeError
 from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.ledger.store import append, load_ledger_for_writing
-from meta_ads_dagster.operations.cassette import require_place_for_cassette, save_cassette
 from meta_ads_dagster.planning.request import NO_ACCOUNTS, known_accounts
-from meta_ads_dagster.sync.accounts import DESCRIPTION_FIELDS, described, together, with_graph
-from meta_ads_dagster.sync.derive import empty_columns
-from meta_ads_dagster.sync.inputs import inputs_of
+from meta_ads_dagster.sync.accounts import DESCRIPTION_FIELDS, described
 from meta_ads_dagster.sync.lake_state import open_lake
 from meta_ads_dagster.sync.objects.readers import reader_of
 from meta_ads_dagster.sync.reports.extract import hint_for, opt_in_hint, queries_for
@@ -44,8 +42,6 @@ from meta_ads_dagster.sync.reports.requests import RequestGroup, request_groups
 from meta_ads_dagster.wording import count, name_accounts, name_some
 
 _LONGEST_BLOCK_SECONDS = 60
-# What differs between two accounts' messages about the same problem.
-_PARTICULARS = re.compile(r"\d{6,}|fbtrace_id [^)]*")
 _TIERS = {
     "limited": "Limited: about one call in 5 s for each account, so a first load takes a while.",
     "full": "Full.",
@@ -83,15 +79,31 @@ def check_setup(settings: Settings, lake: Lake, record: Path | None = None) -> C
     graph = GraphClient(connection, max_wait=_LONGEST_BLOCK_SECONDS, recording=recording)
     settings.require_accounts()
     if record:
-        require_place_for_cassette(record)
+        _require_place_for_cassette(record)
     ledger, results = _check_lake(settings, lake)
     now = datetime.now(UTC)
     results += with_graph(lambda: graph, lambda _: _check_meta(graph, settings, ledger, now))
     if graph.version_warning:
         results.append(CheckResult(Grade.WARNING, "API version", graph.version_warning))
     if record and recording:
-        save_cassette(record, recording.cassette(connection, now))
+        try:
+            record.write_bytes(recording.cassette(connection, now).encode())
+        except OSError as error:
+            raise MetaAdsError(f"Could not write {record}: {error.strerror}.") from None
     return CheckReport(results, graph.calls)
+
+
+def _require_place_for_cassette(path: Path) -> None:
+    """Refuses, before any call is spent, a path that is unwritable or holds something else."""
+    heading = Recording.HEADING.encode()
+    try:
+        with path.open("a+b") as file:
+            file.seek(0)
+            start = file.read(len(heading))
+    except OSError as error:
+        raise SettingsError(f"Cannot write {path}: {error.strerror}. Name another file.") from None
+    if start not in (b"", heading):
+        raise SettingsError(f"{path} exists, and is not a recording. Name another file.")
 
 
 def _check_lake(settings: Settings, lake: Lake) -> tuple[Ledger, list[CheckResult]]:
@@ -107,25 +119,7 @@ def _check_lake(settings: Settings, lake: Lake) -> tuple[Ledger, list[CheckResul
     for config in configs:
         if problem := state.error(config):
             results.append(CheckResult(Grade.FAILED, config.path, str(problem)))
-    for derived in settings.derived:
-        warnings = (
-            _empty_columns(lake, settings, ledger, derived) if derived.table.never_empty else ()
-        )
-        results += (CheckResult(Grade.WARNING, derived.path, warning) for warning in warnings)
     return ledger, results
-
-
-def _empty_columns(
-    lake: Lake, settings: Settings, ledger: Ledger, config: TableConfig[DerivedTable]
-) -> list[str]:
-    """The rows are built from the sources, so that an edit of the settings shows before a sync."""
-    state = open_lake(lake, settings, config.inputs.values(), ledger)
-    try:
-        with storage_errors("read", lake.uri(config.sources[0])):
-            rows = config.table.build(inputs_of(state, config, ledger.accounts))
-            return list(empty_columns(config.table, rows).values())
-    except LakeError as error:
-        return [str(error)]
 
 
 async def _check_meta(
@@ -235,22 +229,23 @@ class _Trial:
     async def _objects(self, config: TableConfig[ObjectTable]) -> list[CheckResult]:
         """Tries the table in every account, since the token's role may differ between them."""
 
-        async def outcome(id_: str) -> tuple[Grade, str]:
+        async def trial(id_: str) -> tuple[Grade, object, str]:
+            """The grade, what accounts with the same problem have in common, and the message."""
             try:
                 listing = await reader_of(config).trial(self._open[id_].client)
             except ReadFailed as error:
-                return Grade.FAILED, str(error)
+                return Grade.FAILED, (type(error), error.code, error.subcode), str(error)
             if reason := listing.partial_reason:
-                return Grade.WARNING, f"A sync will read only the creatives of ads. {reason}"
+                return Grade.WARNING, (), f"A sync will read only the creatives of ads. {reason}"
             if skipped := listing.skipped:
-                fields = name_some(sorted({each.field for each in skipped}))
-                return Grade.WARNING, f"A sync will go without {fields}. {skipped[0].reason}"
-            return Grade.OK, ""
+                lacks = name_some(sorted({each.field for each in skipped}))
+                return Grade.WARNING, lacks, f"A sync will go without {lacks}. {skipped[0].reason}"
+            return Grade.OK, (), ""
 
         ids = [id_ for id_ in sorted(self._open) if config.is_for(id_)]
-        alike: dict[tuple[Grade, str], list[tuple[str, str]]] = defaultdict(list)
-        for id_, (grade, message) in zip(ids, await together(map(outcome, ids)), strict=True):
-            alike[grade, _PARTICULARS.sub("", message)].append((id_, message))
+        alike: dict[tuple[Grade, object], list[tuple[str, str]]] = defaultdict(list)
+        for id_, (grade, key, message) in zip(ids, await together(map(trial, ids)), strict=True):
+            alike[grade, key].append((id_, message))
         results = []
         for (grade, _), some in alike.items():
             where = name_accounts([id_ for id_, _ in some])

@@ -28,11 +28,11 @@ class Maintained(NamedTuple):
     files_merged: int = 0
     files_deleted: int = 0
     error: LakeError | None = None
-    has_lost_rows: bool = False
+    has_missing_rows: bool = False
     """Its old files were kept, since they may hold the only copy of those rows."""
 
     def __str__(self) -> str:
-        if self.has_lost_rows:
+        if self.has_missing_rows:
             return (
                 f"{self.path}: not maintained, because it has lost rows or had a damaged file. "
                 "Its old files are kept. Run `meta-ads sync` to read those rows again."
@@ -84,18 +84,18 @@ def _maintain_table(
             known = last_write(ledger, path)
             if known and (news := account_for(path, known, snapshot)):
                 ledger = ledger.after(append(lake, news, since=ledger.version))
-            if _has_lost_rows(ledger, path):
-                return Maintained(path, has_lost_rows=True)
+            if _has_missing_rows(ledger, path):
+                return Maintained(path, has_missing_rows=True)
             damaged = [each.file for each in ledger.damaged_files(path)]
             return Maintained(path, compact(snapshot, groups), vacuum(snapshot, keep=damaged))
     except LakeError:
         # Nothing can fill the ledger or the replaced rows again, so their files stay.
-        if path not in ledger.paths_loaded or not remove_damaged_files(lake, path):
+        if path not in ledger.paths_written or not remove_damaged_files(lake, path):
             raise
-        return Maintained(path, has_lost_rows=True)
+        return Maintained(path, has_missing_rows=True)
 
 
-def _has_lost_rows(ledger: Ledger, path: str) -> bool:
-    losses = (loss for id_ in ledger.accounts_named for loss in ledger.history(path, id_).losses)
+def _has_missing_rows(ledger: Ledger, path: str) -> bool:
+    causes = (e for id_ in ledger.accounts_named for e in ledger.history(path, id_).missing_causes)
     since = datetime.now(UTC) - _FILES_KEPT_AFTER_A_LOSS
-    return any(loss.message and not NEVER < loss.at < since for loss in losses)
+    return any(cause.message and not NEVER < cause.at < since for cause in causes)

@@ -1,6 +1,6 @@
 """Removing all that the lake holds of some ad accounts."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from meta_ads_dagster.config.settings import Settings
@@ -15,8 +15,10 @@ from meta_ads_dagster.lake.maintenance import (
 from meta_ads_dagster.lake.scope import account_digest
 from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.ledger.events import Purge
+from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.ledger.store import LEDGER_PATH, append
 from meta_ads_dagster.operations.maintain import known_paths, open_own
+from meta_ads_dagster.planning.request import known_accounts
 from meta_ads_dagster.sync.lake_state import depth
 from meta_ads_dagster.sync.repair import Writer, open_for_writing
 
@@ -32,10 +34,26 @@ class Purged(NamedTuple):
     path: str
     rows: int = 0
     files_left: int = 0
-    """They hold the accounts' rows, and a write that is under way may yet commit them."""
+    """Files with the accounts' rows that had to stay, since a running write may commit them."""
     error: LakeError | None = None
     had_damage: bool = False
     """A file was damaged or missing, and was deleted with any other accounts' rows in it."""
+
+
+def purge_notes(settings: Settings, ledger: Ledger, accounts: Sequence[str]) -> Iterator[str]:
+    """What to tell a user before these accounts are purged."""
+    for id_ in accounts:
+        name = ledger.account_state(id_).name
+        never = "was never synced, but the lake may hold imported rows of it"
+        history = "has been loaded" if id_ in ledger.accounts else never
+        yield f"Account {id_} {f'({name!r}) ' if name else ''}{history}."
+        if id_ in known_accounts(settings, ledger, accounts):
+            yield (
+                f"Note: the settings still cover account {id_}, so the next sync would load it "
+                "again. List it under exclude_accounts, or take it out of the accounts."
+            )
+        if owner := settings.client_of(id_):
+            yield f"Note: an export for {owner} keeps its rows until you export again."
 
 
 def purge_accounts(
@@ -94,7 +112,7 @@ def _mark(lake: Lake, accounts: Collection[str]) -> None:
 
 
 def _found_paths(lake: Lake) -> list[str]:
-    """A ledger that was lost or damaged names no archive, and no table that has been turned off."""
+    """The tables in the lake's folder, which a ledger that was lost or damaged would not name."""
     found = [path for path in lake.table_paths() if path != LEDGER_PATH]
     other_lakes = tuple(p.removesuffix(LEDGER_PATH) for p in found if p.endswith(f"/{LEDGER_PATH}"))
     return [path for path in found if not path.startswith(other_lakes)]

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from typing import Any
 
-from meta_ads_dagster.catalog.object_table import Reader
 from meta_ads_dagster.catalog.table import Table
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.config.table_config import TableConfig
@@ -23,8 +22,8 @@ from meta_ads_dagster.ledger.events import (
 )
 from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.ledger.messages import describe, explain
-from meta_ads_dagster.operations.selection import not_refreshed_notes
-from meta_ads_dagster.planning.due import Due, Reasons, start_date_notices
+from meta_ads_dagster.operations.notes import not_refreshed_notes
+from meta_ads_dagster.planning.due import Due, Reason, Reasons, start_date_notices
 from meta_ads_dagster.planning.planner import Planner
 from meta_ads_dagster.planning.request import Mode, SyncRequest, known_accounts
 from meta_ads_dagster.planning.state import TableState, denial, table_state
@@ -40,8 +39,12 @@ class AccountStatus:
     tables: list[TableState]
     due: Mapping[str, Reasons]
     """By table, the days that a refresh would load now."""
-    lost: Failure | None
-    """The first denial of the account as a whole, if nothing has been read since."""
+    denial: Failure | None
+    """Meta's first denial of the totals, which any access allows, if none was read since."""
+
+    @property
+    def needs_attention(self) -> bool:
+        return any(table.needs_attention for table in self.tables)
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,20 @@ class Status:
         is_unwell = self.table_errors or self.damage or not tables
         return bool(is_unwell) or any(table.needs_attention for table in tables)
 
+    @property
+    def verdict(self) -> str:
+        """For example: 2 of 6 accounts need attention."""
+        unwell = sum(account.needs_attention for account in self.accounts)
+        if not self.needs_attention:
+            due = (why for each in self.accounts for own in each.due.values() for why in own)
+            unread = " The last refresh is still running, or was stopped before it had read all."
+            return "Nothing needs attention." + unread * (Reason.LEFT_UNREAD in due)
+        if not unwell:
+            return "Some tables need attention."
+        if len(self.accounts) == 1:
+            return "The account needs attention."
+        return f"{unwell:,} of {len(self.accounts):,} accounts need{'s' * (unwell == 1)} attention."
+
     def as_json(self) -> dict[str, Any]:
         return {
             "lake": self.lake,
@@ -72,7 +89,7 @@ class Status:
                     "account_id": account.id,
                     "name": account.name,
                     "today": account.today.isoformat(),
-                    "lost_since": account.lost.at.isoformat() if account.lost else None,
+                    "lost_since": account.denial and account.denial.at.isoformat(),
                     "tables": {t.path: _table_json(t, account.due[t.path]) for t in account.tables},
                 }
                 for account in self.accounts
@@ -102,7 +119,7 @@ def lake_status(
         now,
         [account_status(planner.due(account), configs) for account in ids],
         {path: str(error) for path, error in errors.items() if error},
-        [loss for config in configs for loss in damage_of(ledger, config.path)],
+        [file for config in configs for file in damage_of(ledger, config.path)],
         [*settings.notices, *start_date_notices(settings, now.date()), *_notices(settings, state)],
     )
 
@@ -115,15 +132,15 @@ def account_status(due: Due, configs: Sequence[TableConfig[Table]]) -> AccountSt
         due.today,
         [table_state(due, config) for config in own],
         {config.path: due.reasons(config) for config in own},
-        _denial(due),
+        denial(due.history(due.settings.totals), Cause.ACCESS),
     )
 
 
 def damage_of(ledger: Ledger, path: str) -> Iterator[DamagedFile]:
-    """The files that were taken out with rows that Meta has not given again, as imported ones."""
+    """The files that were taken out, and had rows that Meta has not given again."""
     for file in (file for file in ledger.damaged_files(path) if file.needs_attention):
         accounts = ledger.accounts_named
-        is_lacking = any(ledger.history(path, id_).lost & file.days for id_ in accounts)
+        is_lacking = any(ledger.history(path, id_).missing & file.days for id_ in accounts)
         # Imported objects have no days by which to miss them.
         if is_lacking or (file.days == EVERY_DAY and any(map(ledger.has_imported, accounts))):
             yield file
@@ -151,52 +168,35 @@ def _notices(settings: Settings, state: LakeState) -> Iterator[str]:
     yield from not_refreshed_notes(settings, state.lake, ledger)
 
 
-def _denial(due: Due) -> Failure | None:
-    """Any access lets us read an account's own row and totals. An edge may be denied alone."""
-    settings = due.settings
-    vital = [settings.totals, *(c for c in settings.objects if c.table.reader is Reader.ACCOUNT)]
-    denials = (denial(due.history(config)) for config in vital)
-    if not (denied := [each for each in denials if each and each.cause is Cause.ACCESS]):
-        return None
-    first = min(denied, key=lambda each: each.sequence)
-    reads = (
-        r for c in (*vital, *settings.objects, *settings.reports) for r in due.history(c).reads
-    )
-    return None if any(r.sequence > first.sequence and r.fields for r in reads) else first
-
-
 def _table_json(table: TableState, due: Reasons) -> dict[str, Any]:
     def spans(days: Days) -> list[list[str]] | None:
         return [list(map(str, span)) for span in days.spans()] if table.has_days else None
 
-    def finding(event: Failure | HeldBack | Mismatch, message: str) -> dict[str, Any]:
+    def problem(event: Failure | HeldBack | Mismatch, message: str) -> dict[str, Any]:
         when = {"at": event.at.isoformat(), "days": spans(event.days)}
         return when | {"cause": event.cause, "message": message}
 
-    def gap(doubt: HeldBack | Mismatch, message: str) -> dict[str, Any]:
-        sums = Sums.of([ZERO, *doubt.by_day.values()])
-        accepted_at = doubt.accepted_at if isinstance(doubt, HeldBack) else None
-        return finding(doubt, message) | {
+    def gap(answer: HeldBack | Mismatch) -> dict[str, Any]:
+        sums = Sums.of([ZERO, *answer.by_day.values()])
+        accepted_at = answer.accepted_at if isinstance(answer, HeldBack) else None
+        return problem(answer, explain([answer])) | {
             "spend": f"{sums.spend:.6f}",
             "impressions": round(sums.impressions),
-            "currency": doubt.currency,
-            "held_back": isinstance(doubt, HeldBack),
+            "currency": answer.currency,
+            "held_back": isinstance(answer, HeldBack),
             "accepted_at": accepted_at and accepted_at.isoformat(),
-            "settled": isinstance(doubt, Mismatch) and doubt.is_settled,
+            "settled": isinstance(answer, Mismatch) and answer.is_settled,
         }
 
     return {
         "last_read_at": table.last_read_at.isoformat() if table.last_read_at else None,
         "states": {state.value: spans(days) for state, days in table.days.items()},
         "due": {reason.value: spans(days) for reason, days in due.items()},
-        "loaded": spans(table.loaded),
+        "loaded": spans(table.stored),
         "missing": spans(table.missing),
         "withheld": spans(table.withheld),
         "held_back": spans(table.held_back),
-        "failures": [finding(failure, failure.message) for failure in table.failures],
-        "gaps": [
-            *(gap(each, explain([each])) for each in table.held),
-            *(gap(each, explain([each])) for each in table.mismatches),
-        ],
+        "failures": [problem(failure, failure.message) for failure in table.failures],
+        "gaps": [*map(gap, table.held), *map(gap, table.mismatches)],
         "notices": [notice.message for notice in table.notices],
     }

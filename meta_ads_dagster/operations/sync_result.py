@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cached_property
 from typing import TypeVar
@@ -22,13 +23,19 @@ from meta_ads_dagster.ledger.events import (
     Read,
 )
 from meta_ads_dagster.ledger.history import Ledger, days_of_all
-from meta_ads_dagster.ledger.messages import describe
+from meta_ads_dagster.ledger.messages import describe, name_tables
+from meta_ads_dagster.operations.sync import Sync, listing_errors
 from meta_ads_dagster.planning.planner import Planner
-from meta_ads_dagster.planning.state import State, TableState, table_state, worst_states
+from meta_ads_dagster.planning.state import (
+    NOT_MATCHING,
+    State,
+    TableState,
+    table_state,
+    worst_states,
+)
 from meta_ads_dagster.wording import count, name_accounts, name_some
 
 E = TypeVar("E", bound=Event)
-_NOT_MATCHING = (State.FAILED, State.MISSING, State.HELD_BACK, State.UNCONFIRMED, State.MISMATCHED)
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,9 @@ class SyncResult:
     errors: Sequence[str]
     """What stopped a run, beyond the failures among the events."""
     seconds: float
+    chosen_tables: Sequence[str] = ()
+    """The reports that the verdict speaks for, if the caller has left others out."""
+    has_every_account: bool = True
 
     @cached_property
     def states(self) -> Mapping[State, Days]:
@@ -71,7 +81,7 @@ class SyncResult:
     @property
     def matches(self) -> bool:
         """Whether every day matches Meta."""
-        return not self._in(*_NOT_MATCHING)
+        return not self._in(*NOT_MATCHING)
 
     @property
     def ok(self) -> bool:
@@ -101,7 +111,7 @@ class SyncResult:
     def rows_by_table(self) -> Mapping[str, int]:
         rows = Counter[str]()
         for event in self.events:
-            if isinstance(event, Build) or (isinstance(event, Read) and event.fields):
+            if isinstance(event, Build) or (isinstance(event, Read) and not event.is_survey):
                 rows[event.table_path] += event.rows
         return rows
 
@@ -119,7 +129,7 @@ class SyncResult:
 
     @property
     def failures(self) -> list[str]:
-        return describe(f for f in self._of(Failure) if f.message not in self.errors)
+        return describe(self._of(Failure))
 
     @property
     def mismatches(self) -> list[str]:
@@ -147,20 +157,36 @@ class SyncResult:
         return changes
 
     def _sentences(self) -> Iterator[str]:
-        """An account that has failed is named apart, so that the verdict speaks for the others."""
-        failed = sorted({t.account for t in self.tables if t.of(State.FAILED, State.MISSING)})
-        others = [table for table in self.tables if table.account not in failed]
-        tables, where = self.tables, ""
-        if failed and others:
-            tables, where = others, f" in {count(len({t.account for t in others}), 'account')}"
+        """The verdict. Accounts that have failed are named apart, so that it speaks for the rest.
+
+        If all have failed in some table, it speaks for those of which anything was read.
+        """
+        accounts = {table.account for table in self.tables}
+        failed = {t.account for t in self.tables if t.of(State.FAILED, State.MISSING)}
+        if failed == accounts:
+            paths = {table.path for table in self.tables}
+            answers = (e for e in self.events if isinstance(e, Read | HeldBack))
+            failed -= {answer.account_id for answer in answers if answer.table_path in paths}
+        if failed and failed == accounts:
+            yield (
+                f"All {len(failed):,} accounts failed."
+                if len(failed) > 1
+                else "The account failed."
+            )
+            return
+        tables = [table for table in self.tables if table.account not in failed]
+        places = [name_tables(self.chosen_tables)] if self.chosen_tables else []
+        if failed or not self.has_every_account:
+            places.append(count(len(accounts - failed), "account"))
+        where = f" in {' of '.join(places)}" if places else ""
         states = worst_states(tables)
 
         def some(*wanted: State) -> tuple[int, str]:
             """How many days have these states, and where, unless it is in every report."""
             days = Days.union(states.get(state, NO_DAYS) for state in wanted)
-            paths = sorted({table.path for table in tables if table.of(*wanted) & days})
+            paths = {table.path for table in tables if table.of(*wanted) & days}
             spared = {table.path for table in tables}.difference(paths, [TOTALS_TABLE])
-            return len(days), f" in {name_some(paths)}" if spared else ""
+            return len(days), f" in {name_tables(paths)}" if spared else ""
 
         def were(number: int) -> str:
             return f"{number:,} {'was' if number == 1 else 'were'}"
@@ -168,7 +194,7 @@ class SyncResult:
         total = sum(map(len, states.values()))
         if not total:
             yield "The tables are loaded." if self.ok else "Some tables could not be loaded."
-        elif (matching := total - some(*_NOT_MATCHING)[0]) < total:
+        elif (matching := total - some(*NOT_MATCHING)[0]) < total:
             yield f"{matching:,} of {count(total, 'day')} match Meta{where}."
         else:
             subject = "The one day matches" if total == 1 else f"All {total:,} days match"
@@ -183,11 +209,11 @@ class SyncResult:
         ):
             if (found := some(state))[0]:
                 yield f"{found[0]:,} {singular if found[0] == 1 else plural}{found[1]}."
-        if where:
-            yield f"{count(len(failed), 'account')} failed: {name_some(failed)}."
-        elif (found := some(State.FAILED, State.MISSING))[0]:
+        if (found := some(State.FAILED, State.MISSING))[0]:
             yield f"{found[0]:,} could not be synced{found[1]}."
-        elif total and not self.ok:
+        if failed:
+            yield f"{count(len(failed), 'account')} failed: {name_some(sorted(failed))}."
+        elif total and not (self.ok or found[0]):
             yield "Some tables could not be loaded."
 
     def _amounts(self) -> str:
@@ -200,28 +226,23 @@ class SyncResult:
         return ", ".join([*spend, *signed(self.restated_revenue, " of purchase value")])
 
 
-def judge_sync(
-    after: Planner,
-    before: Ledger,
-    accounts: Sequence[str],
-    events: Sequence[Event],
-    notes: Sequence[str],
-    errors: Sequence[str],
-    seconds: float,
-) -> SyncResult:
+def judge_sync(sync: Sync, after: Planner) -> SyncResult:
     """Judges the request's tables and days by the ledger as the sync has left it."""
-    settings, request, tables = after.settings, after.request, []
+    settings, request, tables = sync.settings, sync.request, []
     configs = [c for c in (settings.totals, *settings.reports) if c.path in after.chosen]
-    purged = after.ledger.purged_since(request.began, accounts)
-    for due in (after.due(account) for account in accounts if account not in purged):
+    purged = after.ledger.purged_since(request.began, sync.accounts)
+    for due in (after.due(account) for account in sync.accounts if account not in purged):
         for config in (config for config in configs if config.is_for(due.account)):
             state = table_state(due, config)
             # A today that was never read is not late yet, but neither does it match.
-            wanted = request.among(state.wanted, due.today) - state.of(State.MISSING).since(
-                due.today
-            )
-            tables.append(replace(state, days={s: days & wanted for s, days in state.days.items()}))
-    notes = [*notes, *describe(_news(before, events))]
+            wanted = request.among(state.wanted, due.today)
+            wanted -= state.of(State.MISSING).since(due.today)
+            # If the sync was stopped, the days that it has left due were never compared.
+            unread = due.days(config) - state.of(State.MISSING)
+            days = {name: days - unread for name, days in state.days.items()}
+            days[State.FAILED] = state.of(State.FAILED) | unread
+            tables.append(replace(state, days={name: own & wanted for name, own in days.items()}))
+    notes = [*sync.notes, *describe(_news(sync.before, sync.events))]
     unconfirmed = [table for table in tables if table.of(State.UNCONFIRMED)]
     if ids := sorted({table.account for table in unconfirmed if table.path == TOTALS_TABLE}):
         notes.append(
@@ -233,11 +254,21 @@ def judge_sync(
             f"Meta's first answer for {name_some(paths)} lacks rows or conversions that its totals "
             "have. The next sync asks again before those days count as loaded."
         )
-    return SyncResult(tables, events, notes, errors, seconds)
+    told = {name for e in sync.events if isinstance(e, Failure) for name in e.variables}
+    reports = [config.path for config in configs[1:]]
+    return SyncResult(
+        tables,
+        sync.events,
+        notes,
+        [*listing_errors(sync.unlisted, told), *sync.errors],
+        (datetime.now(UTC) - request.now).total_seconds(),
+        (reports or [TOTALS_TABLE]) if len(reports) < len(settings.reports) else (),
+        sync.has_every_account,
+    )
 
 
 def _news(before: Ledger, events: Sequence[Event]) -> Iterator[Notice | Invalidation]:
-    """A notice whose cause was known before the sync is left to `status`."""
+    """The sync's notices, without those of a cause that was known before, which `status` has."""
     for event in events:
         if isinstance(event, Invalidation) and event.message:
             yield event

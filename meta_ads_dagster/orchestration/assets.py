@@ -1,33 +1,36 @@
 """The asset factory: one daily-partitioned asset for each table of the settings."""
 
-import logging
-from collections.abc import Callable, Iterator, Sequence
+import dataclasses
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import Any
 
 import dagster as dg
 from msgspec.structs import replace
 
-from meta_ads_dagster.graph.errors import MetaError
+from meta_ads_dagster.config.errors import SettingsError
+from meta_ads_dagster.graph.errors import TokenRejected
 from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.lake.errors import LakeError
-from meta_ads_dagster.ledger.events import Event, Failure, HeldBack, Mismatch, Notice
+from meta_ads_dagster.ledger.events import Cause, Event, Failure, HeldBack, Mismatch, Notice
 from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.ledger.messages import describe, name_days
-from meta_ads_dagster.ledger.store import load_ledger_for_writing
-from meta_ads_dagster.operations.selection import account_notes
+from meta_ads_dagster.ledger.store import append, load_ledger_for_writing
+from meta_ads_dagster.operations.accept import accepted, to_accept
+from meta_ads_dagster.operations.notes import account_notes
 from meta_ads_dagster.orchestration.checks import check_specs, run_checks
-from meta_ads_dagster.orchestration.partitions import Recorder
+from meta_ads_dagster.orchestration.partitions import LakeView, Recorder
 from meta_ads_dagster.orchestration.project import Config, Project
-from meta_ads_dagster.orchestration.run_scope import LakeView, RunScope, SyncConfig
-from meta_ads_dagster.orchestration.runs import CONTAINED
+from meta_ads_dagster.orchestration.run_errors import CONTAINED
+from meta_ads_dagster.orchestration.run_scope import RunScope, SyncConfig
+from meta_ads_dagster.orchestration.runs import unrecorded_refreshes_of
+from meta_ads_dagster.planning.planner import Planner
+from meta_ads_dagster.planning.request import Mode
 from meta_ads_dagster.planning.state import State, TableState
-from meta_ads_dagster.sync.derive import sync_derived
-from meta_ads_dagster.sync.objects.step import sync_objects
-from meta_ads_dagster.sync.rates import sync_rates
-from meta_ads_dagster.sync.reports.step import sync_reports
-from meta_ads_dagster.sync.step import Connect, Run
+from meta_ads_dagster.sync.lake_state import open_lake
+from meta_ads_dagster.sync.progress import forwarded_log
+from meta_ads_dagster.sync.step import Run
+from meta_ads_dagster.sync.tables import load_tables
 from meta_ads_dagster.wording import name_accounts
 
 _MOST_DAYS_PER_BACKFILL_RUN = 366
@@ -52,7 +55,7 @@ def build_assets(project: Project) -> dg.AssetsDefinition:
         """
         try:
             yield from _materialize(context, project, config)
-        except LakeError as error:
+        except (LakeError, SettingsError) as error:
             raise dg.Failure(str(error), allow_retries=False) from None
 
     return tables
@@ -64,29 +67,42 @@ def _materialize(
     lake = project.lake(context.resources)
     ledger = load_ledger_for_writing(lake)
     scope = RunScope.of(context, config, project, ledger)
-    events, errors = _load(context, project, scope, ledger) if scope.tables else ([], [])
+    if refreshes := unrecorded_refreshes_of(project, context.run, ledger):
+        append(lake, refreshes, since=ledger.version)
+    with _acceptance_logged(context, project, scope, ledger):
+        events, errors = _load(context, project, scope, ledger) if scope.tables else ([], [])
 
     recorder = Recorder(context, project, scope, events)
     view = LakeView.open(scope, lake, [*recorder.tables, *scope.checked_tables])
     failures = [failure for table in scope.tables for failure in _open_failures(view, table)]
     recorded = yield from recorder.record(view, failures)
-    repeated_keys = yield from run_checks(context, project, view, recorded)
+    repeated_keys = yield from run_checks(context, project, view, recorder.tables, recorded)
 
     if errors:
         raise dg.Failure("\n".join(errors), allow_retries=False)
-    _fail_unless_loaded(view, events, failures, repeated_keys)
+    problems = [
+        *repeated_keys,
+        *(p for table in scope.tables for p in _missing_source(view, table)),
+    ]
+    met = [event for event in events if isinstance(event, Failure)]
+    if not project.command:
+        # The ledger leaves out an account that Meta never knew, so an alert needs its failure here.
+        problems += describe(failure for failure in met if not failure.is_stored)
+    if lines := dict.fromkeys([*describe([*met, *failures]), *problems]):
+        raise dg.Failure("\n".join(lines), {CONTAINED: problems}, allow_retries=False)
 
 
 def _load(
     context: dg.AssetExecutionContext, project: Project, scope: RunScope, ledger: Ledger
 ) -> tuple[list[Event], list[str]]:
-    """Returns what the steps found out, and the errors that stopped one, such as a dead token."""
-    events, errors = list[Event](), list[str]()
+    """Returns what the steps found out, and the errors that are not among those events."""
+    events, command = list[Event](), project.command
 
     def on_events(found: Sequence[Event]) -> None:
         events.extend(found)
-        project.on_events(found)
-        _log_findings(context, found)
+        if command:
+            command.on_events(found)
+        _log_problems(context, found)
 
     settings, io_manager = project.settings, project.io_manager(context.resources)
     run = Run(
@@ -101,26 +117,12 @@ def _load(
     )
     for notice in (*settings.notices, *account_notes(settings, scope.own_accounts(ledger))):
         context.log.warning(notice)
-    with _logs_forwarded(context):
-        for step in _steps(run, scope.tables, project.api(context.resources).get_client):
-            try:
-                step()
-            except MetaError as error:
-                errors.append(str(error))
-    return events, list(dict.fromkeys(errors))
-
-
-def _steps(run: Run, tables: Sequence[Config], connect: Connect) -> Iterator[Callable[[], None]]:
-    """The steps that load these tables, each after its sources."""
-    settings, paths = run.settings, {table.path for table in tables}
-    if objects := [table for table in settings.objects if table.path in paths]:
-        yield partial(sync_objects, run, objects, connect)
-    reports = [table for table in settings.reports if table.path in paths]
-    if reports or settings.totals.path in paths:
-        yield partial(sync_reports, run, reports, connect)
-    if rates := [table for table in settings.rates if table.path in paths]:
-        yield partial(sync_rates, run, rates)
-    yield partial(sync_derived, run, [table for table in settings.derived if table.path in paths])
+    connect = command.connect if command else project.api(context.resources).get_client
+    with forwarded_log(context.log.log):
+        errors = load_tables(run, {table.path for table in scope.tables}, connect)
+    if any(isinstance(each, Failure) and each.cause is Cause.TOKEN for each in events):
+        errors = [error for error in errors if not isinstance(error, TokenRejected)]
+    return events, list(dict.fromkeys(map(str, errors)))
 
 
 def _open_failures(view: LakeView, table: Config) -> Iterator[Failure]:
@@ -131,7 +133,7 @@ def _open_failures(view: LakeView, table: Config) -> Iterator[Failure]:
 
 
 def _skipped(view: LakeView, table: Config, state: TableState) -> Iterator[Failure]:
-    """Once an account has failed, the later runs of a backfill skip it, and fail for that cause."""
+    """The failure of an earlier run of the backfill, for which this run skipped the account."""
     request, due = view.scope.request, view.due(state.account)
     earlier = (each for each in due.history(table).failures if each.began >= request.began)
     if request.mode.rereads and (cause := next(earlier, None)):
@@ -155,20 +157,7 @@ def _missing_source(view: LakeView, table: Config) -> Iterator[str]:
         )
 
 
-def _fail_unless_loaded(
-    view: LakeView, events: Sequence[Event], failures: Sequence[Failure], problems: Sequence[str]
-) -> None:
-    met = [event for event in events if isinstance(event, Failure)]
-    missing = (line for table in view.scope.tables for line in _missing_source(view, table))
-    problems = [*problems, *missing]
-    if not view.scope.is_command:
-        # The ledger leaves out an account that Meta never knew, so an alert needs its failure here.
-        problems += describe(failure for failure in met if not failure.sequence)
-    if lines := dict.fromkeys([*describe([*met, *failures]), *problems]):
-        raise dg.Failure("\n".join(lines), {CONTAINED: problems}, allow_retries=False)
-
-
-def _log_findings(context: dg.AssetExecutionContext, events: Sequence[Event]) -> None:
+def _log_problems(context: dg.AssetExecutionContext, events: Sequence[Event]) -> None:
     warnings = [event for event in events if isinstance(event, Notice | HeldBack)]
     mismatches = [e for e in events if isinstance(e, Mismatch) and e.needs_attention]
     for line in describe([*warnings, *mismatches]):
@@ -178,17 +167,18 @@ def _log_findings(context: dg.AssetExecutionContext, events: Sequence[Event]) ->
 
 
 @contextmanager
-def _logs_forwarded(context: dg.AssetExecutionContext) -> Iterator[None]:
-    """Shows the package's own log, such as its waits for Meta's quota, in the run's log."""
-
-    class Forwarder(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            context.log.log(record.levelno, record.getMessage())
-
-    logger, handler = logging.getLogger("meta_ads_dagster"), Forwarder()
-    logger.setLevel(logger.level or logging.INFO)
-    logger.addHandler(handler)
-    try:
+def _acceptance_logged(
+    context: dg.AssetExecutionContext, project: Project, scope: RunScope, ledger: Ledger
+) -> Iterator[None]:
+    """A run by hand in the mode `accept` logs what `meta-ads accept` would print."""
+    if scope.is_planned or scope.request.mode is not Mode.ACCEPT:
         yield
-    finally:
-        logger.removeHandler(handler)
+        return
+    paths = frozenset(table.path for table in scope.tables)
+    request = dataclasses.replace(scope.request, tables=paths, days=scope.days_to_read(ledger))
+    before = open_lake(project.lake(context.resources), scope.settings, ledger=ledger)
+    planned = to_accept(before, request, scope.own_accounts(ledger), with_damage=False)
+    yield
+    after = Planner(scope.settings, open_lake(before.lake, scope.settings).ledger, request)
+    for line in [*accepted(planned, before, after).lines()] or ["Nothing was held back."]:
+        context.log.info(line)

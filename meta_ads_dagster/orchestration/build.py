@@ -13,7 +13,13 @@ from meta_ads_dagster.config.load import load_settings
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.config.variables import ACCESS_TOKEN, APP_SECRET, read_variable
 from meta_ads_dagster.orchestration.assets import build_assets
-from meta_ads_dagster.orchestration.automation import automation_definitions
+from meta_ads_dagster.orchestration.automation.alerts import alert_sensor
+from meta_ads_dagster.orchestration.automation.repair import repair_sensor
+from meta_ads_dagster.orchestration.automation.schedules import (
+    maintenance_job,
+    maintenance_schedule,
+    sync_schedules,
+)
 from meta_ads_dagster.orchestration.io_manager import DeltaIOManager
 from meta_ads_dagster.orchestration.project import Job, Project, SpecHook
 from meta_ads_dagster.orchestration.resource import MetaAdsResource
@@ -46,18 +52,28 @@ def build_definitions(
     resource = resource and resource.with_defaults_from(settings)
     prefix = key_prefix.split("/") if isinstance(key_prefix, str) else key_prefix
     project = Project(_overridden(settings, resource, io_manager), prefix, customize_spec)
-    assets = build_assets(project)
-    job = sync_job(project, assets)
+    definitions, job = assets_and_job(project, resource, io_manager)
 
     can_connect = bool(resource) or has_token()
     has_accounts = bool(settings.accounts or settings.all_accounts)
     running = settings.automation.enabled and can_connect and has_accounts
-    return dg.Definitions.merge(
-        dg.Definitions(
-            [assets], jobs=[job], resources=resources_for(project, resource, io_manager)
-        ),
-        automation_definitions(project, job, lambda: load_settings(config), running=running),
+    schedules = dg.DefaultScheduleStatus.RUNNING if running else dg.DefaultScheduleStatus.STOPPED
+    sensors = dg.DefaultSensorStatus.RUNNING if running else dg.DefaultSensorStatus.STOPPED
+    maintain = maintenance_job(project)
+    automation = dg.Definitions(
+        jobs=[maintain],
+        schedules=[
+            *sync_schedules(project, job, schedules),
+            maintenance_schedule(project, maintain, schedules),
+        ],
+        sensors=[
+            repair_sensor(project, job, sensors),
+            alert_sensor(
+                project, [job.name, maintain.name], sensors, lambda: load_settings(config)
+            ),
+        ],
     )
+    return dg.Definitions.merge(definitions, automation)
 
 
 class MetaAdsComponent(dg.Component, dg.Model, dg.Resolvable):
@@ -99,27 +115,25 @@ class MetaAdsComponent(dg.Component, dg.Model, dg.Resolvable):
         )
 
 
-def sync_job(project: Project, assets: dg.AssetsDefinition) -> Job:
-    return dg.define_asset_job(
+def assets_and_job(
+    project: Project, api: MetaAdsResource | None = None, io_manager: DeltaIOManager | None = None
+) -> tuple[dg.Definitions, Job]:
+    """The definitions without automation. A resource that is not given comes from the settings."""
+    settings, assets = project.settings, build_assets(project)
+    job = dg.define_asset_job(
         project.name("sync"),
         selection=[assets],
-        description=" ".join([*project.settings.notices, _DESCRIPTION]),
+        description=" ".join([*settings.notices, _DESCRIPTION]),
         executor_def=dg.in_process_executor,
     )
-
-
-def resources_for(
-    project: Project, api: MetaAdsResource | None = None, io_manager: DeltaIOManager | None = None
-) -> dict[str, Any]:
-    """The project's resources by key. Any that is not given is made from the settings."""
-    settings = project.settings
     api = api or MetaAdsResource(
         access_token=dg.EnvVar(ACCESS_TOKEN), app_secret=dg.EnvVar(APP_SECRET)
     ).with_defaults_from(settings)
     io_manager = io_manager or DeltaIOManager(
         root_uri=settings.lake, storage_options=settings.storage_options
     )
-    return {project.name("api"): api, project.name("io_manager"): io_manager}
+    resources = {project.name("api"): api, project.name("io_manager"): io_manager}
+    return dg.Definitions([assets], jobs=[job], resources=resources), job
 
 
 def _overridden(

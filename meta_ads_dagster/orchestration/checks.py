@@ -1,27 +1,34 @@
-"""The asset checks. `operations/asset_checks.py` judges the tables, and this tells Dagster."""
+"""The asset checks, which judge a table by its rows and by what the ledger says of it."""
 
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from datetime import timedelta
-from typing import Any
+from datetime import date, timedelta
+from typing import Any, NamedTuple
 
 import dagster as dg
+import polars as pl
 
-from meta_ads_dagster.lake.days import Days
-from meta_ads_dagster.ledger.history import Ledger
-from meta_ads_dagster.operations.asset_checks import (
+from meta_ads_dagster.catalog.report import Report
+from meta_ads_dagster.catalog.table import Grain
+from meta_ads_dagster.config.table_config import TableConfig
+from meta_ads_dagster.lake.commits import repeated_key
+from meta_ads_dagster.lake.days import EVERY_DAY, NO_DAYS, Days
+from meta_ads_dagster.lake.errors import LakeError, storage_errors
+from meta_ads_dagster.lake.schema import ACCOUNT, DAY
+from meta_ads_dagster.ledger.history import Ledger, days_of_all
+from meta_ads_dagster.ledger.messages import describe, name_days
+from meta_ads_dagster.orchestration.partitions import LakeView
+from meta_ads_dagster.orchestration.project import (
     COMPLETE,
     MATCHES_TOTALS,
     UNIQUE_KEYS,
-    CheckOutcome,
-    check_complete,
-    check_keys,
-    check_totals,
+    Config,
+    Project,
     reconciled_report,
 )
-from meta_ads_dagster.orchestration.project import Config, Project
-from meta_ads_dagster.orchestration.run_scope import LakeView
 from meta_ads_dagster.orchestration.runs import latest_materializations
-from meta_ads_dagster.sync.reports.sums import Difference
+from meta_ads_dagster.planning.state import State, TableState
+from meta_ads_dagster.sync.lake_state import LakeState
+from meta_ads_dagster.sync.reports.sums import Difference, differences, stored_buckets, summarize
 from meta_ads_dagster.wording import name_accounts
 
 _DESCRIPTIONS = {
@@ -30,14 +37,23 @@ _DESCRIPTIONS = {
     MATCHES_TOTALS: "The stored rows add up to Meta's own totals, by account and day.",
 }
 _MOST_SHOWN = 50
-_DIFFERENCE_COLUMNS = (
-    "account",
-    "days",
-    "spend",
-    "Meta's total",
-    "currency",
-    "missing impressions",
-)
+_STALE = "Not yet built from the latest rows of its source"
+
+
+class _Result(NamedTuple):
+    """What one check found, and the accounts and days that it looked at."""
+
+    problems: Sequence[str] = ()
+    is_error: bool = False
+    """Otherwise the problems are warnings: nothing failed, and later syncs may end them."""
+    accounts: Sequence[str] = ()
+    days: Days = NO_DAYS
+    differences: Sequence[Difference] = ()
+    held_back: Days = NO_DAYS
+
+    @property
+    def severity(self) -> dg.AssetCheckSeverity:
+        return dg.AssetCheckSeverity.ERROR if self.is_error else dg.AssetCheckSeverity.WARN
 
 
 def check_specs(project: Project, tables: Sequence[Config]) -> list[dg.AssetCheckSpec]:
@@ -52,87 +68,206 @@ def run_checks(
     context: dg.AssetExecutionContext,
     project: Project,
     view: LakeView,
+    tables: Sequence[Config],
     recorded: Mapping[str, Days],
 ) -> Generator[dg.AssetCheckResult | dg.AssetCheckEvaluation, None, list[str]]:
-    """Yields the checks' results, and returns the repeated keys, which fail the run."""
-    latest, repeated_keys = latest_materializations(context.instance, project), list[str]()
+    """Yields the checks' results, and returns the repeated keys, which fail the run.
+
+    Args:
+        tables: Those that the run has compared with what Dagster shows.
+    """
+    scope, repeated_keys = view.scope, list[str]()
+    latest = latest_materializations(context.instance, project)
     # Dagster ties a result to the run's partition, and hides it if another was recorded later.
     partition = context.partition_key if context.has_partition_key else None
     hidden = {path for path, each in latest.items() if partition and each.partition != partition}
-    for table, check, days in _checks_to_run(project, view, recorded):
-        outcome, is_selected = _judge(view, table, check.name, days), check in view.scope.checks
-        fields = _result_fields(check, outcome, view.lake.ledger)
-        if is_selected and table.path not in hidden:
-            yield dg.AssetCheckResult(**fields)
-        else:
-            yield dg.AssetCheckEvaluation(**fields)
-        if is_selected and check.name == UNIQUE_KEYS and outcome.is_error:
-            repeated_keys += (f"{table.path}: {problem}" for problem in outcome.problems)
-    return repeated_keys
-
-
-def _checks_to_run(
-    project: Project, view: LakeView, recorded: Mapping[str, Days]
-) -> Iterator[tuple[Config, dg.AssetCheckKey, Days]]:
-    """The selected checks, and those of any other table that the run has recorded."""
-    scope = view.scope
     for table in project.settings.tables:
         # Re-executing from an asset failure selects no check that was evaluated, even if it failed.
         is_unasked = table.path in recorded and (table not in scope.tables or scope.is_reexecution)
         for check in project.checks_of(table):
-            if check in scope.checks:
-                yield table, check, scope.days or scope.all_partitions
-            elif is_unasked:
-                yield table, check, recorded[table.path]
+            # A failure or a missing day is recorded on no partition, so only this check shows it.
+            is_news = check.name == COMPLETE and table in tables and table not in scope.tables
+            if not ((is_selected := check in scope.checks) or is_unasked or is_news):
+                continue
+            days = (scope.days or scope.all_partitions) if is_selected else recorded.get(table.path)
+            result = _CHECKS[check.name](view, table, days or NO_DAYS)
+            fields = _result_fields(check, result, view.lake.ledger)
+            if is_selected:
+                yield dg.AssetCheckResult(**fields)
+            if table.path in hidden or not is_selected:
+                yield dg.AssetCheckEvaluation(**fields)
+            if is_selected and check.name == UNIQUE_KEYS and result.is_error:
+                repeated_keys += (f"{table.path}: {problem}" for problem in result.problems)
+    return repeated_keys
 
 
-def _judge(view: LakeView, table: Config, name: str, days: Days) -> CheckOutcome:
-    """`complete` looks at all days, and the checks that read rows look at these."""
-    settings, today = view.scope.settings, view.scope.all_partitions.last
-    if name == UNIQUE_KEYS:
-        return check_keys(view.lake, table, days)
-    if name == MATCHES_TOTALS and (report := reconciled_report(settings, table)):
-        if today in days:
-            # Today is still moving, so a run of today alone needs an earlier day to compare.
-            days |= view.scope.all_partitions.since(today - timedelta(days=2))
-        return check_totals(settings, view.lake, report, view.states(report), days)
-    return check_complete(table, view.states(table))
+def _complete(view: LakeView, table: Config, _: Days) -> _Result:
+    """Whether every account has every day up to yesterday, whichever days the run has."""
+    if not (states := view.states(table)):
+        return _Result(["No account has been loaded yet."])
+    failures = [failure for state in states for failure in state.failures]
+    held_back = [each for state in states for each in state.held]
+    lacking = [
+        *_lines("Not loaded", {s.account: s.missing - s.of(State.FAILED) for s in states}, table),
+        *_lines(_STALE, {s.account: s.of(State.STALE) for s in states}, table),
+        *_lines("Unconfirmed", {s.account: s.of(State.UNCONFIRMED) for s in states}, table),
+    ]
+    wanted = Days.union(state.wanted.until(state.today - timedelta(days=1)) for state in states)
+    return _Result(
+        [*describe(failures), *lacking, *describe(held_back)],
+        is_error=bool(failures),
+        accounts=[state.account for state in states],
+        days=wanted if table.table.has_days else NO_DAYS,
+        held_back=days_of_all(held_back),
+    )
 
 
-def _result_fields(
-    check: dg.AssetCheckKey, outcome: CheckOutcome, ledger: Ledger
-) -> dict[str, Any]:
+def _lines(what: str, by_account: Mapping[str, Days], config: Config) -> Iterator[str]:
+    """One line for the accounts that have the same days."""
+    for days in filter(None, dict.fromkeys(by_account.values())):
+        accounts = name_accounts([id_ for id_, own in by_account.items() if own == days])
+        yield f"{what} for {accounts}" + (f": {name_days(days)}." if config.table.has_days else ".")
+
+
+def _matches_totals(view: LakeView, table: Config, days: Days) -> _Result:
+    """Whether the stored rows add up to the totals, on these days and on any known mismatch.
+
+    An analyst table is judged by its report, and must have followed it.
+    """
+    settings, lake, partitions = view.scope.settings, view.lake, view.scope.all_partitions
+    report = reconciled_report(settings, table) or settings.totals
+    if partitions.last in days:
+        # Today is still moving, so a run of today alone needs an earlier day to compare.
+        days |= partitions.since(partitions.last - timedelta(days=2))
+    states = view.states(report)
+    mismatches = [m for state in states for m in state.mismatches if m.needs_attention]
+    days |= Days.union(state.of(State.MISMATCHED) for state in states) | days_of_all(mismatches)
+    if error := lake.error(report) or lake.error(settings.totals):
+        return _Result([str(error)], is_error=True)
+    try:
+        compared, found = _reconcile(lake, report, states, days)
+    except LakeError as error:
+        return _Result([str(error)], is_error=True)
+
+    # The ledger knows the likely cause of the mismatches that a sync has seen.
+    problems = describe(mismatches)
+    problems += _lines(_STALE, {s.account: s.of(State.STALE) for s in view.states(table)}, table)
+    for state in states:
+        own = Days.union(each.days for each in found if each.account == state.account)
+        known = Days.union(each.days for each in mismatches if each.account_id == state.account)
+        if restated := (own - known) & state.of(State.MISMATCHED):
+            problems.append(
+                f"account {state.account}: Meta has restated {name_days(restated)} since "
+                f"{report.path} was read. Materialize it again, or wait for the next sync."
+            )
+        if unexplained := own - known - restated:
+            problems.append(
+                f"account {state.account}: {report.path} does not add up to "
+                f"{settings.totals.path} on {name_days(unexplained)}. Materialize both again."
+            )
+    accounts = [account for account, some in compared.items() if some]
+    if not accounts:
+        problems.append(
+            f"Nothing was compared: {report.path} and {settings.totals.path} have no finished day "
+            "in common here. Materialize both for a day before today."
+        )
+    return _Result(
+        problems,
+        accounts=accounts,
+        days=Days.union(compared.values()),
+        differences=found,
+        held_back=Days.union(state.held_back for state in states),
+    )
+
+
+def _reconcile(
+    lake: LakeState,
+    config: TableConfig[Report],
+    states: Sequence[TableState],
+    within: Days,
+) -> tuple[dict[str, Days], list[Difference]]:
+    """By account, the days that could be compared. Then the buckets among them that differ."""
+    # A longer bucket reaches beyond these days.
+    near = within if config.table.grain is Grain.DAY else EVERY_DAY
+    is_chosen, of_totals = pl.col(ACCOUNT).is_in([s.account for s in states]), lake.settings.totals
+    with storage_errors("read", lake.lake.uri(config.path)):
+        stored = summarize(config.table, lake.rows(config, near).filter(is_chosen))
+        totals = summarize(of_totals.table, of_totals.table.current(lake.rows(of_totals, near)))
+    compared, found = {}, list[Difference]()
+    for state in states:
+        account, sums = state.account, stored.get(state.account, {})
+        own, theirs = (lake.ledger.history(c.path, account) for c in (config, of_totals))
+        settled = days_of_all(each for each in state.mismatches if not each.needs_attention)
+        days = (own.finished & theirs.finished) - own.withheld
+        if config.table.last_days:
+            days = days.since(min(sums, default=date.max))
+        buckets = [bucket for bucket in stored_buckets(sums, days) if bucket[0] & within]
+        compared[account] = Days.union(bucket for bucket, _ in buckets)
+        expected = {day: each.sums for day, each in totals.get(account, {}).items()}
+        buckets = [bucket for bucket in buckets if bucket[0] - settled]
+        found += differences(config.table, account, buckets, expected)
+    return compared, found
+
+
+def _unique_keys(view: LakeView, config: Config, days: Days) -> _Result:
+    """Whether no key is in two rows of these days."""
+    lake = view.lake
+    if error := lake.error(config):
+        return _Result([str(error)])
+    if config.path not in lake.snapshots:
+        return _Result(["Nothing was checked, because the table does not exist yet."])
+    by_day, is_period = config.table.is_partitioned, config.table.grain is Grain.PERIOD
+    rows = lake.rows(config, EVERY_DAY if is_period else days)
+    if is_period:
+        rows = rows.filter(pl.col(DAY) <= days.last, pl.col("date_stop") >= days.first)
+    try:
+        with storage_errors("read", lake.lake.uri(config.path)):
+            key = repeated_key(rows, list(config.table.key))
+    except LakeError as error:
+        return _Result([str(error)])
+    problem = (
+        f"The key {key} is in more than one row. Materialize its partition again, and let no other "
+        "program write to the table."
+    )
+    return _Result([problem] if key else [], bool(key), days=days if by_day else NO_DAYS)
+
+
+_CHECKS = {COMPLETE: _complete, MATCHES_TOTALS: _matches_totals, UNIQUE_KEYS: _unique_keys}
+
+
+def _result_fields(check: dg.AssetCheckKey, result: _Result, ledger: Ledger) -> dict[str, Any]:
     covers = {
-        "accounts": ", ".join(outcome.accounts),
-        "days": str(outcome.days),
-        "held_back_days": str(outcome.held_back),
+        "accounts": ", ".join(result.accounts),
+        "days": str(result.days),
+        "held_back_days": str(result.held_back),
     }
     metadata: dict[str, Any] = {label: text for label, text in covers.items() if text}
-    if outcome.differences:
-        metadata["mismatches"] = _table(outcome.differences, ledger)
-    subject = name_accounts(outcome.accounts) if outcome.accounts else "all accounts"
-    passed = f"Passed for {subject}" + (f", on {outcome.days}." if outcome.days else ".")
+    if result.differences:
+        metadata["mismatches"] = _table(result.differences, ledger)
+    subject = name_accounts(result.accounts) if result.accounts else "all accounts"
+    passed = f"Passed for {subject}" + (f", on {result.days}." if result.days else ".")
     return {
         "asset_key": check.asset_key,
         "check_name": check.name,
-        "passed": not outcome.problems,
-        "severity": dg.AssetCheckSeverity.ERROR if outcome.is_error else dg.AssetCheckSeverity.WARN,
-        "description": "\n\n".join(outcome.problems[:_MOST_SHOWN]) or passed,
+        "passed": not result.problems,
+        "severity": result.severity,
+        "description": "\n\n".join(result.problems[:_MOST_SHOWN]) or passed,
         "metadata": metadata,
     }
 
 
 def _table(differences: Sequence[Difference], ledger: Ledger) -> dg.TableMetadataValue:
-    records = []
-    for each in sorted(differences, key=lambda each: each.days.last, reverse=True)[:_MOST_SHOWN]:
-        values = (
-            each.account,
-            str(each.days),
-            f"{each.rows.spend:.2f}",
-            f"{each.totals.spend:.2f}",
-            ledger.account_state(each.account).currency,
-            round(each.totals.impressions - each.rows.impressions),
-        )
-        records.append(dg.TableRecord(dict(zip(_DIFFERENCE_COLUMNS, values, strict=True))))
-    schema = dg.TableSchema([*map(dg.TableColumn, _DIFFERENCE_COLUMNS)])
-    return dg.MetadataValue.table(records, schema)
+    newest = sorted(differences, key=lambda each: each.days.last, reverse=True)[:_MOST_SHOWN]
+    rows: list[dict[str, Any]] = [
+        {
+            "account": each.account,
+            "days": str(each.days),
+            "spend": f"{each.rows.spend:.2f}",
+            "Meta's total": f"{each.totals.spend:.2f}",
+            "currency": ledger.account_state(each.account).currency,
+            "missing impressions": round(each.totals.impressions - each.rows.impressions),
+        }
+        for each in newest
+    ]
+    schema = dg.TableSchema([*map(dg.TableColumn, rows[0])])
+    return dg.MetadataValue.table([*map(dg.TableRecord, rows)], schema)

@@ -1,97 +1,67 @@
 """Running a whole sync in this process, as a series of Dagster runs."""
 
 import os
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+import warnings
+from collections.abc import Callable
+from functools import partial
 from uuid import uuid4
 
 import dagster as dg
 
 from meta_ads_dagster.config.credentials import load_connection
-from meta_ads_dagster.config.settings import Settings
-from meta_ads_dagster.lake.tables import Lake
-from meta_ads_dagster.ledger.events import Event
-from meta_ads_dagster.orchestration.assets import build_assets
-from meta_ads_dagster.orchestration.build import resources_for, sync_job
-from meta_ads_dagster.orchestration.project import Project
-from meta_ads_dagster.orchestration.resource import MetaAdsResource
-from meta_ads_dagster.orchestration.run_scope import BEGAN_TAG, COMMAND_TAG, UNWATCHED_TAG
-from meta_ads_dagster.orchestration.runs import (
-    delete_killed_runs,
-    run_error,
-    run_request,
-    shown_as_alive,
-    step_error,
-)
+from meta_ads_dagster.graph.client import GraphClient
+from meta_ads_dagster.lake.errors import LakeError
+from meta_ads_dagster.operations.sync import Sync
+from meta_ads_dagster.orchestration.build import assets_and_job
+from meta_ads_dagster.orchestration.project import Command, Project
+from meta_ads_dagster.orchestration.run_errors import run_error, step_error
+from meta_ads_dagster.orchestration.runs import delete_killed_runs, run_request, shown_as_alive
 from meta_ads_dagster.planning.planner import PlannedRun, Planner
-from meta_ads_dagster.planning.request import SyncRequest
-from meta_ads_dagster.sync.lake_state import LakeState, open_lake
 from meta_ads_dagster.wording import name_some
 
 _TRIES = 3
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
-@dataclass
-class Outcome:
-    """What the runs of a sync had to tell."""
+def sync_in_process(sync: Sync, on_run: Callable[[PlannedRun, int], None]) -> Planner:
+    """Runs until nothing is due, and returns a planner for the lake as the runs have left it.
 
-    events: list[Event] = field(default_factory=list)
-    """What its steps found out."""
-    errors: list[str] = field(default_factory=list)
-    """The errors that stopped a step, and the keys that are not unique."""
-
-    def state(self, settings: Settings, lake: Lake) -> LakeState:
-        """The lake now. An account that Meta never knew has failed here, and not in the ledger."""
-        state = open_lake(lake, settings)
-        unrecorded = (event for event in self.events if not event.sequence)
-        return replace(state, ledger=state.ledger.after(unrecorded))
-
-
-def sync_in_process(
-    settings: Settings,
-    lake: Lake,
-    request: SyncRequest,
-    accounts: Sequence[str],
-    *,
-    on_run: Callable[[PlannedRun, int], None],
-) -> Outcome:
-    """Plans anew after each run, since the run may have found restated days.
-
-    With `DAGSTER_HOME` set, the runs go to that instance and so show in its UI.
+    It plans anew after each run, since the run may have found restated days. With `DAGSTER_HOME`
+    set, the runs go to that instance and so show in its UI.
 
     Args:
         on_run: Is told of each run as it begins, and of how many more are planned.
     """
-    outcome, tried = Outcome(), list[PlannedRun]()
-    project = Project(settings, on_events=outcome.events.extend)
-    job, is_watched = _job(project), bool(os.environ.get("DAGSTER_HOME"))
-    tags = {BEGAN_TAG: str(request.began)}
-    tags |= {} if is_watched else {UNWATCHED_TAG: "true"}
+    settings, is_watched = sync.settings, bool(os.environ.get("DAGSTER_HOME"))
+    connect = partial(GraphClient, load_connection(settings), settings.max_wait_minutes * 60)
+    command = Command(sync.request.began, connect, sync.events.extend, is_watched)
+    project = Project(settings, command=command)
+    job, tried = _resolved_job(project), list[PlannedRun]()
+    try:
+        sync.record_start()
+    except LakeError as error:
+        sync.errors.append(str(error))
+        return sync.planner()
     with dg.DagsterInstance.get() if is_watched else dg.DagsterInstance.ephemeral() as instance:
         delete_killed_runs(instance)
         while True:
-            ledger = outcome.state(settings, lake).ledger
-            plan = Planner(settings, ledger, request).runs(accounts)
+            plan = (planner := sync.planner()).runs(sync.accounts)
             # A run that lost to another leaves its work due. One that keeps doing so is stuck.
             stuck = [run for run in plan if tried.count(run) >= _TRIES]
             if not (plan := [run for run in plan if run not in stuck]):
-                outcome.errors += map(_left_due, stuck)
-                return outcome
+                sync.errors += map(_left_due, stuck)
+                return planner
             tried.append(plan[0])
             on_run(plan[0], len(plan) - 1)
-            run = run_request(project, plan[0], request, tags, one_partition=True)
-            if not _note_errors(_execute(job, run, instance), outcome):
-                return outcome
+            run = run_request(project, plan[0], sync.request, {}, one_partition=True)
+            if not _note_errors(_execute(job, run, instance), sync):
+                return sync.planner()
 
 
-def _job(project: Project) -> dg.JobDefinition:
-    # A command lets the environment win over `.env`, which the resource's variables would not.
-    api = MetaAdsResource.of(load_connection(project.settings)).with_defaults_from(project.settings)
-    assets = build_assets(project)
-    job = sync_job(project, assets)
+def _resolved_job(project: Project) -> dg.JobDefinition:
+    definitions, job = assets_and_job(project)
     repository = dg.create_repository_using_definitions_args(
-        "command", [assets], jobs=[job], resources=resources_for(project, api)
+        "command", definitions.assets, jobs=[job], resources=definitions.resources
     )
     return repository.get_job(job.name)
 
@@ -100,13 +70,15 @@ def _execute(
     job: dg.JobDefinition, run: dg.RunRequest, instance: dg.DagsterInstance
 ) -> dg.ExecuteInProcessResult:
     run_id = str(uuid4())
-    with shown_as_alive(instance, run_id):
+    with shown_as_alive(instance, run_id), warnings.catch_warnings():
+        # Where a loop is already running, Dagster cannot shut down its own, which is idle.
+        warnings.filterwarnings("ignore", "coroutine .*shutdown_asyncgens", RuntimeWarning)
         return job.execute_in_process(
             {**run.run_config, **_QUIET},
             instance,
             run_id=run_id,
             asset_selection=run.asset_selection,
-            tags={**run.tags, COMMAND_TAG: run_id},
+            tags=run.tags,
             raise_on_error=False,
         )
 
@@ -116,7 +88,7 @@ def _left_due(run: PlannedRun) -> str:
     return f"{tables}: still due for {run.days} after a run. Sync again, and see that run's log."
 
 
-def _note_errors(result: dg.ExecuteInProcessResult, outcome: Outcome) -> bool:
+def _note_errors(result: dg.ExecuteInProcessResult, sync: Sync) -> bool:
     """Notes the run's errors, and returns whether the sync can go on."""
     events = result.all_events
     errors = [step_error(event) for event in events if event.is_step_failure]
@@ -126,5 +98,5 @@ def _note_errors(result: dg.ExecuteInProcessResult, outcome: Outcome) -> bool:
     if was_canceled or any(error.is_interrupt for error in errors):
         raise KeyboardInterrupt
     problems = (problem for error in errors for problem in error.problems)
-    outcome.errors = list(dict.fromkeys([*outcome.errors, *problems]))
+    sync.errors = list(dict.fromkeys([*sync.errors, *problems]))
     return all(error.is_contained for error in errors)

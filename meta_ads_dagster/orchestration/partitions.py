@@ -5,9 +5,10 @@ recorded. A run compares the table with its latest cursor. It thus finds what an
 import has changed, and reads only one of Dagster's events for each asset.
 """
 
-from collections.abc import Generator, Iterator, Mapping, Sequence
+import json
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import UTC, date, datetime
 from typing import Any, Self
 
 import dagster as dg
@@ -18,13 +19,23 @@ from meta_ads_dagster.lake.days import EVERY_DAY, NO_DAYS, Days
 from meta_ads_dagster.lake.errors import LakeError, storage_errors
 from meta_ads_dagster.lake.log import LogEntry
 from meta_ads_dagster.lake.schema import DAY
+from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.ledger.events import AccountState, Event, Failure
 from meta_ads_dagster.ledger.history import days_of_all
 from meta_ads_dagster.ledger.messages import describe
+from meta_ads_dagster.ledger.store import load_ledger
 from meta_ads_dagster.orchestration.project import Config, Project
-from meta_ads_dagster.orchestration.run_scope import LakeView, RunScope
+from meta_ads_dagster.orchestration.run_scope import RunScope
 from meta_ads_dagster.orchestration.runs import latest_materializations, planned_by_other_runs
-from meta_ads_dagster.planning.state import State, worst_states
+from meta_ads_dagster.planning.due import Due
+from meta_ads_dagster.planning.state import (
+    State,
+    TableState,
+    is_denied_for_good,
+    table_states,
+    worst_states,
+)
+from meta_ads_dagster.sync.lake_state import LakeState, open_lake
 
 Metadata = dict[str, Any]
 _Event = dg.AssetMaterialization | dg.MaterializeResult[Any]
@@ -33,6 +44,45 @@ _CURSOR, _VERSION = "meta_ads/cursor", "meta_ads/delta_version"
 _CURRENCY = "account_currency"
 _MOST_LINES_IN_NOTE = 3
 _TRACKED_STATES: list[State] = [state for state in State if state is not State.LOADED]
+
+
+@dataclass(frozen=True)
+class LakeView:
+    """Some tables at the end of a run, and their state for each account."""
+
+    scope: RunScope
+    lake: LakeState
+    _states: dict[str, list[TableState]] = field(default_factory=dict)
+
+    @classmethod
+    def open(cls, scope: RunScope, lake: Lake, tables: Iterable[Config]) -> Self:
+        with_upstream = scope.settings.with_upstream(table.path for table in tables)
+        return cls(scope, open_lake(lake, scope.settings, with_upstream))
+
+    def if_changed(self, tables: Iterable[Config]) -> Self | None:
+        """A new view of these tables, unless the ledger is still as this one has it."""
+        is_same = load_ledger(self.lake.lake).version == self.lake.ledger.version
+        return None if is_same else self.open(self.scope, self.lake.lake, tables)
+
+    def due(self, account: str) -> Due:
+        return Due(self.scope.settings, self.lake.ledger, self.scope.request, account)
+
+    def states(self, table: Config) -> list[TableState]:
+        if table.path not in self._states:
+            settings, ledger = self.scope.settings, self.lake.ledger
+            accounts, now = self.scope.all_accounts(ledger), datetime.now(UTC)
+            self._states[table.path] = table_states(settings, ledger, table, accounts, now)
+        return self._states[table.path]
+
+    def counted_states(self, table: Config) -> list[TableState]:
+        """The states without those of accounts that are denied for good, unless all are."""
+        states = self.states(table)
+        return [e for e in states if not is_denied_for_good(self.due(e.account), table)] or states
+
+    def own_states(self, table: Config) -> list[TableState]:
+        """Those of the counted accounts that the run loads."""
+        own = set(self.scope.own_accounts(self.lake.ledger))
+        return [state for state in self.counted_states(table) if state.account in own]
 
 
 @dataclass(frozen=True)
@@ -51,7 +101,7 @@ class _Cursor:
     @classmethod
     def of(cls, materialization: dg.AssetMaterialization) -> Self:
         metadata: Metadata = {key: each.value for key, each in materialization.metadata.items()}
-        if not (stored := metadata.get(_CURSOR)):
+        if not (stored := json.loads(metadata.get(_CURSOR, "{}"))):
             # An earlier release made it, or a user reported it by hand.
             return cls(int(metadata.get(_VERSION, -1)))
         states = {State(name): Days.fromisoformat(days) for name, days in stored["states"].items()}
@@ -68,7 +118,7 @@ class _Cursor:
             },
             "pending": self.pending.isoformat(),
         }
-        return {_CURSOR: dg.MetadataValue.json(stored)}
+        return {_CURSOR: json.dumps(stored, separators=(",", ":"))}
 
 
 _NEVER_RECORDED = _Cursor()
@@ -85,13 +135,14 @@ class _Partitions:
 
     @property
     def complete(self) -> Days:
-        """The days that the table holds for every account."""
+        """The days that may turn green: the table has an up-to-date answer for every account."""
         if not self.view.states(self.table):
             return NO_DAYS
-        return self.all - self._in(State.FAILED) - self._in(State.MISSING)
+        return self.all - self._in(State.FAILED) - self._in(State.MISSING) - self._in(State.STALE)
 
     @property
     def confirmed(self) -> Days:
+        """The days that turn green even if no run has asked for them."""
         return self.complete - self._in(State.UNCONFIRMED)
 
     def with_other_rows(self) -> Days:
@@ -105,12 +156,15 @@ class _Partitions:
         return Days.union([cursor.pending, *map(_days_changed, commits)]) & self._shown
 
     def with_other_state(self) -> Days:
-        """A failure or a new account changes no row, so it is left to the check `complete`."""
+        """The days whose state differs from the recorded one, unless it is failed or missing.
+
+        To record those would make the asset look fresh, so the check `complete` shows them.
+        """
         differing = []
         for state in _TRACKED_STATES:
             then, now = self.cursor.states.get(state, NO_DAYS), self._in(state)
             differing += [then - now, (now - then) & self._shown]
-        return Days.union(differing) & self.complete
+        return Days.union(differing) & (self.complete | (self._in(State.STALE) & self.all))
 
     def cursor_after(self, recorded: Days, pending: Days) -> _Cursor:
         earlier = self.cursor
@@ -220,18 +274,18 @@ class Recorder:
         return days
 
     def _outdated(self, partitions: _Partitions, changed: Days, asked: Days) -> Days:
-        """The green days that have changed, and the loaded ones that are not green yet."""
-        differing, loaded = changed | partitions.with_other_state(), partitions.confirmed
+        """The green days that have changed, and the confirmed ones that are not green yet."""
+        differing, confirmed = changed | partitions.with_other_state(), partitions.confirmed
         if not (self._scope.is_planned and partitions.table in self._scope.tables):
             # Only a planned run takes the time to record a history that a command has loaded.
-            loaded &= changed
-        green, under_way = self._statuses(partitions.table, differing | loaded)
-        # The run's own partitions are under way, and go back to green unless the run fails.
+            confirmed &= changed
+        green, under_way = self._statuses(partitions.table, differing | confirmed)
+        # Dagster shows this run's partitions as in progress. Those recorded before count as green.
         green |= asked & partitions.cursor.recorded
-        return (differing & green) | (loaded - green - under_way)
+        return (differing & green) | (confirmed - green - under_way)
 
     def _statuses(self, table: Config, days: Days) -> tuple[Days, Days]:
-        """Those of these days that are green, and those that a run has yet to materialize."""
+        """Of these days, the green ones, and the ones that a run has yet to materialize."""
         if not days:
             return NO_DAYS, NO_DAYS
         found = self._context.instance.get_status_by_partition(
@@ -258,7 +312,7 @@ class Recorder:
     def _events(
         self, partitions: _Partitions, metadata: dict[date, Metadata], done: Days
     ) -> Iterator[_Event]:
-        """The output lets downstream assets run. It marks the run's whole range, or is left out."""
+        """The materializations. An output, which downstream assets need, marks the whole range."""
         key = self._project.key(partitions.table)
         in_output = NO_DAYS if self._scope.partitions - done else self._scope.partitions
         days = [*(Days.of(metadata) - in_output), *in_output]

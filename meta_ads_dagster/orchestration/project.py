@@ -16,19 +16,21 @@ from meta_ads_dagster.catalog.report import Report
 from meta_ads_dagster.catalog.table import Table
 from meta_ads_dagster.config.model import Automation
 from meta_ads_dagster.config.settings import Settings
-from meta_ads_dagster.config.table_config import TableConfig
+from meta_ads_dagster.config.table_config import TableConfig, is_config_of
 from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.ledger.events import Event
-from meta_ads_dagster.operations.asset_checks import check_names
 from meta_ads_dagster.orchestration.io_manager import TABLE_KEY, TABLE_PATH, DeltaIOManager
 from meta_ads_dagster.orchestration.resource import MetaAdsResource
 from meta_ads_dagster.planning.due import first_day
+from meta_ads_dagster.sync.step import Connect
 
 SpecHook = Callable[[dg.AssetSpec, Table], dg.AssetSpec]
 
 Config = TableConfig[Table]
 Job = Any
 """Dagster does not export the type that `define_asset_job` returns."""
+
+COMPLETE, UNIQUE_KEYS, MATCHES_TOTALS = "complete", "unique_keys", "matches_totals"
 
 _TIME_TO_RUN = timedelta(hours=2)
 _FIRST_TICK_AFTER = datetime(2027, 1, 1, tzinfo=UTC)
@@ -38,14 +40,26 @@ _TICKS_COMPARED = 800
 
 
 @dataclass(frozen=True)
+class Command:
+    """A command that runs the assets in its own process."""
+
+    began: int
+    """The ledger's version when it began."""
+    connect: Connect
+    """A command lets the environment win over `.env`, which the resource would not."""
+    on_events: Callable[[Sequence[Event]], object]
+    is_watched: bool
+    """Whether Dagster keeps its runs. If not, marking partitions and most checks is wasted."""
+
+
+@dataclass(frozen=True)
 class Project:
     """Every name begins with the prefix, so that two projects can share a code location."""
 
     settings: Settings
     key_prefix: Sequence[str] = ("meta_ads",)
     customize_spec: SpecHook | None = None
-    on_events: Callable[[Sequence[Event]], object] = lambda events: None
-    """Is told what each step finds out, for a command that runs the assets in its own process."""
+    command: Command | None = None
 
     def name(self, suffix: str) -> str:
         return "_".join([*self.key_prefix, suffix]).replace("-", "_")
@@ -74,7 +88,9 @@ class Project:
         return self.specs[table.path].key
 
     def checks_of(self, table: Config) -> list[dg.AssetCheckKey]:
-        return [dg.AssetCheckKey(self.key(table), n) for n in check_names(self.settings, table)]
+        names = [COMPLETE] if table.sources else [COMPLETE, UNIQUE_KEYS]
+        names += [MATCHES_TOTALS] if reconciled_report(self.settings, table) else []
+        return [dg.AssetCheckKey(self.key(table), name) for name in names]
 
     @cached_property
     def partitions(self) -> dg.DailyPartitionsDefinition:
@@ -117,6 +133,13 @@ class Project:
             metadata={name: value for name, value in metadata.items() if value},
         )
         return self.customize_spec(spec, table) if self.customize_spec else spec
+
+
+def reconciled_report(settings: Settings, config: TableConfig[Table]) -> TableConfig[Report] | None:
+    """The report that gives the table its rows, if those should add up to the totals."""
+    while config.sources:
+        config = settings.table(config.sources[0])
+    return config if is_config_of(config, Report) and config.table.adds_up else None
 
 
 def _group(config: Config) -> str:

@@ -94,23 +94,6 @@ class MetaAdsResource(dg.ConfigurableResource[Any]):
             fields["named_tokens"] = {name: _references(name, own) for name, own in named.items()}
         super().__init__(**fields | {name: _reference_to(v) for name, v in given.items()})
 
-    @classmethod
-    def of(cls, connection: Connection) -> Self:
-        """A resource with exactly the connection's tokens."""
-        named = {
-            token.name: {
-                "access_token": token.text,
-                "app_id": token.app_id,
-                "app_secret": token.app_secret,
-            }
-            for token in connection.named_tokens
-        }
-        return cls(
-            access_token=connection.access_token,
-            app_secret=connection.app_secret,
-            named_tokens=named,
-        )
-
     def get_client(self) -> GraphClient:
         """A new client, to be used as an async context manager."""
         return GraphClient(self.connection(), max_wait=self.max_wait_minutes * 60)

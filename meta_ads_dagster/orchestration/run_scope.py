@@ -1,8 +1,8 @@
-"""What a run was asked to load, from its config, partitions and tags, and the state of that."""
+"""What a run was asked to load, from its config, partitions and tags."""
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
-from datetime import UTC, date, datetime, timedelta
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import UTC, date, datetime
 from typing import Literal, Self
 
 import dagster as dg
@@ -10,18 +10,15 @@ from pydantic import Field
 
 from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.config.settings import Settings
-from meta_ads_dagster.config.values import ZONE_EXTREMES, parse_account_ids
+from meta_ads_dagster.config.values import ZONE_EXTREMES
 from meta_ads_dagster.lake.days import NO_DAYS, Days
-from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.ledger.events import NEVER
 from meta_ads_dagster.ledger.history import Ledger
-from meta_ads_dagster.ledger.store import load_ledger
-from meta_ads_dagster.operations.asset_checks import UNIQUE_KEYS
-from meta_ads_dagster.orchestration.project import Config, Project
-from meta_ads_dagster.planning.due import Due, first_day
+from meta_ads_dagster.ledger.messages import name_days
+from meta_ads_dagster.operations.selection import select_account_ids
+from meta_ads_dagster.orchestration.project import UNIQUE_KEYS, Config, Project
+from meta_ads_dagster.planning.due import first_day
 from meta_ads_dagster.planning.request import Mode, SyncRequest, known_accounts
-from meta_ads_dagster.planning.state import TableState, table_states
-from meta_ads_dagster.sync.lake_state import LakeState, open_lake
 
 MODE_TAG = "meta_ads/mode"
 """A run has this tag if a schedule, the sensor or a command planned it."""
@@ -29,25 +26,19 @@ GROUP_TAG = "meta_ads/group"
 """The group of accounts, if a schedule or the sensor planned the run."""
 PART_TAG = "meta_ads/part"
 """Whether a planned run loads the `objects` or the `reports`."""
-COMMAND_TAG = "meta_ads/command_run"
-"""The run's own id, if a command launched it. A copy of the run is thus told from the original."""
-BEGAN_TAG = "meta_ads/command_began"
-"""The ledger's version when the command began."""
-REFRESH_ASKED_AT_TAG = "meta_ads/refresh_asked_at"
-"""When the schedule requested the run. For a repair, when it requested the one that failed."""
-UNWATCHED_TAG = "meta_ads/unwatched"
-"""The run's instance is thrown away, so marking partitions and most checks would be wasted."""
+REFRESH_TAG = "meta_ads/refresh_began_at_ledger_version"
+"""The ledger's version when a schedule requested the refresh or audit that this run is to do.
+If the run dies before it has told the ledger, the repair sensor reads it here."""
 
 _BACKFILL_TAG = "dagster/backfill"
 _PARENT_TAG = "dagster/parent_run_id"
 _MOST_DAYS_AGO = 1200
-_DENIED_FOR_GOOD_AFTER = timedelta(days=1)
 
 
 class SyncConfig(dg.Config):
     """Without config, a run reads its whole range again, for every account."""
 
-    accounts: list[str] = Field(default=[], description="Ad account ids, if not all.")
+    accounts: list[str] = Field(default=[], description="Ad accounts by id or name, if not all.")
     mode: Literal["reread", "refresh", "repair", "audit", "full_refresh", "accept"] = Field(
         default="reread", description="Which days of the range to read."
     )
@@ -83,7 +74,6 @@ class RunScope:
     """The partitions that Dagster expects of the run."""
     all_partitions: Days
     is_planned: bool
-    is_command: bool
     is_reexecution: bool
     is_watched: bool
 
@@ -91,45 +81,43 @@ class RunScope:
     def of(
         cls, context: dg.AssetExecutionContext, config: SyncConfig, project: Project, ledger: Ledger
     ) -> Self:
-        """Raises `dg.Failure` if the config is at fault."""
+        """Raises `SettingsError` if the config is at fault."""
+        command = project.command
         settings, tags, partitions = project.settings, context.run.tags, _partitions(context)
-        keys, is_watched = context.selected_asset_keys, UNWATCHED_TAG not in tags
+        keys, is_watched = context.selected_asset_keys, not command or command.is_watched
         checks = {
             check
             for check in context.selected_asset_check_keys
             if is_watched or check.name == UNIQUE_KEYS
         }
-        try:
-            days = partitions if config.days is None else _days(config.days)
-            accounts = _accounts(config.accounts, settings)
-            if keys:
-                _require_some_day(config, days)
-        except SettingsError as error:
-            raise dg.Failure(str(error), allow_retries=False) from None
-        return cls(
+        began = command.began if command else _began(context, ledger)
+        days = partitions if config.days is None else _days(config.days)
+        scope = cls(
             settings,
-            _request(context, config, ledger),
+            _request(config, began, is_reexecution=_PARENT_TAG in tags),
             tables=[table for table in settings.tables if project.key(table) in keys],
             checks=checks,
             checked_tables=[
                 t for t in settings.tables if checks.intersection(project.checks_of(t))
             ],
-            accounts=accounts,
+            accounts=_accounts(config.accounts, settings, ledger),
             days=days,
             partitions=partitions,
             all_partitions=Days.between(first_day(settings), datetime.now(UTC).date()),
             is_planned=MODE_TAG in tags,
-            is_command=COMMAND_TAG in tags,
             is_reexecution=_PARENT_TAG in tags,
             is_watched=is_watched,
         )
+        if keys and not scope.is_planned:
+            scope._require_some_day(ledger)
+        return scope
 
     def own_accounts(self, ledger: Ledger) -> list[str]:
         """The accounts that the run loads."""
         return self._not_purged(self.accounts or known_accounts(self.settings, ledger), ledger)
 
     def all_accounts(self, ledger: Ledger) -> list[str]:
-        """Partitions and checks speak for all of these, or one run would hide another's error."""
+        """The accounts that partitions and checks speak for, whichever the run loads."""
         known = known_accounts(self.settings, ledger)
         return self._not_purged({*known, *(self.accounts or ())}, ledger)
 
@@ -137,54 +125,33 @@ class RunScope:
         return sorted(set(accounts) - ledger.purged_since(self.request.began, accounts))
 
     def days_to_read(self, ledger: Ledger) -> Days:
-        """The newest partition stands for each account's own today, whatever its time zone."""
-        started_at = self.request.now
-        if started_at.date() not in self.partitions or self.days != self.partitions:
+        """The run's days. The newest partition stands for each account's own today."""
+        if self.request.now.date() not in self.partitions or self.days != self.partitions:
             return self.days
+        return (self.days | self._todays(ledger)).filled()
+
+    def _todays(self, ledger: Ledger) -> Days:
+        """The dates that today has, or may have, in the accounts' time zones."""
         states = [ledger.account_state(id_) for id_ in self.own_accounts(ledger)]
         todays = [state.date_at(datetime.now(UTC)) for state in states]
         if not states or any(state.described_at == NEVER for state in states):
-            todays += ((started_at + offset).date() for offset in ZONE_EXTREMES)
-        return (self.days | Days.of(todays)).filled()
+            todays += ((self.request.now + offset).date() for offset in ZONE_EXTREMES)
+        return Days.of(todays).filled()
 
-
-@dataclass(frozen=True)
-class LakeView:
-    """Some tables at the end of a run, and their state for each account."""
-
-    scope: RunScope
-    lake: LakeState
-    _states: dict[str, list[TableState]] = field(default_factory=dict)
-
-    @classmethod
-    def open(cls, scope: RunScope, lake: Lake, tables: Iterable[Config]) -> Self:
-        with_upstream = scope.settings.with_upstream(table.path for table in tables)
-        return cls(scope, open_lake(lake, scope.settings, with_upstream))
-
-    def if_changed(self, tables: Iterable[Config]) -> Self | None:
-        """A new view of these tables, unless the ledger is still as this one has it."""
-        is_same = load_ledger(self.lake.lake).version == self.lake.ledger.version
-        return None if is_same else self.open(self.scope, self.lake.lake, tables)
-
-    def due(self, account: str) -> Due:
-        return Due(self.scope.settings, self.lake.ledger, self.scope.request, account)
-
-    def states(self, table: Config) -> list[TableState]:
-        if table.path not in self._states:
-            settings, ledger = self.scope.settings, self.lake.ledger
-            accounts, now = self.scope.all_accounts(ledger), datetime.now(UTC)
-            self._states[table.path] = table_states(settings, ledger, table, accounts, now)
-        return self._states[table.path]
-
-    def counted_states(self, table: Config) -> list[TableState]:
-        """An account that has been denied for over a day is left out, unless all have been."""
-        states, since = self.states(table), self.scope.request.now - _DENIED_FOR_GOOD_AFTER
-        return [each for each in states if not (each.denial and each.denial.at < since)] or states
-
-    def own_states(self, table: Config) -> list[TableState]:
-        """Those of the counted accounts that the run loads."""
-        own = set(self.scope.own_accounts(self.lake.ledger))
-        return [state for state in self.counted_states(table) if state.account in own]
+    def _require_some_day(self, ledger: Ledger) -> None:
+        if not self.days:
+            raise SettingsError(
+                "The run has no partition. Choose a partition or a range of them, as with "
+                "--partition or --partition-range."
+            )
+        days = self.days_to_read(ledger).since(start := self.all_partitions.first)
+        if not any(self.request.among(days, today) for today in self._todays(ledger)):
+            bounds = (f"{name} {n}" for name, n in self.request.bounds.items())
+            raise SettingsError(
+                f"The run's range is empty: no day of {name_days(self.days)} fits "
+                f"{' and '.join(bounds) if days else f'the start date, {start}'}. "
+                "Change the run config, or choose other partitions."
+            )
 
 
 def _partitions(context: dg.AssetExecutionContext) -> Days:
@@ -193,52 +160,30 @@ def _partitions(context: dg.AssetExecutionContext) -> Days:
     return NO_DAYS
 
 
-def _request(context: dg.AssetExecutionContext, config: SyncConfig, ledger: Ledger) -> SyncRequest:
-    mode, tags = Mode(config.mode), context.run.tags
-    if mode is Mode.REPAIR and _PARENT_TAG in tags:
+def _request(config: SyncConfig, began: int, *, is_reexecution: bool) -> SyncRequest:
+    mode = Mode(config.mode)
+    if mode is Mode.REPAIR and is_reexecution:
         # Whoever re-executes a run does not want to wait out the sensor's backoff.
         mode = Mode.REFRESH
-    asked_at = tags.get(REFRESH_ASKED_AT_TAG)
-    return SyncRequest(
-        mode,
-        datetime.now(UTC),
-        _began(context, ledger),
-        since_days_ago=config.since_days_ago,
-        until_days_ago=config.until_days_ago,
-        refresh_asked_at=datetime.fromisoformat(asked_at) if asked_at else NEVER,
-    )
+    since, until = config.since_days_ago, config.until_days_ago
+    return SyncRequest(mode, datetime.now(UTC), began, since_days_ago=since, until_days_ago=until)
 
 
-def _accounts(listed: list[str], settings: Settings) -> Sequence[str] | None:
+def _accounts(listed: list[str], settings: Settings, ledger: Ledger) -> Sequence[str] | None:
     if not listed:
         settings.require_accounts()
         return None
-    try:
-        accounts = [parse_account_ids(each) for each in listed]
-    except ValueError as error:
-        raise SettingsError(f"accounts in the run config: {error}") from None
-    if not all(accounts):
+    if not all(each.strip(" \t,;") for each in listed):
         raise SettingsError(
             "accounts in the run config has an empty entry. Fill it in, or remove the key to load "
             "every account."
         )
-    ids = list(dict.fromkeys(id_ for some in accounts for id_ in some))
+    try:
+        ids = select_account_ids(settings, ledger, listed)
+    except ValueError as error:
+        raise SettingsError(f"accounts in the run config: {error}") from None
     settings.refuse_excluded(ids)
     return ids
-
-
-def _require_some_day(config: SyncConfig, days: Days) -> None:
-    if not days:
-        raise SettingsError(
-            "The run has no partition. Choose a partition or a range of them, as with "
-            "--partition or --partition-range."
-        )
-    since, until = config.since_days_ago, config.until_days_ago
-    if since is not None and until is not None and since < until:
-        raise SettingsError(
-            f"The run config's range is empty: since_days_ago {since} is a later day than "
-            f"until_days_ago {until}. Swap the two."
-        )
 
 
 def _days(text: str) -> Days:
@@ -256,10 +201,8 @@ def _days(text: str) -> Days:
 
 
 def _began(context: dg.AssetExecutionContext, ledger: Ledger) -> int:
-    """The ledger's version when the run's sync began. A re-execution begins a new one."""
+    """The ledger's version when the run began, or its backfill. A re-execution begins anew."""
     run = context.run
-    if run.tags.get(COMMAND_TAG) == run.run_id:
-        return int(run.tags[BEGAN_TAG])
     siblings = set()
     if _BACKFILL_TAG in run.tags and _PARENT_TAG not in run.tags:
         of_backfill = dg.RunsFilter(tags={_BACKFILL_TAG: run.tags[_BACKFILL_TAG]})

@@ -1,4 +1,4 @@
-"""Dagster's runs: how a planned run is requested, which are under way, and why one failed."""
+"""Dagster's runs: how a planned run is requested, and which are under way."""
 
 import logging
 import os
@@ -6,21 +6,24 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import dagster as dg
 from filelock import FileLock, Timeout
 
+from meta_ads_dagster.ledger.events import Refresh
+from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.orchestration.project import Project
-from meta_ads_dagster.orchestration.run_scope import GROUP_TAG, MODE_TAG, PART_TAG
+from meta_ads_dagster.orchestration.run_scope import GROUP_TAG, MODE_TAG, PART_TAG, REFRESH_TAG
 from meta_ads_dagster.planning.planner import PlannedRun
-from meta_ads_dagster.planning.request import Mode, SyncRequest, account_groups
+from meta_ads_dagster.planning.request import (
+    Mode,
+    SyncRequest,
+    account_groups,
+    unrecorded_refreshes,
+)
 
 log = logging.getLogger(__name__)
-
-CONTAINED = "meta_ads/other_problems"
-"""A run's failure has this metadata if the rest of its work was done. The ledger has the failures
-of reads and commits, and the metadata lists any other problem."""
 
 _Status = dg.DagsterRunStatus
 FINISHED = [_Status.SUCCESS, _Status.FAILURE, _Status.CANCELED]
@@ -46,10 +49,7 @@ def run_request(
             recording it. A run of one partition gets its days as config, and records what changed.
     """
     tables = [project.settings.table(path) for path in run.paths]
-    config: dict[str, object] = {"accounts": run.accounts, "mode": request.mode.value}
-    for bound in ("since_days_ago", "until_days_ago"):
-        if (days_ago := getattr(request, bound)) is not None:
-            config[bound] = days_ago
+    config = {"accounts": run.accounts, "mode": request.mode.value, **request.bounds}
     # An account that is ahead of UTC has a day for which there is no partition yet.
     first, last = (min(day, datetime.now(UTC).date()) for day in (run.days.first, run.days.last))
     if one_partition:
@@ -67,6 +67,17 @@ def run_request(
             **tags,
         },
     )
+
+
+def unrecorded_refreshes_of(project: Project, run: dg.DagsterRun, ledger: Ledger) -> list[Refresh]:
+    """The ledger's events for the refresh that a run is to do, unless it has them."""
+    if not run.tags.keys() >= {REFRESH_TAG, MODE_TAG}:
+        return []
+    ops: Any = run.run_config.get("ops", {})
+    own, selected = ops.get(project.op_name, {}).get("config", {}), run.asset_selection
+    paths = (path for path, spec in project.specs.items() if not selected or spec.key in selected)
+    mode, began = Mode(run.tags[MODE_TAG]), int(run.tags[REFRESH_TAG])
+    return unrecorded_refreshes(ledger, mode, began, paths, own.get("accounts", ()))
 
 
 def groups_of(project: Project, accounts: Sequence[str]) -> dict[str, Sequence[str]]:
@@ -120,7 +131,7 @@ def _asset_entries(instance: dg.DagsterInstance, project: Project) -> dict[str, 
 def _pending(
     instance: dg.DagsterInstance, project: Project, unfinished: dg.RunsFilter
 ) -> list[dg.DagsterRun]:
-    """A run whose worker was killed stays `STARTED`, so none counts beyond its time limit."""
+    """The unfinished runs within their time limit. A killed worker leaves its run `STARTED`."""
     limit = timedelta(minutes=project.settings.account_minutes) + _TIME_BESIDES_READING
     return [
         record.dagster_run
@@ -145,7 +156,7 @@ def shown_as_alive(instance: dg.DagsterInstance, run_id: str) -> Iterator[None]:
 
 
 def delete_killed_runs(instance: dg.DagsterInstance) -> None:
-    """Nothing ends the run of a command after `kill -9`, and Dagster's public API cannot fail it.
+    """Deletes the runs of killed commands, since Dagster's public API cannot fail them.
 
     The lake keeps what the run had committed, and the next run records those partitions.
     """
@@ -165,40 +176,3 @@ def delete_killed_runs(instance: dg.DagsterInstance) -> None:
 def _lock_folder() -> Path | None:
     home = os.environ.get("DAGSTER_HOME")
     return Path(home).expanduser() / "meta_ads_commands" if home else None
-
-
-class RunError(NamedTuple):
-    """Why a run failed."""
-
-    problems: list[str]
-    """What the ledger does not tell."""
-    is_contained: bool = False
-    """Whether the rest of the run's work was done."""
-    is_interrupt: bool = False
-
-
-def step_error(event: dg.DagsterEvent) -> RunError:
-    """The error of a `STEP_FAILURE` event."""
-    data: Any = event.event_specific_data
-    if failure := data.user_failure_data:
-        if CONTAINED in failure.metadata:
-            return RunError(list(failure.metadata[CONTAINED].value), is_contained=True)
-        return RunError([failure.description or _root_cause(data.error)])
-    interrupted = bool(data.error) and data.error.cls_name == "DagsterExecutionInterruptedError"
-    return RunError([_root_cause(data.error) or event.message or ""], is_interrupt=interrupted)
-
-
-def run_error(event: dg.DagsterEvent) -> RunError:
-    """The error of a `RUN_FAILURE` event."""
-    data: Any = event.event_specific_data
-    if data and data.first_step_failure_event:
-        return step_error(data.first_step_failure_event)
-    reasons = (event.message, _root_cause(data and data.error))
-    return RunError([" ".join(filter(None, reasons)) or "Dagster gives no reason."])
-
-
-def _root_cause(error: Any) -> str:
-    """Dagster wraps an error in its own, whose text names only the op or the resource."""
-    while error and error.cause:
-        error = error.cause
-    return str(error.message).strip() if error else ""

@@ -89,7 +89,7 @@ def source_days(settings: Settings, ledger: Ledger, config: _Config, now: dateti
         held_back[account] = marked_held_back(due, config)
         if table.has_running_sums:
             source = table_state(due, settings.table(config.sources[0]))
-            loaded[account] = source.loaded - days_of_all((*source.held, *source.mismatches))
+            loaded[account] = source.stored - days_of_all((*source.held, *source.mismatches))
     return SourceDays(Scope(held_back), Scope(loaded))
 
 

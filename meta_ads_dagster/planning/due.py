@@ -1,6 +1,7 @@
 """Works out which days of a table are due for one account, and why."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from enum import StrEnum
@@ -19,10 +20,12 @@ from meta_ads_dagster.ledger.events import (
     Audit,
     Cause,
     Event,
+    Extent,
     HeldBack,
     Mismatch,
     Read,
     ReadAgain,
+    Refresh,
     SecondLook,
     fields_read,
 )
@@ -33,8 +36,6 @@ from meta_ads_dagster.planning.request import Mode, SyncRequest
 AUDIT_INTERVAL = timedelta(days=7)
 
 _ALWAYS_RETRIED_FOR = timedelta(hours=1)
-# These lie in the rows of certain days, and say nothing of the account's other days.
-_CAUSES_BOUND_TO_DAYS = (Cause.TOO_MUCH_DATA, Cause.RATES)
 
 
 class Reason(StrEnum):
@@ -45,8 +46,11 @@ class Reason(StrEnum):
     ROWS_GONE = "stored rows gone"
     NEVER_READ = "never read"
     RESTATED = "restated"
-    UNRESOLVED = "held back, unconfirmed or mismatched"
+    HELD_BACK = "held back"
+    UNCONFIRMED = "unconfirmed"
+    MISMATCHED = "mismatched"
     NEW_FIELD = "new field"
+    LEFT_UNREAD = "left unread by the last refresh"
     LOOKBACK = "in the lookback"
     REFRESHED = "read at every refresh"
     SETTLED = f"turned {SETTLING_DAYS} days old"
@@ -79,9 +83,9 @@ def start_date_notices(settings: Settings, today: date) -> list[str]:
     ]
 
 
-def can_be_accepted(doubt: HeldBack | Mismatch) -> bool:
-    """A mismatch can, once Meta has stood by it for a day."""
-    return isinstance(doubt, HeldBack) or (doubt.needs_attention and doubt.at - doubt.since >= WAIT)
+def can_be_accepted(event: HeldBack | Mismatch) -> bool:
+    """Whether `accept` applies. To a mismatch it does once Meta has stood by it for a day."""
+    return isinstance(event, HeldBack) or (event.needs_attention and event.at - event.since >= WAIT)
 
 
 @dataclass(frozen=True)
@@ -164,15 +168,23 @@ class Due:
         return [stale[account] for account in ("", self.account) if account in stale]
 
     def read_in_this_sync(self, config: TableConfig[Table]) -> Days:
-        """The short answer that confirms empty totals asks for no fields, and does not count."""
-        answers = (a for a in self.history(config).answers if isinstance(a, HeldBack) or a.fields)
+        """The days that Meta has answered for in this sync, other than in a survey."""
+        answers = (
+            a for a in self.history(config).answers if isinstance(a, HeldBack) or not a.is_survey
+        )
         return days_of_all(filter(self._is_of_this_sync, answers))
 
     @property
     def audit_is_overdue(self) -> bool:
-        """A first load counts as an audit."""
+        """Whether the last audit is over a week old. A first load counts as one."""
         audit = self._last_audit
         return audit is not None and abs(self.request.now - audit.at) > AUDIT_INTERVAL
+
+    @property
+    def audit_is_unfinished(self) -> bool:
+        """Whether an audit has begun since the last one that compared this account's totals."""
+        audit = self._last_audit
+        return bool(audit and any(r.is_audit and r.began > audit.began for r in self._refreshes))
 
     def _report(self, config: TableConfig[Table], history: History) -> Reasons:
         mode = self.request.mode
@@ -180,33 +192,32 @@ class Due:
         wanted -= self.read_in_this_sync(config)
         if mode.rereads:
             return {Reason.REQUESTED: wanted}
-        doubts: list[HeldBack | Mismatch] = [*history.held, *history.mismatches]
         if mode is Mode.ACCEPT:
-            accepted = days_of_all(doubt for doubt in doubts if can_be_accepted(doubt))
+            accepted = days_of_all(e for e in history.flawed if can_be_accepted(e))
             following = self.restated(config) & self.read_in_this_sync(self.settings.totals)
             return {Reason.REQUESTED: wanted & accepted, Reason.RESTATED: wanted & following}
-        # Today is left to the next refresh, unless the last one has failed to read anything.
-        if mode is Mode.REPAIR and any(
-            a.at >= self.request.refresh_asked_at for a in history.answers
-        ):
+        began = self._refresh_began(config)
+        # A repair leaves today to the next refresh, unless the last one has read nothing.
+        if mode is Mode.REPAIR and any(answer.began >= began for answer in history.answers):
             wanted = wanted.until(self.yesterday) | (wanted & history.failed)
 
         found: Reasons = defaultdict(Days)
         found[Reason.FAILED] = history.failed
-        found[Reason.ROWS_GONE] = history.lost - history.held_back
+        found[Reason.ROWS_GONE] = history.missing - history.held_back
         found[Reason.NEVER_READ] = wanted - days_of_all(history.answers)
         found[Reason.RESTATED] = self.restated(config)
-        found[Reason.UNRESOLVED] = days_of_all(d for d in doubts if self._looks_again(d))
-        again = (each for each in history.second_looks if self._looks_again(each))
+        found[Reason.HELD_BACK] = self._to_read_again(history.held, began)
+        found[Reason.MISMATCHED] = self._to_read_again(history.mismatches, began)
         audited = (notice for notice in history.notices if self._audited_since(notice))
-        found[Reason.LOOK_AGAIN] = days_of_all((*again, *audited))
+        found[Reason.LOOK_AGAIN] = self._to_read_again(history.second_looks, began)
+        found[Reason.LOOK_AGAIN] |= days_of_all(audited)
         for answer in history.answers:
-            # For one, a run has committed these days, and has died or has yet to record them.
+            # For example, a run has committed these days and has not recorded its reads.
             found[Reason.LOOK_AGAIN] |= answer.days & history.changed_after(answer.revision)
-            if self._refreshes(answer):
+            if why := self._refresh_reason(answer, began, Reason.LOOKBACK):
                 # Counted from the day of the read, the lookback spans an outage of any length.
                 first = min(answer.today, self.today) - timedelta(days=config.lookback_days)
-                found[Reason.LOOKBACK] |= answer.days.since(first)
+                found[why] |= answer.days.since(first)
             if isinstance(answer, Read) and (due := self._outdated(config, answer, history)):
                 found[due[0]] |= due[1]
         return {reason: days & wanted for reason, days in found.items()}
@@ -215,8 +226,10 @@ class Due:
         self, config: TableConfig[Table], read: Read, history: History
     ) -> tuple[Reason, Days] | None:
         """The days of a read that a new one could add to, although nothing was restated."""
-        if read.is_unconfirmed and (self._refreshes(read) or not read.fields):
-            return Reason.UNRESOLVED, read.days
+        if read.is_unconfirmed and (
+            read.is_survey or self._refresh_reason(read, self._refresh_began(config))
+        ):
+            return Reason.UNCONFIRMED, read.days
         if config is self.settings.totals:
             return (Reason.REQUESTED, read.days) if self.request.mode is Mode.AUDIT else None
         if not read.fields >= fields_read(config.table):
@@ -233,23 +246,27 @@ class Due:
             return Reason.SETTLED, (read.days & read.unsettled).until(last)
         return None
 
-    def _looks_again(self, doubt: ReadAgain) -> bool:
-        """The interval doubles, and one read always comes 24 hours after the first answer."""
-        lasted = doubt.at - doubt.since
-        is_urgent = isinstance(doubt, HeldBack) or (
-            isinstance(doubt, Mismatch) and doubt.needs_attention
+    def _to_read_again(self, events: Sequence[ReadAgain], refresh_began: int) -> Days:
+        """The days of these events that an audit is to read, or whose interval is over."""
+        return days_of_all(
+            each
+            for each in events
+            if (_is_urgent(each) and self._audited_since(each))
+            or (self._refresh_reason(each, refresh_began) and self._interval_is_over(each))
         )
-        if is_urgent and self._audited_since(doubt):
-            return True
-        if lasted >= LOOKS_END_AFTER and not is_urgent:
+
+    def _interval_is_over(self, event: ReadAgain) -> bool:
+        """The interval doubles, and one read always comes 24 hours after the first answer."""
+        lasted = event.at - event.since
+        if lasted >= LOOKS_END_AFTER and not _is_urgent(event):
             return False
-        if isinstance(doubt, SecondLook):
+        if isinstance(event, SecondLook):
             wait = max(lasted, WAIT)
         elif lasted < _ALWAYS_RETRIED_FOR:
             wait = timedelta()
         else:
             wait = min(lasted, WAIT - lasted) if lasted < WAIT else lasted
-        return abs(self.request.now - doubt.at) >= wait and self._refreshes(doubt)
+        return abs(self.request.now - event.at) >= wait
 
     def _objects(self, config: TableConfig[ObjectTable], history: History) -> Reasons:
         mode, wanted = self.request.mode, self.wanted(config)
@@ -260,13 +277,12 @@ class Due:
         if history.failed or any(history.changed_after(read.revision) for read in history.reads):
             return {Reason.FAILED: wanted}
         if not history.reads:
-            return {Reason.ROWS_GONE if history.lost else Reason.NEVER_READ: wanted}
-        if mode is Mode.REPAIR and history.reads[0].at >= self.request.refresh_asked_at:
-            return {}
-        return {Reason.REQUESTED if mode.rereads else Reason.REFRESHED: wanted}
+            return {Reason.ROWS_GONE if history.missing else Reason.NEVER_READ: wanted}
+        why = self._refresh_reason(history.reads[0], self._refresh_began(config))
+        return {Reason.REQUESTED if mode.rereads else why: wanted} if why else {}
 
     def _rates(self, history: History) -> Reasons:
-        """A rate may be corrected at any time, so each sync compares them all, on any one day."""
+        """Each sync works out all rates anew. One day is marked due, only to get a run."""
         loaded = self.history(self.settings.totals).covered.until(self.today)
         found = {
             Reason.FAILED: history.failed & loaded,
@@ -278,26 +294,30 @@ class Due:
         return found
 
     def _derived(self, config: TableConfig[DerivedTable]) -> Reasons:
-        """Any run builds all that is stale, so it needs only one day of its range."""
+        """Today is marked due, only to get a run. That run rebuilds every stale day."""
         if not (self.unbuilt(config) and self.ledger.exists(config.sources[0])):
             return {}
         return {Reason.SOURCE_CHANGED: Days.of([self.today])}
 
-    def _refreshes(self, event: Event) -> bool:
-        """Whether this is a refresh, or takes up what a refresh since the event has left.
+    def _refresh_reason(
+        self, event: Event, refresh_began: int, routine: Reason = Reason.REFRESHED
+    ) -> Reason | None:
+        """Why to read again what every refresh reads again, if this request is to.
 
-        A scheduled refresh is one run, over the newest days alone.
+        A repair does so only if a refresh has begun since the event, and has not read it.
         """
-        request = self.request
-        is_left = event.at < request.refresh_asked_at or event.began < self._last_refresh_began
-        return request.mode is not Mode.REPAIR or is_left
+        is_left = event.began < refresh_began
+        if self.request.mode is Mode.REPAIR:
+            return Reason.LEFT_UNREAD if is_left else None
+        return Reason.LEFT_UNREAD if is_left and refresh_began < self.request.began else routine
+
+    def _refresh_began(self, config: TableConfig[Table]) -> int:
+        """The ledger's version when the table's last refresh began."""
+        return max((r.began for r in self._refreshes if config.path in r.tables), default=-1)
 
     @cached_property
-    def _last_refresh_began(self) -> int:
-        """A read of today alone is no refresh, and leaves no lookback for a repair to finish."""
-        answers = self.history(self.settings.totals).answers
-        wider = [each for each in answers if each.days.first < each.today <= each.days.last]
-        return max((answer.began for answer in wider), default=-1)
+    def _refreshes(self) -> list[Refresh]:
+        return self.ledger.refreshes(self.account)
 
     def _worth_trying(self, history: History, days: Days) -> Days:
         """Leaves out what has failed in this sync, or in a repair's backoff."""
@@ -307,7 +327,7 @@ class Due:
             is_recent = backs_off and abs(self.request.now - failure.at) <= history.backoff
             if is_recent or self._is_of_this_sync(failure):
                 has_answered = any(answer.began >= failure.began for answer in history.answers)
-                if failure.cause not in _CAUSES_BOUND_TO_DAYS and not has_answered:
+                if failure.cause.extent is not Extent.DAYS and not has_answered:
                     return NO_DAYS
                 days -= failure.days
         return days
@@ -326,3 +346,7 @@ class Due:
     @cached_property
     def _default_start(self) -> date:
         return default_start(self.ledger, self.request.now)
+
+
+def _is_urgent(event: ReadAgain) -> bool:
+    return isinstance(event, HeldBack) or (isinstance(event, Mismatch) and event.needs_attention)

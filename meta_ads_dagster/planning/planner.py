@@ -125,7 +125,7 @@ class Planner:
             for config in configs:
                 reasons = due.reasons(config)
                 if reasons and config is self.settings.totals and self.request.mode.compares:
-                    # Stored totals are compared in any run, so they need only one day of its range.
+                    # Any run compares the stored totals. One day stays due, only to get a run.
                     history, last = due.history(config), max(d.last for d in reasons.values())
                     stored = history.covered - history.unconfirmed - Days.of([last])
                     reasons = {why: days - stored for why, days in reasons.items() if days - stored}

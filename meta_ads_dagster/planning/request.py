@@ -6,8 +6,9 @@ from datetime import date, datetime, timedelta
 from enum import Enum
 
 from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.config.table_config import TOTALS_TABLE
 from meta_ads_dagster.lake.days import Days
-from meta_ads_dagster.ledger.events import NEVER
+from meta_ads_dagster.ledger.events import Failure, Refresh
 from meta_ads_dagster.ledger.history import Ledger
 
 NO_ACCOUNTS = (
@@ -58,16 +59,20 @@ class SyncRequest:
     since_days_ago: int | None = None
     """With `until_days_ago`, it bounds the days by each account's own today, which is 0."""
     until_days_ago: int | None = None
-    refresh_asked_at: datetime = NEVER
-    """For a repair, when the last refresh was requested. What that did not read is still due."""
 
     @classmethod
     def at(cls, mode: Mode, now: datetime, ledger: Ledger) -> "SyncRequest":
         """A sync that begins now, for which nothing in the ledger is its own work."""
         return cls(mode, now, ledger.version)
 
+    @property
+    def bounds(self) -> dict[str, int]:
+        """The bounds in days ago that are set, by name."""
+        both = {"since_days_ago": self.since_days_ago, "until_days_ago": self.until_days_ago}
+        return {name: days for name, days in both.items() if days is not None}
+
     def among(self, days: Days, today: date) -> Days:
-        """Those of an account's days that the request covers."""
+        """These days of an account, cut to the request's range."""
         if self.days is not None:
             days &= self.days
         if self.since_days_ago is not None:
@@ -78,9 +83,33 @@ class SyncRequest:
 
 
 def known_accounts(settings: Settings, ledger: Ledger, listed: Iterable[str] = ()) -> list[str]:
-    """Under `all`, an account that is no longer listed stays in, or its loss would be silent."""
-    found = {*listed, *ledger.accounts_synced} if settings.all_accounts else set()
+    """The settings' accounts. Under `all`, also the listed ones and any that a sync has tried.
+
+    An account that Meta no longer lists thus stays in, or its denial would be silent.
+    """
+    found = set[str]()
+    if settings.all_accounts:
+        failed = (key[1] for key in ledger.grouped if key[1] and ledger.latest(Failure, *key))
+        found = {*listed, *ledger.accounts, *failed}
     return sorted({*settings.accounts, *found.difference(settings.excluded_accounts)})
+
+
+def unrecorded_refreshes(
+    ledger: Ledger, mode: Mode, began: int, paths: Iterable[str], accounts: Iterable[str]
+) -> list[Refresh]:
+    """The events that say that a refresh of these tables has begun, unless the ledger has them.
+
+    An account that was never read needs none, since all of its days are due anyway.
+    """
+    if began > ledger.version:
+        return []  # It is a version of a ledger that has since been replaced.
+    tables = frozenset(paths)
+    is_audit = mode is Mode.AUDIT and TOTALS_TABLE in tables
+    events = (
+        Refresh(account_id=account, began=began, tables=tables, is_audit=is_audit)
+        for account in sorted(set(accounts).intersection(ledger.accounts))
+    )
+    return [e for e in events if not any(r.covers(e) for r in ledger.refreshes(e.account_id))]
 
 
 def account_groups(settings: Settings, accounts: Sequence[str]) -> list[Sequence[str]]:

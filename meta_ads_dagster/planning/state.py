@@ -24,12 +24,18 @@ class State(StrEnum):
 
     FAILED = "failed"
     MISSING = "missing"
+    STALE = "stale"
+    """An analyst table has yet to follow a commit to its source."""
     HELD_BACK = "held back"
     UNCONFIRMED = "unconfirmed"
     MISMATCHED = "mismatched"
     UNFINISHED = "read before it ended"
     IMPORTED = "imported"
     LOADED = "loaded"
+
+
+NOT_MATCHING = tuple(State)[: tuple(State).index(State.UNFINISHED)]
+"""The states in which a day is not known to match Meta."""
 
 
 @dataclass(frozen=True)
@@ -44,8 +50,8 @@ class TableState:
     """The days that the table should cover. For objects, that is every day up to today."""
     days: Mapping[State, Days]
     """The wanted days, and any others that the table holds. A state without days is left out."""
-    loaded: Days
-    """The days for which the table holds a confirmed answer, whether or not it is the latest."""
+    stored: Days
+    """The days for which the table holds a confirmed answer, whatever their state is now."""
     withheld: Days
     """Read, but an opt-in breakdown answered with no rows."""
     last_read_at: datetime | None
@@ -54,18 +60,16 @@ class TableState:
     held: Sequence[HeldBack]
     mismatches: Sequence[Mismatch]
     notices: Sequence[Notice | Invalidation]
-    denial: Failure | None
-    """The first refusal of the token or of its access, if nothing has been read since."""
 
     def of(self, *states: State) -> Days:
         return Days.union(self.days.get(state, NO_DAYS) for state in states)
 
     @property
     def missing(self) -> Days:
-        """Up to yesterday, since today has only begun. Objects are missing until they are read."""
+        """The past days that have no confirmed answer, whether a read has failed or not."""
         if not self.has_days and self.last_read_at:
             return NO_DAYS
-        lacking = self.of(State.MISSING) | (self.of(State.FAILED) - self.loaded - self.withheld)
+        lacking = self.of(State.MISSING) | (self.of(State.FAILED) - self.stored - self.withheld)
         return lacking.until(self.today - timedelta(days=1))
 
     @property
@@ -75,7 +79,7 @@ class TableState:
     @property
     def needs_attention(self) -> bool:
         accepted = days_of_all(each for each in self.mismatches if not each.needs_attention)
-        troubled = self.of(State.FAILED, State.HELD_BACK, State.UNCONFIRMED, State.MISMATCHED)
+        troubled = self.of(*NOT_MATCHING) - self.of(State.MISSING)
         is_unread = not (self.last_read_at or self.of(State.IMPORTED))
         return bool(troubled - accepted or self.failures or self.held or self.missing or is_unread)
 
@@ -139,18 +143,26 @@ def table_state(due: Due, config: TableConfig[Table]) -> TableState:
         failures,
         held,
         mismatches,
-        [*history.notices, *(loss for loss in history.losses if loss.message)],
-        # Any access lets us read the totals, so their denial speaks for a table that is new.
-        denial(history) or denial(totals),
+        [*history.notices, *(each for each in history.missing_causes if each.message)],
     )
 
 
-def denial(history: History) -> Failure | None:
-    """The first refusal of the token or of its access, if nothing has been read since."""
+def denial(history: History, *causes: Cause) -> Failure | None:
+    """The table's first failure for one of these causes, if it has not been read since."""
     last_read = max((read.sequence for read in history.reads if not read.is_imported), default=-1)
-    denials = (each for each in history.failures if each.cause in (Cause.ACCESS, Cause.TOKEN))
+    denials = (each for each in history.failures if each.cause in causes)
     since = (each for each in denials if each.sequence > last_read)
     return min(since, key=lambda each: each.sequence, default=None)
+
+
+def is_denied_for_good(due: Due, config: TableConfig[Table]) -> bool:
+    """Whether Meta has refused the account's token, or its access to the table, for over a day."""
+    if config.sources:
+        return is_denied_for_good(due, due.settings.table(config.sources[0]))
+    # Any access lets us read the totals, so their denial also speaks for a table that is new.
+    histories = (due.history(each) for each in (config, due.settings.totals))
+    first = next(filter(None, (denial(h, Cause.ACCESS, Cause.TOKEN) for h in histories)), None)
+    return bool(first and due.request.now - first.at > timedelta(days=1))
 
 
 def marked_held_back(due: Due, config: TableConfig[DerivedTable]) -> Days:
@@ -164,21 +176,24 @@ def _derived_state(due: Due, config: TableConfig[DerivedTable]) -> TableState:
     source = table_state(due, due.settings.table(config.sources[0]))
     own, unbuilt = due.ledger.history(config.path, ""), Days.union(due.unbuilt(config))
     unbuilt &= Days.union(source.days.values())
+    # The entry for every account has days only if the table itself is absent or damaged.
+    rowless = unbuilt & due.ledger.unbuilt.get(config.path, {}).get("", NO_DAYS)
     failed = unbuilt or Days.of([due.today])
     failures = [msgspec.structs.replace(each, days=failed) for each in own.failures[:1]]
     days = {
         **source.days,
         State.HELD_BACK: source.of(State.HELD_BACK) | marked_held_back(due, config),
         State.FAILED: source.of(State.FAILED) | days_of_all(failures),
-        State.MISSING: source.of(State.MISSING) | unbuilt,
+        State.MISSING: source.of(State.MISSING) | rowless,
+        State.STALE: unbuilt,
     }
     return replace(
         source,
         path=config.path,
         has_days=config.table.has_days,
         days=_first_of(days),
-        loaded=source.loaded - unbuilt,
-        last_read_at=source.last_read_at if source.loaded - unbuilt or not unbuilt else None,
+        stored=source.stored - unbuilt,
+        last_read_at=source.last_read_at if source.stored - unbuilt or not unbuilt else None,
         failures=[*failures, *source.failures],
         notices=own.notices,
     )

@@ -3,25 +3,23 @@
 import asyncio
 import logging
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from typing import Any, TypeVar
 
 import msgspec
-from anyio.from_thread import start_blocking_portal
 from msgspec.structs import replace
 
-from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.graph.account import AccountClient
 from meta_ads_dagster.graph.client import GraphClient
-from meta_ads_dagster.graph.errors import TokenRejected, printable
+from meta_ads_dagster.graph.errors import MetaError, TokenRejected, printable
+from meta_ads_dagster.graph.running import together, with_graph
 from meta_ads_dagster.ledger.events import AccountState
-from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.planning.request import Mode, known_accounts
-from meta_ads_dagster.sync.progress import AccountProgress, Tally, describe_progress
 from meta_ads_dagster.sync.spool import Spool
 from meta_ads_dagster.sync.step import Connect, Step, failure
+from meta_ads_dagster.wording import duration, name_some
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +33,7 @@ DESCRIPTION_FIELDS = {
 }
 DESCRIPTION_LIFETIME = timedelta(days=1)
 _SECONDS_BETWEEN_REPORTS = 20
+_MOST_ACCOUNTS_SHOWN = 5
 
 
 @dataclass
@@ -45,7 +44,9 @@ class Account:
     state: AccountState
     read_at: datetime
     spool: Spool
-    tally: Tally = field(default_factory=Tally)
+    tables_read: dict[str, bool] = field(default_factory=dict)
+    """For each table that it has begun to read, whether that is finished."""
+    is_done: bool = False
 
     @property
     def id(self) -> str:
@@ -56,9 +57,15 @@ class Account:
         return self.state.date_at(self.read_at)
 
     @property
-    def progress(self) -> AccountProgress:
-        name = f"{printable(self.state.name)} ({self.id})" if self.state.name else self.id
-        return AccountProgress(name, self.tally, self.client.calls, self.client.waited)
+    def share_read(self) -> float:
+        return 1 if self.is_done else sum(self.tables_read.values()) / (len(self.tables_read) or 1)
+
+    async def reading(self, paths: Iterable[str], read: Awaitable[T]) -> T:
+        """Awaits the read of these tables, which the progress lines name meanwhile."""
+        self.tables_read |= (begun := dict.fromkeys(paths, False))
+        result = await read
+        self.tables_read |= dict.fromkeys(begun, True)
+        return result
 
     async def describe(self) -> None:
         """Learns the account's time zone, unless it was learned within a day."""
@@ -88,18 +95,12 @@ def described(state: AccountState, rows: list[dict[str, Any]], at: datetime) -> 
     return replace(state, **known)
 
 
-def accounts_to_load(settings: Settings, ledger: Ledger, connect: Connect) -> list[str]:
-    """The settings' accounts. Only `all` needs Meta to be asked."""
-    listed: list[str] = []
-    if settings.all_accounts:
-        listed = with_graph(connect, lambda graph: graph.account_ids())
-    return known_accounts(settings, ledger, listed)
-
-
 def accounts_of(step: Step, connect: Connect) -> list[str]:
     """The run's accounts, less any that was purged since its sync began."""
     run = step.run
-    ids = run.accounts or accounts_to_load(run.settings, step.ledger, connect)
+    asks_meta = run.settings.all_accounts and not run.accounts
+    listed = with_graph(connect, GraphClient.account_ids) if asks_meta else []
+    ids = run.accounts or known_accounts(run.settings, step.ledger, listed)
     purged = step.ledger.purged_since(run.request.began, ids)
     return [id_ for id_ in ids if id_ not in purged]
 
@@ -118,18 +119,23 @@ def visit_accounts(
         None if run.request.mode is Mode.FULL_REFRESH else run.settings.account_minutes * 60
     )
     accounts: list[Account] = []
+    rejections: dict[str | None, MetaError] = {}
 
     async def visit(graph: GraphClient) -> T:
         for state in map(step.ledger.account_state, ids):
             client = graph.account(state.account_id, state.memory, time_limit)
             accounts.append(Account(client, state, step.read_at, spool))
-        return await work(accounts)
+        try:
+            return await work(accounts)
+        finally:
+            rejections.update(graph.token_errors.items())
 
     try:
         return with_graph(connect, visit)
     except TokenRejected as error:
         for due in map(step.due, ids):
-            own = _of_last_token(error, due.ledger.account_state(due.account))
+            # Every token is dead, but an account waits only for the one that has read it.
+            own = rejections.get(due.ledger.account_state(due.account).memory.token, error)
             for config in step.configs:
                 days = due.days(config)
                 if days := days & run.days if config.table.has_days else days:
@@ -139,29 +145,19 @@ def visit_accounts(
         step.note(account.state_event() for account in accounts if account.client.calls)
 
 
-def _of_last_token(error: TokenRejected, account: AccountState) -> TokenRejected:
-    """When every token is dead, an account still waits only for the one that has read it."""
-    variable = account.memory.token
-    if variable is None or error.variables == (variable,):
-        return error
-    hint = f"Put a new token with the ads_read permission in {variable}."
-    return TokenRejected(f"The token in {variable} does not work", hint=hint, variables=(variable,))
-
-
 async def each_account(accounts: list[Account], work: Callable[[Account], Awaitable[T]]) -> list[T]:
     """Works on all at once, and logs now and then how far that has come."""
     began = time.monotonic()
 
     async def counted(account: Account) -> T:
         result = await work(account)
-        account.tally.is_done = True
+        account.is_done = True
         return result
 
     async def report() -> None:
         while True:
             await asyncio.sleep(_SECONDS_BETWEEN_REPORTS)
-            progress = [account.progress for account in accounts]
-            for line in describe_progress(progress, time.monotonic() - began):
+            for line in describe_progress(accounts, time.monotonic() - began):
                 log.info("%s", line)
 
     reporter = asyncio.create_task(report())
@@ -171,26 +167,21 @@ async def each_account(accounts: list[Account], work: Callable[[Account], Awaita
         reporter.cancel()
 
 
-def with_graph(connect: Connect, work: Callable[[GraphClient], Awaitable[T]]) -> T:
-    """Do some work at Meta, from code that is not async.
+def describe_progress(accounts: Sequence[Account], seconds: float) -> Iterator[str]:
+    """A line for the step, and one for each of the accounts that are furthest behind.
 
-    The loop gets a thread of its own. Dagster raises its interrupts in the main thread wherever
-    that happens to be, and a loop running there would swallow some of them.
+    The estimate assumes that the tables that are left take as long as those that were read.
     """
-
-    async def connected() -> T:
-        async with connect() as graph:
-            return await work(graph)
-
-    with start_blocking_portal() as portal:
-        return portal.call(connected)
-
-
-async def together(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
-    """Like `asyncio.gather`, but the first error cancels the rest."""
-    try:
-        async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(piece) for piece in work]
-    except ExceptionGroup as errors:
-        raise errors.exceptions[0] from None
-    return [task.result() for task in tasks]
+    behind = sorted((a for a in accounts if not a.is_done), key=lambda a: a.share_read)
+    done, calls = len(accounts) - len(behind), sum(account.client.calls for account in accounts)
+    share = sum(account.share_read for account in accounts) / max(len(accounts), 1)
+    left = f", about {duration(seconds / share - seconds)} of reading left" if 0 < share < 1 else ""
+    yield f"{done} of {len(accounts)} accounts read, {calls:,} calls so far{left}"
+    for account in behind[:_MOST_ACCOUNTS_SHOWN]:
+        tables, name = account.tables_read, printable(account.state.name)
+        parts = [f"{sum(tables.values())} of {len(tables)} tables" if tables else "starting"]
+        if account.client.waited >= 1:
+            parts.append(f"waited {duration(account.client.waited)} for quota")
+        if unread := [path for path, is_read in tables.items() if not is_read]:
+            parts.append(f"reading {name_some(unread)}")
+        yield f"{f'{name} ({account.id})' if name else account.id}: {', '.join(parts)}"

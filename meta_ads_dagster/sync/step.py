@@ -89,13 +89,16 @@ Connect = Callable[[], GraphClient]
 
 def failure(path: str, account: str, days: Days, error: Exception, hint: str = "") -> Failure:
     """The event for days that could not be loaded."""
+    of_meta = error if isinstance(error, MetaError) else MetaError("")
     return Failure(
         table_path=path,
         account_id=account,
         days=days,
         cause=next((c for kind, c in _CAUSES.items() if isinstance(error, kind)), Cause.REFUSED),
         message=f"{error} {hint}".strip(),
-        fields=frozenset(error.variables if isinstance(error, MetaError) else ()),
+        code=of_meta.code,
+        subcode=of_meta.subcode,
+        variables=frozenset(of_meta.variables),
     )
 
 

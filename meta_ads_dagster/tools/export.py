@@ -93,7 +93,7 @@ def _copies(
     accounts = settings.clients[client].accounts
     own = {config.path: config for config in tables_of_client(settings, client)}
     definition = f"export for {client.casefold()}"
-    known = dict.fromkeys([*own, *sorted(ledger.paths_loaded)])
+    known = dict.fromkeys([*own, *sorted(ledger.paths_written)])
     known |= dict.fromkeys(p for each in known if lake.open(p := f"{REPLACED}/{each}"))
     for path in dict.fromkeys([*known, *destination.table_paths()]):
         earlier, config = destination.open(path), own.get(path)

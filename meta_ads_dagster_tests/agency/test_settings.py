@@ -130,7 +130,7 @@ def test_excluded_tables_and_their_analyst_tables_get_no_note(make_workspace):
     workspace.configure(exclude_tables=sources)
     assert "Note" not in workspace.sync() + workspace.run("status")
     refusal = workspace.sync("--tables", "ad_performance_daily", status=2)
-    assert "Take basic_ad_report out of exclude_tables" in refusal
+    assert "take basic_ad_report out of exclude_tables" in refusal
 
 
 def test_a_client_is_purged_while_excluded_and_is_not_guessed_at_once_gone(make_workspace):

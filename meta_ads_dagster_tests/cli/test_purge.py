@@ -218,4 +218,4 @@ def test_no_id_stays_in_the_logs_that_a_release_wrote(make_workspace, release):
     workspace.run("purge", "--accounts", former, "--yes")
     assert traces_of(workspace.lake, former) == []
     assert workspace.table(REPORT).height == kept
-    assert MetaAds().status(tables=REPORT).accounts[0].tables[0].loaded
+    assert MetaAds().status(tables=REPORT).accounts[0].tables[0].stored

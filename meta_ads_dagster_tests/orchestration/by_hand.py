@@ -78,6 +78,8 @@ def shown_checks(instance, name):
     for check, record in instance.event_log_storage.get_latest_asset_check_execution_by_key(
         [dg.AssetCheckKey(key(name), each) for each in found]
     ).items():
+        # The database stamps a check by the real clock, not the test's.
+        record = record._replace(create_timestamp=record.event.timestamp)
         if asyncio.run(record.targets_latest_materialization(LoadingContextForTest(instance))):
             outcome = record.evaluation
             found[check.name] = "passed" if outcome.passed else outcome.severity.value

@@ -31,7 +31,15 @@ CLASSES = (
     dg.SensorEvaluationContext,
 )
 # Private on one of those classes, but we use them on other objects, such as `run.tags`.
-NAMESAKES = {"__init__", "asset_selection", "graph", "materialization", "specs", "tags"}
+NAMESAKES = {
+    "__init__",
+    "asset_selection",
+    "graph",
+    "is_partitioned",
+    "materialization",
+    "specs",
+    "tags",
+}
 MODULES = {
     path: ast.parse(path.read_text())
     for path in Path(meta_ads_dagster.__file__).parent.rglob("*.py")

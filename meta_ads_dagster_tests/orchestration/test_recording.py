@@ -22,6 +22,7 @@ from meta_ads_dagster import MetaAds
 from meta_ads_dagster.demo import StandIn, World
 from meta_ads_dagster.graph.client import GraphClient
 from meta_ads_dagster.orchestration import partitions
+from meta_ads_dagster.planning.state import State, worst_states
 from meta_ads_dagster.tools.importing import plan
 from meta_ads_dagster_tests.graph.clocks import ImpatientClock
 from meta_ads_dagster_tests.orchestration.automation.conftest import Ticker
@@ -32,6 +33,7 @@ from meta_ads_dagster_tests.orchestration.by_hand import (
     marked,
     materialize,
     shown,
+    shown_checks,
     shown_figures,
     stored_figures,
 )
@@ -111,6 +113,20 @@ def test_the_runs_own_day_that_still_waits_for_a_new_account(make_workspace, ins
     assert materialize(day, day, instance=instance, accounts=[old]).success
     assert shown(instance, REPORT)[day]["meta_ads/state"] == "missing"
     assert_shown_as_stored(workspace, instance)
+
+
+def test_a_commands_failure_and_its_end_reach_the_checks_of_another_runs_tables(
+    make_workspace, instance
+):
+    workspace = make_workspace(ads=1, days=3, steady=True, tables=["campaigns", REPORT])
+    today, seen = workspace.day(0), []
+    load_all(workspace, instance)
+    for change in (workspace.world.deny, workspace.world.allow):
+        change(workspace.account)
+        MetaAds().sync(tables="campaigns")
+        materialize(today, today, selection=[key(TOTALS)], instance=instance)
+        seen.append(shown_checks(instance, "campaigns")["complete"])
+    assert seen == ["ERROR", "passed"]
 
 
 def test_a_day_that_an_import_fills(make_workspace, instance):
@@ -194,7 +210,7 @@ accounts = st.integers(0, 1)
 
 
 class Recordings(RuleBasedStateMachine):
-    """After each of Dagster's runs, each green partition has the table's rows and spend."""
+    """After each of Dagster's runs, the green partitions and the checks agree with the lake."""
 
     def __init__(self):
         super().__init__()
@@ -221,6 +237,8 @@ class Recordings(RuleBasedStateMachine):
                 self.workspace.wait(hours=1)
                 self.refresh()
                 assert {*"".join(colours(self.instance, name) for name in TABLES)} == {"G"}
+                for name in TABLES:
+                    assert set(shown_checks(self.instance, name).values()) == {"passed"}, name
 
     def assert_green_is_true(self):
         for name in TABLES:
@@ -228,6 +246,28 @@ class Recordings(RuleBasedStateMachine):
             colour = colours(self.instance, name)
             green = {day: f for day, f in figures.items() if colour[(day - first).days] == "G"}
             assert green == stored_figures(self.workspace, name, green), name
+            self.assert_states_are_those_of_status(name, green)
+
+    def assert_states_are_those_of_status(self, name, green):
+        tables = [
+            table for account in MetaAds().status(tables=name).accounts for table in account.tables
+        ]
+        states = {day: state for state, days in worst_states(tables).items() for day in days}
+        for day, metadata in shown(self.instance, name).items():
+            # A failed or missing day keeps what was last recorded, and `complete` tells of it.
+            if day in green and states.get(day) not in (None, State.FAILED, State.MISSING):
+                assert metadata["meta_ads/state"] == states[day], (name, day)
+
+        checks = shown_checks(self.instance, name)
+        lacks = any(
+            t.missing or t.of(State.STALE, State.HELD_BACK, State.UNCONFIRMED) for t in tables
+        )
+        has_failed = any(table.failures for table in tables)
+        assert checks["complete"] == ("ERROR" if has_failed else "WARN" if lacks else "passed"), (
+            name
+        )
+        if name != TOTALS and {states.get(day) for day in green} & {State.STALE, State.MISMATCHED}:
+            assert checks["matches_totals"] == "WARN", name
 
     @rule(account=accounts, back=days_back, spend=st.integers(20, 400))
     def meta_restates(self, account, back, spend):

@@ -7,6 +7,7 @@ import pytest
 
 from meta_ads_dagster.config.load import load_settings
 from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.ledger.compaction import compacted
 from meta_ads_dagster.ledger.events import (
     AccountState,
     Audit,
@@ -18,12 +19,13 @@ from meta_ads_dagster.ledger.events import (
     Invalidation,
     Mismatch,
     Read,
+    Refresh,
     SecondLook,
     fields_read,
 )
 from meta_ads_dagster.ledger.history import Ledger, days_of_all
 from meta_ads_dagster.planning.planner import Planner
-from meta_ads_dagster.planning.request import Mode, SyncRequest
+from meta_ads_dagster.planning.request import Mode, SyncRequest, unrecorded_refreshes
 from meta_ads_dagster.planning.state import table_state
 
 BEGIN = datetime(2026, 3, 1, 12, tzinfo=UTC)
@@ -46,6 +48,11 @@ def sync(settings, ledger, now, mode, version, luck):
         last = due.today - timedelta(luck.randrange(70))
         return Days.between(last - timedelta(luck.randrange(3)), last)
 
+    if mode is not Mode.REPAIR:
+        paths = luck.choice([[REPORT, TOTALS], [TOTALS]])
+        events += unrecorded_refreshes(ledger, mode, ledger.version, paths, ["1"])
+        if luck.random() < 0.1:
+            return events
     if mode is Mode.AUDIT:
         events.append(Audit(**own, today=due.today))
     for config in (settings.totals, *settings.reports):
@@ -72,7 +79,7 @@ def sync(settings, ledger, now, mode, version, luck):
     if luck.random() < 0.08:
         lost = later | {"account_id": luck.choice(["", "1"]), "message": "Lost."}
         events.append(Invalidation(**lost, table_path=REPORT, days=some_days()))
-    return [event for event in events if event.days or isinstance(event, Audit)]
+    return [event for event in events if event.days or isinstance(event, Audit | Refresh)]
 
 
 class NoTrouble(random.Random):
@@ -81,12 +88,12 @@ class NoTrouble(random.Random):
 
 
 def after(ledger, events):
-    return Ledger(ledger.after(events), ledger.version + 1)
+    return Ledger(ledger.after(events), ledger.version + 2)
 
 
-def compacted(settings, ledger, now):
+def compact(settings, ledger, now):
     lookbacks = {config.path: config.lookback_days for config in settings.tables}
-    return Ledger(ledger.compacted(lookbacks, now - timedelta(days=1)), ledger.version)
+    return Ledger(compacted(ledger, lookbacks, now - timedelta(days=1)), ledger.version)
 
 
 def findings(settings, ledger, now):
@@ -94,7 +101,8 @@ def findings(settings, ledger, now):
     states = [table_state(planners[0].due("1"), config) for config in settings.tables]
     return (
         [planner.runs(["1"]) for planner in planners],
-        [(s.days, s.loaded, s.last_read_at, s.needs_attention) for s in states],
+        planners[0].due("1").audit_is_unfinished,
+        [(s.days, s.stored, s.last_read_at, s.needs_attention) for s in states],
         [list(map(days_of_all, (s.failures, s.held, s.mismatches, s.notices))) for s in states],
     )
 
@@ -107,7 +115,7 @@ def test_a_ledger_that_is_compacted_again_and_again_plans_as_the_whole_one(seed)
     now = BEGIN
     for version in range(0, 140, 2):
         now += timedelta(hours=luck.choice([6, 6, 24, 24, 24, 100]))
-        small = compacted(settings, small, now)
+        small = compact(settings, small, now)
         assert findings(settings, small, now) == findings(settings, whole, now)
         mode = luck.choice([Mode.REFRESH] * 6 + [Mode.AUDIT, Mode.REPAIR])
         events = sync(settings, whole, now, mode, version, luck)
@@ -123,4 +131,4 @@ def test_a_table_keeps_a_few_events_after_half_a_year():
         change = Change(table_path=TOTALS, account_id="1", days=grown, revision=version, at=now)
         ledger = after(ledger, [*events, change])
     assert len(ledger.history(REPORT, "1").reads) > 40
-    assert len(list(compacted(settings, ledger, now))) <= 12
+    assert len(list(compact(settings, ledger, now))) <= 12

@@ -7,6 +7,7 @@ import pytest
 from meta_ads_dagster.config.load import load_settings
 from meta_ads_dagster.lake.days import EVERY_DAY, Days
 from meta_ads_dagster.lake.scope import account_digest
+from meta_ads_dagster.ledger.compaction import compacted
 from meta_ads_dagster.ledger.events import (
     EVENTS_PER_COMMIT,
     AccountState,
@@ -20,6 +21,7 @@ from meta_ads_dagster.ledger.events import (
     Mismatch,
     Purge,
     Read,
+    Refresh,
     SecondLook,
     Write,
     fields_read,
@@ -99,6 +101,10 @@ def failure(hours, some, cause=Cause.UNAVAILABLE):
     return event(Failure, hours, some, cause=cause, message="")
 
 
+def refresh(hours, tables=(REPORT, TOTALS)):
+    return event(Refresh, hours, path="", tables=frozenset(tables))
+
+
 def planner(settings, events, mode=REFRESH, **options):
     in_utc = AccountState(at=ago(0), account_id="1", timezone_name="UTC")
     ledger = events if isinstance(events, Ledger) else Ledger().after([in_utc, *events])
@@ -162,19 +168,19 @@ CASES = {
     "a new mismatch": (
         [LOADED, mismatch(6, DAY, 6)],
         REFRESH,
-        {Reason.UNRESOLVED: DAY, **LOOKBACK},
+        {Reason.MISMATCHED: DAY, **LOOKBACK},
     ),
     "a mismatch before a refresh": ([LOADED, mismatch(6, DAY, 6)], REPAIR, {}),
     "a mismatch after one": (
-        [LOADED, mismatch(6, DAY, 6), read(1, days(7)), read(1, days(28), TOTALS)],
+        [LOADED, mismatch(6, DAY, 6), refresh(2), read(1, days(7))],
         REPAIR,
-        {Reason.UNRESOLVED: DAY},
+        {Reason.MISMATCHED: DAY},
     ),
     "an old mismatch": ([LOADED, mismatch(6, DAY, 48)], REFRESH, LOOKBACK),
     "an old mismatch, audited": (
         [LOADED, mismatch(6, DAY, 999)],
         AUDIT,
-        {Reason.UNRESOLVED: DAY, **LOOKBACK},
+        {Reason.MISMATCHED: DAY, **LOOKBACK},
     ),
     "a settled mismatch, audited": ([LOADED, mismatch(6, DAY, 99, **SETTLED)], AUDIT, LOOKBACK),
     "a held-back day made good": ([held(7, DAY, 7), LOADED], AUDIT, LOOKBACK),
@@ -182,7 +188,7 @@ CASES = {
     "a wait that has ended": (
         [LOADED, held(5, DAY, 25)],
         REFRESH,
-        {Reason.UNRESOLVED: DAY, **LOOKBACK},
+        {Reason.HELD_BACK: DAY, **LOOKBACK},
     ),
     "a wait that has not": ([LOADED, held(3, DAY, 23)], REFRESH, LOOKBACK),
     "a day to accept": ([LOADED, held(3, DAY, 23)], Mode.ACCEPT, {Reason.REQUESTED: DAY}),
@@ -201,7 +207,7 @@ CASES = {
     "an unconfirmed day": (
         [LOADED, read(6, DAY, is_unconfirmed=True)],
         REFRESH,
-        {Reason.UNRESOLVED: DAY, **LOOKBACK},
+        {Reason.UNCONFIRMED: DAY, **LOOKBACK},
     ),
     "a restored table": (
         [LOADED, event(Invalidation, 1, EVERY_DAY, account_id="")],
@@ -222,13 +228,26 @@ def test_the_due_days_of_a_report(settings, name):
     events, mode, expected = CASES[name]
     whole = planner(settings, events, mode)
     assert whole.due("1").reasons(settings.table(REPORT)) == expected
-    compacted = Ledger(whole.ledger.compacted({REPORT: 7, TOTALS: 28}, ago(0.01)))
-    assert planner(settings, compacted, mode).due("1").reasons(settings.table(REPORT)) == expected
+    small = Ledger(compacted(whole.ledger, {REPORT: 7, TOTALS: 28}, ago(0.01)))
+    assert planner(settings, small, mode).due("1").reasons(settings.table(REPORT)) == expected
 
 
-def test_what_a_failed_refresh_was_to_read_is_due_in_a_repair(settings):
-    due = planner(settings, [LOADED], REPAIR, refresh_asked_at=ago(1)).due("1")
-    assert due.days(settings.table(REPORT)) == days(7, 0)
+@pytest.mark.parametrize(
+    ("tables", "later", "mode", "expected"),
+    [
+        ([REPORT], [], REPAIR, {Reason.LEFT_UNREAD: days(7)}),
+        ([REPORT], [], REFRESH, {Reason.LEFT_UNREAD: days(7)}),
+        ([REPORT], [read(0.5, days(2))], REPAIR, {Reason.LEFT_UNREAD: days(7, 3)}),
+        ([REPORT], [read(0.5, days(7))], REPAIR, {}),
+        ([TOTALS], [], REPAIR, {}),
+        ([TOTALS], [], REFRESH, LOOKBACK),
+    ],
+)
+def test_what_a_refresh_has_left_unread_stays_due(settings, tables, later, mode, expected):
+    begun = refresh(1, tables)
+    whole = planner(settings, [LOADED, *later, begun], mode).ledger
+    for ledger in (whole, Ledger(compacted(whole, {REPORT: 7}, ago(0.01)))):
+        assert planner(settings, ledger, mode).due("1").reasons(settings.table(REPORT)) == expected
 
 
 @pytest.mark.parametrize(

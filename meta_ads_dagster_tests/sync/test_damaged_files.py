@@ -78,7 +78,7 @@ def assert_whole(workspace, before):
     former = json.loads(workspace.run("status", "--json", "--accounts", workspace.former))
     assert not former["needs_attention"]
     [report] = (each for each in MetaAds().status().accounts[0].tables if each.path == REPORT)
-    assert date(2016, 5, 31) in report.loaded
+    assert date(2016, 5, 31) in report.stored
 
 
 @pytest.mark.parametrize(

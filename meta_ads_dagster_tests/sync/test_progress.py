@@ -1,21 +1,28 @@
 """What a sync that takes a while says of itself."""
 
 import logging
+from types import SimpleNamespace
 
+from meta_ads_dagster.ledger.events import AccountState
 from meta_ads_dagster.sync import accounts
-from meta_ads_dagster.sync.progress import AccountProgress, Tally, describe_progress
+from meta_ads_dagster.sync.accounts import Account, describe_progress
+
+
+def account(name, calls=0, waited=0, **progress):
+    client = SimpleNamespace(id="1", calls=calls, waited=waited)
+    return Account(client, AccountState(name=name), None, None, **progress)
 
 
 def test_it_estimates_from_the_share_of_tables_read_and_names_who_is_behind():
-    done = AccountProgress("Done", Tally(is_done=True), 30, 0)
-    behind = AccountProgress("Acme", Tally(["ads", "campaigns"], {"ads"}), 12, 180)
+    done = account("Done", 30, is_done=True)
+    behind = account("Acme", 12, 180, tables_read={"ads": True, "campaigns": False})
     headline, line = describe_progress([done, behind], seconds=900)
     assert all(fact in headline for fact in ("1 of 2", "42 calls", "5 min"))
     assert all(fact in line for fact in ("Acme", "1 of 2", "3 min", "campaigns"))
 
 
 def test_many_accounts_take_few_lines_and_nothing_read_gives_no_estimate():
-    lines = describe_progress([AccountProgress(str(n), Tally(), 0, 0) for n in range(200)], 20)
+    lines = list(describe_progress([account(str(n)) for n in range(200)], 20))
     assert len(lines) == 6
     assert "left" not in lines[0]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 import dagster as dg
 from pydantic import BaseModel
@@ -10,7 +11,7 @@ from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.config.variables import ACCESS_TOKEN, HEARTBEAT_URL, read_variable
 from meta_ads_dagster.graph.errors import AccessDenied, MetaError, Refused, TokenRejected
 from meta_ads_dagster.lake.errors import LakeError
-from meta_ads_dagster.ledger.events import NEVER, Cause
+from meta_ads_dagster.ledger.events import EVENTS_PER_COMMIT, NEVER, Cause
 from meta_ads_dagster.ledger.store import load_ledger
 from meta_ads_dagster.orchestration.automation.channels import (
     NotDelivered,
@@ -26,21 +27,21 @@ from meta_ads_dagster.orchestration.automation.meta_calls import (
 from meta_ads_dagster.orchestration.automation.problems import (
     Problem,
     failure_problem,
+    failure_problems,
+    flaw_problems,
     no_client_problems,
-    open_findings,
+    open_problems,
     problem,
-    problems_of,
     token_problem,
-    tokens_of,
 )
 from meta_ads_dagster.orchestration.project import Project
+from meta_ads_dagster.orchestration.run_errors import run_error
 from meta_ads_dagster.orchestration.run_scope import (
     GROUP_TAG,
     MODE_TAG,
     PART_TAG,
-    REFRESH_ASKED_AT_TAG,
+    REFRESH_TAG,
 )
-from meta_ads_dagster.orchestration.runs import run_error
 from meta_ads_dagster.planning.request import NO_ACCOUNTS, Mode
 
 _DAY = timedelta(days=1)
@@ -63,17 +64,12 @@ class _Sent(BaseModel):
 
 
 class _Token(BaseModel):
-    digests: dict[str, str] = {}
-    """By variable, as are the times and the causes of rejections."""
-    checked_at: datetime = NEVER
-    check_again_at: datetime = NEVER
-    mended: dict[str, datetime] = {}
-    """Rejections from before this are over, even if their days have not been read again."""
-    problems: list[Problem] = []
-
-    @property
-    def rejected(self) -> set[str]:
-        return {each.cause for each in self.problems if each.cause in self.digests}
+    digest: str
+    problem: Problem | None = None
+    """What Meta said of it when it was last asked."""
+    is_rejected: bool = False
+    mended: int = -1
+    """The ledger's version when it was found to work again. Earlier failures are over."""
 
 
 class _Cursor(BaseModel):
@@ -81,23 +77,16 @@ class _Cursor(BaseModel):
     """By event type."""
     failed_runs: dict[str, tuple[datetime, Problem]] = {}
     """By the work that went wrong, so that only a success of the same work clears it."""
-    ledger_read_at: datetime = NEVER
+    look_again_at: datetime = NEVER
+    ledger_version: int = -1
     in_ledger: list[Problem] = []
-    tokens_failed_at: dict[str, datetime] = {}
-    token: _Token = _Token()
+    tokens: dict[str, _Token] = {}
+    """By variable."""
+    ask_meta_at: datetime = NEVER
+    no_accounts: Problem | None = None
     sent: dict[str, dict[str, _Sent]] = {}
     """By channel and cause."""
     is_heartbeat_due: bool = False
-
-    def open_problems(self) -> dict[str, Problem]:
-        """Those of the ledger and the token, by cause."""
-        failed_at = self.tokens_failed_at.items()
-        mended = {name for name, at in failed_at if at < self.token.mended.get(name, NEVER)}
-        in_ledger = [each for each in self.in_ledger if each.cause not in mended]
-        found: dict[str, Problem] = {}
-        for each in (*in_ledger, *self.token.problems):
-            found.setdefault(each.cause, each)
-        return found
 
 
 def alert_sensor(
@@ -120,10 +109,13 @@ def alert_sensor(
         if not (senders or read_variable(HEARTBEAT_URL)):
             return dg.SkipReason("Neither e-mail, a webhook nor a heartbeat is set up.")
         now, cursor = datetime.now(UTC), _Cursor.model_validate_json(context.cursor or "{}")
-        some_ended = _note_ended_runs(context.instance, job_names, cursor, now)
-        if some_ended or now >= cursor.ledger_read_at + _BETWEEN_LEDGER_READS:
-            _read_ledger(context, project, cursor, now)
-        _check_token(context, project, cursor, now, some_ended)
+        some_ended = _note_ended_runs(context.instance, project, job_names, cursor, now)
+        if _note_new_tokens(project.api(context.resources).token_digests(), cursor) or (
+            some_ended and any(token.is_rejected for token in cursor.tokens.values())
+        ):
+            cursor.ask_meta_at = now
+        if some_ended or now >= min(cursor.look_again_at, cursor.ask_meta_at):
+            _look(context, project, cursor, now)
         open_ = _open_problems(cursor, load_settings_again)
 
         # Raising would lose the cursor, and so repeat what another channel has sent.
@@ -140,14 +132,18 @@ def alert_sensor(
 def _open_problems(
     cursor: _Cursor, load_settings_again: Callable[[], object]
 ) -> dict[str, Problem]:
-    open_ = cursor.open_problems()
+    """By cause. The ledger's words for a token come first, since they name its accounts."""
+    open_: dict[str, Problem] = {}
+    of_tokens = (token.problem for token in cursor.tokens.values())
+    for each in filter(None, (*cursor.in_ledger, *of_tokens, cursor.no_accounts)):
+        open_.setdefault(each.cause, each)
     try:
         load_settings_again()
     except SettingsError as error:
         # Each run loads the settings anew, and Dagster does not say that it failed at that.
         lines = [*str(error).splitlines(), "No run can start until this is corrected."]
         open_[_SETTINGS] = problem(_SETTINGS, "The settings have a mistake", lines)
-    if open_.keys() & {_SETTINGS, Cause.LAKE} or open_.keys() >= cursor.token.digests.keys():
+    if open_.keys() & {_SETTINGS, Cause.LAKE} or open_.keys() >= cursor.tokens.keys():
         # These stop whole runs, and so are why the runs failed.
         cursor.failed_runs = {}
     return open_ | {each.cause: each for _, each in cursor.failed_runs.values()}
@@ -174,7 +170,7 @@ def _deliver(
 def _send_news(
     send: Send, sender: str, open_: dict[str, Problem], sent: dict[str, _Sent], now: datetime
 ) -> None:
-    """A cause that spreads is sent again only after a day, since groups meet it one by one."""
+    """Sends each new problem. One that reaches more accounts is sent again at most once a day."""
     for cause, each in open_.items():
         if before := sent.get(cause):
             before.subjects = [subject for subject in before.subjects if subject in each.subjects]
@@ -185,7 +181,11 @@ def _send_news(
 
 
 def _note_ended_runs(
-    instance: dg.DagsterInstance, job_names: Sequence[str], cursor: _Cursor, now: datetime
+    instance: dg.DagsterInstance,
+    project: Project,
+    job_names: Sequence[str],
+    cursor: _Cursor,
+    now: datetime,
 ) -> bool:
     """Notes the runs that have ended since the last tick, and returns whether any has."""
     ends = []
@@ -196,20 +196,27 @@ def _note_ended_runs(
         for change in changes.records:
             ends.append(change.event_log_entry)
             cursor.runs_seen_until[kind.value] = change.event_log_entry.timestamp
-    ours = sorted((end for end in ends if end.job_name in job_names), key=lambda end: end.timestamp)
 
     cursor.failed_runs = {k: v for k, v in cursor.failed_runs.items() if now < v[0] + _RUN_MEMORY}
-    for end in ours:
-        if record := instance.get_run_record_by_id(end.run_id):
-            _note_outcome(record, end.get_dagster_event(), cursor, now)
+    for end in sorted(ends, key=lambda end: end.timestamp):
+        record, event = instance.get_run_record_by_id(end.run_id), end.get_dagster_event()
+        if record and (end.job_name in job_names or _concerns(project, record.dagster_run, event)):
+            _note_end(record, event, cursor, now)
             cursor.is_heartbeat_due |= _completes_a_refresh(instance, record.dagster_run)
-    # A backfill's runs belong to another job, and their failures are in the ledger.
-    return bool(ours) or any(end.get_dagster_event().is_failure for end in ends)
+    return any(end.job_name in job_names or end.get_dagster_event().is_failure for end in ends)
 
 
-def _note_outcome(
-    record: dg.RunRecord, end: dg.DagsterEvent, cursor: _Cursor, now: datetime
-) -> None:
+def _concerns(project: Project, run: dg.DagsterRun, end: dg.DagsterEvent) -> bool:
+    """Whether the end of another job's run, such as a backfill's, is that of these tables' step."""
+    data: Any = end.event_specific_data
+    if run.is_failure and data and data.first_step_failure_event:
+        return bool(data.first_step_failure_event.step_key == project.op_name)
+    if not run.asset_selection:
+        return run.is_success
+    return any(spec.key in run.asset_selection for spec in project.specs.values())
+
+
+def _note_end(record: dg.RunRecord, end: dg.DagsterEvent, cursor: _Cursor, now: datetime) -> None:
     run = record.dagster_run
     work = _work_of(run)
     cursor.failed_runs.pop(work, None)
@@ -223,91 +230,104 @@ def _note_outcome(
 
 def _completes_a_refresh(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
     """Whether this run and all that the schedule requested with it have succeeded."""
-    asked_at = run.tags.get(REFRESH_ASKED_AT_TAG)
-    if not (run.is_success and asked_at and run.tags.get(MODE_TAG) == Mode.REFRESH.value):
+    began = run.tags.get(REFRESH_TAG)
+    if not (run.is_success and began and run.tags.get(MODE_TAG) == Mode.REFRESH.value):
         return False
-    tags = {MODE_TAG: Mode.REFRESH.value, REFRESH_ASKED_AT_TAG: asked_at}
+    tags = {MODE_TAG: Mode.REFRESH.value, REFRESH_TAG: began}
     records = instance.get_run_records(dg.RunsFilter(job_name=run.job_name, tags=tags))
     runs = [record.dagster_run for record in records]
     return {_work_of(each) for each in runs if each.is_success} == set(map(_work_of, runs))
 
 
 def _work_of(run: dg.DagsterRun) -> str:
-    """The same for a run, its retries, and the runs that take its place later."""
+    """A name that is the same for a run, its retries, and those that take its place later."""
     return " ".join([run.job_name, *(run.tags.get(t, "") for t in (GROUP_TAG, MODE_TAG, PART_TAG))])
 
 
-def _read_ledger(
+def _note_new_tokens(digests: dict[str, str], cursor: _Cursor) -> bool:
+    """Returns whether a token was added, replaced or removed. A new one gets alerts of its own."""
+    before, cursor.tokens = cursor.tokens, {}
+    for name, digest in digests.items():
+        cursor.tokens[name] = token = before.get(name) or _Token(digest=digest)
+        if token.digest != digest:
+            # It counts as rejected until Meta has been asked.
+            cursor.tokens[name] = _Token(digest=digest, is_rejected=True)
+            for sent in cursor.sent.values():
+                sent.pop(name, None)
+    return cursor.tokens != before
+
+
+def _look(
     context: dg.SensorEvaluationContext, project: Project, cursor: _Cursor, now: datetime
 ) -> None:
-    cursor.ledger_read_at = now
+    """Reads the ledger, and asks Meta about the tokens if that is due or one has just failed."""
+    cursor.look_again_at, settings = now + _BETWEEN_LEDGER_READS, project.settings
     try:
         ledger = load_ledger(project.lake(context.resources))
     except LakeError as error:
         others = [each for each in cursor.in_ledger if each.cause != Cause.LAKE]
         cursor.in_ledger = [failure_problem(Cause.LAKE, [str(error)]), *others]
+        _ask_meta(context, project, cursor, now)
         return
-    failures, doubts = open_findings(project.settings, ledger, now)
-    cursor.in_ledger = problems_of([*failures, *doubts])
-    cursor.in_ledger += no_client_problems(project.settings, ledger)
-    cursor.tokens_failed_at = {
-        variable: failure.at
-        for failure in sorted(failures, key=lambda failure: failure.at)
-        if failure.cause is Cause.TOKEN
-        for variable in tokens_of(failure)
-    }
+    failures, flawed = open_problems(settings, ledger, now)
+    unseen = (cursor.ledger_version + 1) * EVENTS_PER_COMMIT
+    if any(each.cause is Cause.TOKEN and each.sequence >= unseen for each in failures):
+        cursor.ask_meta_at = now
+    if ledger.version < cursor.ledger_version:
+        cursor.tokens = {n: t.model_copy(update={"mended": -1}) for n, t in cursor.tokens.items()}
+    cursor.ledger_version = ledger.version
+    _ask_meta(context, project, cursor, now)
+    # A higher version is one of a ledger that has since been replaced.
+    mended = {n: t.mended if t.mended <= ledger.version else -1 for n, t in cursor.tokens.items()}
+    cursor.in_ledger = [
+        *failure_problems(failures, mended),
+        *flaw_problems(flawed),
+        *no_client_problems(settings, ledger),
+    ]
 
 
-def _check_token(
-    context: dg.SensorEvaluationContext,
-    project: Project,
-    cursor: _Cursor,
-    now: datetime,
-    some_ended: bool,
+def _ask_meta(
+    context: dg.SensorEvaluationContext, project: Project, cursor: _Cursor, now: datetime
 ) -> None:
-    """Asks Meta once a day, and at once if a token may have been rejected, mended or changed."""
-    api, settings, token = project.api(context.resources), project.settings, cursor.token
-    digests, failed_at = api.token_digests(), max(cursor.tokens_failed_at.values(), default=NEVER)
-    is_due = now >= token.check_again_at or failed_at > token.checked_at
-    if not (digests != token.digests or is_due or (some_ended and token.rejected)):
+    """Brings the tokens' records up to date, if that is due. It is once a day if any works."""
+    if now < cursor.ask_meta_at:
         return
-    replaced = {name for name, digest in token.digests.items() if digests.get(name) != digest}
-    maybe_mended = token.rejected | replaced
-    for sent in cursor.sent.values():
-        for variable in replaced:
-            sent.pop(variable, None)
-    token.digests, token.checked_at = digests, now
-    token.check_again_at = now + _BETWEEN_TOKEN_RETRIES
-    problems: list[Problem] = []
+    api, settings = project.api(context.resources), project.settings
+    cursor.ask_meta_at, states, denial = now + _BETWEEN_TOKEN_RETRIES, {}, None
     try:
-        problems += _token_problems(check_tokens(api, settings), now)
-        all_work = not any(each.cause in digests for each in problems)
+        states = check_tokens(api, settings)
+        all_work = not any(isinstance(state, TokenRejected) for state in states.values())
         if settings.all_accounts and all_work and not list_accounts(api):
-            problems.append(failure_problem(Cause.ACCESS, [NO_ACCOUNTS]))
+            denial = NO_ACCOUNTS
     except TokenRejected as error:
-        problems += (
-            token_problem(name, [str(error)]) for name in error.variables or [ACCESS_TOKEN]
-        )
+        states |= dict.fromkeys(error.variables or [ACCESS_TOKEN], error)
     except (AccessDenied, Refused) as error:
-        problems.append(failure_problem(Cause.ACCESS, [str(error)]))
+        denial = str(error)
     except MetaError as error:
         context.log.warning("Could not ask Meta about the token. %s", error)
         return
-    token.problems = problems
-    token.mended |= dict.fromkeys(maybe_mended - token.rejected, now)
-    if token.rejected != digests.keys():
+    cursor.no_accounts = failure_problem(Cause.ACCESS, [denial]) if denial else None
+    for name, token in cursor.tokens.items():
+        state = states.get(name)
+        # A token that Meta calls valid can still fail in a run, as with a wrong app secret.
+        # So its failures are over only if it was rejected or replaced before.
+        if token.is_rejected and not isinstance(state, TokenRejected):
+            token.mended = cursor.ledger_version
+        token.is_rejected = isinstance(state, TokenRejected)
+        token.problem = _token_problem(name, state, now)
+    if not all(token.is_rejected for token in cursor.tokens.values()):
         # While any token works, runs go on, and the end of each brings another look.
-        token.check_again_at = now + _DAY
+        cursor.ask_meta_at = now + _DAY
 
 
-def _token_problems(states: dict[str, TokenState], now: datetime) -> Iterator[Problem]:
-    for variable, state in states.items():
-        if isinstance(state, TokenRejected):
-            yield token_problem(variable, [str(state)])
-        elif state and state.expires_at and state.expires_soon(now):
-            which = "" if variable == ACCESS_TOKEN else f" in {variable}"
-            text = (
-                f"It expires on {state.expires_at:%Y-%m-%d at %H:%M} UTC. Put a new one in "
-                f"{variable}. A system user's token need never expire."
-            )
-            yield problem(f"expiry/{variable}", f"The token{which} expires soon", [text])
+def _token_problem(variable: str, state: TokenState, now: datetime) -> Problem | None:
+    if isinstance(state, TokenRejected):
+        return token_problem(variable, [str(state)])
+    if not (state and state.expires_at and state.expires_soon(now)):
+        return None
+    which = "" if variable == ACCESS_TOKEN else f" in {variable}"
+    text = (
+        f"It expires on {state.expires_at:%Y-%m-%d at %H:%M} UTC. Put a new one in {variable}. "
+        "A system user's token need never expire."
+    )
+    return problem(f"expiry/{variable}", f"The token{which} expires soon", [text])

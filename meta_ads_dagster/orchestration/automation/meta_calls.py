@@ -7,8 +7,8 @@ from typing import TypeVar
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.graph.client import GraphClient, TokenClient, TokenInfo
 from meta_ads_dagster.graph.errors import AccessDenied, Refused, TokenRejected, Unavailable
+from meta_ads_dagster.graph.running import together, with_graph
 from meta_ads_dagster.orchestration.resource import MetaAdsResource
-from meta_ads_dagster.sync.accounts import together, with_graph
 
 _TIMEOUT_SECONDS = 20
 

@@ -1,44 +1,31 @@
 """What is wrong, in the words of an alert: one problem for each cause."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from itertools import groupby
+from operator import attrgetter
 
 from pydantic import BaseModel
 
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.config.variables import ACCESS_TOKEN
 from meta_ads_dagster.lake.days import Days
-from meta_ads_dagster.ledger.events import Cause, Failure, HeldBack, Mismatch
+from meta_ads_dagster.ledger.events import Cause, Extent, Failure, HeldBack, Mismatch
 from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.ledger.messages import describe
-from meta_ads_dagster.operations.selection import account_notes, without_client
+from meta_ads_dagster.operations.notes import account_notes, without_client
 from meta_ads_dagster.planning.request import known_accounts
 from meta_ads_dagster.planning.state import table_states
 
-_Finding = Failure | HeldBack | Mismatch
 _MOST_LINES = 10
 _LONGEST_LINE = 1000
 
-TITLES: dict[str, str] = {
-    Cause.TOKEN: "The access token does not work",
-    Cause.ACCESS: "Access to ad accounts is lost",
-    Cause.REFUSED: "Meta refuses a request",
-    Cause.THROTTLED: "Meta's rate limit stopped a load",
-    Cause.OUT_OF_TIME: "A load ran out of time",
-    Cause.UNAVAILABLE: "Meta is not answering",
-    Cause.TOO_MUCH_DATA: "A report is too large for Meta",
-    Cause.DEFINITION: "A table's definition has changed",
-    Cause.LAKE: "The lake cannot be read or written",
-    Cause.RATES: "Exchange rates are missing",
-}
 _FLAW_TITLES = {
-    "held_back": "Meta's answers were held back, and the stored rows stay",
-    "mismatch": "Reports do not add up to Meta's totals",
+    HeldBack: ("held_back", "Meta's answers were held back, and the stored rows stay"),
+    Mismatch: ("mismatch", "Reports do not add up to Meta's totals"),
 }
-_CAUSES_OF_EVERYTHING = (Cause.THROTTLED, Cause.OUT_OF_TIME, Cause.UNAVAILABLE, Cause.LAKE)
-_CAUSES_OF_ONE_TABLE = (Cause.REFUSED, Cause.TOO_MUCH_DATA, Cause.DEFINITION)
+_SINCE = attrgetter("since")
 _NEW_TOKEN = "Under `dagster dev`, a new token in .env is used at once. Otherwise restart Dagster."
 
 
@@ -59,9 +46,9 @@ def problem(cause: str, title: str, lines: Iterable[str], subjects: Iterable[str
     return Problem(cause=cause, title=title, text="\n".join(kept), subjects=sorted(set(subjects)))
 
 
-def failure_problem(cause: str, lines: Iterable[str], subjects: Iterable[str] = ()) -> Problem:
+def failure_problem(cause: Cause, lines: Iterable[str], subjects: Iterable[str] = ()) -> Problem:
     """The problem for one of the ledger's causes."""
-    return problem(cause, TITLES.get(cause, "A load failed"), lines, subjects)
+    return problem(cause, cause.headline, lines, subjects)
 
 
 def token_problem(variable: str, lines: Iterable[str]) -> Problem:
@@ -71,7 +58,7 @@ def token_problem(variable: str, lines: Iterable[str]) -> Problem:
 
 
 def no_client_problems(settings: Settings, ledger: Ledger) -> list[Problem]:
-    """Under `accounts: all`, a new account would otherwise be missing from its client's report."""
+    """The problem of new accounts without a client, which would be in no client's report."""
     accounts = without_client(settings, known_accounts(settings, ledger))
     lines = account_notes(settings, accounts)
     return [problem("client", "An ad account has no client", lines, accounts)] if accounts else []
@@ -79,14 +66,14 @@ def no_client_problems(settings: Settings, ledger: Ledger) -> list[Problem]:
 
 def tokens_of(failure: Failure) -> list[str]:
     """The variables of the tokens that a rejection concerns."""
-    return sorted(failure.fields) or [ACCESS_TOKEN]
+    return sorted(failure.variables) or [ACCESS_TOKEN]
 
 
-def open_findings(
+def open_problems(
     settings: Settings, ledger: Ledger, now: datetime
 ) -> tuple[list[Failure], list[HeldBack | Mismatch]]:
-    """The open failures, and the doubts that need attention, on days that are still wanted."""
-    failures, doubts = list[Failure](), list[HeldBack | Mismatch]()
+    """The open failures, and the answers that need attention, on days that are still wanted."""
+    failures, flawed = list[Failure](), list[HeldBack | Mismatch]()
     accounts = known_accounts(settings, ledger)
     for config in settings.tables:
         failures += ledger.history(config.path, "").failures[:1]
@@ -94,68 +81,59 @@ def open_findings(
         troubled = [id_ for id_, each in histories if each.failures or each.held or each.mismatches]
         for state in table_states(settings, ledger, config, troubled, now):
             failures += state.failures
-            doubts += (*state.held, *(each for each in state.mismatches if each.needs_attention))
-    return failures, doubts
+            flawed += (*state.held, *(each for each in state.mismatches if each.needs_attention))
+    return failures, flawed
 
 
-def problems_of(findings: Iterable[_Finding]) -> list[Problem]:
-    alike: dict[str, list[_Finding]] = defaultdict(list)
-    for finding in findings:
-        if isinstance(finding, Failure) and finding.cause is Cause.TOKEN:
-            for variable in tokens_of(finding):
-                alike[variable].append(finding)
-        elif isinstance(finding, Failure):
-            alike[finding.cause].append(finding)
-        else:
-            alike["held_back" if isinstance(finding, HeldBack) else "mismatch"].append(finding)
-    problems = []
-    for cause, group in alike.items():
-        subjects = _subjects(group)
-        if doubts := [each for each in group if not isinstance(each, Failure)]:
-            newest_first = sorted(doubts, key=lambda doubt: doubt.since, reverse=True)
-            problems.append(problem(cause, _FLAW_TITLES[cause], _news(newest_first), subjects))
-        elif group[0].cause is Cause.TOKEN:
-            problems.append(token_problem(cause, _lines(group)))
-        else:
-            problems.append(failure_problem(cause, _lines(group), subjects))
-    return problems
+def failure_problems(failures: Iterable[Failure], mended: Mapping[str, int]) -> list[Problem]:
+    """One problem for each cause, or for each rejected token.
+
+    Args:
+        mended: By variable, the ledger's version from which a token has worked again.
+            The failures of a token that is no longer set are over too.
+    """
+    by_cause, by_token = defaultdict(list), defaultdict(list)
+    for each in failures:
+        if each.cause is not Cause.TOKEN:
+            by_cause[each.cause].append(each)
+            continue
+        for variable in tokens_of(each):
+            if variable in mended and each.began >= mended[variable]:
+                by_token[variable].append(each)
+    return [
+        *(token_problem(variable, _lines(own)) for variable, own in by_token.items()),
+        *(failure_problem(cause, _lines(own), _subjects(own)) for cause, own in by_cause.items()),
+    ]
 
 
-def _subjects(findings: Sequence[_Finding]) -> set[str]:
-    """What is news although its cause is open already, so that one stuck day hides no other."""
-    subjects, failed = set(), defaultdict[str, Days](Days)
-    for each in findings:
-        if not isinstance(each, Failure):
-            subjects.add(f"{each.account_id} {each.since.isoformat()}")
-        elif each.cause is Cause.ACCESS:
-            subjects.add(each.account_id)
-        else:
-            failed["" if each.cause in _CAUSES_OF_EVERYTHING else each.table_path] |= each.days
-    # A failure that goes on only lengthens its stretch of days, whereas a new one begins another.
-    return subjects | {
-        f"{path} {first}" for path, days in failed.items() for first, _ in days.spans()
-    }
-
-
-def _news(newest_first: Sequence[HeldBack | Mismatch]) -> list[str]:
+def flaw_problems(flawed: Sequence[HeldBack | Mismatch]) -> Iterator[Problem]:
     """The days of each read have their own line, so that new ones are not lost among old ones."""
-    by_read = groupby(newest_first, key=lambda doubt: doubt.since)
-    return [line for _, doubts in by_read for line in describe(doubts)]
-
-
-def _lines(findings: Sequence[_Finding]) -> list[str]:
-    """Explains each cause once, for its first account, and only names the other accounts."""
-    alike: dict[tuple[str, str], list[_Finding]] = defaultdict(list)
-    for finding in findings:
-        table = finding.table_path if finding.cause in _CAUSES_OF_ONE_TABLE else ""
-        alike[finding.cause, table].append(finding)
-    lines = []
-    for group in alike.values():
-        first, *others = sorted({finding.account_id for finding in group})
-        line = describe(finding for finding in group if finding.account_id == first)[0]
-        lines.append(line)
-        if others:
-            lines.append(
-                f"This also concerns account{'s' * (len(others) > 1)} {', '.join(others)}."
+    for kind, (cause, title) in _FLAW_TITLES.items():
+        own = sorted((e for e in flawed if isinstance(e, kind)), key=_SINCE, reverse=True)
+        lines = [line for _, of_read in groupby(own, key=_SINCE) for line in describe(of_read)]
+        if own:
+            yield problem(
+                cause, title, lines, (f"{e.account_id} {e.since.isoformat()}" for e in own)
             )
-    return lines
+
+
+def _subjects(failures: Sequence[Failure]) -> set[str]:
+    """What is news although its cause is open already: a further account, or further days."""
+    failed = defaultdict[str, Days](Days)
+    for each in (each for each in failures if each.cause is not Cause.ACCESS):
+        failed["" if each.cause.extent is Extent.ACCOUNT else each.table_path] |= each.days
+    # A failure that goes on only lengthens its stretch of days, whereas a new one begins another.
+    stretches = {f"{path} {first}" for path, days in failed.items() for first, _ in days.spans()}
+    return stretches | {each.account_id for each in failures}
+
+
+def _lines(failures: Sequence[Failure]) -> Iterator[str]:
+    """Explains each failure once, for its first account, and only names the other accounts."""
+    alike = defaultdict(list)
+    for failure in failures:
+        alike[failure.likeness].append(failure)
+    for group in alike.values():
+        first, *others = sorted({failure.account_id for failure in group})
+        yield describe(failure for failure in group if failure.account_id == first)[0]
+        if others:
+            yield f"This also concerns account{'s' * (len(others) > 1)} {', '.join(others)}."

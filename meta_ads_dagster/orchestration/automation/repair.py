@@ -1,7 +1,6 @@
 """The sensor that loads whatever is due and the schedules leave."""
 
-import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -10,25 +9,27 @@ from pydantic import BaseModel
 
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.graph.errors import ReadFailed, TokenRejected
-from meta_ads_dagster.ledger.events import NEVER, Audit, Cause, Failure, HeldBack, Mismatch
+from meta_ads_dagster.ledger.events import NEVER, Cause, Failure, HeldBack, Mismatch, Refresh
 from meta_ads_dagster.ledger.history import Ledger, backoff_after
-from meta_ads_dagster.operations.selection import account_notes, not_refreshed_notes
+from meta_ads_dagster.ledger.messages import name_time
+from meta_ads_dagster.operations.notes import account_notes, not_refreshed_notes
 from meta_ads_dagster.orchestration.automation.meta_calls import check_tokens, list_accounts
-from meta_ads_dagster.orchestration.automation.problems import TITLES, open_findings
+from meta_ads_dagster.orchestration.automation.problems import open_problems
 from meta_ads_dagster.orchestration.project import Job, Project
 from meta_ads_dagster.orchestration.resource import MetaAdsResource
-from meta_ads_dagster.orchestration.run_scope import GROUP_TAG, MODE_TAG, REFRESH_ASKED_AT_TAG
+from meta_ads_dagster.orchestration.run_scope import GROUP_TAG, MODE_TAG, REFRESH_TAG
 from meta_ads_dagster.orchestration.runs import (
     FINISHED,
     groups_of,
     pending_runs,
     queue_tags,
     run_request,
+    unrecorded_refreshes_of,
 )
 from meta_ads_dagster.planning.planner import PlannedRun, Planner
 from meta_ads_dagster.planning.request import NO_ACCOUNTS, Mode, SyncRequest, known_accounts
 from meta_ads_dagster.sync.lake_state import open_lake
-from meta_ads_dagster.wording import name_accounts
+from meta_ads_dagster.wording import name_accounts, short_digest
 
 _BETWEEN_PLANS = timedelta(minutes=10)
 _BETWEEN_LISTINGS = timedelta(hours=1)
@@ -39,7 +40,7 @@ _Candidate = tuple[PlannedRun, SyncRequest]
 
 
 class _Attempts(BaseModel):
-    """Those of one planned run. A run that crashes leaves the plan as it was, so they count."""
+    """How often one planned run was requested. A crash leaves no failure in the ledger."""
 
     count: int = 0
     again_at: datetime | None = NEVER
@@ -84,7 +85,7 @@ def repair_sensor(
                 cursor.attempts, cursor.plan_again_at = {}, now + _AFTER_AN_ERROR
                 lines = [f"No run is requested until a token works. {error}"]
             cursor.status = " ".join(
-                [*lines, f"The next look is at {_time(cursor.plan_again_at)}."]
+                [*lines, f"The next look is at {name_time(cursor.plan_again_at)}."]
             )
         idle = None if requests else " ".join([cursor.status, *project.settings.notices])
         return dg.SensorResult(requests, skip_reason=idle, cursor=cursor.model_dump_json())
@@ -105,14 +106,15 @@ def _plan(
     pending = pending_runs(context.instance, project, job)
     busy = {run.tags.get(GROUP_TAG) for run in pending}
     ledger = open_lake(lake, settings).ledger
-    failures, doubts = open_findings(settings, ledger, now)
+    unrecorded = _refreshes_of_dead_runs(context.instance, project, job, ledger)
+    ledger = ledger.after(unrecorded)
+    failures, flawed = open_problems(settings, ledger, now)
     waiting = _waiting_for_a_token(api, settings, ledger, failures, errors)
     if waiting:
         cursor.plan_again_at = now + _AFTER_AN_ERROR
 
     accounts = known_accounts(settings, ledger, cursor.listed)
     requests, groups = [], groups_of(project, accounts)
-    failed = _failed_schedules(context.instance, job)
     cursor.attempts = {group: cursor.attempts.get(group, {}) for group in groups}
     planner = Planner(settings, ledger, SyncRequest.at(Mode.REPAIR, now, ledger))
     for group, members in groups.items():
@@ -120,64 +122,43 @@ def _plan(
         if group in busy or None in busy:
             continue
         ready = [account for account in members if account not in waiting]
-        candidates = _candidates(planner, ready, failures, failed.get(group, {}))
-        if chosen := _next_run(candidates, cursor.attempts[group], now):
-            requests.append(_request(project, group, *chosen))
+        if chosen := _next_run(_candidates(planner, ready, failures), cursor.attempts[group], now):
+            tags = queue_tags(group, Mode.REPAIR)
+            if began := [each.began for each in unrecorded if each.account_id in members]:
+                tags[REFRESH_TAG] = str(max(began))
+            requests.append(run_request(project, *chosen, tags))
 
     lines = [*errors, *_waits(ledger, failures, cursor, now)]
-    lines += _still_open(len(pending) + len(requests), doubts)
+    lines += _still_open(len(pending) + len(requests), flawed)
     lines = lines or ["Everything is loaded." if groups else NO_ACCOUNTS]
     notes = [*account_notes(settings, accounts), *not_refreshed_notes(settings, lake, ledger)]
     return requests, [*lines, *notes]
 
 
-def _request(project: Project, group: str, run: PlannedRun, request: SyncRequest) -> dg.RunRequest:
-    asked_at = {REFRESH_ASKED_AT_TAG: request.refresh_asked_at.isoformat()}
-    return run_request(project, run, request, queue_tags(group, Mode.REPAIR) | asked_at)
-
-
 def _candidates(
-    repair: Planner,
-    accounts: Sequence[str],
-    failures: Sequence[Failure],
-    failed: Mapping[Mode, datetime],
+    repair: Planner, accounts: Sequence[str], failures: Sequence[Failure]
 ) -> Iterator[_Candidate]:
-    """A group's due runs. What a failed refresh or audit was to read is still due.
-
-    Args:
-        failed: When the group's last failed refresh and audit were requested.
-    """
-    request = replace(repair.request, refresh_asked_at=max(failed.values(), default=NEVER))
-    if asked_at := failed.get(Mode.AUDIT):
-        # An audit knows no backoff, so it leaves out the accounts that are waiting out theirs.
-        backing_off = {each.account_id for each in failures if each.cause is not Cause.TOKEN}
-        unaudited = [id_ for id_ in accounts if _last_audit(repair.ledger, id_) < asked_at]
-        audit = replace(repair, request=replace(request, mode=Mode.AUDIT))
-        runs = audit.runs([id_ for id_ in unaudited if id_ not in backing_off])
-        yield from ((run, audit.request) for run in runs if not run.reads_objects)
-    yield from ((run, request) for run in replace(repair, request=request).runs(accounts))
+    """A group's due runs, beginning with those of an audit that did not finish."""
+    # An audit knows no backoff, so it leaves out the accounts that are waiting out theirs.
+    backing_off = {each.account_id for each in failures if each.cause is not Cause.TOKEN}
+    unaudited = [id_ for id_ in accounts if repair.due(id_).audit_is_unfinished]
+    audit = replace(repair, request=replace(repair.request, mode=Mode.AUDIT))
+    runs = audit.runs([id_ for id_ in unaudited if id_ not in backing_off])
+    yield from ((run, audit.request) for run in runs if not run.reads_objects)
+    yield from ((run, repair.request) for run in repair.runs(accounts))
 
 
-def _failed_schedules(instance: dg.DagsterInstance, job: str) -> dict[str, dict[Mode, datetime]]:
-    """By group and mode, when the last refresh or audit was requested that did not succeed."""
+def _refreshes_of_dead_runs(
+    instance: dg.DagsterInstance, project: Project, job: str, ledger: Ledger
+) -> list[Refresh]:
+    """The events that scheduled runs would have stored, had they got as far as the ledger."""
     wanted = dg.RunsFilter(
         job_name=job,
         statuses=[dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED],
         tags={MODE_TAG: [Mode.REFRESH.value, Mode.AUDIT.value]},
     )
-    failed: dict[str, dict[Mode, datetime]] = {}
-    for record in reversed(instance.get_run_records(wanted, limit=_FAILED_RUNS_SEEN)):
-        tags = record.dagster_run.tags
-        if asked_at := tags.get(REFRESH_ASKED_AT_TAG):
-            own = failed.setdefault(tags.get(GROUP_TAG, ""), {})
-            own[Mode(tags[MODE_TAG])] = datetime.fromisoformat(asked_at)
-    return failed
-
-
-def _last_audit(ledger: Ledger, account: str) -> datetime:
-    """An account that was never loaded needs no audit."""
-    audit = ledger.latest(Audit, account=account)
-    return audit.at if audit else datetime.now(UTC)
+    runs = (each.dagster_run for each in instance.get_run_records(wanted, limit=_FAILED_RUNS_SEEN))
+    return [event for run in runs for event in unrecorded_refreshes_of(project, run, ledger)]
 
 
 def _waiting_for_a_token(
@@ -227,25 +208,25 @@ def _waits(
         whose = f" for {name_accounts(ids)}" if ids else ""
         if again_at > now and cause is not Cause.TOKEN:
             cursor.plan_again_at = min(cursor.plan_again_at, again_at)
-            yield f"{TITLES[cause]}{whose}. The next try is at {_time(again_at)}."
+            yield f"{cause.headline}{whose}. The next try is at {name_time(again_at)}."
         else:
-            yield f"Some days failed{whose}: {TITLES[cause]}."
+            yield f"Some days failed{whose}: {cause.headline}."
     attempts = (tried for group in cursor.attempts.values() for tried in group.values())
     if times := [tried.again_at for tried in attempts if tried.again_at and tried.again_at > now]:
         cursor.plan_again_at = min(cursor.plan_again_at, *times)
-        yield f"A run left its days unloaded. The next try is at {_time(min(times))}."
+        yield f"A run left its days unloaded. The next try is at {name_time(min(times))}."
 
 
-def _still_open(runs: int, doubts: Sequence[HeldBack | Mismatch]) -> Iterator[str]:
+def _still_open(runs: int, flawed: Sequence[HeldBack | Mismatch]) -> Iterator[str]:
     if runs:
         yield "A run is under way." if runs == 1 else f"{runs} runs are under way."
-    if doubts:
-        accounts = name_accounts(sorted({doubt.account_id for doubt in doubts}))
+    if flawed:
+        accounts = name_accounts(sorted({each.account_id for each in flawed}))
         yield f"Some days of {accounts} are held back or do not reconcile. Refreshes retry them."
 
 
 def _situation(context: dg.SensorEvaluationContext, project: Project, job: str) -> str:
-    """Changes when a run ends, when an account or a table is added, and with the token."""
+    """A digest that changes when a run ends, or with the accounts, tables or tokens."""
     ours = dg.RunsFilter(job_name=job, statuses=FINISHED)
     # A backfill's runs belong to another job.
     failed = dg.RunsFilter(statuses=[dg.DagsterRunStatus.FAILURE])
@@ -255,7 +236,7 @@ def _situation(context: dg.SensorEvaluationContext, project: Project, job: str) 
         for record in context.instance.get_run_records(runs, limit=1, order_by="update_timestamp")
     ]
     tokens = project.api(context.resources).token_digest()
-    return _digest([run_ids, project.settings.accounts, list(project.specs), tokens])
+    return short_digest(repr([run_ids, project.settings.accounts, list(project.specs), tokens]))
 
 
 def _next_run(
@@ -263,7 +244,7 @@ def _next_run(
 ) -> _Candidate | None:
     """The most urgent run that is not waiting out a backoff. Brings `attempts` up to date."""
     runs = {
-        _digest([request.mode, *sorted(run.due.items())]): (run, request)
+        short_digest(repr([request.mode, *sorted(run.due.items())])): (run, request)
         for run, request in candidates
     }
     for digest, tried in list(attempts.items()):
@@ -277,11 +258,3 @@ def _next_run(
             attempts[digest] = _Attempts(count=tried.count + 1, again_at=None)
             return run
     return None
-
-
-def _time(moment: datetime) -> str:
-    return f"{moment:%Y-%m-%d %H:%M} UTC"
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(repr(value).encode()).hexdigest()[:16]

@@ -12,7 +12,7 @@ from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.operations.maintain import maintain_lake
 from meta_ads_dagster.orchestration.automation.meta_calls import list_accounts
 from meta_ads_dagster.orchestration.project import Job, Project
-from meta_ads_dagster.orchestration.run_scope import GROUP_TAG, MODE_TAG, REFRESH_ASKED_AT_TAG
+from meta_ads_dagster.orchestration.run_scope import GROUP_TAG, MODE_TAG, REFRESH_TAG
 from meta_ads_dagster.orchestration.runs import groups_of, pending_runs, queue_tags, run_request
 from meta_ads_dagster.planning.planner import Planner
 from meta_ads_dagster.planning.request import Mode, SyncRequest, known_accounts
@@ -95,7 +95,9 @@ def _newest_runs(
     plan, request = planner.runs(members), planner.request
     objects = [run for run in plan if run.reads_objects]
     newest = [run for run in plan if not run.reads_objects][:1]
-    tags = queue_tags(group, request.mode) | {REFRESH_ASKED_AT_TAG: request.now.isoformat()}
+    tags = queue_tags(group, request.mode)
+    if not request.mode.rereads:
+        tags[REFRESH_TAG] = str(request.began)
     for number, run in enumerate(objects + newest):
         yield run_request(project, run, request, tags, f"{group}/{number}", one_partition=True)
 

@@ -15,6 +15,7 @@ from meta_ads_dagster.config.table_config import TableConfig
 from meta_ads_dagster.graph.errors import AccessDenied, ReadFailed
 from meta_ads_dagster.graph.objects.listing import Listing
 from meta_ads_dagster.graph.objects.salvage import Skipped
+from meta_ads_dagster.graph.running import together
 from meta_ads_dagster.lake.damage import read_every_column
 from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.lake.schema import ACCOUNT
@@ -23,13 +24,7 @@ from meta_ads_dagster.ledger.events import Event, Flaw, HeldBack, Notice, Read, 
 from meta_ads_dagster.planning.buckets import FIRST_DAY
 from meta_ads_dagster.planning.due import Due
 from meta_ads_dagster.planning.request import Mode
-from meta_ads_dagster.sync.accounts import (
-    Account,
-    accounts_of,
-    each_account,
-    together,
-    visit_accounts,
-)
+from meta_ads_dagster.sync.accounts import Account, accounts_of, each_account, visit_accounts
 from meta_ads_dagster.sync.load import Load
 from meta_ads_dagster.sync.objects.merge import UNREAD, MergeInput, merged
 from meta_ads_dagster.sync.objects.normalize import parse_objects
@@ -77,7 +72,7 @@ def sync_objects(run: Run, configs: Collection[_Config], connect: Connect) -> No
                 return _Answer(config, due, error=error)
             async with slots[config.path]:
                 answer = _read(account, config, due, stored[config.path].get(account.id, {}))
-                return await account.tally.reading([config.path], answer)
+                return await account.reading([config.path], answer)
 
         async def read_account(account: Account) -> list[_Answer]:
             due = step.due(account.id)

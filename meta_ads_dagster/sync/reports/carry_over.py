@@ -12,12 +12,13 @@ from meta_ads_dagster.catalog.breakdowns import WINDOWS
 from meta_ads_dagster.catalog.table import IMPORTED_FROM, Grain
 from meta_ads_dagster.graph.errors import ReadFailed
 from meta_ads_dagster.graph.insights.narrowing import Omission
+from meta_ads_dagster.graph.running import together
 from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.lake.schema import ACCOUNT, DAY, struct_fields
 from meta_ads_dagster.lake.scope import Scope
 from meta_ads_dagster.ledger.events import ZERO, Sums
 from meta_ads_dagster.planning.buckets import REACH_MONTHS, oldest_day
-from meta_ads_dagster.sync.accounts import Account, together
+from meta_ads_dagster.sync.accounts import Account
 from meta_ads_dagster.sync.reports.normalize import KEY, Part
 from meta_ads_dagster.sync.reports.staged import AccountTotals, Answer, Staged, with_retained
 from meta_ads_dagster.sync.reports.sums import (

@@ -10,9 +10,10 @@ import polars as pl
 
 from meta_ads_dagster.catalog.table import Grain
 from meta_ads_dagster.graph.errors import AccessDenied, ReadFailed, Refused
+from meta_ads_dagster.graph.running import together
 from meta_ads_dagster.lake.days import NO_DAYS, Days
 from meta_ads_dagster.lake.schema import ACCOUNT
-from meta_ads_dagster.sync.accounts import Account, together
+from meta_ads_dagster.sync.accounts import Account
 from meta_ads_dagster.sync.reports.extract import read_for
 from meta_ads_dagster.sync.reports.normalize import Part
 from meta_ads_dagster.sync.reports.staged import AccountTotals, Answer, Staged

@@ -11,9 +11,10 @@ from meta_ads_dagster.catalog.report import Report
 from meta_ads_dagster.graph.errors import AccessDenied, ReadFailed, Refused, TooMuchData
 from meta_ads_dagster.graph.insights.queries import InsightsQuery, Period
 from meta_ads_dagster.graph.insights.read import ReadOptions, read_insights
+from meta_ads_dagster.graph.running import together
 from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.planning.buckets import REACH_MONTHS, days_of, oldest_day
-from meta_ads_dagster.sync.accounts import Account, together
+from meta_ads_dagster.sync.accounts import Account
 from meta_ads_dagster.sync.reports.normalize import Pages, Part, wire_schema
 from meta_ads_dagster.sync.reports.staged import AccountTotals, Answer
 

@@ -8,18 +8,13 @@ from functools import cache, partial
 from meta_ads_dagster.catalog.report import Report
 from meta_ads_dagster.config.table_config import TableConfig
 from meta_ads_dagster.graph.errors import AccessDenied, ReadFailed, Throttled
+from meta_ads_dagster.graph.running import together
 from meta_ads_dagster.lake.days import NO_DAYS, Days
 from meta_ads_dagster.lake.errors import LakeError, storage_errors
 from meta_ads_dagster.lake.scope import Scope
 from meta_ads_dagster.ledger.events import Audit
 from meta_ads_dagster.planning.request import Mode
-from meta_ads_dagster.sync.accounts import (
-    Account,
-    accounts_of,
-    each_account,
-    together,
-    visit_accounts,
-)
+from meta_ads_dagster.sync.accounts import Account, accounts_of, each_account, visit_accounts
 from meta_ads_dagster.sync.load import Load
 from meta_ads_dagster.sync.reports.audit import audit
 from meta_ads_dagster.sync.reports.carry_over import carry_over
@@ -105,7 +100,7 @@ async def _totals_and_extract(
         each = (plan.to_ask(due, config, reader.totals) for config in group.configs)
         tables = [answer for answer in each if answer.wanted]
         answers = extract(account, group.report, tables, reader.totals)
-        return await account.tally.reading((table.config.path for table in tables), answers)
+        return await account.reading((table.config.path for table in tables), answers)
 
     return reader, [answer for some in await together(map(read, plan.groups)) for answer in some]
 

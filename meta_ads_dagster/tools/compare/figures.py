@@ -102,7 +102,7 @@ class Figures:
     def unloaded(self, config: TableConfig[Table]) -> Days:
         """The export's days that the table has not loaded."""
         state = self.stored.state(config, self.account)
-        return Days.between(*self.export.span).until(state.today) - state.loaded - state.withheld
+        return Days.between(*self.export.span).until(state.today) - state.stored - state.withheld
 
     def side_by_side(self) -> pl.DataFrame:
         """A row for each figure that either side has, with what is known about its entity."""

@@ -184,7 +184,7 @@ class ImportPlanner:
         is_at_meta = pl.col(DAY) >= first_days
         # A day without delivery has been read, and has no rows.
         states = table_states(self.settings, self.state.ledger, config, accounts, self.now)
-        read = Scope({state.account: state.loaded for state in states})
+        read = Scope({state.account: state.stored for state in states})
         rules = {
             ImportOutcome.LEFT_OUT: ~pl.col(ACCOUNT).is_in(chosen),
             ImportOutcome.FROM_META: pl.col("is_metas") | (is_at_meta & read.contains()),

@@ -21,7 +21,7 @@ def open_table(settings: Settings, name: str) -> Snapshot:
     lake, path = load_lake(settings), name.lower().replace(".", "/")
     if _TABLE_NAME.fullmatch(name) and (table := lake.open(path)):
         # A table that no sync has loaded is one of the user's own.
-        if (note := settings.not_refreshed(path)) and path in load_ledger(lake).paths_loaded:
+        if (note := settings.not_refreshed(path)) and path in load_ledger(lake).paths_written:
             _logger.warning("Note: %s", note)
         return table
     own = path.removeprefix(f"{REPLACED}/")

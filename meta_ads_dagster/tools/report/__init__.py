@@ -1,6 +1,7 @@
 """A report to send to a client, as a web page or a workbook, from the lake alone."""
 
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from pathlib import Path
@@ -43,8 +44,8 @@ class WrittenReport:
 def write_report(
     settings: Settings,
     path: Path,
-    accounts: Names = None,
-    client: Names = None,
+    ids: Sequence[str],
+    is_for_client: bool,
     since: date | str | None = None,
     until: date | str | None = None,
 ) -> WrittenReport:
@@ -55,8 +56,7 @@ def write_report(
             f"A report cannot be written as {path}. End its name in .html or .xlsx."
         )
     now = datetime.now(UTC)
-    ids = select_account_ids(settings, load_lake(settings), accounts, client)
-    lake = ReportLake(settings, ids, is_for_client=bool(client))
+    lake = ReportLake(settings, ids, is_for_client=is_for_client)
     today = lake.today(now)
     first, last = (select_day(day, today) if day else None for day in (since, until))
     period = choose_period(first, last, today)

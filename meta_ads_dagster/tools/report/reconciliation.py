@@ -32,8 +32,8 @@ def account_days(
             "currency": account.currency or None,
             "date_start": day,
             "state": next((each for each in states if day in states[each]), State.MISSING).value,
-            "is_stored": day in report.loaded,
-            "has_total": day in totals.loaded,
+            "is_stored": day in report.stored,
+            "has_total": day in totals.stored,
         }
 
 

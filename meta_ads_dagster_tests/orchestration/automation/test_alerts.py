@@ -3,16 +3,17 @@ import os
 import time
 from datetime import timedelta
 
+import dagster as dg
 import polars as pl
 import pytest
 
 from meta_ads_dagster import DeltaIOManager
 from meta_ads_dagster.config.load import load_settings
-from meta_ads_dagster.demo import Token
+from meta_ads_dagster.demo import GraphError, Token
 from meta_ads_dagster.orchestration.automation import channels
 from meta_ads_dagster_tests import bad_answers as bad
 from meta_ads_dagster_tests.orchestration.automation.inboxes import SMTP_PASSWORD, WEBHOOK_SECRET
-from meta_ads_dagster_tests.orchestration.by_hand import leave_out
+from meta_ads_dagster_tests.orchestration.by_hand import QUIET, key, leave_out
 
 REPORT = "basic_campaign_report"
 
@@ -30,14 +31,14 @@ def refresh(workspace, ticker, **wait):
 
 
 @pytest.mark.slow
-def test_lost_accounts_give_one_alert_until_they_are_back(make_workspace, make_ticker, webhook):
+def test_denied_accounts_give_one_alert_until_they_are_back(make_workspace, make_ticker, webhook):
     workspace = make_workspace(accounts=3, days=2, tables=["campaigns", REPORT])
     ticker, (first, second, third) = make_ticker(), workspace.world.account_ids
     workspace.world.deny(first)
     workspace.world.deny(second)
     assert [result.success for result in refresh(workspace, ticker)] == [False, False]
     [alert] = news(ticker, webhook)
-    assert alert.startswith("[meta_ads] Access to ad accounts is lost\n")
+    assert alert.startswith("[meta_ads] Meta denies access to some ad accounts\n")
     assert (first in alert, second in alert, third in alert) == (True, True, False)
     assert alert.count("business settings") == 1
 
@@ -263,6 +264,63 @@ def test_a_failed_run_alerts_with_its_root_cause(make_workspace, make_ticker, we
     refresh(workspace, ticker)
     [alert] = news(ticker, webhook)
     assert "ZeroDivisionError: division by zero" in alert
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("error", ["unavailable", GraphError(100)], ids=str)
+def test_a_failure_that_reaches_a_second_account_alerts_a_day_later(
+    make_workspace, make_ticker, webhook, error
+):
+    workspace = make_workspace(accounts=2, ads=1, days=3, steady=True, tables=[REPORT])
+    ticker, (first, second) = make_ticker(), workspace.world.account_ids
+    refresh(workspace, ticker)
+    failing, told = {first}, []
+    workspace.meta.fail_next(
+        error, bad.ALWAYS, lambda call: bad.is_report(call) and call.account_id in failing
+    )
+    for _ in range(3):
+        refresh(workspace, ticker, hours=25)
+        told.append([second in alert for alert in news(ticker, webhook)])
+        failing.add(second)
+    assert told == [[False], [True], []]
+
+
+def test_a_run_by_hand_alerts_if_it_crashes_in_these_tables(
+    make_workspace, make_ticker, webhook, instance, monkeypatch
+):
+    workspace = make_workspace(ads=1, days=2, tables=[REPORT])
+    ticker = make_ticker()
+
+    @dg.asset(deps=[key(REPORT)])
+    def own_asset():
+        raise ValueError
+
+    job = dg.Definitions.merge(ticker.defs, dg.Definitions([own_asset]))
+    job = job.resolve_implicit_global_asset_job_def()
+
+    def news_of_a_run():
+        day = str(workspace.day(1))
+        result = job.execute_in_process(QUIET, instance, partition_key=day, raise_on_error=False)
+        assert not result.success
+        return news(ticker, webhook)
+
+    assert not news_of_a_run()
+    monkeypatch.setattr(DeltaIOManager, "write", lambda self, batch: 1 / 0)
+    [alert] = news_of_a_run()
+    assert "ZeroDivisionError" in alert
+
+
+def test_a_token_that_meta_calls_valid_alerts_if_runs_fail_with_it(
+    make_workspace, make_ticker, webhook
+):
+    workspace = make_workspace(ads=1, days=2, tables=[REPORT])
+    ticker = make_ticker()
+    workspace.meta.fail_next(GraphError(190), bad.ALWAYS, lambda call: call.account_id)
+    refresh(workspace, ticker)
+    assert ["token does not work" in alert for alert in news(ticker, webhook)] == [True]
+    refresh(workspace, ticker, days=2)
+    assert not news(ticker, webhook)
+    assert "token" in ticker.tick.skip_message
 
 
 def test_a_mistake_in_the_file_is_named_in_place_of_the_crash(make_workspace, make_ticker, webhook):

@@ -62,3 +62,12 @@ def test_the_command_beats_once_after_a_refresh_that_succeeds(make_workspace, mo
     monitor.broken = True
     output = workspace.sync()
     assert ("No heartbeat was sent" in output, WEBHOOK_SECRET in output) == (True, False)
+
+
+def test_a_command_that_leaves_out_tables_or_accounts_does_not_beat(make_workspace, monitor):
+    workspace = make_workspace(accounts=2, ads=1, days=2, tables=TABLES)
+    workspace.sync("--accounts", workspace.account)
+    workspace.sync("--tables", "campaigns")
+    assert monitor.heartbeats == 0
+    workspace.sync("--accounts", ",".join(workspace.world.account_ids))
+    assert monitor.heartbeats == 1

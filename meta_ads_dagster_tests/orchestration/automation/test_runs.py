@@ -1,13 +1,16 @@
 """Which runs the schedules and the repair sensor ask for, and when."""
 
 import os
+import shutil
 from datetime import UTC, date, datetime
+from unittest.mock import Mock
 
 import dagster as dg
 import pytest
 
 from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.lake.tables import Lake
+from meta_ads_dagster.sync import tables
 from meta_ads_dagster_tests.orchestration.by_hand import marked
 
 REPORT = "basic_campaign_report"
@@ -162,6 +165,63 @@ def test_what_a_failed_refresh_was_to_read_stays_due(make_workspace, make_ticker
     assert ticker.tick.skip_message.startswith("Everything is loaded")
 
 
+@pytest.mark.parametrize("trouble", ["a dead token", "no listing", "a crash", "an interrupt"])
+def test_what_a_failed_command_was_to_read_stays_due(
+    make_workspace, make_ticker, monkeypatch, trouble
+):
+    workspace = make_workspace(ads=1, days=4, steady=True, tables=["campaigns", REPORT])
+    workspace.configure(accounts="all" if trouble == "no listing" else [workspace.account])
+    workspace.sync()
+    workspace.wait(hours=6)
+    workspace.world.restate_spend(workspace.account, workspace.ad, workspace.day(1), "999.99")
+
+    workspace.meta.token_revoked = trouble in ("a dead token", "no listing")
+    with monkeypatch.context() as patch:
+        if not workspace.meta.token_revoked:
+            error = (
+                ZeroDivisionError if trouble == "a crash" else dg.DagsterExecutionInterruptedError
+            )
+            patch.setattr(tables, "sync_objects", Mock(side_effect=error))
+        output = workspace.sync(status=130 if trouble == "an interrupt" else 1)
+    assert "match" not in output
+    if not workspace.meta.token_revoked:
+        assert "4 days (left unread by the last refresh)" in workspace.run("status")
+    workspace.meta.token_revoked = False
+
+    ticker = make_ticker()
+    assert [ticker.run(ticker.sensor("repair"))[0].success for _ in range(2)] == [True, True]
+    workspace.assert_true()
+    assert not ticker.sensor("repair")
+    assert ticker.tick.skip_message.startswith("Everything is loaded")
+    assert "refresh" not in workspace.run("status")
+
+
+def test_a_dead_run_is_taken_up_although_its_accounts_have_a_new_group(make_workspace, make_ticker):
+    workspace = make_workspace(accounts=2, ads=1, days=3, steady=True, tables=[REPORT])
+    workspace.sync()
+    ticker = make_ticker()
+    for account in workspace.world.account_ids:
+        ad = workspace.world.ad_ids(account)[0]
+        workspace.world.restate_spend(account, ad, workspace.day(1), "999.99")
+    ticker.crash(*ticker.schedule("refresh"))
+    workspace.configure(automation={"accounts_per_run": 1})
+    ticker.reload()
+    ticker.run(ticker.sensor("repair"))
+    workspace.assert_true()
+    assert not ticker.sensor("repair")
+
+
+def test_a_run_that_died_under_an_earlier_ledger_makes_nothing_due(make_workspace, make_ticker):
+    workspace = make_workspace(ads=1, days=2, tables=[REPORT])
+    for _ in range(3):
+        workspace.sync()
+    ticker = make_ticker()
+    ticker.crash(*ticker.schedule("refresh"))
+    shutil.rmtree(workspace.lake)
+    workspace.sync()
+    assert not ticker.sensor("repair")
+
+
 def test_a_refresh_that_fails_for_one_account_is_not_repeated_for_another(
     make_workspace, make_ticker
 ):
@@ -308,8 +368,7 @@ def test_the_sensor_takes_up_a_lookback_that_a_long_pause_has_left_behind(
     workspace.world.restate_spend(workspace.account, workspace.ad, workspace.day(0), "999")
     workspace.wait(days=63)
     ticker = make_ticker()
-    [newest] = ticker.schedule("refresh")
-    workspace.sync("--from", days_of(newest).first)  # The same work, at a fraction of the cost.
+    assert ticker.run(ticker.schedule("refresh"))[0].success
     ticker.run(ticker.sensor("repair"))
     workspace.assert_true()
     assert not ticker.sensor("repair")

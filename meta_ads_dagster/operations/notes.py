@@ -1,0 +1,54 @@
+"""Notes on the accounts and tables that the settings leave out."""
+
+from collections.abc import Iterable
+
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.lake.errors import LakeError
+from meta_ads_dagster.lake.tables import Lake
+from meta_ads_dagster.ledger.history import Ledger
+from meta_ads_dagster.wording import name_accounts, name_some
+
+_MOST_NOTES = 3
+
+
+def account_notes(settings: Settings, accounts: Iterable[str]) -> list[str]:
+    """What to say of the accounts of a sync that the settings do not name."""
+    unnamed = sorted(set(accounts).difference(settings.accounts))
+    if unnamed and settings.accounts and not settings.all_accounts:
+        return [f"Account {name_some(unnamed)} is not in the settings, so only this sync loads it."]
+    if ids := without_client(settings, unnamed):
+        return [
+            f"No client has {name_accounts(ids)}, so those rows are in no client's report or "
+            "export. Add each to a client, or to exclude_accounts."
+        ]
+    return []
+
+
+def without_client(settings: Settings, accounts: Iterable[str]) -> list[str]:
+    """The accounts that `accounts: all` has found and no client has, if there are clients."""
+    found = set(accounts).difference(settings.accounts) if settings.clients else ()
+    return sorted(id_ for id_ in found if not settings.client_of(id_))
+
+
+def not_refreshed_notes(settings: Settings, lake: Lake, ledger: Ledger) -> list[str]:
+    """A note for each table that was once loaded, is still in the lake, and is not enabled.
+
+    `exclude_tables` names what the user means to be off, so those tables need no note.
+    """
+    paths = sorted(path for path in ledger.paths_written if not settings.excluded_by(path))
+    notes = {path: settings.not_refreshed(path) for path in paths}
+    stale = {path: note for path, note in notes.items() if note and _is_there(lake, path)}
+    if len(stale) <= _MOST_NOTES:
+        return list(stale.values())
+    return [
+        f"{len(stale)} tables are not enabled, so they are no longer refreshed: "
+        f"{name_some(list(stale))}. `tables` turns off all that it does not name. To add a table "
+        "or set its options, use extra_tables instead."
+    ]
+
+
+def _is_there(lake: Lake, path: str) -> bool:
+    try:
+        return lake.open(path) is not None
+    except LakeError:
+        return True
