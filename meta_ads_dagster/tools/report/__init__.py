@@ -8,13 +8,11 @@ from pathlib import Path
 
 import polars as pl
 
-from meta_ads_dagster.config.accounts import Names
-from meta_ads_dagster.config.credentials import load_lake
 from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.errors import MetaAdsError
 from meta_ads_dagster.lake.errors import storage_errors
-from meta_ads_dagster.operations.selection import select_account_ids, select_day
+from meta_ads_dagster.operations.selection import select_day
 from meta_ads_dagster.planning.state import State
 from meta_ads_dagster.tools.report.figures import report_figures
 from meta_ads_dagster.tools.report.period import choose_period
