@@ -21,6 +21,7 @@ def main() -> None:
     add("--dormant", type=int, default=0, help="further accounts, without delivery")
     add("--second-token", action="store_true", help="only it can read the last account")
     add("--steady", action="store_true", help="every ad delivers every day")
+    add("--lifelike", action="store_true", help="with noise, weekdays and late conversions")
     add("--lenient", dest="strict_fields", action="store_false", help="accept any field name")
     add("--profile", choices=PROFILES, help="a set of limits, which other options override")
     add("--tier", choices=("full", "limited"), default=unset)
@@ -32,7 +33,8 @@ def main() -> None:
 
     if profile := options.pop("profile"):
         options = PROFILES[profile]() | options
-    shape = {name: options.pop(name) for name in ("accounts", "ads", "days", "seed", "steady")}
+    of_world = ("accounts", "ads", "days", "seed", "steady", "lifelike")
+    shape = {name: options.pop(name) for name in of_world}
     try:
         world = World.generate(**shape)
     except ValueError as error:

@@ -8,7 +8,8 @@ from typing import Any, TypeVar, cast
 from zoneinfo import ZoneInfo
 
 from meta_ads_dagster.demo.cache import FrameCache
-from meta_ads_dagster.demo.delivery import Delivery, Flight
+from meta_ads_dagster.demo.delivery import Delivery, Effect, Flight
+from meta_ads_dagster.demo.lifelike import Habits
 from meta_ads_dagster.demo.vocabulary import EDGE_OF_LEVEL, LEVELS, NODE_TYPES, OPT_IN_FEATURES
 
 Node = dict[str, Any]
@@ -20,6 +21,8 @@ MOVING_FIELDS = frozenset({"amount_spent", "budget_remaining"})
 _BUDGETS = {"daily_budget", "lifetime_budget"}
 _DOLLARS_SPENT_BEFORE = 48_000
 _MEMO_SIZE = 64
+# Meta's verdict on an ad outranks a pause.
+_VERDICTS = ("DISAPPROVED", "WITH_ISSUES")
 
 
 @dataclass(eq=False)
@@ -40,6 +43,8 @@ class Account:
     corrections: dict[tuple[int, int], Counter[str]] = field(
         default_factory=lambda: defaultdict(Counter)
     )
+    effects: list[Effect] = field(default_factory=list)
+    habits: Habits | None = None
     gone: set[str] = field(default_factory=set)
     denied: bool = False
     # The enabled features, each with the first day that a synchronous request can read.
@@ -71,6 +76,23 @@ class Account:
             return self.node
         ad = self.objects["ads"][ad_id]
         return self.objects[EDGE_OF_LEVEL[level]][ad.get(f"{level}_id", ad_id)]
+
+    def locate(self, object_id: str) -> tuple[str, Node]:
+        """An object, or the account itself, with its edge."""
+        key = f"act_{object_id}" if object_id == self.id else object_id
+        for edge, nodes in self.objects.items():
+            if key in nodes:
+                return edge, nodes[key]
+        raise KeyError(f"Account {self.id} has no object {object_id}.")
+
+    def ads_under(self, object_id: str) -> list[int]:
+        """The places among the flights of an ad, or of an ad set's or a campaign's ads."""
+        self.locate(object_id)
+        return [
+            place
+            for place, flight in enumerate(self.flights)
+            if any(self.owner(flight.ad_id, level)["id"] == object_id for level in LEVELS)
+        ]
 
     def with_moving_fields(self, edge: str, node: Node) -> Node:
         """The object with the `MOVING_FIELDS` that it has. One that was edited stays as set."""
@@ -106,6 +128,8 @@ class Account:
         if len(self._memo) > _MEMO_SIZE:
             self.changed()
         memo = self._memo
+        if self.habits:
+            key = key, self.now().toordinal(), self.now().hour  # Its figures grow by the hour.
         if key not in memo:
             memo[key] = compute()
         return cast(T, memo[key])
@@ -117,6 +141,9 @@ class Account:
             lambda: Delivery(
                 self.flights,
                 self.corrections,
+                self.effects,
+                habits=self.habits,
+                now=self.now(),
                 minor_units_per_dollar=self.minor_units_per_dollar,
                 micros_per_minor_unit=10**6 // self.minor_units_per_unit,
                 cache=self.cache,
@@ -133,4 +160,6 @@ class Account:
                         above = self.objects[EDGE_OF_LEVEL[parent]][node[f"{parent}_id"]]
                         if above["status"] == "PAUSED":
                             status = f"{parent.upper()}_PAUSED"
-                node["effective_status"] = status
+                is_retired = node["status"] in ("ARCHIVED", "DELETED")
+                if is_retired or node.get("effective_status") not in _VERDICTS:
+                    node["effective_status"] = status

@@ -11,6 +11,7 @@ from meta_ads_dagster.demo.account import TIME_FORMAT, Account, Node
 from meta_ads_dagster.demo.breakdowns import VARIANTS
 from meta_ads_dagster.demo.cache import FrameCache
 from meta_ads_dagster.demo.delivery import Flight
+from meta_ads_dagster.demo.lifelike import Habits
 from meta_ads_dagster.demo.metrics import CUSTOM_CONVERSION_ID
 from meta_ads_dagster.demo.vocabulary import NODE_TYPES
 
@@ -56,6 +57,11 @@ _EVENT_TOPICS = {
     "bid_strategy": "bid_strategy",
     "targeting": "target_spec",
     "creative": "creative",
+    "start_time": "duration",
+    "end_time": "duration",
+    "stop_time": "schedule",
+    "optimization_goal": "optimization_goal",
+    "is_budget_schedule_enabled": "budget_scheduling_state",
 }
 
 
@@ -87,13 +93,22 @@ class Seeder:
     """Makes one account, and its ads one by one."""
 
     def __init__(
-        self, number: int, seed: int, first_day: date, clock: Callable[[], float], cache: FrameCache
+        self,
+        number: int,
+        seed: int,
+        first_day: date,
+        clock: Callable[[], float],
+        cache: FrameCache,
+        *,
+        lifelike: bool,
     ) -> None:
         name, zone, currency, rate, divisor = _MARKETS[number % len(_MARKETS)]
         account_id = str(_FIRST_ACCOUNT_ID + number)
         self.account = Account(account_id, ZoneInfo(zone), first_day, rate, divisor, clock, cache)
         self._number, self._first_day = number, first_day
         self._random = random.Random(f"{seed}/{number}")
+        if lifelike:
+            self.account.habits = Habits.draw(random.Random(f"{seed}/{number}/habits"))
         self._created = self._noon(first_day - timedelta(2))
         self._add(
             "account",
@@ -182,6 +197,10 @@ class Seeder:
                     "custom_audiences": [{"id": _SHARED_AUDIENCE, "name": "Buyers \\ 180 days"}],
                 },
                 start_time=self._noon(start).strftime(TIME_FORMAT),
+                learning_stage_info={
+                    **({"status": "FAIL", "conversions": 4} if adset % 4 == 1 else {}),
+                    "attribution_windows": ["7d_click", "1d_view"],
+                },
                 **({} if goal == "sales" else budgets | bid),
             )
         video = number % 2 == 0
@@ -197,6 +216,8 @@ class Seeder:
             conversion_specs=[{"action.type": ["link_click"], "page": [_PAGE]}],
         )
         salt, volume = self._random.getrandbits(64), self._random.randint(1500, 6000)
+        if habits := self.account.habits:
+            volume = round(volume * habits.size)
         self.account.flights.append(
             Flight(
                 ad["id"], goal, video, number % VARIANTS, salt, volume, has_gaps, start.toordinal()

@@ -1,4 +1,4 @@
-"""What happens to the demo's world: its budgets, a restated day and one bad answer."""
+"""What happens to the demo's world: its budgets, a restated day, a bad answer and an incident."""
 
 from collections import Counter
 from datetime import date, datetime, time, timedelta
@@ -6,6 +6,7 @@ from decimal import Decimal
 
 from meta_ads_dagster.demo.account import TIME_FORMAT, Node
 from meta_ads_dagster.demo.faults import rewrite
+from meta_ads_dagster.demo.incidents import reject_ad
 from meta_ads_dagster.demo.server import StandIn
 from meta_ads_dagster.demo.wire import Call
 from meta_ads_dagster.demo.world import World
@@ -47,6 +48,12 @@ def restate_a_day(world: World) -> date:
     rows = world.true_frame(account, since=day, until=day).filter(ad_id=ad)
     world.restate_spend(account, ad, day, Decimal(rows["spend"].sum()) + _RESTATED_BY)
     return day
+
+
+def reject_an_ad(world: World) -> None:
+    """Meta's review rejects the last account's first ad."""
+    account = world.account_ids[-1]
+    reject_ad(world, account, world.ad_ids(account)[0], on=world.made_on)
 
 
 def give_one_bad_answer(meta: StandIn, world: World) -> date:

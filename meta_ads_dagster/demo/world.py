@@ -13,7 +13,8 @@ import polars as pl
 
 from meta_ads_dagster.demo.account import TIME_FORMAT, Account, Node
 from meta_ads_dagster.demo.cache import FrameCache
-from meta_ads_dagster.demo.delivery import FROM_CLICKS, MEASURES, PURCHASE_VALUES, PURCHASES
+from meta_ads_dagster.demo.delivery import FROM_CLICKS, MEASURES, PURCHASE_VALUES, PURCHASES, Effect
+from meta_ads_dagster.demo.lifelike import Factors
 from meta_ads_dagster.demo.metrics import Metrics
 from meta_ads_dagster.demo.report import Query, Report, buckets
 from meta_ads_dagster.demo.seeding import Seeder, first_accounts_date, log_activity
@@ -42,12 +43,14 @@ class World:
         clock: Callable[[], float],
         *,
         steady: bool,
+        lifelike: bool,
         made_on: date,
     ) -> None:
         self.clock = clock
         self.made_on = made_on
         self.first_day = made_on - timedelta(days - 1)
         self._ads, self._days, self._seed, self._steady = ads, days, seed, steady
+        self._lifelike = lifelike
         self._seeders: dict[str, Seeder] = {}
         self._cache = FrameCache()
 
@@ -61,18 +64,20 @@ class World:
         clock: Callable[[], float] = time.time,
         *,
         steady: bool = False,
+        lifelike: bool = False,
         made_on: date | None = None,
     ) -> Self:
         """Accounts with `ads` ads each and `days` days of history, up to the first one's today.
 
         An account's first ad sells, and delivers every day. Its fourth is deleted and its sixth
-        archived. With `steady`, every ad is active and delivers every day. With `made_on`, it is
-        the world that was generated on that day, and has lived on since.
+        archived. With `steady`, every ad is active and delivers every day. With `lifelike`,
+        accounts differ in size and are noisy, today grows by the hour, and conversions come late.
+        With `made_on`, it is the world that was generated on that day, and has lived on since.
         """
         if ads < 1 or days < 1:
             raise ValueError("A world needs at least one ad and one day.")
         made_on = made_on or first_accounts_date(clock())
-        world = cls(ads, days, seed, clock, steady=steady, made_on=made_on)
+        world = cls(ads, days, seed, clock, steady=steady, lifelike=lifelike, made_on=made_on)
         for _ in range(accounts):
             world.add_account()
         return world
@@ -162,7 +167,14 @@ class World:
 
     def add_account(self, *, ads: int | None = None, dormant: bool = False) -> str:
         """Add an account with the same history as the others, or with no delivery at all."""
-        seeder = Seeder(len(self._seeders), self._seed, self.first_day, self.clock, self._cache)
+        seeder = Seeder(
+            len(self._seeders),
+            self._seed,
+            self.first_day,
+            self.clock,
+            self._cache,
+            lifelike=self._lifelike,
+        )
         seeder.fill(ads or self._ads, self._days, steady=self._steady, dormant=dormant)
         self._seeders[seeder.account.id] = seeder
         return seeder.account.id
@@ -232,7 +244,7 @@ class World:
     def edit(self, account_id: str, object_id: str, *, touch: bool = True, **fields: Any) -> None:
         """Set an object's fields; None unsets one. Without `touch`, `updated_time` stays."""
         account = self.account(account_id)
-        edge, node = _locate(account, object_id)
+        edge, node = account.locate(object_id)
         for name, value in fields.items():
             node[name] = value
             if value is None:
@@ -249,6 +261,18 @@ class World:
         """Pause a campaign, ad set or ad after today. Its children's `updated_time` stays."""
         self._stop(account_id, object_id)
         self.edit(account_id, object_id, status="PAUSED")
+
+    def resume(self, account_id: str, object_id: str) -> None:
+        """Switch on what was paused. Its ads deliver from today, unless something else is off."""
+        self.edit(account_id, object_id, status="ACTIVE")
+        account, today = self.account(account_id), self.today(account_id).toordinal()
+        for ad in account.ads_under(object_id):
+            flight = account.flights[ad]
+            if account.owner(flight.ad_id, "ad")["effective_status"] == "ACTIVE":
+                idle = Effect([ad], flight.last + 1, today - 1, lambda _: Factors(delivery=0))
+                account.effects.append(idle)
+                flight.last = date.max.toordinal()
+        account.changed()
 
     def archive(self, account_id: str, object_id: str) -> None:
         """Archive a campaign, ad set or ad and its children. They keep what they delivered."""
@@ -308,7 +332,7 @@ class World:
     def _stop(self, account_id: str, object_id: str) -> list[str]:
         """End an object's delivery after today, and return its id and its children's."""
         account = self.account(account_id)
-        _locate(account, object_id)
+        account.locate(object_id)
         family = {object_id} | {
             key
             for edge in _MANAGED
@@ -322,16 +346,8 @@ class World:
 
     def _retire(self, account_id: str, object_id: str, status: str) -> None:
         for member in self._stop(account_id, object_id):
-            if _locate(self.account(account_id), member)[1]["status"] != "DELETED":
+            if self.account(account_id).locate(member)[1]["status"] != "DELETED":
                 self.edit(account_id, member, status=status)
-
-
-def _locate(account: Account, object_id: str) -> tuple[str, Node]:
-    key = f"act_{object_id}" if object_id == account.id else object_id
-    for edge, nodes in account.objects.items():
-        if key in nodes:
-            return edge, nodes[key]
-    raise KeyError(f"Account {account.id} has no object {object_id}.")
 
 
 def _micros(amount: Money) -> int:
