@@ -60,6 +60,7 @@ _SECTIONS: dict[str, tuple[type[BaseModel], type[BaseModel] | None]] = {
     "Custom reports": (model.ReportShape, None),
     "`clients`": (model.Client, None),
     "`automation`": (model.Automation, None),
+    "`naming`": (model.Naming, None),
     "`alerts`": (model.Alerts, None),
 }
 

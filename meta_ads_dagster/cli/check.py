@@ -23,7 +23,8 @@ def check(record: Path | None) -> None:
 
     It makes one call for each token, account, object table and distinct report request, and an
     empty commit to the ledger. A report is tried on one account, for 25 rows of yesterday. It warns
-    of a token that expires within 14 days, and shows the access tier.
+    of a token that expires within 14 days, and shows the access tier. With `naming`, it gives the
+    share of the last 90 days' spend whose names fit, and the largest names that do not.
 
     A recording is a vcrpy cassette with made-up names, links, ids and figures. Its dates,
     currencies, time zones, statuses, field names and error codes are real.

@@ -9,7 +9,7 @@ from meta_ads_dagster.catalog.derived import DerivedTable
 from meta_ads_dagster.catalog.report import Report
 from meta_ads_dagster.catalog.table import Table
 from meta_ads_dagster.catalog.totals import account_totals
-from meta_ads_dagster.config.errors import SettingsError
+from meta_ads_dagster.config.errors import SettingsError, suggest
 from meta_ads_dagster.config.model import ANALYSTS_SOURCE, Config, Options
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.config.table_config import BUILT_IN, TOTALS_TABLE, TableConfig
@@ -18,6 +18,7 @@ from meta_ads_dagster.marts.ad_days import REPORT
 from meta_ads_dagster.marts.clients import with_client, with_variants
 from meta_ads_dagster.marts.conversions import CONVERSIONS
 from meta_ads_dagster.marts.currency import RATES_TABLE, exchange_rates, with_reporting_currency
+from meta_ads_dagster.marts.naming import with_name_parts
 
 INPUT_TABLES: Mapping[str, Table] = {
     **BUILT_IN,
@@ -29,6 +30,7 @@ def derived_configs(
     config: Config, sources: Sequence[TableConfig[Table]]
 ) -> list[TableConfig[Table]]:
     """The rates, and the derived tables that are enabled: one beside each source of its rows."""
+    _refuse_unused_aliases(config)
     derived: list[TableConfig[Table]] = []
     if config.reporting_currency:
         # The rates are for the days of the first two, in the currency that any of them gives.
@@ -67,14 +69,31 @@ def _defined(options: Options, sources: Sequence[TableConfig[Table]]) -> list[De
         tables = [with_client(table, client_of) for table in tables]
     if currency := options.reporting_currency:
         tables = [with_reporting_currency(table, currency) for table in tables]
+    hint = f", or change one of the built-in conversions: {', '.join(CONVERSIONS)}"
+    _refuse_repeated_columns(tables, "conversions", hint)
+    named = {
+        c.accounts: options.naming_of(n) for n, c in options.clients.items() if c.naming.stated()
+    }
+    tables = [with_name_parts(table, options.naming_of(None), named) for table in tables]
+    _refuse_repeated_columns(tables, "naming")
+    return tables
+
+
+def _refuse_repeated_columns(tables: Sequence[DerivedTable], key: str, hint: str = "") -> None:
     for table in tables:
         [(name, times)] = Counter(column.name for column in table.columns).most_common(1)
         if times > 1:
             raise SettingsError(
-                f"conversions: {table.name} already has a column {name}. Choose another name, or "
-                f"change one of the built-in conversions: {', '.join(CONVERSIONS)}."
+                f"{key}: {table.name} already has a column {name}. Choose another name{hint}."
             )
-    return tables
+
+
+def _refuse_unused_aliases(options: Options) -> None:
+    conventions = [options.naming_of(client) for client in (None, *options.clients)]
+    columns = {column for each in conventions for column in each.columns}
+    for name in sorted({name for each in conventions for name in each.aliases} - columns):
+        hint = suggest(name, sorted(columns), otherwise="Put each alias under its column's name.")
+        raise SettingsError(f"naming.aliases: no pattern gives a column {name}. {hint}")
 
 
 def _with_clients_conversions(options: Options, windows: Sequence[str]) -> list[DerivedTable]:

@@ -18,6 +18,7 @@ from meta_ads_dagster.config.sections import (
     Emails,
     Lookback,
     Minutes,
+    Patterns,
     ScdType,
     Section,
     StartDate,
@@ -33,6 +34,7 @@ from meta_ads_dagster.config.sections import (
 )
 from meta_ads_dagster.config.table_config import BUILT_IN, WITHOUT_OPTIONS
 from meta_ads_dagster.graph.http.connection import Connection
+from meta_ads_dagster.marts.naming import NAME_COLUMNS, Convention, Pattern
 
 ANALYSTS_SOURCE = "basic_ad_report"
 """The one prebuilt report that takes further attribution windows."""
@@ -157,6 +159,36 @@ class Alerts(_FileSection):
     """The user name at the mail server."""
 
 
+class Naming(_FileSection):
+    """Patterns that turn names into columns of `ad_performance_daily` and `ad_directory`.
+
+    Put each pattern in quotes. The first that fits a name counts, and a name that fits none gives
+    nulls. See [names as columns](agencies.md#names-as-columns).
+    """
+
+    campaign: Patterns = ()
+    """Patterns for campaigns' names, such as `"{funnel}_{market}"`, or regular expressions."""
+    ad_set: Patterns = ()
+    """Patterns for ad sets' names."""
+    ad: Patterns = ()
+    """Patterns for ads' names."""
+    aliases: Annotated[
+        dict[str, Annotated[dict[str, Text], BeforeValidator(by_name)]], BeforeValidator(by_name)
+    ] = Field(default_factory=dict)
+    """By column, what to store for a value in any letter case, as in `market: {GER: DE}`."""
+
+    def before(self, common: "Naming") -> Convention:
+        """The convention that tries these patterns and aliases first, and then the common ones."""
+        texts = {level: (*getattr(self, level), *getattr(common, level)) for level in NAME_COLUMNS}
+        return Convention(
+            {level: list(map(Pattern.parse, own)) for level, own in texts.items() if own},
+            {
+                column: common.aliases.get(column, {}) | self.aliases.get(column, {})
+                for column in common.aliases | self.aliases
+            },
+        )
+
+
 class Client(_FileSection):
     """One client of an agency. A plain list of accounts will do too."""
 
@@ -164,6 +196,8 @@ class Client(_FileSection):
     """The client's ad accounts."""
     conversions: Conversions = Field(default_factory=dict)
     """Conversion columns on top of the top-level ones. They are null for other clients."""
+    naming: Naming = Field(default_factory=Naming)
+    """Patterns that are tried before the top-level ones."""
 
 
 def _clients_by_name(value: object) -> dict[str, Any]:
@@ -226,6 +260,8 @@ class Options(_FileSection):
         dict[str, Client], BeforeValidator(_clients_by_name), AfterValidator(_one_client_each)
     ] = Field(default_factory=dict)
     """Each client's ad accounts, by the client's name. Analyst tables get a client column."""
+    naming: Naming = Field(default_factory=Naming)
+    """Patterns that turn names into columns."""
     thumbnails: bool = False
     """Whether to store each creative's picture, in the table `creative_thumbnails`.
 
@@ -258,6 +294,10 @@ class Options(_FileSection):
     """The Graph API's version."""
     app_id: Annotated[str, single(values.parse_app_id), WithJsonSchema(ID_SCHEMA)] | None = None
     """The id of your Meta app. Its secret goes in META_ADS_APP_SECRET."""
+
+    def naming_of(self, client: str | None) -> Convention:
+        """How names are read in this client's accounts, or in those without a client."""
+        return (self.clients[client].naming if client else Naming()).before(self.naming)
 
 
 class Config(Options):
@@ -314,6 +354,7 @@ def misplaced_key_hint(key: str) -> str | None:
         "under a table's name": TableOptions.model_fields,
         "under automation": Automation.model_fields,
         "under a client's name": Client.model_fields,
+        "under naming": Naming.model_fields,
         "under alerts": Alerts.model_fields,
         "directly under tables": (*BUILT_IN, *WITHOUT_OPTIONS),
     }

@@ -23,12 +23,14 @@ from pydantic_core import ErrorDetails
 from meta_ads_dagster.config import values
 from meta_ads_dagster.config.documents import Document, fold
 from meta_ads_dagster.config.errors import Mistakes, Place, SettingsError, suggest
+from meta_ads_dagster.marts.naming import Pattern
 
 _SECRET_KEY = re.compile(r"secret|password|token|webhook")
 _NOT_A_MAPPING = "expected lines of `key: value` here. Check the colons and the indentation."
 
 _SECRET_OPTION = re.compile(r"secret|password|token|credential|connection_string|sas|key$|key_id$")
 _NAMES_A_LOCATION = re.compile(r"(_file|_path|_endpoint|application_credentials|kms_key_id)$")
+_MOST_PATTERNS = 50
 ID_SCHEMA = {"type": ["integer", "string"]}
 
 
@@ -185,6 +187,18 @@ def _action_types(value: object) -> list[str]:
     raise SettingsError("needs at least one action type, as in [omni_purchase, purchase].")
 
 
+def _patterns(value: object) -> tuple[str, ...]:
+    parts = value if isinstance(value, list | tuple) else [value]
+    if any(isinstance(part, Mapping) for part in parts):
+        raise SettingsError('a pattern needs quotes, as in "{funnel}_{market}".')
+    if len(patterns := items_of(parts, lambda text: [text])) > _MOST_PATTERNS:
+        raise SettingsError(f"has over {_MOST_PATTERNS} patterns. Give clients their own.")
+    for pattern in patterns:
+        for column in Pattern.parse(pattern).groups:
+            values.parse_name(column)
+    return tuple(patterns)
+
+
 def _storage_key(key: str) -> str:
     if _SECRET_OPTION.search(key.lower()) and not _NAMES_A_LOCATION.search(key.lower()):
         raise SettingsError(
@@ -215,6 +229,7 @@ Conversions = Annotated[
 Cron = Annotated[str, single(values.parse_cron)]
 Lookback = Annotated[int, single(str), Field(ge=0, le=1200)]
 Minutes = Annotated[float, single(str), Field(gt=0, le=7 * 24 * 60)]
+Patterns = Annotated[tuple[str, ...], BeforeValidator(_patterns), _list_schema({"type": "string"})]
 ScdType = Annotated[Literal["SCD_TYPE_1", "SCD_TYPE_2"], one_of("SCD_TYPE_1", "SCD_TYPE_2")]
 StartDate = Annotated[date, single(values.parse_start_date)]
 TimeZone = Annotated[str, single(values.parse_timezone)]

@@ -32,6 +32,7 @@ from meta_ads_dagster.lake.errors import LakeError
 from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.ledger.store import append, load_ledger_for_writing
+from meta_ads_dagster.operations.naming_fit import naming_fits
 from meta_ads_dagster.planning.request import NO_ACCOUNTS, known_accounts
 from meta_ads_dagster.sync.accounts import DESCRIPTION_FIELDS, described
 from meta_ads_dagster.sync.lake_state import open_lake
@@ -82,6 +83,8 @@ def check_setup(settings: Settings, lake: Lake, record: Path | None = None) -> C
         _require_place_for_cassette(record)
     ledger, results = _check_lake(settings, lake)
     now = datetime.now(UTC)
+    if all(result.grade is Grade.OK for result in results):
+        results += _check_naming(settings, lake, now.date())
     results += with_graph(lambda: graph, lambda _: _check_meta(graph, settings, ledger, now))
     if graph.version_warning:
         results.append(CheckResult(Grade.WARNING, "API version", graph.version_warning))
@@ -120,6 +123,11 @@ def _check_lake(settings: Settings, lake: Lake) -> tuple[Ledger, list[CheckResul
         if problem := state.error(config):
             results.append(CheckResult(Grade.FAILED, config.path, str(problem)))
     return ledger, results
+
+
+def _check_naming(settings: Settings, lake: Lake, today: date) -> Iterator[CheckResult]:
+    for fit in naming_fits(settings, lake, today):
+        yield CheckResult(Grade.WARNING if fit.misfits else Grade.OK, fit.subject, str(fit))
 
 
 async def _check_meta(

@@ -1,0 +1,151 @@
+"""Turns the parts of campaigns', ad sets' and ads' names into columns."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import polars as pl
+from polars.exceptions import ComputeError
+
+from meta_ads_dagster.catalog.derived import DerivedTable, Inputs
+from meta_ads_dagster.catalog.table import Column
+from meta_ads_dagster.wording import short_digest
+
+NAMED_TABLES = ("ad_performance_daily", "ad_directory")
+NAME_COLUMNS = {"ad": "ad_name", "ad_set": "adset_name", "campaign": "campaign_name"}
+"""Each level's column of names. Where two levels give one column, the earlier one here counts."""
+
+_NAMED_GROUP = re.compile(r"\(\?P?<\w")
+_PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
+_SKIPPED = "_"
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """A regular expression in Polars' syntax, and the group that gives each column."""
+
+    regex: str
+    groups: Mapping[str, str]
+
+    @classmethod
+    def parse(cls, text: str) -> "Pattern":
+        """Reads a pattern with placeholders, or one with named groups. Raises `ValueError`."""
+        regex = text if _NAMED_GROUP.search(text) else _as_regex(text)
+        try:
+            parts = pl.Series([""]).str.extract_groups(regex).struct.fields
+        except ComputeError as error:
+            reason = re.findall(r"error: (.*)", str(error))[-1:] or [str(error)]
+            raise ValueError(f"{text!r} cannot be a pattern: {reason[0]}.") from None
+        return cls(regex, {name.lower(): name for name in parts if not name.isdigit()})
+
+    def fits(self, name: pl.Expr) -> pl.Expr:
+        return name.str.contains(self.regex)
+
+    def part(self, name: pl.Expr, column: str) -> pl.Expr:
+        if column not in self.groups:
+            return pl.lit(None, pl.String)
+        return name.str.extract_groups(self.regex).struct.field(self.groups[column])
+
+
+def _as_regex(pattern: str) -> str:
+    """Each placeholder ends where the next separator first fits, so the last one takes the rest."""
+    pieces = _PLACEHOLDER.split(pattern)
+    separators, names = pieces[::2], [name.strip().lower() for name in pieces[1::2]]
+    if not set(names) - {_SKIPPED} or re.search("[{}]", "".join(separators)):
+        raise ValueError(
+            f"{pattern!r} needs placeholders in braces, as in '{{funnel}}_{{market}}', "
+            "or named groups, as in '(?P<market>DE|FR)'."
+        )
+    if not all(separators[1:-1]):
+        raise ValueError(f"{pattern!r} has two placeholders with nothing between them.")
+    for name in names:
+        if not re.fullmatch(r"_|[a-z]\w*", name, re.ASCII):
+            raise ValueError(f"{{{name}}} cannot be a column. Use letters, digits and underscores.")
+    groups = [".*?" if name == _SKIPPED else f"(?P<{name}>.*?)" for name in names]
+    texts = (r"\s+".join(map(pl.escape_regex, re.split(r"\s+", each))) for each in separators)
+    return "(?is)^" + "".join(map("".join, zip(texts, [*groups, "$"], strict=True)))
+
+
+@dataclass(frozen=True)
+class Convention:
+    """How some accounts' names are read."""
+
+    patterns: Mapping[str, Sequence[Pattern]] = field(default_factory=dict)
+    """By level, in the order in which they are tried."""
+    aliases: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    """By column, the value to store for each one that is found, which is in lower case."""
+
+    @property
+    def columns(self) -> list[str]:
+        tried = (each for level in reversed(NAME_COLUMNS) for each in self.patterns.get(level, ()))
+        return list(dict.fromkeys(column for each in tried for column in each.groups))
+
+    def fits(self, level: str) -> pl.Expr:
+        """Whether a row's name at this level fits any pattern."""
+        fitting = (pattern.fits(_name(level)) for pattern in self.patterns[level])
+        return pl.any_horizontal(fitting).fill_null(False)
+
+    def value(self, column: str) -> pl.Expr:
+        return pl.coalesce(self._value_at(level, column) for level in NAME_COLUMNS)
+
+    def _value_at(self, level: str, column: str) -> pl.Expr:
+        name, value = _name(level), pl.lit(None, pl.String)
+        for pattern in reversed(self.patterns.get(level, ())):
+            value = pl.when(pattern.fits(name)).then(pattern.part(name, column)).otherwise(value)
+        value = value.str.strip_chars()
+        if aliases := self.aliases.get(column):
+            value = value.str.to_lowercase().replace_strict(aliases, default=value)
+        return value.replace("", None)
+
+
+def _name(level: str) -> pl.Expr:
+    return pl.col(NAME_COLUMNS[level]).str.strip_chars()
+
+
+def with_name_parts(
+    table: DerivedTable, common: Convention, own: Mapping[tuple[str, ...], Convention]
+) -> DerivedTable:
+    """The table with a column for each placeholder. The accounts in `own` have their own rules."""
+    names = list(dict.fromkeys(name for each in (common, *own.values()) for name in each.columns))
+    if table.name not in NAMED_TABLES or not names:
+        return table
+    meaning = "A part of today's campaign, ad set or ad name; null if no `naming` pattern gives it."
+    return replace(
+        table.shaped_by(f"naming={short_digest(repr((common, sorted(own.items()))))}"),
+        columns=(*table.columns, *(Column(name, pl.String(), meaning) for name in names)),
+        build=partial(_build, table, partial(_parts, names, common, own), names),
+    )
+
+
+def _build(
+    table: DerivedTable, parts: partial[pl.Series], names: Sequence[str], inputs: Inputs
+) -> pl.LazyFrame:
+    found = pl.struct("account_id", *NAME_COLUMNS.values()).map_batches(
+        parts, pl.Struct(dict.fromkeys(names, pl.String)), is_elementwise=True
+    )
+    rows = table.build(inputs).select(table.built_columns)
+    return rows.with_columns(found.alias("_parts")).unnest("_parts")
+
+
+def _parts(
+    names: Sequence[str],
+    common: Convention,
+    own: Mapping[tuple[str, ...], Convention],
+    batch: pl.Series,
+) -> pl.Series:
+    """Parses each distinct name once, since an ad's names are the same on all its days."""
+    rows = batch.struct.unnest()
+    distinct = rows.unique()
+    present = set(distinct["account_id"].unique())
+    own = {accounts: each for accounts, each in own.items() if present.intersection(accounts)}
+    others = ~pl.col("account_id").is_in([account for accounts in own for account in accounts])
+    groups = [(others, common), *((pl.col("account_id").is_in(ids), c) for ids, c in own.items())]
+    parsed = pl.concat(
+        distinct.lazy()
+        .filter(is_own)
+        .with_columns(convention.value(name).alias(name) for name in names)
+        for is_own, convention in groups
+    )
+    found = rows.join(parsed.collect(), rows.columns, nulls_equal=True, maintain_order="left")
+    return found.select(names).to_struct()
