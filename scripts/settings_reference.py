@@ -17,6 +17,7 @@ _WITHOUT_A_KEY = {
     variables.ALERT_WEBHOOK_URL: "An HTTPS webhook that takes alerts in Slack's format",
     variables.HEARTBEAT_URL: "An HTTPS address that is requested after each refresh that "
     "succeeds, for an [outside monitor](automation.md#heartbeat)",
+    variables.MIRROR_URL: "A PostgreSQL database that gets a copy of the analyst tables",
     variables.CONFIG: "The settings file, or a [Lakeflow bundle](migrating.md#lakeflow-connect). "
     "Default: `./meta_ads.yaml` or `./meta_ads.yml`",
 }
