@@ -38,11 +38,15 @@ CHANGES_KEPT_DAYS = 90
 TRACKED_AMOUNTS = ("daily_budget", "lifetime_budget", "spend_cap", "bid_amount")
 OTHER = "other"
 """The attribute of a change that only `updated_time` shows."""
+REJECTED = ("DISAPPROVED", "WITH_ISSUES")
+"""The values of `effective_status` that are Meta's verdict. Only changes of these are tracked."""
+# Meta changes these without moving `updated_time`. An ad's `creative` is only a reference.
+_ALWAYS_READ = {"issues_info", "ad_review_feedback", "learning_stage_info", "creative"}
 _TRACKED = (
     *("name", "status", "account_status", *TRACKED_AMOUNTS, "bid_strategy"),
     *("start_time", "stop_time", "end_time", "optimization_goal", "promoted_object"),
     *("is_adset_budget_sharing_enabled", "is_budget_schedule_enabled", "targeting", "creative_id"),
-    IS_LISTED,
+    *("effective_status", IS_LISTED),
 )
 _CHANGE = pl.Struct(
     dict.fromkeys(("attribute", "old_value", "new_value"), pl.String)
@@ -131,8 +135,7 @@ class ObjectTable(Table):
     @property
     def light_fields(self) -> tuple[str, ...]:
         """`fields` without the free-form ones that make a page heavy."""
-        # An ad's `creative` is only a reference.
-        heavy = {column.name for column in self.columns if column.holds_json} - {"creative"}
+        heavy = {column.name for column in self.columns if column.holds_json} - _ALWAYS_READ
         return tuple(name for name in self.fields if name not in heavy)
 
     @property

@@ -39,6 +39,7 @@ _TABLES = (
             name objective status effective_status buying_type bid_strategy daily_budget
             lifetime_budget budget_remaining spend_cap special_ad_categories start_time stop_time
             created_time updated_time is_adset_budget_sharing_enabled is_budget_schedule_enabled
+            issues_info
         """),
     ),
     ObjectTable(
@@ -54,7 +55,7 @@ _TABLES = (
             campaign_id name status effective_status optimization_goal billing_event bid_strategy
             bid_amount daily_budget lifetime_budget budget_remaining destination_type
             attribution_spec promoted_object targeting start_time end_time created_time updated_time
-            is_budget_schedule_enabled
+            is_budget_schedule_enabled issues_info learning_stage_info
         """),
     ),
     ObjectTable(
@@ -68,7 +69,8 @@ _TABLES = (
         cursor="updated_time",
         attributes=names("""
             campaign_id adset_id name status effective_status creative_id creative tracking_specs
-            conversion_specs created_time updated_time creative_asset_groups_spec
+            conversion_specs created_time updated_time creative_asset_groups_spec issues_info
+            ad_review_feedback
         """),
     ),
     ObjectTable(

@@ -8,15 +8,18 @@ import polars as pl
 from meta_ads_dagster.catalog.derived import DerivedTable, Inputs
 from meta_ads_dagster.catalog.objects import OBJECTS
 from meta_ads_dagster.catalog.table import IS_LISTED, MONEY, NO_SUM, Column, Grain
-from meta_ads_dagster.marts import urls
+from meta_ads_dagster.marts import reviews, urls
 from meta_ads_dagster.marts.creatives import GROUPS, LINK_FIELDS, tagged_links
 
-_STATE = ("name", "status", "effective_status")
+_STATE = ("name", "status", "effective_status", "issues_info")
 _BUDGETS = ("daily_budget", "lifetime_budget")
 _KEY = ("account_id", "id")
 _NEEDS = {
-    "ads": (*_KEY, *_STATE, "adset_id", "campaign_id", "creative_id", GROUPS, IS_LISTED),
-    "ad_sets": (*_KEY, *_STATE, *_BUDGETS),
+    "ads": (
+        *(*_KEY, *_STATE, "adset_id", "campaign_id", "creative_id"),
+        *("ad_review_feedback", GROUPS, IS_LISTED),
+    ),
+    "ad_sets": (*_KEY, *_STATE, *_BUDGETS, "learning_stage_info"),
     "campaigns": (*_KEY, *_STATE, *_BUDGETS, "objective"),
     "ad_accounts": ("account_id", "name", "account_status", "currency", "currency_divisor"),
     "ad_creatives": (*_KEY, *LINK_FIELDS, "url_tags"),
@@ -26,7 +29,8 @@ _NEEDS = {
 def _build(inputs: Inputs) -> pl.LazyFrame:
     def prefixed(table: str, level: str) -> pl.LazyFrame:
         own = ("id", *_STATE, *_BUDGETS, "objective")
-        return inputs[table].rename({name: f"{level}_{name}" for name in own}, strict=False)
+        rows = inputs[table].with_columns(reviews.issues().alias(f"{level}_issues"))
+        return rows.rename({name: f"{level}_{name}" for name in own}, strict=False)
 
     accounts = inputs["ad_accounts"].rename(
         {"name": "account_name", "currency": "account_currency"}
@@ -43,6 +47,8 @@ def _build(inputs: Inputs) -> pl.LazyFrame:
         .with_columns(
             (budgets.replace(0, None).cast(MONEY) / pl.col("currency_divisor")).cast(MONEY),
             *urls.utm_parameters(),
+            ad_review_feedback=reviews.review_feedback(),
+            adset_learning_stage=pl.col("learning_stage_info").str.json_path_match("$.status"),
         )
         .with_columns(urls.filled_utm_parameters())
     )
@@ -56,6 +62,11 @@ def _level_columns(level: str, noun: str) -> Iterator[Column]:
         f"{level}_effective_status",
         pl.String(),
         f"The {noun}'s status once its parents and Meta's review are taken into account.",
+    )
+    yield Column(
+        f"{level}_issues",
+        pl.String(),
+        f"What Meta says keeps the {noun} from delivering, with ` | ` between issues, or null.",
     )
 
 
@@ -73,7 +84,17 @@ def _budget_columns(level: str, noun: str) -> Iterator[Column]:
 _COLUMNS = (
     OBJECTS["ads"].column("account_id"),
     *_level_columns("ad", "ad"),
+    Column(
+        "ad_review_feedback",
+        pl.String(),
+        "The reasons for which Meta's review rejected the ad, with ` | ` between them, or null.",
+    ),
     *_level_columns("adset", "ad set"),
+    Column(
+        "adset_learning_stage",
+        pl.String(),
+        "`LEARNING`, `SUCCESS`, `FAIL` (learning limited), or null if Meta gives none.",
+    ),
     *_level_columns("campaign", "campaign"),
     replace(OBJECTS["campaigns"].column("objective"), name="campaign_objective"),
     Column("account_name", pl.String(), "The account's name today."),
@@ -94,7 +115,7 @@ DIRECTORY = DerivedTable(
     "budgets, and where the ad links to.",
     columns=_COLUMNS,
     key=("account_id", "ad_id"),
-    definition=f"revision=3 macros={','.join(urls.MACROS)}",
+    definition=f"revision=4 macros={','.join(urls.MACROS)}",
     grain=Grain.OBJECT,
     needs=_NEEDS,
     build=_build,

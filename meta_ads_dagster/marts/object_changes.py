@@ -29,7 +29,13 @@ _NEEDS = {
     **dict.fromkeys(("campaigns", "ad_sets", "ads"), ("account_id", "id", "name", CHANGES)),
     "ad_activities": _ACTIVITY,
 }
-_ATTRIBUTE_OF_COLUMN = {"account_status": "status", "stop_time": "end_time", IS_LISTED: "is_listed"}
+REJECTION = "rejection"
+_ATTRIBUTE_OF_COLUMN = {
+    "account_status": "status",
+    "stop_time": "end_time",
+    "effective_status": REJECTION,
+    IS_LISTED: "is_listed",
+}
 # The `event_type`s that change each attribute. Their labels and details are in the user's language.
 EVENT_TYPES = {
     "name": "_name$",
@@ -48,6 +54,7 @@ EVENT_TYPES = {
     "is_budget_schedule_enabled": "_budget_scheduling_|_high_demand_periods$",
     "targeting": "_targets?_spec$",
     "creative_id": "_ad_creative$",
+    REJECTION: "^ad_review_",
     OTHER: "^update_",
 }
 _META_ITSELF = "0"
@@ -147,7 +154,8 @@ _COLUMNS = (
         "attribute",
         pl.String(),
         f"What changed: {', '.join(f'`{a}`' for a in EVENT_TYPES)}. The last has no values: it is "
-        "an edit of something else, or one that was undone before the next sync.",
+        "an edit of something else, or one that was undone before the next sync. A `rejection` "
+        "is `DISAPPROVED`, `WITH_ISSUES` or null.",
     ),
     Column(
         "changed_at",

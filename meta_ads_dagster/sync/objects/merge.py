@@ -11,6 +11,7 @@ from meta_ads_dagster.catalog.object_table import (
     CHANGES,
     CHANGES_KEPT_DAYS,
     OTHER,
+    REJECTED,
     TRACKED_AMOUNTS,
     ObjectTable,
 )
@@ -124,6 +125,8 @@ def _with_changes(
     def text(name: str, value: pl.Expr) -> pl.Expr:
         if table.schema[name] == TIMESTAMP:
             return value.dt.to_string("%FT%TZ")
+        if name == "effective_status":
+            return pl.when(value.is_in(REJECTED)).then(value)
         # Meta writes an unset amount as 0, or leaves it out.
         return (value.replace(0, None) if name in TRACKED_AMOUNTS else value).cast(pl.String)
 
