@@ -1,6 +1,6 @@
 """`MetaAds`: everything that the `meta-ads` command can do, from Python."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from datetime import UTC, date, datetime
 from pathlib import Path
@@ -12,6 +12,7 @@ from meta_ads_dagster.config.accounts import Names
 from meta_ads_dagster.config.credentials import load_connection, load_lake
 from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.config.load import load_settings
+from meta_ads_dagster.lake.errors import LakeError
 from meta_ads_dagster.lake.memory import remembering_tables
 from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.ledger.store import load_ledger, load_ledger_for_writing
@@ -30,6 +31,7 @@ from meta_ads_dagster.sync.repair import Writer
 from meta_ads_dagster.tools.compare import Comparison, compare_export
 from meta_ads_dagster.tools.export import Export, export_client
 from meta_ads_dagster.tools.importing import ImportResult, import_history
+from meta_ads_dagster.tools.mirror import Mirrored, mirror_errors, mirror_lake
 from meta_ads_dagster.tools.query.names import open_table
 from meta_ads_dagster.tools.registration import Registration, register_tables
 from meta_ads_dagster.tools.report import WrittenReport, write_report
@@ -83,7 +85,7 @@ class MetaAds:
         sync = prepare_sync(self.settings, self.lake, ledger, mode, tables, ids, since, until)
         result = judge_sync(sync, _run(sync, on_run))
         is_whole = sync.request.tables is None and sync.has_every_account and not mode.rereads
-        return _with_heartbeat(result) if result.ok and is_whole else result
+        return self._mirrored(_with_heartbeat(result) if result.ok and is_whole else result)
 
     @remembering_tables()
     def accept(
@@ -120,7 +122,12 @@ class MetaAds:
             return planned
         load_connection(self.settings)
         after = _run(sync, on_run)
-        return replace(accepted(planned, state, after), sync=judge_sync(sync, after))
+        return replace(
+            accepted(planned, state, after), sync=self._mirrored(judge_sync(sync, after))
+        )
+
+    def _mirrored(self, result: SyncResult) -> SyncResult:
+        return replace(result, errors=[*result.errors, *mirror_errors(self.settings, self.lake)])
 
     @property
     def _write(self) -> Writer:
@@ -238,7 +245,16 @@ class MetaAds:
         ledger = load_ledger_for_writing(self.lake)
         if not (ids := select_account_ids(self.settings, ledger, accounts, client)):
             raise SettingsError("Name the ad account to purge.")
-        return list(purge_accounts(self.settings, self.lake, self._write, ids))
+        return self._purged_from_mirror(purge_accounts(self.settings, self.lake, self._write, ids))
+
+    def _purged_from_mirror(self, purge: Iterable[Purged]) -> list[Purged]:
+        results = list(purge)
+        errors = mirror_errors(self.settings, self.lake)
+        return [*results, *(Purged("mirror", error=LakeError(error)) for error in errors)]
+
+    def mirror(self) -> list[Mirrored]:
+        """Brings the copy in PostgreSQL up to date. A table's failure shows in the result."""
+        return list(mirror_lake(self.settings, self.lake))
 
     def export(self, client: str, to: str | Path) -> Export:
         """Writes a client's rows of every table as Delta tables of their own, to hand over."""

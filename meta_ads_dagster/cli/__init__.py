@@ -21,6 +21,7 @@ from meta_ads_dagster.cli.export import export
 from meta_ads_dagster.cli.import_history import import_history
 from meta_ads_dagster.cli.login import login
 from meta_ads_dagster.cli.maintain import maintain
+from meta_ads_dagster.cli.mirror import mirror
 from meta_ads_dagster.cli.purge import purge
 from meta_ads_dagster.cli.report import report
 from meta_ads_dagster.cli.sql import sql
@@ -83,6 +84,7 @@ main.add_command(accept)
 main.add_command(login)
 main.add_command(sql)
 main.add_command(report)
+main.add_command(mirror)
 main.add_command(catalog)
 main.add_command(import_history)
 main.add_command(compare)

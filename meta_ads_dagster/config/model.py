@@ -280,6 +280,10 @@ class Options(_FileSection):
     """The address of the ECB's history of rates, or of a mirror of it."""
     fivetran_schema: bool = False
     """Whether to keep the source tables of Fivetran's dbt package, in the folder fivetran."""
+    mirror_schema: Annotated[str, single(values.parse_name), Field(max_length=63)] = "meta_ads"
+    """The schema that holds the mirror, in the database of META_ADS_MIRROR_URL."""
+    mirror_tables: Words = ()
+    """Tables to mirror besides the analyst tables. One that is taken off the list is emptied."""
     automation: Automation = Field(default_factory=Automation)
     """When Dagster syncs by itself."""
     alerts: Alerts = Field(default_factory=Alerts)

@@ -5,10 +5,11 @@ from datetime import date, datetime, timedelta
 
 from meta_ads_dagster.catalog.objects import OBJECTS
 from meta_ads_dagster.catalog.reports import REPORTS
+from meta_ads_dagster.catalog.table import Table
 from meta_ads_dagster.config.accounts import Names, UnknownClient, select_accounts
 from meta_ads_dagster.config.errors import SettingsError, suggest
 from meta_ads_dagster.config.settings import Settings
-from meta_ads_dagster.config.table_config import ANALYST_TABLES
+from meta_ads_dagster.config.table_config import ANALYST_TABLES, TableConfig
 from meta_ads_dagster.config.values import ZONE_EXTREMES, parse_day
 from meta_ads_dagster.graph.errors import printable
 from meta_ads_dagster.lake.days import Days
@@ -41,6 +42,12 @@ def select_tables(settings: Settings, names: Names) -> frozenset[str] | None:
     if not paths and (names or isinstance(names, str)):
         raise SettingsError("--tables is empty. Name a table, or leave it out for all tables.")
     return frozenset(paths) or None
+
+
+def analyst_tables_and(settings: Settings, names: Names) -> list[TableConfig[Table]]:
+    """The analyst tables that are enabled, and the named tables."""
+    named = select_tables(settings, names) or ()
+    return [c for c in settings.tables if c.table.name in ANALYST_TABLES or c.path in named]
 
 
 def select_account_ids(

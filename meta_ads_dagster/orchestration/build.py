@@ -21,6 +21,7 @@ from meta_ads_dagster.orchestration.automation.schedules import (
     sync_schedules,
 )
 from meta_ads_dagster.orchestration.io_manager import DeltaIOManager
+from meta_ads_dagster.orchestration.mirror import mirror_definitions
 from meta_ads_dagster.orchestration.project import Job, Project, SpecHook
 from meta_ads_dagster.orchestration.resource import MetaAdsResource
 
@@ -60,6 +61,8 @@ def build_definitions(
     schedules = dg.DefaultScheduleStatus.RUNNING if running else dg.DefaultScheduleStatus.STOPPED
     sensors = dg.DefaultSensorStatus.RUNNING if running else dg.DefaultSensorStatus.STOPPED
     maintain = maintenance_job(project)
+    mirror = mirror_definitions(project, sensors)
+    job_names = [each.name for each in (job, maintain, *(mirror.jobs or ()))]
     automation = dg.Definitions(
         jobs=[maintain],
         schedules=[
@@ -68,12 +71,10 @@ def build_definitions(
         ],
         sensors=[
             repair_sensor(project, job, sensors),
-            alert_sensor(
-                project, [job.name, maintain.name], sensors, lambda: load_settings(config)
-            ),
+            alert_sensor(project, job_names, sensors, lambda: load_settings(config)),
         ],
     )
-    return dg.Definitions.merge(definitions, automation)
+    return dg.Definitions.merge(definitions, automation, mirror)
 
 
 class MetaAdsComponent(dg.Component, dg.Model, dg.Resolvable):

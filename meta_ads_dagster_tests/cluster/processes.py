@@ -1,11 +1,22 @@
 """Servers and workers on loopback that do not outlive their `with` block."""
 
 import os
+import shutil
 import signal
 import socket
 import subprocess
+import sys
 import time
 from contextlib import contextmanager, suppress
+from pathlib import Path
+
+
+def program(name):
+    """Debian keeps PostgreSQL's programs off the PATH."""
+    folders = [Path(sys.executable).parent, *Path("/usr/lib/postgresql").glob("*/bin")]
+    found = shutil.which(name, path=os.pathsep.join([*map(str, folders), os.environ["PATH"]]))
+    assert found, f"{name} is missing. On Debian: apt-get install postgresql redis-server"
+    return found
 
 
 def free_port():

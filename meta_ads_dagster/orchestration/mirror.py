@@ -1,0 +1,109 @@
+"""The mirror's assets, their job, and the sensor that runs it after each sync.
+
+They have a run of their own, since Dagster skips the steps that follow one in which an account has
+failed, and since a database that is down must not fail the load.
+"""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import dagster as dg
+
+from meta_ads_dagster.config.variables import MIRROR_URL, read_variable
+from meta_ads_dagster.errors import MetaAdsError
+from meta_ads_dagster.ledger.store import LEDGER_PATH
+from meta_ads_dagster.orchestration.project import Job, Project
+from meta_ads_dagster.orchestration.runs import pending_runs
+from meta_ads_dagster.tools.mirror import mirror_lake, mirrored_tables
+from meta_ads_dagster.tools.mirror.values import postgres_name
+
+_LEDGER_TAG = "meta_ads/ledger_version"
+_BETWEEN_RETRIES = timedelta(minutes=10)
+_DESCRIPTION = "Copies what has changed in the lake to PostgreSQL."
+
+
+def mirror_definitions(project: Project, status: dg.DefaultSensorStatus) -> dg.Definitions:
+    """The definitions, or none if no database is set."""
+    if not (read_variable(MIRROR_URL) and mirrored_tables(project.settings)):
+        return dg.Definitions()
+    assets = _assets(project)
+    job = dg.define_asset_job(
+        project.name("mirror"),
+        selection=[assets],
+        description=_DESCRIPTION,
+        executor_def=dg.in_process_executor,
+    )
+    return dg.Definitions([assets], jobs=[job], sensors=[_sensor(project, job, status)])
+
+
+def _assets(project: Project) -> dg.AssetsDefinition:
+    settings = project.settings
+    specs = {
+        config.path: dg.AssetSpec(
+            key=[*project.key_prefix, "mirror", postgres_name(config.path)],
+            description=config.table.description,
+            group_name=f"{project.name('').rstrip('_')}/mirror",
+            kinds={"postgres"},
+            deps=[project.key(config)],
+            skippable=True,
+            metadata={
+                "dagster/table_name": f"{settings.mirror_schema}.{postgres_name(config.path)}"
+            },
+        )
+        for config in mirrored_tables(settings)
+    }
+
+    @dg.multi_asset(
+        name=project.name("mirror_tables"),
+        description=_DESCRIPTION,
+        specs=list(specs.values()),
+        can_subset=True,
+        required_resource_keys={project.name("io_manager")},
+    )
+    def mirror_tables(context: dg.AssetExecutionContext) -> Iterator[Any]:
+        paths = [path for path, spec in specs.items() if spec.key in context.selected_asset_keys]
+        errors = []
+        try:
+            for result in mirror_lake(settings, project.lake(context.resources), paths):
+                if result.error:
+                    errors.append(str(result))
+                elif result.path in specs:
+                    counts = {
+                        "meta_ads/rows_written": result.rows_written,
+                        "meta_ads/rows_deleted": result.rows_deleted,
+                    }
+                    yield dg.MaterializeResult(asset_key=specs[result.path].key, metadata=counts)
+        except MetaAdsError as error:
+            errors.append(str(error))
+        if errors:
+            raise dg.Failure("\n".join(errors), allow_retries=False)
+
+    return mirror_tables
+
+
+def _sensor(project: Project, job: Job, status: dg.DefaultSensorStatus) -> dg.SensorDefinition:
+    @dg.sensor(
+        name=project.name("update_mirror"),
+        description="Updates the mirror after each write to the lake, and again after a failure.",
+        job=job,
+        minimum_interval_seconds=60,
+        default_status=status,
+        required_resource_keys={project.name("io_manager")},
+    )
+    def request_run(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        if pending_runs(context.instance, project, job.name):
+            return dg.SkipReason("The last run is not done.")
+        # Every sync, import and purge commits to the ledger after its tables.
+        if not (ledger := project.lake(context.resources).open(LEDGER_PATH)):
+            return dg.SkipReason("Nothing has been loaded yet.")
+        tags = {_LEDGER_TAG: str(ledger.version)}
+        for last in context.instance.get_run_records(dg.RunsFilter(job_name=job.name), limit=1):
+            if not last.dagster_run.is_success:
+                if datetime.now(UTC) < last.update_timestamp + _BETWEEN_RETRIES:
+                    return dg.SkipReason("The last run failed, and will be tried again.")
+            elif tags.items() <= last.dagster_run.tags.items():
+                return dg.SkipReason("The mirror is up to date.")
+        return dg.RunRequest(tags=tags)
+
+    return request_run

@@ -1,0 +1,276 @@
+"""Brings one table of the mirror up to date, in one transaction.
+
+Each table that we create has a constraint that does nothing, whose comment says which version of
+the lake it holds. That mark commits with the rows, and goes with the table if someone drops it.
+"""
+
+import io
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import msgspec
+import polars as pl
+import psycopg
+from psycopg.copy import QueuedLibpqWriter
+from psycopg.sql import quote
+from sqlalchemy import make_url
+from sqlalchemy.exc import ArgumentError
+
+from meta_ads_dagster.catalog.table import Table
+from meta_ads_dagster.config.errors import SettingsError
+from meta_ads_dagster.config.variables import MIRROR_URL
+from meta_ads_dagster.errors import MetaAdsError
+from meta_ads_dagster.lake.days import EVERY_DAY, Days
+from meta_ads_dagster.lake.errors import storage_errors
+from meta_ads_dagster.lake.rows import stored_rows
+from meta_ads_dagster.lake.schema import ACCOUNT, DAY, identifier, literal
+from meta_ads_dagster.lake.scope import Scope
+from meta_ads_dagster.lake.tables import Lake, Snapshot
+from meta_ads_dagster.tools.mirror.values import for_copy, postgres_name, postgres_type
+from meta_ads_dagster.wording import short_digest
+
+_MARK = "meta_ads_mirror"
+_DEFAULTS = {"connect_timeout": "10", "keepalives_idle": "30", "application_name": "meta-ads"}
+_LONGEST_WAIT = "60s"
+"""For a lock. While a new column waits for a long query, every other query waits behind it."""
+_ROWS_PER_BATCH = 50_000
+_TABLES = f"""
+    SELECT relname, obj_description(k.oid, 'pg_constraint'), pg_relation_filenode(c.oid)
+    FROM pg_class c
+    JOIN pg_namespace n ON n.oid = relnamespace
+    LEFT JOIN pg_constraint k ON conrelid = c.oid AND conname = '{_MARK}'
+    WHERE nspname = %s
+"""
+_COLUMNS = """
+    SELECT attname, format_type(atttypid, atttypmod), col_description(attrelid, attnum)
+    FROM pg_attribute WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped
+"""
+_PRIMARY_KEY = "SELECT conname FROM pg_constraint WHERE conrelid = %s::regclass AND contype = 'p'"
+
+
+class MirrorError(MetaAdsError):
+    """PostgreSQL could not be reached, or refused a change. The table stays as it was."""
+
+
+class _Mark(msgspec.Struct):
+    """What a table of the mirror is a copy of."""
+
+    lake: str
+    path: str
+    identity: str = ""
+    version: int = 0
+    files: str = ""
+    """A digest of that version's files, since a restored lake uses its version numbers again."""
+    key: tuple[str, ...] = ()
+    file_node: int = 0
+    """PostgreSQL's number for the table's file, which a TRUNCATE changes."""
+
+
+@contextmanager
+def open_mirror(url: str, schema: str, lake: Lake) -> Iterator["Mirror"]:
+    options: dict[str, Any] = _DEFAULTS | _connection_options(url) | {"client_encoding": "utf8"}
+    with _postgres_errors(), psycopg.connect(autocommit=True, **options) as connection:
+        yield Mirror(connection, schema, lake)
+
+
+def _connection_options(url: str) -> dict[str, Any]:
+    """The address taken apart. PostgreSQL's own parser would quote the password in its errors."""
+    with suppress(ArgumentError, ValueError):
+        parts = make_url(url)
+        rest = f"{parts.host}{parts.database}{list(parts.query)}"
+        if parts.get_backend_name() in ("postgresql", "postgres") and "@" not in rest:
+            named = parts.translate_connect_args(username="user", database="dbname")
+            return named | dict(parts.query)
+    raise SettingsError(
+        f"{MIRROR_URL} must have the form postgresql://user:password@host:port/database. "
+        "In the password, write @ as %40 and % as %25."
+    )
+
+
+@contextmanager
+def _postgres_errors() -> Iterator[None]:
+    """Keeps only the first line of a server's error, since the others may quote a row."""
+    try:
+        yield
+    except psycopg.Error as error:
+        cause = (error.diag.message_primary or str(error)).partition("\n")[0].rstrip(".")
+        raise MirrorError(
+            f"The mirror was not updated: {cause}. Check {MIRROR_URL} and the database. The next "
+            "sync, or `meta-ads mirror`, catches up."
+        ) from None
+
+
+class Mirror:
+    """The schema that holds one lake's copy."""
+
+    def __init__(self, connection: psycopg.Connection[Any], schema: str, lake: Lake) -> None:
+        self._connection, self._schema, self._lake = connection, schema, lake
+
+    def paths(self) -> set[str]:
+        """The lake's tables that it has a copy of."""
+        marks = (mark for mark, _ in self._tables().values())
+        return {mark.path for mark in marks if mark and mark.lake == self._lake.root}
+
+    def update(self, path: str, table: Table | None) -> tuple[int, int] | None:
+        """Returns the rows written and deleted, or None if there is nothing to be a copy of.
+
+        Args:
+            table: Without one, the copy is emptied. It is not dropped, so that views survive.
+        """
+        name = postgres_name(path)
+        target = identifier(self._schema, name)
+        with _postgres_errors(), self._connection.transaction():
+            # Runs take turns, and each opens the lake in its turn, so none writes an older version.
+            self._run("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+            self._run("SELECT pg_advisory_xact_lock(hashtext(%s))", [f"{_MARK} {self._schema}"])
+            self._run(f"SET LOCAL lock_timeout = '{_LONGEST_WAIT}'")
+            snapshot, found = self._lake.open(path) if table else None, self._tables()
+            old, file_node = found.get(name, (None, 0))
+            if name in found and not self._is_copy_of(old, path, snapshot):
+                origin = f"is a copy of {old.lake}/{old.path}" if old else "is not the mirror's own"
+                raise MirrorError(
+                    f"{self._schema}.{name} {origin}, so it was left as it is. Set mirror_schema "
+                    "to another schema, or drop or rename that table."
+                )
+            if table and snapshot:
+                with storage_errors("read", snapshot.uri):
+                    written, deleted = self._copy(target, table, snapshot, old, file_node)
+                files = _digest({file.path for file in snapshot.files})
+                held = (snapshot.identity, snapshot.version, files, table.key)
+                new = _Mark(self._lake.root, path, *held, self._tables()[name][1])
+            elif old and old.identity:
+                written, deleted = 0, self._delete(target, None)
+                new = _Mark(self._lake.root, path, key=old.key)
+            else:
+                return None
+            if new != old:
+                self._comment(f"CONSTRAINT {_MARK} ON {target}", msgspec.json.encode(new).decode())
+            return written, deleted
+
+    def _is_copy_of(self, mark: _Mark | None, path: str, snapshot: Snapshot | None) -> bool:
+        """Another lake's copy is not ours. A lake that has moved still has the table's identity."""
+        if not mark or mark.path != path:
+            return False
+        return mark.lake == self._lake.root or bool(snapshot and snapshot.identity == mark.identity)
+
+    def _copy(
+        self, target: str, table: Table, snapshot: Snapshot, old: _Mark | None, file_node: int
+    ) -> tuple[int, int]:
+        if not old:
+            self._create(target)
+        columns = {row[0]: row[1:] for row in self._run(_COLUMNS, [target])}
+        changes = list(_column_changes(columns, table, snapshot.schema))
+        has_new_key = not old or old.key != table.key
+        scope = None
+        if old and old.file_node == file_node and not (changes or has_new_key):
+            scope = self._changed(target, snapshot, old)
+        deleted = self._delete(target, scope)
+        if has_new_key:
+            for (key,) in self._run(_PRIMARY_KEY, [target]).fetchall():
+                self._run(f"ALTER TABLE {target} DROP CONSTRAINT {identifier(key)}")
+        if changes:
+            self._run(f"ALTER TABLE {target} {', '.join(changes)}")
+        written = self._insert(target, snapshot, scope) if scope is None or scope else 0
+        if has_new_key:
+            # An index is built much faster after the rows. Dashboards filter by day, as we do.
+            key = sorted(table.key, key=lambda name: name != DAY)
+            self._run(f"ALTER TABLE {target} ADD PRIMARY KEY ({_listed(key)})")
+        if not old and DAY in snapshot.schema and DAY not in table.key:
+            self._run(f"CREATE INDEX ON {target} ({_listed([DAY, ACCOUNT])})")
+        comments = snapshot.comments | {c.name: c.description for c in table.columns}
+        for name in snapshot.schema:
+            if columns.get(postgres_name(name), (None, None))[1] != (comments[name] or None):
+                self._comment(f"COLUMN {target}.{_listed([name])}", comments[name])
+        if scope is None:
+            self._comment(f"TABLE {target}", table.description)
+        return written, deleted
+
+    def _create(self, target: str) -> None:
+        # Even with IF NOT EXISTS, this takes a right that the schema's owner need not have.
+        if not self._run("SELECT FROM pg_namespace WHERE nspname = %s", [self._schema]).rowcount:
+            self._run(f"CREATE SCHEMA {identifier(self._schema)}")
+        self._run(f"CREATE TABLE {target} (CONSTRAINT {_MARK} CHECK (true))")
+
+    def _changed(self, target: str, snapshot: Snapshot, old: _Mark) -> Scope | None:
+        """What the commits since the last copy have touched, or None if they do not tell."""
+        if old.identity != snapshot.identity:
+            return None
+        commits, files = snapshot.commits_since(old.version), {f.path for f in snapshot.files}
+        for commit in reversed(commits):
+            files = files.difference(commit.added) | {file.path for file in commit.removed}
+        if _digest(files) != old.files or any(c.scope is None or c.damaged for c in commits):
+            return None
+        scope = Scope.union(commit.scope for commit in commits if commit.scope)
+        if purges := [commit for commit in commits if commit.purged]:
+            # A purge leaves only a digest of each account.
+            ids = self._run(f"SELECT DISTINCT {ACCOUNT}::text FROM {target}")
+            held = Scope.whole(id_ for (id_,) in ids if id_ is not None)
+            scope |= Scope.union(purge.touched(held) for purge in purges)
+        return scope
+
+    def _delete(self, target: str, scope: Scope | None) -> int:
+        """Readers keep seeing the rows until the commit, whereas a TRUNCATE would block them."""
+        if scope is None:
+            return self._run(f"DELETE FROM {target}").rowcount
+        alike: dict[Days, list[str]] = defaultdict(list)
+        for account, days in scope.items():
+            alike[days].append(account)
+        deleted = 0
+        for days, accounts in alike.items():
+            where = f"{ACCOUNT} IN ({', '.join(map(literal, accounts))})"
+            if days != EVERY_DAY:
+                where += f" AND {DAY} IN ({', '.join(literal(str(day)) for day in days)})"
+            deleted += self._run(f"DELETE FROM {target} WHERE {where}").rowcount
+        return deleted
+
+    def _insert(self, target: str, snapshot: Snapshot, scope: Scope | None) -> int:
+        rows = stored_rows(snapshot, days=EVERY_DAY if scope is None else scope.days)
+        rows = rows if scope is None else rows.filter(scope.contains())
+        rows = rows.select(for_copy(name, dtype) for name, dtype in snapshot.schema.items())
+        statement = f"COPY {target} ({_listed(snapshot.schema.names())}) FROM STDIN (FORMAT csv)"
+        cursor = self._connection.cursor()
+        # The queue lets PostgreSQL parse one batch while Polars writes the next.
+        with cursor.copy(statement, writer=QueuedLibpqWriter(cursor)) as copy:
+            for batch in rows.collect_batches(chunk_size=_ROWS_PER_BATCH):
+                batch.write_csv(text := io.BytesIO(), include_header=False)
+                copy.write(text.getbuffer())
+        return cursor.rowcount
+
+    def _tables(self) -> dict[str, tuple[_Mark | None, int]]:
+        """All that has a name in the schema, with its mark and the number of its file."""
+        found = {}
+        for name, comment, file_node in self._run(_TABLES, [self._schema]):
+            mark = None
+            with suppress(msgspec.DecodeError):
+                mark = msgspec.json.decode(comment or "", type=_Mark)
+            # A user's copy of one of our tables has its mark too, under another name.
+            found[name] = (mark if mark and postgres_name(mark.path) == name else None, file_node)
+        return found
+
+    def _comment(self, what: str, text: str) -> None:
+        self._run(f"COMMENT ON {what} IS {quote(text, self._connection)}")
+
+    def _run(self, statement: str, values: list[str] | None = None) -> psycopg.Cursor[Any]:
+        return self._connection.execute(statement, values, prepare=False)
+
+
+def _column_changes(stored: dict[str, Any], table: Table, schema: pl.Schema) -> Iterator[str]:
+    """The clauses that give the table the lake's columns. Any other stays, for users' views."""
+    for name, dtype in schema.items():
+        column, kind = _listed([name]), postgres_type(dtype)
+        if postgres_name(name) not in stored:
+            # Comparing ids as bytes makes the key's index several times faster to build.
+            is_id = kind == "text" and name in table.key
+            yield f"ADD COLUMN {column} {kind}" + ' COLLATE "C"' * is_id
+        elif stored[postgres_name(name)][0] != kind:
+            yield f"ALTER COLUMN {column} TYPE {kind} USING NULL"
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(identifier(postgres_name(name)) for name in names)
+
+
+def _digest(files: set[str]) -> str:
+    return short_digest(" ".join(sorted(files)))
