@@ -244,6 +244,22 @@ _NAMES = {
         """,
         TIME: "event_time",
     },
+    "LeadgenForm": {
+        TEXT: "follow_up_action_url locale name page_id privacy_policy_url status",
+        BOOLEAN: "allow_organic_lead is_optimized_for_quality",
+        TIME: "created_time",
+        OBJECT: "context_card legal_content thank_you_page",
+        OBJECTS: "questions tracking_parameters",
+    },
+    # A lead's answers are left out, since they are stored only in columns marked as personal.
+    "Lead": {
+        TEXT: """
+            ad_id ad_name adset_id adset_name campaign_id campaign_name form_id partner_name
+            platform retailer_item_id
+        """,
+        BOOLEAN: "is_organic",
+        TIME: "created_time",
+    },
     # This one is not a type of Meta's: it is what a creative's `thumbnail_url` leads to.
     "Thumbnail": {TEXT: "content_type", BYTES: "image"},
 }

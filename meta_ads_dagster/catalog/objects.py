@@ -154,3 +154,8 @@ _TABLES = (
 OBJECTS = {table.name: table for table in _TABLES}
 LEVEL_TABLES = {"campaign": "campaigns", "adset": "ad_sets", "ad": "ads"}
 """The object table of each level of a report, below the account."""
+
+
+def personal_table(definition: str) -> ObjectTable | None:
+    """The table of personal data that is stored under this definition, in whichever folder."""
+    return next((t for t in _TABLES if t.is_personal and t.definition == definition), None)

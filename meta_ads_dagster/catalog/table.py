@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, fields, replace
-from enum import Enum
+from enum import Enum, StrEnum
 from functools import cached_property
 
 import polars as pl
@@ -35,6 +35,17 @@ class Grain(Enum):
     """All days."""
 
 
+class Personal(StrEnum):
+    """The kind of personal data that a column holds."""
+
+    EMAIL = "email"
+    PHONE = "phone"
+    NAME = "name"
+    ANSWERS = "answers"
+    """A list of structs with a `value`, and a `kind` that is one of the above or null."""
+    OTHER = "other"
+
+
 @dataclass(frozen=True)
 class Summing:
     """Whether a column's values add up across rows, and the words that qualify that."""
@@ -65,6 +76,7 @@ class Column:
     summing: Summing | None = None
     holds_json: bool = False
     note: str = ""
+    personal: Personal | None = None
 
     @property
     def description(self) -> str:
@@ -86,6 +98,13 @@ class Table:
     default: bool = True
     keeps_history: bool = False
     """Whether it has a row for each version (SCD type 2)."""
+    is_shared: bool = False
+    """Whether a row is stored once for all accounts. Its account may then be null, or change."""
+
+    @property
+    def is_personal(self) -> bool:
+        """Whether it holds personal data, so that a tool shows or copies it only when asked."""
+        return any(column.personal for column in self.columns)
 
     @property
     def has_days(self) -> bool:

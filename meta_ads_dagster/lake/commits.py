@@ -29,7 +29,7 @@ from meta_ads_dagster.lake.schema import (
     new_schema,
     partition_columns,
 )
-from meta_ads_dagster.lake.scope import NO_SCOPE, Scope
+from meta_ads_dagster.lake.scope import NO_ACCOUNT, NO_SCOPE, Scope
 from meta_ads_dagster.lake.tables import Lake, Snapshot, retry_conflicts
 
 REPLACED = "_replaced"
@@ -61,7 +61,7 @@ class Commit:
     others: Sequence[LogEntry] = ()
     """The commits that came between the batch's base and its own."""
     is_void: bool = False
-    """Whether the batch lost whole, since it or another commit replaced the table."""
+    """Whether the batch lost whole, as when it or another commit replaced the table."""
 
     def won(self, scope: Scope) -> Scope:
         """The part of the scope that no other commit has touched."""
@@ -88,9 +88,11 @@ def _attempt(lake: Lake, batch: TableBatch) -> Commit:
         return Commit(snapshot, is_void=True)
     unwritten = Commit(snapshot, snapshot.commits_since(base.version if base else 0))
     scope = unwritten.won(batch.scope)
-    if batch.mode in ("redefine", "convert"):
-        if any(other.changes_rows for other in unwritten.others):
-            return Commit(snapshot, unwritten.others, is_void=True)
+    replaces_table = batch.mode in ("redefine", "convert")
+    # The other commit may have put one of a shared table's rows under another account.
+    if (replaces_table or batch.table.is_shared) and any(o.changes_rows for o in unwritten.others):
+        return Commit(snapshot, unwritten.others, is_void=True)
+    if replaces_table:
         identity = snapshot.identity if batch.mode == "convert" else None
         parts = _split(batch.rows.filter(scope.contains()), batch.split_at)
         return Commit(rewrite(snapshot, batch.table, *parts, identity=identity, scope=scope))
@@ -176,7 +178,7 @@ def changed_scope(
     changed: dict[str, list[date]] = defaultdict(list)
     after = {each for part in _split(rows, split_at) for each in digests(conform(part, schema))}
     for account, day, *_ in before ^ after:
-        changed[str(account)] += [day] if isinstance(day, date) else []
+        changed[str(account or NO_ACCOUNT)] += [day] if isinstance(day, date) else []
     return Scope({id_: Days.of(days) if by_day else scope[id_] for id_, days in changed.items()})
 
 

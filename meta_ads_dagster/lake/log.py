@@ -29,6 +29,7 @@ logger = logging.getLogger(__name__)
 _POINTER = "_last_checkpoint"
 _LOG_FILE = re.compile(r"\d{20}\.(json|checkpoint\.[\w.-]+)")
 _SCOPE, _PURGED, _DAMAGED = "meta_ads.days", "meta_ads.purged", "meta_ads.damaged"
+_REDACTED = "meta_ads.redacted"
 _EARLIER_MARK, _EARLIER_SCOPE = "meta_ads.version", "meta_ads.scope"
 """Earlier releases put the first on every commit, and the second on those of a load."""
 
@@ -45,10 +46,12 @@ class LogEntry(NamedTuple):
     """The damaged files that it took out, each with the days that it may have held."""
     added: Collection[str] = ()
     removed: Sequence[DataFile] = ()
+    is_redaction: bool = False
+    """Whether it took out personal data. As after a purge, the earlier files are then deleted."""
 
     @property
     def changes_rows(self) -> bool:
-        return self.scope != NO_SCOPE or bool(self.purged or self.damaged)
+        return self.scope != NO_SCOPE or bool(self.purged or self.damaged or self.is_redaction)
 
     def touched(self, scope: Scope) -> Scope:
         """The part of the scope whose rows it may have changed."""
@@ -60,13 +63,18 @@ class LogEntry(NamedTuple):
 
 
 def commit_metadata(
-    scope: Scope = NO_SCOPE, purged: Collection[str] = (), damaged: Sequence[DataFile] = ()
+    scope: Scope = NO_SCOPE,
+    purged: Collection[str] = (),
+    damaged: Sequence[DataFile] = (),
+    *,
+    is_redaction: bool = False,
 ) -> dict[str, Any]:
     """What a commit says of itself, so that `LogEntry` can tell it later."""
     return {
         _SCOPE: {account: days.isoformat() for account, days in scope.items()},
         _PURGED: list(map(account_digest, purged)),
         _DAMAGED: {file.path: file.days.isoformat() for file in damaged},
+        **({_REDACTED: True} if is_redaction else {}),
     }
 
 
@@ -229,4 +237,5 @@ def _entry(version: int, content: bytes) -> LogEntry:
         {path: Days.fromisoformat(days) for path, days in info.get(_DAMAGED, {}).items()},
         [action.file.path for action in added],
         [action.file for action in removed],
+        _REDACTED in info,
     )

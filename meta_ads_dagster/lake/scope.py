@@ -10,6 +10,8 @@ from meta_ads_dagster.lake.days import EVERY_DAY, NO_DAYS, Days
 from meta_ads_dagster.lake.schema import ACCOUNT_AS_TEXT, DAY
 from meta_ads_dagster.wording import short_digest
 
+NO_ACCOUNT = ""
+"""In a scope, it stands for the rows of a shared table whose account is null."""
 _FEW_SPANS = 4
 
 
@@ -29,7 +31,7 @@ class Scope(Mapping[str, Days]):
         """The accounts and days that these rows have, or else their whole accounts."""
         if not by_day:
             ids = rows.select(ACCOUNT_AS_TEXT.unique()).collect(engine="streaming")
-            return cls.whole(ids.to_series())
+            return cls.whole(ids.to_series().fill_null(NO_ACCOUNT))
         found = rows.group_by(ACCOUNT_AS_TEXT).agg(pl.col(DAY).unique()).collect(engine="streaming")
         return cls({account: Days.of(days) for account, days in found.iter_rows()})
 
@@ -93,7 +95,8 @@ def account_digest(account: str) -> str:
 
 
 def _among(accounts: list[str], days: Days) -> pl.Expr:
-    inside = ACCOUNT_AS_TEXT.is_in(accounts)
+    ids = pl.Series([id_ or None for id_ in accounts], dtype=pl.String).implode()
+    inside = ACCOUNT_AS_TEXT.is_in(ids, nulls_equal=True)
     if days == EVERY_DAY:
         return inside
     spans = list(days.spans())

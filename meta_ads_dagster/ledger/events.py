@@ -148,6 +148,8 @@ class Read(Event, frozen=True, kw_only=True):
     """It is a first answer that is empty or lacks a figure, and no other has agreed yet."""
     is_imported: bool = False
     """The rows are another connector's."""
+    finished: frozenset[str] = frozenset()
+    """The parts of the source, such as archived forms, that are read and can get nothing new."""
 
     @property
     def is_survey(self) -> bool:

@@ -83,7 +83,8 @@ class LakeState:
         for path, opened in self.snapshots.items():
             with suppress(LakeError):
                 newest = self.lake.open(path) or opened
-                if any(commit.purged for commit in newest.commits_since(opened.version)):
+                commits = newest.commits_since(opened.version)
+                if any(commit.purged or commit.is_redaction for commit in commits):
                     return True
         return False
 

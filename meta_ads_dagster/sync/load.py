@@ -33,6 +33,8 @@ class Load:
     """The days whose old rows go to `_replaced`."""
     split_at: Sequence[str] = ()
     """Months, in order, at which to start a further pass over the rows, to save memory."""
+    appends: bool = False
+    """Whether the rows are all new, and join the stored ones in place of replacing them."""
 
     @property
     def reads(self) -> list[Read]:

@@ -177,7 +177,7 @@ class Step:
             except LakeError:
                 for path in (config.path, *config.sources):
                     remove_damaged_files(lake, path)
-                self._reopen(config)
+                self.reopen(config)
                 with storage_errors("read", lake.uri(config.path)):
                     return read(config)
         except LakeError as error:
@@ -285,6 +285,8 @@ class Step:
             self._create(path, table)
         scope = self._without_purged(scope)
         batch = TableBatch(path, table, load.rows, scope, base, split_at=load.split_at)
+        if load.appends:
+            batch = replace(batch, mode="append")
         if base and base.conflict(table):
             # A derived table can be built again from the lake, so it needs no copy.
             if not load.config.sources:
@@ -299,7 +301,7 @@ class Step:
         """The days to write: those that differ, or all that were asked for again by hand."""
         config, base = load.config, self.state.snapshots.get(load.config.path)
         is_asked_for = self.run.request.mode.rereads and not config.sources
-        if not (base and load.scope) or base.conflict(config.table) or is_asked_for:
+        if not (base and load.scope) or base.conflict(config.table) or is_asked_for or load.appends:
             return load.scope
         with storage_errors("read", base.uri):
             return load.changed(base, self.ledger)
@@ -347,7 +349,8 @@ class Step:
         remember_snapshot(self.ledger, snapshot)
         return self.ledger.revision(path)
 
-    def _reopen(self, config: TableConfig[Table]) -> None:
+    def reopen(self, config: TableConfig[Table]) -> None:
+        """Moves the step on to the newest version of the table and its sources."""
         for path in (config.path, *config.sources):
             if snapshot := self.run.lake.open(path):
                 self._account_for(Commit(snapshot, is_void=True))
