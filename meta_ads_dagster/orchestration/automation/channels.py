@@ -2,25 +2,15 @@
 
 import html
 import logging
-import smtplib
-import ssl
 from collections.abc import Callable
-from email.message import EmailMessage
-from email.utils import formatdate, make_msgid
 from functools import partial
 
 import httpx
 
 from meta_ads_dagster.config.model import Alerts
-from meta_ads_dagster.config.variables import (
-    ALERT_WEBHOOK_URL,
-    HEARTBEAT_URL,
-    SMTP_HOST,
-    SMTP_PASSWORD,
-    address_conflict,
-    read_variable,
-)
+from meta_ads_dagster.config.variables import ALERT_WEBHOOK_URL, HEARTBEAT_URL, read_variable
 from meta_ads_dagster.graph.http.connection import is_loopback
+from meta_ads_dagster.operations.mail import MailRefused, MailUncertain, mail_server, new_mail
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +18,6 @@ Send = Callable[[str, str], None]
 """Takes a title and a text."""
 
 _TIMEOUT_SECONDS = 10
-_IMPLICIT_TLS_PORT = 465
 
 
 class NotDelivered(Exception):
@@ -39,7 +28,7 @@ def channels(alerts: Alerts) -> dict[str, Send]:
     """Those that are set up, by name."""
     found: dict[str, Send] = {}
     if alerts.email_to and alerts.smtp_host:
-        found["e-mail"] = partial(_send_mail, alerts, alerts.smtp_host)
+        found["e-mail"] = partial(_send_mail, alerts)
     if url := read_variable(ALERT_WEBHOOK_URL):
         found["webhook"] = partial(_post, url)
     return found
@@ -51,41 +40,15 @@ def send_heartbeat() -> None:
         _request("GET", HEARTBEAT_URL, url)
 
 
-def _send_mail(alerts: Alerts, host: str, title: str, text: str) -> None:
-    password = read_variable(SMTP_PASSWORD) if alerts.smtp_user else None
-    if conflict := address_conflict(SMTP_HOST, host, {SMTP_PASSWORD: password}):
-        raise NotDelivered(conflict)
-    sender = alerts.email_from or alerts.email_to[0]
-    message = EmailMessage()
-    message["Subject"] = " ".join(title.split())
-    message["From"] = sender
-    message["To"] = ", ".join(alerts.email_to)
-    message["Date"] = formatdate()
-    message["Message-ID"] = make_msgid(domain=sender.rpartition("@")[2])
-    message.set_content(text, cte="quoted-printable")
-
-    # Without this context, smtplib would accept any certificate.
-    tls, port = ssl.create_default_context(), alerts.smtp_port
-    implicit_tls = port == _IMPLICIT_TLS_PORT
-    connect = partial(smtplib.SMTP_SSL, context=tls) if implicit_tls else smtplib.SMTP
+def _send_mail(alerts: Alerts, title: str, text: str) -> None:
+    message = new_mail(alerts.email_from or alerts.email_to[0], alerts.email_to, title, text)
     try:
-        with connect(host, port, timeout=_TIMEOUT_SECONDS) as smtp:
-            smtp.ehlo_or_helo_if_needed()
-            # A relay on this machine often has a self-signed certificate, and needs no TLS unless
-            # it offers its login only then.
-            hides_login = alerts.smtp_user and not smtp.has_extn("auth")
-            if not implicit_tls and (hides_login or not is_loopback(host)):
-                smtp.starttls(context=tls)
-            if alerts.smtp_user:
-                smtp.login(alerts.smtp_user, password or "")
-            refused = smtp.send_message(message)
-    except (OSError, ValueError) as error:
-        raise NotDelivered(
-            f"{host}:{port} did not take the mail ({type(error).__name__}). Check {SMTP_HOST}, the "
-            "port, the user, the password and the addresses, and that the server offers TLS."
-        ) from None
+        with mail_server(alerts, _TIMEOUT_SECONDS) as send:
+            refused = send(message)
+    except (MailRefused, MailUncertain) as error:
+        raise NotDelivered(str(error)) from None
     if refused:
-        log.warning("%s refused the alert for %s.", host, ", ".join(refused))
+        log.warning("%s refused the alert for %s.", alerts.smtp_host, ", ".join(refused))
 
 
 def _post(url: str, title: str, text: str) -> None:
