@@ -18,6 +18,7 @@ _WITHOUT_A_KEY = {
     variables.HEARTBEAT_URL: "An HTTPS address that is requested after each refresh that "
     "succeeds, for an [outside monitor](automation.md#heartbeat)",
     variables.MIRROR_URL: "A PostgreSQL database that gets a copy of the analyst tables",
+    variables.SEND_REPORTS: "`1` lets Dagster [mail the clients' reports](reports.md#sending)",
     variables.CONFIG: "The settings file, or a [Lakeflow bundle](migrating.md#lakeflow-connect). "
     "Default: `./meta_ads.yaml` or `./meta_ads.yml`",
 }

@@ -54,7 +54,7 @@ def _load(step: Step, config: _Config) -> Load | None:
         if error := input_error(step, config):
             raise RatesError(str(error))
         currencies = _currencies(state, config, days)
-        rows = _rates(settings, days, currencies)
+        rows = read_rates(settings, settings.reporting_currency or "", days, currencies)
     except RatesError as error:
         step.note(failure(config.path, id_, days[id_], error) for id_ in synced & days.keys())
         return None
@@ -101,9 +101,10 @@ def _currencies(state: LakeState, config: _Config, accounts: Collection[str]) ->
     return found
 
 
-def _rates(settings: Settings, days: Scope, currencies: Mapping[str, str]) -> pl.LazyFrame:
+def read_rates(
+    settings: Settings, target: str, days: Scope, currencies: Mapping[str, str]
+) -> pl.LazyFrame:
     """The rows for these days. Raises `RatesError` if the file or the ECB cannot be read."""
-    target = settings.reporting_currency or ""
     if not (others := set(currencies.values()) - {target}):
         rates = {}
     elif settings.exchange_rates:

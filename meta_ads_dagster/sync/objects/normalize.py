@@ -23,7 +23,7 @@ _Row = dict[str, Any]
 _Converter = Callable[[Any], Any]
 
 # Meta's own list, which is not ISO 4217's. Every other currency has 100 minor units.
-_WITHOUT_MINOR_UNITS = frozenset(
+WHOLE_UNIT_CURRENCIES = frozenset(
     {"CLP", "COP", "CRC", "HUF", "IDR", "ISK", "JPY", "KRW", "PYG", "TWD", "VND"}
 )
 
@@ -216,7 +216,7 @@ def _creative_id(creative: Any) -> str:
 
 
 def _currency_divisor(currency: Any) -> int:
-    return 1 if _text(currency) in _WITHOUT_MINOR_UNITS else 100
+    return 1 if _text(currency) in WHOLE_UNIT_CURRENCIES else 100
 
 
 _SCALARS: dict[pl.DataType, _Converter] = {
