@@ -1,6 +1,6 @@
 """A table that is built from other tables in the lake, with no call to Meta."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -43,6 +43,10 @@ class DerivedTable(Table):
     has_running_sums: bool = False
     """Whether one day's rows depend on other days. An account is then always built whole, and
     `build` also gets `LOADED_DAYS`, to tell an empty day from an unread one."""
+    needs_whole_days: bool = False
+    """Whether those are only the days that had ended when their rows and its objects were read."""
+    built_together: tuple[tuple[str, ...], ...] = ()
+    """Groups of accounts whose rows depend on one another's."""
     keeps_rows: bool = False
     """Whether it has rows that its inputs cannot give again. `build` then also gets the stored
     rows, under the table's own name, and a change of definition stops it instead of emptying it."""
@@ -56,6 +60,11 @@ class DerivedTable(Table):
         if self.keeps_rows:
             return replace(self, options=f"{self.options} {option}".strip())
         return replace(self, definition=f"{self.definition} {option}")
+
+    def accounts_to_build(self, accounts: Iterable[str]) -> set[str]:
+        """These accounts, and those that are built together with them."""
+        ids = set(accounts)
+        return ids.union(*(group for group in self.built_together if not ids.isdisjoint(group)))
 
     @property
     def can_be_rebuilt(self) -> bool:

@@ -15,6 +15,8 @@ from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.config.table_config import BUILT_IN, TOTALS_TABLE, TableConfig
 from meta_ads_dagster.marts import analyst_tables
 from meta_ads_dagster.marts.ad_days import REPORT
+from meta_ads_dagster.marts.alerts.incidents import Watch, Watched
+from meta_ads_dagster.marts.alerts.lag import CONVERSION_LAG
 from meta_ads_dagster.marts.clients import with_client, with_variants
 from meta_ads_dagster.marts.conversions import CONVERSIONS
 from meta_ads_dagster.marts.currency import RATES_TABLE, exchange_rates, with_reporting_currency
@@ -24,6 +26,8 @@ INPUT_TABLES: Mapping[str, Table] = {
     **BUILT_IN,
     **{t.name: t for t in (account_totals(), exchange_rates(""), *analyst_tables({}))},
 }
+_ONE_FOR_THE_LAKE = {TOTALS_TABLE, RATES_TABLE, CONVERSION_LAG.name}
+"""These go together with the tables of every folder."""
 
 
 def derived_configs(
@@ -38,7 +42,7 @@ def derived_configs(
         inputs = {n: by_name[n] for n in (TOTALS_TABLE, REPORT.name, "ad_accounts") if n in by_name}
         rates = exchange_rates(config.reporting_currency)
         derived.append(replace(by_name[TOTALS_TABLE], table=rates, path=rates.name, inputs=inputs))
-    for table in filter(config.enables, _defined(config, sources)):
+    for table in filter(config.enables, _defined(config, sources, config.exclude_accounts)):
         placed = list(_place(table, [*sources, *derived]))
         if table.name in config.named_tables and not placed:
             first = next(iter(table.needs))
@@ -55,16 +59,24 @@ def derived_configs(
 def tables_of_client(settings: Settings, client: str) -> list[TableConfig[Table]]:
     """Every table, with the columns that it would have if there were no other client."""
     alone = settings.model_copy(update={"clients": {client: settings.clients[client]}})
-    own = {table.name: table for table in _defined(alone, settings.tables)}
+    own = {
+        table.name: table for table in _defined(alone, settings.tables, settings.excluded_accounts)
+    }
     return [replace(c, table=own.get(c.table.name, c.table)) for c in settings.tables]
 
 
-def _defined(options: Options, sources: Sequence[TableConfig[Table]]) -> list[DerivedTable]:
+def _defined(
+    options: Options, sources: Sequence[TableConfig[Table]], excluded_accounts: Sequence[str]
+) -> list[DerivedTable]:
     """The analyst tables, with the columns that these options add. Raises `SettingsError`."""
     reports = [BUILT_IN[ANALYSTS_SOURCE], *(source.table for source in sources)]
     own = [each for each in reports if isinstance(each, Report) and each.name == ANALYSTS_SOURCE]
     windows = list(dict.fromkeys(window for report in own for window in report.window_keys))
-    tables = _with_clients_conversions(options, windows)
+    watched = {
+        n: Watched(c.accounts, c.watch, c.monthly_budget) for n, c in options.clients.items()
+    }
+    watch = Watch(options.watch, watched, excluded_accounts)
+    tables = _with_clients_conversions(options, windows, watch)
     if client_of := {id_: name for name, c in options.clients.items() for id_ in c.accounts}:
         tables = [with_client(table, client_of) for table in tables]
     if currency := options.reporting_currency:
@@ -96,9 +108,11 @@ def _refuse_unused_aliases(options: Options) -> None:
         raise SettingsError(f"naming.aliases: no pattern gives a column {name}. {hint}")
 
 
-def _with_clients_conversions(options: Options, windows: Sequence[str]) -> list[DerivedTable]:
+def _with_clients_conversions(
+    options: Options, windows: Sequence[str], watch: Watch
+) -> list[DerivedTable]:
     def defined(conversions: Mapping[str, tuple[str, ...]]) -> Sequence[DerivedTable]:
-        return analyst_tables({**options.conversions, **conversions}, windows)
+        return analyst_tables({**options.conversions, **conversions}, windows, watch)
 
     clients = [client for client in options.clients.values() if client.conversions]
     own = {client.accounts: defined(client.conversions) for client in clients}
@@ -118,8 +132,8 @@ def _place(
         inputs = {first: main}
         for name in others:
             named = (source for source in sources if source.table.name == name)
-            # One table of rates serves every folder.
-            if beside := [each for each in named if name == RATES_TABLE or _together(each, main)]:
+            is_shared = not _ONE_FOR_THE_LAKE.isdisjoint((name, first))
+            if beside := [each for each in named if is_shared or _together(each, main)]:
                 inputs[name] = beside[0]
         origin = PurePosixPath(main.path)
         shares_folder = sum(_folder(other) == origin.parent for other in candidates) > 1

@@ -33,6 +33,7 @@ from meta_ads_dagster.config.sections import (
     unique_keys,
 )
 from meta_ads_dagster.config.table_config import BUILT_IN, WITHOUT_OPTIONS
+from meta_ads_dagster.config.watch import Budget, RuleSettings
 from meta_ads_dagster.graph.http.connection import Connection
 from meta_ads_dagster.marts.naming import NAME_COLUMNS, Convention, Pattern
 
@@ -157,6 +158,8 @@ class Alerts(_FileSection):
     """The mail server's port. 465 uses TLS, and any other STARTTLS."""
     smtp_user: Text | None = None
     """The user name at the mail server."""
+    digest_hour: Annotated[int, single(str), Field(ge=0, le=23)] = 8
+    """When the day's new notices go to the alert channels, in `automation.timezone`."""
 
 
 class Naming(_FileSection):
@@ -196,6 +199,10 @@ class Client(_FileSection):
     """The client's ad accounts."""
     conversions: Conversions = Field(default_factory=dict)
     """Conversion columns on top of the top-level ones. They are null for other clients."""
+    monthly_budget: Budget | None = None
+    """A month's budget, in the accounts' currency, or in `reporting_currency` if they differ."""
+    watch: RuleSettings = Field(default_factory=dict)
+    """The client's own thresholds and switches, on top of the top-level `watch`."""
     naming: Naming = Field(default_factory=Naming)
     """Patterns that are tried before the top-level ones."""
 
@@ -288,6 +295,8 @@ class Options(_FileSection):
     """When Dagster syncs by itself."""
     alerts: Alerts = Field(default_factory=Alerts)
     """Who gets alerts by e-mail."""
+    watch: RuleSettings = Field(default_factory=dict)
+    """For each rule of `ad_alerts`: `off`, or thresholds, as in `spend_spike: {factor: 4}`."""
     account_minutes: Minutes = 30
     """How long one account may take in one run. What is left stays due."""
     max_wait_minutes: Annotated[float, single(str), Field(ge=0, le=7 * 24 * 60)] = 20

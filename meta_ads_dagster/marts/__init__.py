@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from meta_ads_dagster.catalog.derived import DerivedTable
 from meta_ads_dagster.marts.actions import actions
 from meta_ads_dagster.marts.ad_days import REPORT
+from meta_ads_dagster.marts.alerts.incidents import Watch, ad_alerts
+from meta_ads_dagster.marts.alerts.lag import CONVERSION_LAG
 from meta_ads_dagster.marts.creative_directory import CREATIVE_DIRECTORY
 from meta_ads_dagster.marts.directory import DIRECTORY
 from meta_ads_dagster.marts.links import LINKS
@@ -15,7 +17,9 @@ from meta_ads_dagster.marts.targeting import TARGETING
 
 
 def analyst_tables(
-    conversions: Mapping[str, tuple[str, ...]], windows: Sequence[str] = REPORT.windows
+    conversions: Mapping[str, tuple[str, ...]],
+    windows: Sequence[str] = REPORT.windows,
+    watch: Watch | None = None,
 ) -> tuple[DerivedTable, ...]:
     """Every analyst table."""
     return (
@@ -28,4 +32,6 @@ def analyst_tables(
         DIRECTORY,
         CREATIVE_DIRECTORY,
         TARGETING,
+        CONVERSION_LAG,
+        ad_alerts(watch or Watch()),
     )

@@ -18,6 +18,8 @@ Variants = Mapping[tuple[str, ...], DerivedTable]
 
 def with_client(table: DerivedTable, client_of: Mapping[str, str]) -> DerivedTable:
     """The table with the client of each row's account."""
+    if CLIENT in table.columns:
+        return table
     # A definition is stored with the table, where `purge` would not remove an account's id.
     return replace(
         table.shaped_by(f"clients={short_digest(repr(sorted(client_of.items())))}"),

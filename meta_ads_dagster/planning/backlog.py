@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime
+from datetime import date, datetime, timedelta
 from typing import NamedTuple
 
 from meta_ads_dagster.catalog.derived import DerivedTable
+from meta_ads_dagster.catalog.objects import LEVEL_TABLES
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.config.table_config import TableConfig
 from meta_ads_dagster.lake.days import EVERY_DAY, NO_DAYS, Days
@@ -13,6 +14,7 @@ from meta_ads_dagster.lake.log import LogEntry
 from meta_ads_dagster.lake.scope import NO_SCOPE, Scope
 from meta_ads_dagster.ledger.events import Build
 from meta_ads_dagster.ledger.history import Ledger, days_of_all
+from meta_ads_dagster.planning.buckets import FIRST_DAY
 from meta_ads_dagster.planning.due import Due
 from meta_ads_dagster.planning.request import Mode, SyncRequest
 from meta_ads_dagster.planning.state import marked_held_back, table_state
@@ -90,7 +92,17 @@ def source_days(settings: Settings, ledger: Ledger, config: _Config, now: dateti
         if table.has_running_sums:
             source = table_state(due, settings.table(config.sources[0]))
             loaded[account] = source.stored - days_of_all((*source.held, *source.mismatches))
+        if table.needs_whole_days:
+            loaded[account] &= _whole_days(due, config)
     return SourceDays(Scope(held_back), Scope(loaded))
+
+
+def _whole_days(due: Due, config: _Config) -> Days:
+    """Objects that were read before a day ended may lack the pause that explains its figures."""
+    objects = (config.inputs[name] for name in LEVEL_TABLES.values() if name in config.inputs)
+    read_on = (max((r.today for r in due.history(c).reads), default=FIRST_DAY) for c in objects)
+    finished = due.ledger.history(config.sources[0], due.account).finished
+    return finished.until(min(read_on, default=date.max) - timedelta(days=1))
 
 
 def build_options(config: _Config) -> str:

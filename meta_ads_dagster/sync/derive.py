@@ -111,7 +111,7 @@ def _load(step: Step, config: _Config) -> Load | None:
         return None
 
     if not config.table.is_built_by_day:
-        scope = Scope.whole(scope)
+        scope = Scope.whole(config.table.accounts_to_build(scope))
     rows, source_rows = _rows(state, config, scope), _source_rows_by_month(state, config, scope)
     if not config.table.is_built_by_day or source_rows.total() <= _SOURCE_ROWS_BUILT_ONCE:
         return Load(config, rows.collect(engine="streaming").lazy(), scope)

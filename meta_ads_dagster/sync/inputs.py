@@ -48,11 +48,13 @@ def up_to_date_rows(
     if not (is_config_of(config, DerivedTable) and (is_stale or state.error(config))):
         rows = state.rows(config, days).filter(pl.col(ACCOUNT).is_in(sorted(accounts)))
         return config.table.current(rows)
-    inputs = inputs_of(state, config, accounts, days if config.table.is_built_by_day else EVERY_DAY)
+    table, needed = config.table, config.table.accounts_to_build(accounts)
+    inputs = inputs_of(state, config, needed, days if table.is_built_by_day else EVERY_DAY)
     for name, source in config.inputs.items():
         if is_config_of(source, DerivedTable):
-            inputs[name] = declared(config, name, up_to_date_rows(state, source, accounts))
-    return config.table.build(inputs).select(config.table.built_columns)
+            inputs[name] = declared(config, name, up_to_date_rows(state, source, needed))
+    rows = table.build(inputs).select(table.built_columns)
+    return rows.filter(pl.col(ACCOUNT).is_in(sorted(accounts)))
 
 
 def days_as_rows(scope: Scope) -> pl.LazyFrame:
@@ -78,7 +80,10 @@ def input_rows(
 
 
 def declared(config: _Config, name: str, rows: pl.LazyFrame | None) -> pl.LazyFrame:
-    """An input's current rows, with just the columns that the table declares. None has no rows."""
+    """An input's rows, with just the columns that the table declares. None has no rows.
+
+    They are the current versions, unless the table declares `END_AT`.
+    """
     needed = config.table.needs[name]
     # A field that the input has only when it is asked for has no type among its defaults.
     untyped = dict.fromkeys(needed, pl.Null())
@@ -86,7 +91,7 @@ def declared(config: _Config, name: str, rows: pl.LazyFrame | None) -> pl.LazyFr
     if rows is None:
         return pl.LazyFrame(schema=types).select(needed)
     schema = rows.collect_schema()
-    if END_AT in schema:
+    if END_AT in schema and END_AT not in needed:
         rows = rows.filter(pl.col(END_AT).is_null())
     # A column that was turned off may still be stored, with values that have gone stale.
     usable = {*config.inputs[name].table.schema, WINDOWS_READ}.intersection(schema)

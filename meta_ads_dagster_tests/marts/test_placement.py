@@ -20,7 +20,7 @@ def lakeflow(*tables):
         for table in tables
     ]
     found = marts(name="ads", ingestion_definition={"objects": objects})
-    return {path: mart.sources for path, mart in found.items() if "ad_links" not in path}
+    return {path: mart.sources for path, mart in found.items() if "ad_directory" in path}
 
 
 def test_all_are_on_until_tables_are_named():

@@ -43,7 +43,7 @@ def test_a_rejection_is_seen_in_a_large_account_although_the_ad_is_unedited(
 ):
     monkeypatch.setattr(readers, "_PAGE_SIZE", 2)
     workspace = make_workspace(
-        days=5, steady=True, tables=["ads", "ad_directory", "object_changes"]
+        days=5, steady=True, tables=["ad_accounts", "ads", "ad_directory", "object_changes"]
     )
     world, account, ad = workspace.world, workspace.account, workspace.ad
     workspace.sync()

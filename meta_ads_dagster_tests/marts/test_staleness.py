@@ -168,7 +168,7 @@ def test_only_the_days_that_a_change_reaches_are_built(make_workspace, monkeypat
     workspace.sync()
     work = Work(workspace, monkeypatch)
 
-    # Meta moves `amount_spent` and `budget_remaining`, which no analyst table declares.
+    # Meta moves `amount_spent` and `budget_remaining`, which only the alerts declare.
     before = {path: workspace.table(path) for path in ("ad_accounts", "campaigns")}
     world.move_today(account)
     workspace.sync("--tables", ",".join(OBJECTS))
@@ -178,7 +178,10 @@ def test_only_the_days_that_a_change_reaches_are_built(make_workspace, monkeypat
     assert workspace.table("campaigns")["budget_remaining"].item() != (
         before["campaigns"]["budget_remaining"].item()
     )
-    assert (any(work.built.values()), work.written) == (False, {})
+    assert ([path for path, scope in work.built.items() if scope], work.written) == (
+        ["ad_alerts"],
+        {},
+    )
     workspace.sync()
     assert work.built[DAILY] == work.written[DAILY] == work.days(0)
 

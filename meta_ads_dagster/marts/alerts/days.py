@@ -1,0 +1,110 @@
+"""Which of an account's days are judged, and on which of them an ad was meant to deliver."""
+
+from datetime import date
+
+import polars as pl
+
+from meta_ads_dagster.catalog.derived import LOADED_DAYS, Inputs
+from meta_ads_dagster.catalog.object_table import OTHER, REJECTED
+from meta_ads_dagster.catalog.table import IS_LISTED, READ_AT
+from meta_ads_dagster.marts import as_of
+from meta_ads_dagster.marts.ad_days import REPORT
+from meta_ads_dagster.marts.lookups import in_local_time
+from meta_ads_dagster.marts.object_changes import REJECTION
+
+JUDGED_DAYS = 28
+"""Each build judges this many days again, so syncs that are no further apart miss nothing."""
+BASELINE_DAYS, WEEK = 28, 7
+RECENT_DAYS = JUDGED_DAYS + WEEK + BASELINE_DAYS
+
+ACCOUNT, DAY = "account_id", "date_start"
+IDS = ("campaign_id", "adset_id", "ad_id")
+_OBJECT = [ACCOUNT, "object_id"]
+_STATE = ("status", "is_listed", "start_time", "end_time", REJECTION)
+
+
+def calendar(inputs: Inputs) -> pl.DataFrame:
+    """Each account's recent days in order, with `days_ago` and `is_whole`.
+
+    Today is the latest day that the lake shows, so the same lake always gives the same alerts.
+    """
+    day, whole = pl.col(DAY), inputs[LOADED_DAYS].with_columns(is_whole=True)
+    read = in_local_time(inputs["ad_accounts"].select(ACCOUNT, READ_AT), inputs, READ_AT)
+    known = pl.concat(
+        [
+            whole.select(ACCOUNT, day + pl.duration(days=1)),
+            read.select(ACCOUNT, pl.col(READ_AT).dt.date().alias(DAY)).drop_nulls(),
+        ]
+    )
+    latest = known.group_by(ACCOUNT).agg(day.max()).collect()
+    reported = (
+        inputs[REPORT.name].select(ACCOUNT, DAY).filter(day >= (latest[DAY].min() or date.min))
+    )
+    return (
+        pl.concat([latest.lazy(), reported])
+        .group_by(ACCOUNT)
+        .agg(day.max())
+        .join(pl.LazyFrame({"days_ago": range(RECENT_DAYS + 1)}), how="cross")
+        .with_columns(day - pl.duration(days="days_ago"))
+        .join(whole, on=[ACCOUNT, DAY], how="left")
+        .with_columns(pl.col("is_whole").fill_null(False))
+        .sort(ACCOUNT, DAY)
+        .collect()
+    )
+
+
+def with_pauses(
+    ads: pl.DataFrame, objects: pl.DataFrame, days: pl.DataFrame, inputs: Inputs
+) -> pl.DataFrame:
+    """Adds three flags to the ads' days, from the ad, its ad set and its campaign.
+
+    `is_switched_on`: at the day's end, none was paused, deleted or outside its schedule.
+    `is_on`: nor had Meta rejected the ad. `is_surely_on`: the lake shows that for all of the day.
+    """
+    states = _states(objects.lazy(), days.lazy(), inputs).collect()
+    flags = states.drop(*_OBJECT, DAY).columns
+    ads = ads.with_columns(**dict.fromkeys(flags, True))
+    for id_ in IDS:
+        own = ads.select(ACCOUNT, DAY, object_id=id_).join(
+            states, on=[*_OBJECT, DAY], how="left", maintain_order="left"
+        )
+        ads = ads.with_columns(pl.col(flag) & own[flag].fill_null(False) for flag in flags)
+    return ads
+
+
+def _states(objects: pl.LazyFrame, days: pl.LazyFrame, inputs: Inputs) -> pl.LazyFrame:
+    day, verdict = pl.col(DAY), pl.col("effective_status")
+    objects = objects.with_columns(
+        pl.when(verdict.is_in(REJECTED)).then(verdict).alias(REJECTION),
+        is_listed=IS_LISTED,
+    )
+    by_id = objects.rename({"object_id": "id"})
+    switches = inputs[as_of.CHANGES].filter(pl.col("attribute").is_in(_STATE))
+    switched = in_local_time(switches, inputs, "changed_at").select(
+        *_OBJECT, date_start=pl.col("changed_at").dt.date(), was_switched=True
+    )
+    start, end = (pl.col(name).dt.date() for name in ("start_time", "end_time"))
+    is_scheduled = (start <= day).fill_null(True) & (day <= end).fill_null(True)
+    # Nothing else tells of a campaign or ad set with issues, so it still ought to deliver.
+    is_rejected = pl.col(REJECTION).is_not_null() & (pl.col("object_type") == "ad")
+    is_sure = pl.col("is_on") & pl.col("is_certain")
+    return (
+        objects.select(*_OBJECT, "object_type", *_STATE)
+        .join(days.filter(pl.col("days_ago") <= JUDGED_DAYS + 1).select(ACCOUNT, DAY), on=ACCOUNT)
+        .pipe(as_of.as_of_day, inputs, "object_id", _STATE)
+        # An edit that left no other trace may have been a pause and its end.
+        .pipe(as_of.with_certainty, inputs, by_id, "object_id", (*_STATE, OTHER), "is_certain")
+        .pipe(in_local_time, inputs, "start_time", "end_time")
+        .join(switched.unique(), on=[*_OBJECT, DAY], how="left")
+        .with_columns(
+            is_switched_on=(pl.col("status") == "ACTIVE") & is_scheduled & pl.col("is_listed")
+        )
+        .with_columns(is_on=pl.col("is_switched_on") & ~is_rejected)
+        .select(
+            *(*_OBJECT, DAY, "is_switched_on", "is_on"),
+            is_surely_on=is_sure
+            & is_sure.shift().over(_OBJECT, order_by=DAY)
+            & end.ne_missing(day)
+            & pl.col("was_switched").is_null(),
+        )
+    )

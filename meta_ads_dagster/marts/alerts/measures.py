@@ -1,0 +1,423 @@
+"""The figures that the rules judge: for each object and recent day, what was seen and is usual.
+
+Each measure has a row for every day of the calendar, in order, so that a window is a number of
+rows. A figure is null on a day that may not be judged, and so counts in no baseline.
+"""
+
+from collections.abc import Iterable
+from datetime import date
+from functools import cached_property
+
+import polars as pl
+
+from meta_ads_dagster.catalog.derived import Inputs
+from meta_ads_dagster.catalog.table import READ_AT
+from meta_ads_dagster.marts import as_of, lookups, reviews
+from meta_ads_dagster.marts.ad_days import CUSTOM_EVENT, REPORT
+from meta_ads_dagster.marts.alerts.days import (
+    ACCOUNT,
+    BASELINE_DAYS,
+    DAY,
+    IDS,
+    JUDGED_DAYS,
+    WEEK,
+    calendar,
+    with_pauses,
+)
+from meta_ads_dagster.marts.alerts.lag import CONVERSION_LAG, known_share
+from meta_ads_dagster.marts.currency import RATES_TABLE
+
+_PERFORMANCE, _PACING = "ad_performance_daily", "budget_pacing_daily"
+_ACCOUNT_DAY, _OBJECT = [ACCOUNT, DAY], [ACCOUNT, "object_id"]
+_LEVELS = {"campaigns": "campaign", "ad_sets": "ad_set", "ads": "ad"}
+# Columns of `ad_performance_daily`, the most telling first. Each has one with its action type.
+_CONVERSIONS = (
+    "purchases",
+    "leads",
+    "app_installs",
+    "results",
+    "add_to_carts",
+    "landing_page_views",
+)
+_TYPES = {name: f"{name}_action_type" for name in _CONVERSIONS} | {"results": "result_indicator"}
+_LEAST_EXPLAINED = 0.25
+"""A budget edit is named as a cause if it is worth this share of the change in spend."""
+_AD_DAY = (*_ACCOUNT_DAY, "ad_id", "spend")
+_STATE = (*as_of.OBJECT_COLUMNS, "name", "status", "effective_status")
+_BUDGET = ("daily_budget", "lifetime_budget", "budget_remaining", "start_time")
+NEEDS = {
+    REPORT.name: (*_AD_DAY, "campaign_id", "adset_id", "impressions"),
+    _PERFORMANCE: (*_AD_DAY, "link_clicks", *_CONVERSIONS, *_TYPES.values()),
+    _PACING: (
+        *(*_ACCOUNT_DAY, "holder_id", "daily_budget", "is_budget_certain"),
+        *("lifetime_share_spent", "lifetime_share_elapsed"),
+    ),
+    CONVERSION_LAG.name: tuple(CONVERSION_LAG.schema),
+    RATES_TABLE: (*_ACCOUNT_DAY, "reporting_currency", "exchange_rate"),
+    "ad_accounts": (
+        *(*lookups.ACCOUNT_COLUMNS, "currency", "currency_divisor", READ_AT),
+        *("account_status", "disable_reason", "spend_cap", "amount_spent"),
+    ),
+    "campaigns": (*_STATE, *_BUDGET, "stop_time"),
+    "ad_sets": (*_STATE, *_BUDGET, "end_time"),
+    "ads": (*_STATE, "ad_review_feedback", "issues_info"),
+    **as_of.NEEDS,
+    as_of.CHANGES: (
+        *as_of.NEEDS[as_of.CHANGES],
+        *("object_name", "actor_name", "new_value", "new_amount"),
+    ),
+}
+
+_SPEND, _IMPRESSIONS, _AGO = pl.col("spend"), pl.col("impressions"), pl.col("days_ago")
+_IS_WHOLE, _IS_TODAY = pl.col("is_whole"), _AGO == 0
+
+
+def _sum(figure: pl.Expr, days: int, ending_ago: int = 0) -> pl.Expr:
+    """The sum over some days that end with this one, or earlier."""
+    so_far = figure.fill_null(0).cum_sum()
+    return so_far.shift(ending_ago, fill_value=0) - so_far.shift(ending_ago + days, fill_value=0)
+
+
+def _median(figure: pl.Expr, days_ago: Iterable[int]) -> pl.Expr:
+    return pl.concat_list(figure.shift(days) for days in days_ago).list.median()
+
+
+def _same_weekdays(figure: pl.Expr) -> pl.Expr:
+    return _median(figure, range(WEEK, BASELINE_DAYS + 1, WEEK))
+
+
+def _daily_spend(keys: list[str]) -> pl.Expr:
+    """The mean of the last seven days that had any."""
+    return _SPEND.filter(_IS_WHOLE, _SPEND > 0).tail(WEEK).mean().over(keys)
+
+
+def _ratio(part: pl.Expr, whole: pl.Expr) -> pl.Expr:
+    # A difference of running sums leaves a rounding error where it should be 0.
+    return pl.when(whole > 1e-6).then(part / whole)
+
+
+class Measures:
+    """Each is worked out once, when a rule first asks for it."""
+
+    def __init__(self, inputs: Inputs, clients: pl.DataFrame) -> None:
+        """`clients` has `account_id`, `client` and `monthly_budget`."""
+        self._inputs, self.clients = inputs, clients
+        self.calendar = calendar(inputs)
+
+    @cached_property
+    def objects(self) -> pl.DataFrame:
+        """The accounts, and the campaigns, ad sets and ads that have recent rows."""
+        inputs, spent = self._inputs, self._rows.lazy().select(ACCOUNT, *IDS).unique()
+        levels = (
+            inputs[table]
+            .rename({"stop_time": "end_time"}, strict=False)
+            .join(spent.with_columns(id=id_), on=[ACCOUNT, "id"])
+            .unique([ACCOUNT, "id"])
+            .with_columns(object_type=pl.lit(kind))
+            for (table, kind), id_ in zip(_LEVELS.items(), IDS, strict=True)
+        )
+        accounts = inputs["ad_accounts"].with_columns(id=ACCOUNT, object_type=pl.lit("account"))
+        return pl.concat([*levels, accounts], how="diagonal").rename({"id": "object_id"}).collect()
+
+    @cached_property
+    def ads(self) -> pl.DataFrame:
+        """Each ad's week beside its four weeks before, and whether it was meant to deliver."""
+        figures = ("spend", "impressions", "link_clicks")
+        rows = self._every_day(self._rows, list(IDS), figures)
+        clicks, is_known = pl.col("link_clicks"), pl.col("link_clicks").is_not_null()
+        shown, ad = pl.when(is_known).then(_IMPRESSIONS), [ACCOUNT, *IDS]
+        click_rate = _ratio(*(_sum(each, BASELINE_DAYS, WEEK) for each in (clicks, shown)))
+        rows = rows.with_columns(
+            week_spend=_sum(_SPEND, WEEK).over(ad),
+            week_clicks=_sum(clicks, WEEK).over(ad),
+            earlier_clicks=_sum(clicks, BASELINE_DAYS, WEEK).over(ad),
+            usual_clicks=(_sum(shown, WEEK) * click_rate).over(ad),
+            impressions_before=_sum(pl.when(_IS_WHOLE).then(_IMPRESSIONS), WEEK, 1).over(ad),
+        ).filter(_AGO <= JUDGED_DAYS)
+
+        def of_other_ads(name: str) -> pl.Expr:
+            own = pl.when(pl.col("usual_clicks").is_not_null()).then(name)
+            return own.sum().over(_ACCOUNT_DAY) - own
+
+        # What befalls all of an account's ads is the season or the auction, and not fatigue.
+        season = _ratio(of_other_ads("week_clicks"), of_other_ads("usual_clicks"))
+        return with_pauses(rows, self.objects, self.calendar, self._inputs).with_columns(
+            pl.col("usual_clicks") * season.fill_null(1).clip(upper_bound=1),
+            object_id="ad_id",
+            share_of_spend=_ratio(pl.col("week_spend"), pl.sum("week_spend").over(_ACCOUNT_DAY)),
+        )
+
+    @cached_property
+    def accounts(self) -> pl.DataFrame:
+        """Each account's day beside its same weekdays and its last week."""
+        rows = self._every_day(self._rows, [], ("spend", "impressions"))
+        spend, impressions = (pl.when(_IS_WHOLE).then(each) for each in (_SPEND, _IMPRESSIONS))
+        # After a pause, it is the days with delivery that show what is usual.
+        spent = pl.when(spend > 0).then(spend)
+        rows = rows.with_columns(
+            usual_impressions=_same_weekdays(impressions).over(ACCOUNT),
+            usual_spend=pl.max_horizontal(
+                _same_weekdays(spent), _median(spent, range(1, WEEK + 1))
+            ).over(ACCOUNT),
+            days_with_spend=_sum(spent > 0, BASELINE_DAYS, 1).over(ACCOUNT),
+            days_before=_sum(impressions > 0, WEEK, 1).over(ACCOUNT),
+            recent_spend=_sum(_SPEND, BASELINE_DAYS).over(ACCOUNT),
+        ).filter(_AGO <= JUDGED_DAYS)
+        of_ads = self.ads.group_by(_ACCOUNT_DAY).agg(
+            pl.col("is_on").any(),
+            of_ads_on=pl.col("impressions_before").filter("is_surely_on").sum(),
+        )
+        # What was paused is not expected to deliver.
+        level = _ratio(pl.col("of_ads_on"), pl.col("days_before")).fill_null(0)
+        return (
+            rows.join(of_ads, on=_ACCOUNT_DAY, how="left")
+            .with_columns(pl.col("usual_impressions").clip(upper_bound=level), object_id=ACCOUNT)
+            .pipe(self._with_budget_edits)
+        )
+
+    @cached_property
+    def conversions(self) -> pl.DataFrame:
+        """Each campaign's conversions of each kind, beside what its spend usually brings."""
+        series, listed = [ACCOUNT, "campaign_id", "conversion", "indicator"], self._by_conversion()
+        types = listed.group_by(series).agg(pl.col("action_type").drop_nulls().mode().min())
+        rows = self._every_day(listed, series[1:], ("spend", "count"))
+        # The refresh that reads yesterday reads the days before it too.
+        age = _AGO - _AGO.filter(_IS_WHOLE).min().over(ACCOUNT) + 1
+        rows = (
+            rows.join(types, on=series, how="left", maintain_order="left")
+            .join(
+                self._inputs[CONVERSION_LAG.name].collect(),
+                on=[ACCOUNT, "action_type"],
+                how="left",
+                maintain_order="left",
+            )
+            .with_columns(
+                known=pl.when(_IS_WHOLE & pl.col("count").is_not_null()).then(known_share(age))
+            )
+        )
+        # The part of the spend whose conversions should be known by now.
+        judged = _SPEND * pl.col("known")
+        count = pl.when(judged.is_not_null()).then("count")
+        # Counting the day's own spend keeps a short history from promising much.
+        rate = _ratio(_sum(count, BASELINE_DAYS, 1), _sum(judged, BASELINE_DAYS + 1))
+        return rows.with_columns(
+            usual_count=(_SPEND * rate).over(series),
+            week_spend=_sum(judged, WEEK).over(series),
+            week_count=_sum(count, WEEK).over(series),
+            earlier_spend=_sum(judged, BASELINE_DAYS, WEEK).over(series),
+            earlier_count=_sum(count, BASELINE_DAYS, WEEK).over(series),
+            object_id="campaign_id",
+        ).filter(_IS_WHOLE)
+
+    @cached_property
+    def account_conversions(self) -> pl.DataFrame:
+        """Each account's conversions of each kind, beside what its spend should bring."""
+        usual, known = pl.col("usual_count"), pl.col("known")
+        return (
+            self.conversions.drop_nulls("count")
+            .group_by(ACCOUNT, "conversion", "indicator", DAY, "days_ago")
+            .agg(
+                pl.col("count", "week_spend").sum(),
+                expected_by_now=(usual * known).sum(),
+                expected_at_most=(usual * known.fill_null(1)).sum(),
+            )
+            .with_columns(object_id=ACCOUNT)
+            .sort(ACCOUNT, "conversion", "indicator", DAY)
+        )
+
+    @cached_property
+    def budgets(self) -> pl.DataFrame:
+        """Each campaign or ad set with a budget: its last week, and the time that it has left."""
+        holders = pl.concat(
+            self.ads.group_by(
+                *_ACCOUNT_DAY, "days_ago", "is_whole", "campaign_id", object_id=id_
+            ).agg(
+                pl.col("is_on").any(),
+                pl.col("is_surely_on").any(),
+                pl.col("spend", "share_of_spend").sum(),
+            )
+            for id_ in ("campaign_id", "adset_id")
+        )
+        pacing = self._recent(_PACING).rename({"holder_id": "object_id"}).collect()
+        now = self.objects.lazy().select(
+            *_OBJECT,
+            "budget_remaining",
+            "end_time",
+            has_budget=pl.max_horizontal("daily_budget", "lifetime_budget") > 0,
+            has_lifetime_budget=pl.col("lifetime_budget") > 0,
+        )
+        now = lookups.in_local_time(now, self._inputs, "end_time")
+        counts = _IS_WHOLE & pl.col("is_surely_on") & pl.col("is_budget_certain")
+        budget = pl.when(counts).then(pl.col("daily_budget").cast(pl.Float64))
+        left = pl.when("has_lifetime_budget").then(pl.col("budget_remaining") / pl.col("divisor"))
+        planned = pl.max_horizontal("week_budget", _sum(_SPEND, WEEK).over(_OBJECT))
+        last_day = (pl.col("end_time") - pl.duration(seconds=1)).dt.date()
+        return (
+            holders.join(now.collect(), on=_OBJECT)
+            .filter("has_budget")
+            .join(pacing, on=[*_OBJECT, DAY], how="left")
+            .join(self.currencies, on=ACCOUNT, how="left")
+            .sort(*_OBJECT, DAY)
+            .with_columns(
+                week_days=_sum(budget > 0, WEEK).over(_OBJECT),
+                week_budget=_sum(budget, WEEK).over(_OBJECT),
+                week_spend=_sum(pl.when(budget > 0).then(_SPEND), WEEK).over(_OBJECT),
+                days_left=pl.min_horizontal(
+                    (last_day - pl.col(DAY)).dt.total_days(), _ratio(left, _daily_spend(_OBJECT))
+                ),
+            )
+            .with_columns(share_of_budgets=_ratio(planned, planned.sum().over(_ACCOUNT_DAY)))
+        )
+
+    @cached_property
+    def account_states(self) -> pl.DataFrame:
+        """Each account as it is now, with what its spend cap leaves."""
+        state = (
+            "account_status",
+            "disable_reason",
+            "spend_cap",
+            "amount_spent",
+            "currency_divisor",
+        )
+        left = pl.when(pl.col("spend_cap") > 0).then(pl.col("spend_cap") - pl.col("amount_spent"))
+        return (
+            self.accounts.sort(_ACCOUNT_DAY)
+            .with_columns(daily_spend=_daily_spend([ACCOUNT]))
+            .filter(_IS_TODAY)
+            .join(self.objects.select(*_OBJECT, *state), on=_OBJECT)
+            .with_columns(cap_left=left.clip(0) / pl.col("currency_divisor"))
+        )
+
+    @cached_property
+    def ad_states(self) -> pl.DataFrame:
+        """Each ad as it is now, with what Meta has against it."""
+        reasons = pl.coalesce(reviews.review_feedback(), reviews.issues())
+        state = self.objects.select(*_OBJECT, "effective_status", reasons=reasons)
+        last_week = pl.col("week_spend").filter(_SPEND > 0).last().over(_OBJECT, order_by=DAY)
+        ads = self.ads.with_columns(last_week_spend=last_week)
+        return ads.filter(_IS_TODAY).join(state, on=_OBJECT)
+
+    @cached_property
+    def client_months(self) -> pl.DataFrame:
+        """Each client's spend in this month, up to the last day that is whole in all its accounts.
+
+        The row stands under the client's first account. The figures are null if a day is missing.
+        """
+        clients = self.clients.drop_nulls("monthly_budget").join(self.currencies, ACCOUNT, "left")
+        amounts = self._every_day(self._rows, [], ["spend"]).join(
+            self._recent(RATES_TABLE).collect(), _ACCOUNT_DAY, "left"
+        )
+        converted = pl.when(_SPEND == 0).then(0).otherwise(_SPEND * pl.col("exchange_rate"))
+        is_mixed = pl.col("currency").n_unique().over("client") > 1
+        day, last = pl.col(DAY), pl.col("last")
+        in_month, in_week = day >= last.dt.month_start(), day > last - pl.duration(days=WEEK)
+        days_left = (last.dt.month_end() - last).dt.total_days().first()
+        is_known = (_IS_WHOLE & _SPEND.is_not_null()).filter(in_month | in_week).all()
+        rows = clients.join(amounts, on=ACCOUNT, how="left").with_columns(
+            spend=pl.when(is_mixed).then(converted.cast(pl.Float64)).otherwise("spend"),
+            currency=pl.when(is_mixed).then("reporting_currency").otherwise("currency"),
+            last=day.filter(_IS_WHOLE).max().over(ACCOUNT),
+        )
+        return (
+            rows.filter(last.is_not_null().all().over("client"))
+            .with_columns(last.min().over("client"))
+            .filter(day <= last)
+            .group_by(object_id="client")
+            .agg(
+                pl.col(ACCOUNT).min(),
+                pl.col("monthly_budget", "currency", "last").max(),
+                spent=_SPEND.filter(in_month).sum(),
+                forecast=pl.when(is_known).then(
+                    _SPEND.filter(in_month).sum() + _SPEND.filter(in_week).sum() / WEEK * days_left
+                ),
+            )
+            .join(self.calendar.filter(_IS_TODAY), on=ACCOUNT)
+            .filter(day - last <= pl.duration(days=WEEK))
+        )
+
+    @cached_property
+    def currencies(self) -> pl.DataFrame:
+        accounts = self._inputs["ad_accounts"]
+        return accounts.select(ACCOUNT, "currency", divisor="currency_divisor").collect()
+
+    @cached_property
+    def _rows(self) -> pl.DataFrame:
+        """The ads' days. If an analyst table lags behind the report, its figures are null."""
+        return (
+            self._recent(REPORT.name)
+            .join(self.calendar.lazy(), _ACCOUNT_DAY, "semi")
+            .join(self._recent(_PERFORMANCE), _AD_DAY, "left")
+            .with_columns(_SPEND.cast(pl.Float64))
+            .collect()
+        )
+
+    def _recent(self, table: str) -> pl.LazyFrame:
+        return self._inputs[table].filter(pl.col(DAY) >= (self.calendar[DAY].min() or date.max))
+
+    def _every_day(
+        self, rows: pl.DataFrame, keys: list[str], figures: Iterable[str]
+    ) -> pl.DataFrame:
+        """The sums by account and keys. A whole day without rows has zeros."""
+        keys, figure = [ACCOUNT, *keys], pl.col(figures)
+        sums = rows.group_by(*keys, DAY).agg(
+            pl.when(figure.null_count() == 0).then(figure.sum()), has_rows=True
+        )
+        series = (
+            self.calendar.join(sums.select(keys).unique(), ACCOUNT) if keys[1:] else self.calendar
+        )
+        filled = pl.when("has_rows").then(figure).when(_IS_WHOLE).then(0)
+        return (
+            series.join(sums, on=[*keys, DAY], how="left")
+            .with_columns(pl.when(_IS_WHOLE | _IS_TODAY).then(filled))
+            .sort(*keys, DAY)
+        )
+
+    def _by_conversion(self) -> pl.DataFrame:
+        """The rows once for each conversion that their campaign has had."""
+        sent, ad_set = pl.col("result_indicator"), [ACCOUNT, "adset_id"]
+        # On a day without results, Meta may not say what it would have counted.
+        counted = (
+            pl.when(pl.col("results") > 0).then(sent).forward_fill().over(ad_set, order_by=DAY)
+        )
+        rows = self._rows.with_columns(
+            pl.coalesce(counted, sent).str.replace(r"^\w+:", "").alias("result_indicator")
+        )
+        each = (
+            rows.select(
+                *(*_ACCOUNT_DAY, "campaign_id", "spend"),
+                conversion=pl.lit(name, pl.Enum(_CONVERSIONS)),
+                indicator=sent if name == "results" else pl.lit(""),
+                count=name,
+                # The totals have all custom pixel events under one type.
+                action_type=pl.col(type_).str.replace(f"^({CUSTOM_EVENT[:-1]}).*", "$1"),
+            )
+            for name, type_ in _TYPES.items()
+        )
+        has_any = pl.sum("count").over(ACCOUNT, "campaign_id", "conversion", "indicator") > 0
+        return pl.concat(rows.filter(pl.col("indicator") != "reach", has_any) for rows in each)
+
+    def _with_budget_edits(self, days: pl.DataFrame) -> pl.DataFrame:
+        """Adds `cause`, a sentence on the last week's largest edit that fits the day's spend."""
+        step = (pl.col("new_amount") - pl.col("old_amount")).cast(pl.Float64)
+        gap = _SPEND - pl.col("usual_spend")
+        what = pl.format(
+            "the {} of {} from {} to {} on {}",
+            pl.col("attribute").str.replace("_", " "),
+            *("object_name", "old_value", "new_value", "day"),
+        )
+        changes = self._inputs[as_of.CHANGES].filter(pl.col("attribute").str.ends_with("_budget"))
+        changes = lookups.in_local_time(changes, self._inputs, "changed_at", "old_seen_at")
+        edits = (
+            changes.with_columns(day=pl.col("changed_at").dt.date())
+            .join(days.lazy().select(*_ACCOUNT_DAY, "spend", "usual_spend"), on=ACCOUNT)
+            .filter(
+                pl.col("old_seen_at").dt.date() <= pl.col(DAY),
+                pl.col("day") >= pl.col(DAY) - pl.duration(days=WEEK),
+                step / gap >= _LEAST_EXPLAINED,
+            )
+            .sort(step.abs(), "changed_at", "object_id")
+            .unique(_ACCOUNT_DAY, keep="last")
+            .collect()
+        )
+        cause = pl.format(" {} changed {}.", pl.col("actor_name").fill_null("Someone"), what)
+        return days.join(edits.select(*_ACCOUNT_DAY, cause=cause), on=_ACCOUNT_DAY, how="left")
