@@ -35,6 +35,7 @@ from meta_ads_dagster.tools.mirror import Mirrored, mirror_errors, mirror_lake
 from meta_ads_dagster.tools.query.names import open_table
 from meta_ads_dagster.tools.registration import Registration, register_tables
 from meta_ads_dagster.tools.report import WrittenReport, write_report
+from meta_ads_dagster.tools.watch import OpenIncidents, open_incidents
 
 
 class MetaAds:
@@ -165,6 +166,11 @@ class MetaAds:
         paths = select_tables(self.settings, tables)
         ids = self.account_ids(accounts, client)
         return lake_status(self.settings, self.lake, datetime.now(UTC), ids, paths)
+
+    def watch(self, *, accounts: Names = None, client: Names = None) -> OpenIncidents:
+        """The incidents that are open in the ad accounts, worst first. It needs no token."""
+        ids = self.account_ids(accounts, client)
+        return open_incidents(self.settings, self.lake, ids, datetime.now(UTC))
 
     def check(self, *, record: str | Path | None = None) -> CheckReport:
         """Tests the lake, each token, each account and each report. It loads nothing.

@@ -27,6 +27,7 @@ from meta_ads_dagster.cli.report import report
 from meta_ads_dagster.cli.sql import sql
 from meta_ads_dagster.cli.status import status
 from meta_ads_dagster.cli.sync import sync
+from meta_ads_dagster.cli.watch import watch
 from meta_ads_dagster.errors import BadInput, MetaAdsError
 
 BAD_INPUT = 2
@@ -80,6 +81,7 @@ main.add_command(sync)
 main.add_command(demo)
 main.add_command(check)
 main.add_command(status)
+main.add_command(watch)
 main.add_command(accept)
 main.add_command(login)
 main.add_command(sql)

@@ -44,8 +44,8 @@ def demo(
     """Load made-up accounts into .demo/, with no token.
 
     It runs the same sync against a stand-in for Meta, and ignores your own settings. The stand-in
-    then restates a day and gives one bad answer, a second sync catches both, and a report follows.
-    Run it again to see a refresh. Other options start it afresh.
+    then restates a day, gives one bad answer and rejects an ad. A second sync catches all three,
+    and a report follows. Run it again to see a refresh. Other options start it afresh.
     """
     if size is not None and ads:
         raise click.UsageError("Give --size or --ads, not both.")
@@ -57,6 +57,7 @@ def demo(
         ads_for_size,
         fit_budgets,
         give_one_bad_answer,
+        reject_an_ad,
         restate_a_day,
     )
 
@@ -74,6 +75,7 @@ def demo(
     is_new, was_restated = not (_FOLDER / "lake").exists(), made.get("restated", False)
     if was_restated:
         restate_a_day(world)
+        reject_an_ad(world)
     with chdir(_FOLDER), StandIn(world) as meta:
         for name in [name for name in os.environ if name.startswith("META_ADS_")]:
             del os.environ[name]
@@ -100,14 +102,24 @@ def demo(
             return
         if not was_restated and shape["days"] >= _STORY_DAYS:
             Path(_SHAPE_FILE).write_text(json.dumps(made | {"restated": True}))
+            reject_an_ad(world)
             click.echo(
-                f"\nMeta now restates {restate_a_day(world)}, and will leave "
+                f"\nMeta now rejects an ad, restates {restate_a_day(world)}, and will leave "
                 f"{give_one_bad_answer(meta, world)} out of one answer. Syncing again."
             )
             if not sync_and_print():
                 sys.exit(1)
+        _show_incidents()
         # A short history has no whole week to report on.
         _write_report(world.account_ids[0], world.first_day if shape["days"] < 14 else None)
+
+
+def _show_incidents() -> None:
+    from meta_ads_dagster.cli.watch import print_incidents
+    from meta_ads_dagster.connector import MetaAds
+
+    click.echo("\nThis is what `meta-ads watch` finds in the accounts:")
+    print_incidents(MetaAds().watch())
 
 
 def _write_report(account: str, since: date | None) -> None:

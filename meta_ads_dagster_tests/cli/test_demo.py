@@ -21,6 +21,7 @@ def test_it_loads_every_table_into_its_own_lake_whatever_the_settings_say(make_w
     Path(".env").write_text(f"META_ADS_LAKE={workspace.lake}\nMETA_ADS_ACCOUNT_IDS=5\n")
     said = workspace.run("demo", "--accounts", 1, "--ads", 2, "--days", 4)
     assert "3 of 4 days match Meta. 1 was restated (+48.73 USD). 1 was held back." in said
+    assert said.count("Urgent: ") == said.count("Meta has rejected the ad") == 1
     assert "It marks the unconfirmed days." in said
     assert "Every day matches Meta" not in Path(".demo/report.html").read_text(encoding="utf-8")
     assert not workspace.meta.calls
@@ -29,8 +30,7 @@ def test_it_loads_every_table_into_its_own_lake_whatever_the_settings_say(make_w
         assert not table.default or pl.read_delta(f".demo/lake/{table.name}").height, table.name
     with chdir(".demo"):
         answers = [MetaAds().sql(query) for query in examples("analysis.md", "sql")[:11]]
-    # Only the question of what has changed has no rows.
-    assert [answer.is_empty() for answer in answers].count(True) == 1
+    assert not any(answer.is_empty() for answer in answers)
 
 
 @pytest.mark.parametrize(

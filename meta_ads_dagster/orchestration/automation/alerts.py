@@ -8,6 +8,7 @@ import dagster as dg
 from pydantic import BaseModel
 
 from meta_ads_dagster.config.errors import SettingsError
+from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.config.variables import ACCESS_TOKEN, HEARTBEAT_URL, read_variable
 from meta_ads_dagster.graph.errors import AccessDenied, MetaError, Refused, TokenRejected
 from meta_ads_dagster.lake.errors import LakeError
@@ -19,6 +20,7 @@ from meta_ads_dagster.orchestration.automation.channels import (
     channels,
     send_heartbeat,
 )
+from meta_ads_dagster.orchestration.automation.incidents import Told, messages_due
 from meta_ads_dagster.orchestration.automation.meta_calls import (
     TokenState,
     check_tokens,
@@ -43,6 +45,8 @@ from meta_ads_dagster.orchestration.run_scope import (
     REFRESH_TAG,
 )
 from meta_ads_dagster.planning.request import NO_ACCOUNTS, Mode
+from meta_ads_dagster.tools.watch import Incident, recent_incidents
+from meta_ads_dagster.wording import count
 
 _DAY = timedelta(days=1)
 _BETWEEN_LEDGER_READS = timedelta(minutes=30)
@@ -86,6 +90,9 @@ class _Cursor(BaseModel):
     no_accounts: Problem | None = None
     sent: dict[str, dict[str, _Sent]] = {}
     """By channel and cause."""
+    incidents: list[Incident] = []
+    told: dict[str, Told] = {}
+    """By channel."""
     is_heartbeat_due: bool = False
 
 
@@ -99,7 +106,7 @@ def alert_sensor(
 
     @dg.sensor(
         name=project.name("alerts"),
-        description="Sends an alert for each cause of trouble, and the heartbeat.",
+        description="Sends an alert for each problem and each incident, and the heartbeat.",
         minimum_interval_seconds=60,
         default_status=status,
         required_resource_keys=project.resource_keys,
@@ -119,11 +126,15 @@ def alert_sensor(
         open_ = _open_problems(cursor, load_settings_again)
 
         # Raising would lose the cursor, and so repeat what another channel has sent.
-        errors = list(_deliver(senders, "/".join(project.key_prefix), open_, cursor, now))
+        sender = "/".join(project.key_prefix)
+        errors = list(_deliver(project.settings, senders, sender, open_, cursor, now))
         for error in errors:
             context.log.error(error)
         context.update_cursor(cursor.model_dump_json())
-        summary = "; ".join(each.title for each in open_.values()) or "Nothing is wrong"
+        titles = [each.title for each in open_.values()]
+        if incidents := sum(not each.closed_on for each in cursor.incidents):
+            titles.append(f"`meta-ads watch` lists {count(incidents, 'open incident')}")
+        summary = "; ".join(titles) or "Nothing is wrong"
         return dg.SkipReason(". ".join([summary, *errors]))
 
     return send_alerts
@@ -150,13 +161,21 @@ def _open_problems(
 
 
 def _deliver(
-    senders: dict[str, Send], sender: str, open_: dict[str, Problem], cursor: _Cursor, now: datetime
+    settings: Settings,
+    senders: dict[str, Send],
+    sender: str,
+    open_: dict[str, Problem],
+    cursor: _Cursor,
+    now: datetime,
 ) -> Iterator[str]:
     """Sends the alerts and the heartbeat that are due, and yields what could not be sent."""
     for name, send in senders.items():
         cursor.sent[name] = {c: sent for c, sent in cursor.sent.get(name, {}).items() if c in open_}
         try:
             _send_news(send, sender, open_, cursor.sent[name], now)
+            told = cursor.told.setdefault(name, Told())
+            for title, text in messages_due(settings, cursor.incidents, told, now):
+                send(f"[{sender}] {title}", text)
         except NotDelivered as error:
             yield f"The {name} alert will be tried again: {error}"
     try:
@@ -260,7 +279,7 @@ def _note_new_tokens(digests: dict[str, str], cursor: _Cursor) -> bool:
 def _look(
     context: dg.SensorEvaluationContext, project: Project, cursor: _Cursor, now: datetime
 ) -> None:
-    """Reads the ledger, and asks Meta about the tokens if that is due or one has just failed."""
+    """Reads the ledger and the incidents, and asks Meta about the tokens if that is due."""
     cursor.look_again_at, settings = now + _BETWEEN_LEDGER_READS, project.settings
     try:
         ledger = load_ledger(project.lake(context.resources))
@@ -284,6 +303,10 @@ def _look(
         *flaw_problems(flawed),
         *no_client_problems(settings, ledger),
     ]
+    try:
+        cursor.incidents = recent_incidents(settings, project.lake(context.resources), ledger, now)
+    except LakeError as error:
+        context.log.warning("Could not read the incidents. %s", error)
 
 
 def _ask_meta(
