@@ -12,6 +12,7 @@ from meta_ads_dagster.config.accounts import Names
 from meta_ads_dagster.config.credentials import load_connection, load_lake
 from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.config.load import load_settings
+from meta_ads_dagster.errors import MetaAdsError
 from meta_ads_dagster.lake.errors import LakeError
 from meta_ads_dagster.lake.memory import remembering_tables
 from meta_ads_dagster.ledger.history import Ledger
@@ -34,7 +35,8 @@ from meta_ads_dagster.tools.importing import ImportResult, import_history
 from meta_ads_dagster.tools.mirror import Mirrored, mirror_errors, mirror_lake
 from meta_ads_dagster.tools.query.names import open_table
 from meta_ads_dagster.tools.registration import Registration, register_tables
-from meta_ads_dagster.tools.report import WrittenReport, write_report
+from meta_ads_dagster.tools.report.files import WrittenReport, is_for_each_client, write_reports
+from meta_ads_dagster.tools.report.sending import Mailing, send_reports
 from meta_ads_dagster.tools.watch import OpenIncidents, open_incidents
 
 
@@ -198,10 +200,61 @@ class MetaAds:
         client: Names = None,
         since: date | str | None = None,
         until: date | str | None = None,
+        by: str | None = None,
     ) -> WrittenReport:
-        """Writes a client's report as `.html` or `.xlsx`, by default for the last whole week."""
-        ids, path = self.account_ids(accounts, client), Path(out).expanduser()
-        return write_report(self.settings, path, ids, bool(client), since, until)
+        """Writes a report as `.html`, `.pdf` or `.xlsx`, by default for the last week or month.
+
+        Args:
+            by: A column from the naming patterns, by which the report also sums.
+        """
+        if is_for_each_client(out):
+            raise SettingsError("report writes one file. For one for each client, call reports.")
+        [written] = self.reports(
+            out, accounts=accounts, client=client, since=since, until=until, by=by
+        )
+        assert isinstance(written, WrittenReport)
+        return written
+
+    def reports(
+        self,
+        out: str | Path,
+        *,
+        accounts: Names = None,
+        client: Names = None,
+        since: date | str | None = None,
+        until: date | str | None = None,
+        by: str | None = None,
+    ) -> list[WrittenReport | MetaAdsError]:
+        """As `report`, but `{client}` in `out` gives each client its file, or its own error."""
+        ids, names = self.account_ids(accounts), self._clients(client)
+        path = Path(out).expanduser()
+        return list(write_reports(self.settings, self.lake, path, ids, names, since, until, by))
+
+    def send_reports(
+        self,
+        *,
+        client: Names = None,
+        since: date | str | None = None,
+        until: date | str | None = None,
+        by: str | None = None,
+        dry_run: bool = False,
+    ) -> list[Mailing]:
+        """Mails each client's report that is confirmed and has not gone yet.
+
+        Args:
+            dry_run: Send and record nothing, and return who would get what.
+        """
+        names = self._clients(client)
+        return list(
+            send_reports(
+                self.settings, self.lake, names, since, until, group_by=by, dry_run=dry_run
+            )
+        )
+
+    def _clients(self, client: Names) -> list[str]:
+        """These clients' names, as the settings spell them."""
+        owners = map(self.settings.client_of, self.account_ids(client=client))
+        return list(dict.fromkeys(filter(None, owners)))
 
     def import_history(
         self,

@@ -61,6 +61,7 @@ _SECTIONS: dict[str, tuple[type[BaseModel], type[BaseModel] | None]] = {
     "Table options": (model.TableOptions, model.ReportShape),
     "Custom reports": (model.ReportShape, None),
     "`clients`": (model.Client, None),
+    "`agency`": (model.Agency, None),
     "`automation`": (model.Automation, None),
     "`naming`": (model.Naming, None),
     "`alerts`": (model.Alerts, None),

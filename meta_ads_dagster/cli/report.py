@@ -1,42 +1,71 @@
 """`meta-ads report`."""
 
+import sys
 from pathlib import Path
-from typing import Any
+from textwrap import indent
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from meta_ads_dagster.cli.options import account_options
+from meta_ads_dagster.errors import MetaAdsError
+
+if TYPE_CHECKING:
+    from meta_ads_dagster.connector import MetaAds
 
 
 @click.command()
-@click.option("--out", required=True, type=Path, metavar="FILE", help="An .html or .xlsx file.")
+@click.option(
+    "--out",
+    type=Path,
+    metavar="FILE",
+    help="An .html, .pdf or .xlsx file. With {client} in its name, one for each client.",
+)
+@click.option("--send", is_flag=True, help="Mail each client's report to its report_to.")
+@click.option("--dry-run", is_flag=True, help="With --send: show who would get what.")
 @account_options
 @click.option("--from", "since", metavar="DAY", help="The first day.")
 @click.option("--to", "until", metavar="DAY", help="The last day. With --from alone: yesterday.")
-def report(out: Path, **options: Any) -> None:
-    """Write a report to send to a client. Needs no token.
+@click.option("--by", metavar="COLUMN", help="Also sum by this column from the naming patterns.")
+def report(out: Path | None, send: bool, dry_run: bool, **options: Any) -> None:
+    """Write or mail a report for a client. Needs no token.
 
-    It holds the last whole week, Monday to Sunday, against the week before.
+    It holds the last week, Monday to Sunday, or the last month if that is the client's
+    `report_every`. Another period may have up to 1,200 days. `--to` alone ends a week.
 
-    Another period, of up to 1,200 days, is compared with as many days before it. `--to` alone ends
-    a week. The HTML is one file that needs no network. It shows the 25 campaigns that spent most,
-    and the two best and worst creatives for up to three kinds of result. A creative that spent
-    under a tenth of the average is not ranked. The workbook has every campaign, creative and
-    budget.
+    Where clients are set, choose one with `--client`, or put `{client}` in `--out`.
 
-    It never adds different currencies, different kinds of result, or reach. If the accounts
-    have several currencies and `reporting_currency` is set, their converted sum comes first. It
-    names any day that is missing, unfinished or differs from Meta, and does not compare incomplete
-    periods.
+    `--send` mails a report once, when every day in it is confirmed. It exits with 1 if one is
+    overdue, has failed or may not have arrived.
     """
+    if send == bool(out):
+        raise click.UsageError("Give either --out or --send.")
+    if dry_run and not send:
+        raise click.UsageError("--dry-run needs --send.")
+    if send and options.pop("accounts"):
+        raise click.UsageError("--send mails whole clients. Choose them with --client.")
     from meta_ads_dagster.connector import MetaAds
 
-    written = MetaAds().report(out, **options)
-    click.echo(f"Wrote {written.path}, for {written.since} to {written.until}.")
-    if not written.ok:
-        days = written.unconfirmed["date_start"].n_unique()
-        click.echo(
-            f"Warning: {days} of its days could not be confirmed against Meta, and the report "
-            "says so. `meta-ads status` gives the cause.",
-            err=True,
-        )
+    if not (_write(MetaAds(), out, options) if out else _send(MetaAds(), dry_run, options)):
+        sys.exit(1)
+
+
+def _write(meta: "MetaAds", out: Path, options: dict[str, Any]) -> bool:
+    results = meta.reports(out, **options)
+    for each in results:
+        if isinstance(each, MetaAdsError):
+            click.echo(f"Error: {each}", err=True)
+            continue
+        click.echo(f"Wrote {each.path}, for {each.since} to {each.until}.")
+        if each.warning:
+            click.echo(f"Warning: {each.warning}", err=True)
+    return not any(isinstance(each, MetaAdsError) for each in results)
+
+
+def _send(meta: "MetaAds", dry_run: bool, options: dict[str, Any]) -> bool:
+    mailings = meta.send_reports(dry_run=dry_run, **options)
+    for each in mailings:
+        click.echo(each)
+        if each.text:
+            click.echo(f"\n{indent(each.text, '    ')}")
+    return all(each.ok for each in mailings)

@@ -10,7 +10,7 @@ from meta_ads_dagster.config import lakeflow, variables
 from meta_ads_dagster.config.documents import Document, read_document
 from meta_ads_dagster.config.env_file import check_env_file
 from meta_ads_dagster.config.errors import Mistakes, Place, SettingsError, Variable
-from meta_ads_dagster.config.model import Alerts, Config, Options
+from meta_ads_dagster.config.model import Agency, Alerts, Client, Config, Options
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.config.tables import (
     Choice,
@@ -63,6 +63,7 @@ def load_settings(config: str | Path | Mapping[str, Any] | None = None) -> Setti
 
     notices += _override_notices(source, overrides)
     merged = _with_clients_accounts(_override(source, overrides, notices))
+    merged = _with_logos_found(merged, source.folder)
     if merged.exchange_rates:
         with mistakes.gather():
             merged = merged.model_copy(update={"exchange_rates": _rates_file(source)})
@@ -198,6 +199,17 @@ def _with_clients_accounts(config: Config) -> Config:
     """Where no accounts are given, the clients' accounts are the ones to load."""
     own = tuple(account for client in config.clients.values() for account in client.accounts)
     return config if config.accounts else config.model_copy(update={"accounts": own})
+
+
+def _with_logos_found(config: Config, folder: Path) -> Config:
+    """Makes the logos' paths absolute. Only a report reads them, so a slip stops nothing else."""
+
+    def found(owner: Agency | Client) -> Agency | Client:
+        logo = owner.logo and str((folder / owner.logo).absolute())
+        return owner.model_copy(update={"logo": logo}) if logo else owner
+
+    clients = {name: found(client) for name, client in config.clients.items()}
+    return config.model_copy(update={"agency": found(config.agency), "clients": clients})
 
 
 def _unloaded_client_notices(config: Config, loaded: tuple[str, ...]) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """The shape of `meta_ads.yaml`. Its docstrings are what editors show, through the JSON Schema."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
 
@@ -29,6 +29,7 @@ from meta_ads_dagster.config.sections import (
     Words,
     by_name,
     items_of,
+    one_of,
     single,
     unique_keys,
 )
@@ -192,6 +193,17 @@ class Naming(_FileSection):
         )
 
 
+class Agency(_FileSection):
+    """Who the clients' reports are from."""
+
+    name: Annotated[str, single(lambda text: " ".join(text.split()))] | None = None
+    """The agency's name, in each report and as the sender's name."""
+    logo: Text | None = None
+    """A PNG, JPEG, GIF, WebP or SVG file of up to 2 MB, relative to this file."""
+    email: Annotated[str, single(values.parse_email)] | None = None
+    """The address that reports are sent from. Default: the alerts' sender."""
+
+
 class Client(_FileSection):
     """One client of an agency. A plain list of accounts will do too."""
 
@@ -205,6 +217,20 @@ class Client(_FileSection):
     """The client's own thresholds and switches, on top of the top-level `watch`."""
     naming: Naming = Field(default_factory=Naming)
     """Patterns that are tried before the top-level ones."""
+    report_to: Emails = ()
+    """The addresses that [its report is mailed](reports.md#sending) to."""
+    report_every: Annotated[Literal["week", "month"], one_of("week", "month")] = "week"
+    """What its report covers: a `week` from Monday to Sunday, or a calendar `month`."""
+    report_format: (
+        Annotated[Literal["pdf", "html", "xlsx"], one_of("pdf", "html", "xlsx")] | None
+    ) = None
+    """The mail's attachment. Default: `pdf` if that extra is installed, or else `html`."""
+    report_by: Word | None = None
+    """A column from the naming patterns, by which its report also sums."""
+    currency: Annotated[str, single(values.parse_currency)] | None = None
+    """The currency of its report's totals. Default: its accounts', or `reporting_currency`."""
+    logo: Text | None = None
+    """Its logo for the report, as for the agency's."""
 
 
 def _clients_by_name(value: object) -> dict[str, Any]:
@@ -269,6 +295,8 @@ class Options(_FileSection):
     """Each client's ad accounts, by the client's name. Analyst tables get a client column."""
     naming: Naming = Field(default_factory=Naming)
     """Patterns that turn names into columns."""
+    agency: Agency = Field(default_factory=Agency)
+    """Who the clients' reports are from."""
     thumbnails: bool = False
     """Whether to store each creative's picture, in the table `creative_thumbnails`.
 
@@ -368,6 +396,7 @@ def misplaced_key_hint(key: str) -> str | None:
         "under automation": Automation.model_fields,
         "under a client's name": Client.model_fields,
         "under naming": Naming.model_fields,
+        "under agency": Agency.model_fields,
         "under alerts": Alerts.model_fields,
         "directly under tables": (*BUILT_IN, *WITHOUT_OPTIONS),
     }

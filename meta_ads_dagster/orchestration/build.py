@@ -15,6 +15,7 @@ from meta_ads_dagster.config.variables import ACCESS_TOKEN, APP_SECRET, read_var
 from meta_ads_dagster.orchestration.assets import build_assets
 from meta_ads_dagster.orchestration.automation.alerts import alert_sensor
 from meta_ads_dagster.orchestration.automation.repair import repair_sensor
+from meta_ads_dagster.orchestration.automation.reports import report_automation
 from meta_ads_dagster.orchestration.automation.schedules import (
     maintenance_job,
     maintenance_schedule,
@@ -62,7 +63,9 @@ def build_definitions(
     sensors = dg.DefaultSensorStatus.RUNNING if running else dg.DefaultSensorStatus.STOPPED
     maintain = maintenance_job(project)
     mirror = mirror_definitions(project, sensors)
-    job_names = [each.name for each in (job, maintain, *(mirror.jobs or ()))]
+    reports = report_automation(project, sensors)
+    jobs = (job, maintain, *(mirror.jobs or ()), *(reports.jobs or ()))
+    job_names = [each.name for each in jobs]
     automation = dg.Definitions(
         jobs=[maintain],
         schedules=[
@@ -74,7 +77,7 @@ def build_definitions(
             alert_sensor(project, job_names, sensors, lambda: load_settings(config)),
         ],
     )
-    return dg.Definitions.merge(definitions, automation, mirror)
+    return dg.Definitions.merge(definitions, automation, mirror, reports)
 
 
 class MetaAdsComponent(dg.Component, dg.Model, dg.Resolvable):

@@ -1,6 +1,7 @@
 """Writes frames as an Excel workbook in which text stays text and no digit is lost."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
@@ -29,32 +30,50 @@ _FORMATS: dict[object, str] = {
 def write_workbook(
     sheets: Mapping[str, pl.DataFrame],
     target: Path | IO[bytes],
-    formats: Mapping[str, str] | None = None,
+    formats: Mapping[str, pl.Expr] | None = None,
+    heading: Sequence[str] = (),
 ) -> None:
-    """Writes a sheet for each frame. `formats` gives Excel number formats by column name.
+    """Writes a sheet for each frame. The lines of `heading` go above the first.
 
     The columns hold text, numbers, booleans, dates or times. A column with a number of more than
     15 digits, which Excel would round, is written as text.
+
+    Args:
+        formats: By column name, what gives each row's Excel number format.
     """
     import xlsxwriter
 
     for name, frame in sheets.items():
         _require_room(name, frame)
     with xlsxwriter.Workbook(target, _OPTIONS) as workbook:
-        for name, frame in sheets.items():
-            _write_sheet(workbook, name, frame, formats or {})
+        for number, (name, frame) in enumerate(sheets.items()):
+            _write_sheet(workbook, name, frame, formats or {}, () if number else heading)
 
 
-def _write_sheet(workbook: Any, name: str, frame: pl.DataFrame, formats: Mapping[str, str]) -> None:
-    sheet = workbook.add_worksheet(name)
-    sheet.write_row(0, 0, frame.columns, workbook.add_format({"bold": True, "bottom": 1}))
+def _write_sheet(
+    workbook: Any,
+    name: str,
+    frame: pl.DataFrame,
+    formats: Mapping[str, pl.Expr],
+    heading: Sequence[str],
+) -> None:
+    sheet, top = workbook.add_worksheet(name), len(heading) + 1 if heading else 0
+    style = cache(lambda number_format: workbook.add_format({"num_format": number_format}))
+    sheet.write_row(top, 0, frame.columns, workbook.add_format({"bold": True, "bottom": 1}))
     for position, column in enumerate(map(_exact, frame)):
-        number_format = formats.get(column.name) or _FORMATS.get(column.dtype.base_type())
-        style = workbook.add_format({"num_format": number_format or "General"})
-        sheet.write_column(1, position, column.to_list(), style)
-    sheet.freeze_panes(1, 0)
-    sheet.autofilter(0, 0, frame.height, frame.width - 1)
+        if column.name in formats:
+            own = frame.with_columns(_format=formats[column.name])["_format"]
+            for row, (value, each) in enumerate(zip(column, own, strict=True), top + 1):
+                sheet.write(row, position, value, style(each))
+        else:
+            plain = style(_FORMATS.get(column.dtype.base_type(), "General"))
+            sheet.write_column(top + 1, position, column.to_list(), plain)
+    sheet.freeze_panes(top + 1, 0)
+    sheet.autofilter(top, 0, top + frame.height, frame.width - 1)
     sheet.autofit(_WIDEST_PIXELS)
+    # These come after the widths are set, and run on over the empty cells beside them.
+    for row, line in enumerate(heading):
+        sheet.write_string(row, 0, line, workbook.add_format({"bold": not row}))
 
 
 def _exact(column: pl.Series) -> pl.Series:

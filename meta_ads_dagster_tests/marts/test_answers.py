@@ -206,7 +206,8 @@ def check_cookbook(workspace, truth, restated_day, first_total):
 def check_report(workspace, truth):
     today, other = workspace.day(0), workspace.world.account_ids[1]
     week = days_back(today, today.isoweekday() + 6, today.isoweekday())
-    workspace.run("report", "--out", "week.xlsx")
+    both = ("--accounts", f"{workspace.account},{other}")
+    workspace.run("report", "--out", "week.xlsx", "--to", max(week), *both)
     assert not workspace.meta.calls
     sheets = pl.read_excel("week.xlsx", sheet_id=0, engine="openpyxl")
     before = {day - timedelta(7) for day in week}
@@ -218,7 +219,7 @@ def check_report(workspace, truth):
     assert dict(campaigns.rows()) == truth.sum(*RESULTS, by="campaign", days=week)
     assert set(sheets["Checks"]["Status"]) == {"matches Meta"}
 
-    written = MetaAds().report("acme.html", client="acme")
+    written = MetaAds().report("acme.html", client="acme", until=max(week))
     page = written.path.read_text(encoding="utf-8")
     assert (written.ok, written.since, written.until) == (True, min(week), max(week))
     assert f"{truth.sum('spend', by='account', days=week)[workspace.account]:,.2f}" in page
@@ -230,5 +231,5 @@ def check_report(workspace, truth):
 
     unfinished = MetaAds().report("today.xlsx", accounts=workspace.account, since=today)
     assert unfinished.unconfirmed["date_start"].to_list() == [today]
-    workspace.run("report", "--out", "week.pdf", status=2)
-    workspace.run("report", "--out", "week.html", "--to", workspace.day(60), status=1)
+    workspace.run("report", "--out", "week.doc", *both, status=2)
+    workspace.run("report", "--out", "week.html", "--to", workspace.day(60), *both, status=1)

@@ -203,7 +203,7 @@ def test_a_report_needs_no_sync_after_the_definition_has_changed(make_workspace)
     workspace.sync()
 
     def sheets():
-        assert MetaAds().report("week.xlsx").ok
+        assert MetaAds().report("week.xlsx", accounts=workspace.account).ok
         return pl.read_excel("week.xlsx", sheet_id=0, raise_if_empty=False, engine="openpyxl")
 
     before = sheets()
@@ -232,7 +232,7 @@ def test_a_report_builds_what_is_stale_and_warns_no_client(make_workspace, monke
     for id_ in reversed(world.account_ids):
         assert MetaAds().report("day.xlsx", accounts=id_, since=day, until=day).ok
     budgets = pl.read_excel("day.xlsx", sheet_name="Budgets", engine="openpyxl")
-    assert budgets.select("Spend", "Period budget").row(0) == (
+    assert budgets.select("Spend", "Daily budgets, summed").row(0) == (
         999,
         int(campaign["daily_budget"]) / 100,
     )

@@ -291,7 +291,7 @@ def test_an_account_that_stops_delivering_falls_behind_its_budget(make_workspace
 
     MetaAds().report("week.xlsx", since=march(15), until=march(21))
     budgets = pl.read_excel("week.xlsx", sheet_name="Budgets", engine="openpyxl").sort("Account id")
-    assert budgets["Period share spent"].to_list() == [pytest.approx(840 / 1470), 0]
+    assert budgets["Share of daily budgets spent"].to_list() == [pytest.approx(840 / 1470), 0]
     assert not MetaAds().plan(tables=PACING).runs
 
 

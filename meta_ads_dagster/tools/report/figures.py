@@ -8,22 +8,27 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from meta_ads_dagster.planning.state import State
+from meta_ads_dagster.catalog.table import MONEY
 from meta_ads_dagster.tools.report.measures import (
     MEASURES,
+    SALES,
     SUMMED,
     change,
     ratio,
     ratios,
     result_name,
     total,
+    with_sales,
     with_summable_results,
 )
 from meta_ads_dagster.tools.report.period import Period
+from meta_ads_dagster.tools.report.reconciliation import IN_DOUBT
 
-MIXED = "mixed"
+MOST_ROWS = 25
+"""A page shows this many rows of a table, and sums up the rest."""
+_MIXED = "mixed"
 _RESULT = ("result_indicator", "result_name")
-_AMOUNTS = ("spend", "purchase_value")
+_AMOUNTS = ("spend", "purchase_value", "sales_spend", "sales_value")
 _RANKED_FROM = 0.1
 """A creative is ranked once it has spent this share of the average among its rivals."""
 
@@ -33,7 +38,7 @@ class Sources:
     """The rows that a report is made from, for its accounts and both of its periods."""
 
     performance: pl.LazyFrame
-    """From `ad_performance_daily`."""
+    """From `ad_performance_daily`, with each campaign's `objective`."""
     checks: pl.DataFrame
     """Each account's days, from `check_days`."""
     pacing: pl.LazyFrame
@@ -41,6 +46,10 @@ class Sources:
     creatives: pl.LazyFrame
     """One row per `account_id` and `creative_id`, with `format`, `headline` and `text`."""
     custom_conversions: Mapping[str, str] = field(default_factory=dict)
+    converted_to: str | None = None
+    """The currency to add the accounts up in, at the `exchange_rate` of `performance`."""
+    group_by: str | None = None
+    """A column of `performance` to sum by, besides the campaign."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,18 +59,24 @@ class Figures:
     period: Period
     headline: pl.DataFrame
     combined: pl.DataFrame
-    """The headline of all accounts in the reporting currency, if they have several currencies."""
+    """The headline of all accounts in one currency, if there is one to convert to."""
+    combined_results: pl.DataFrame
     results: pl.DataFrame
     days: pl.DataFrame
     daily_results: pl.DataFrame
     campaigns: pl.DataFrame
+    campaign_lines: pl.DataFrame
+    """The `MOST_ROWS` that spent most, then the others together, and the total."""
+    group_by: str | None
+    groups: pl.DataFrame
+    group_lines: pl.DataFrame
     creatives: pl.DataFrame
     budgets: pl.DataFrame
     checks: pl.DataFrame
 
 
 def report_figures(sources: Sources, period: Period) -> Figures:
-    """The period's figures, against the period before for each currency that has both whole."""
+    """The period's figures, against the period before for each currency with no day in doubt."""
     # A report can be stored without its currency column, and its accounts must still stay apart.
     known = dict(sources.checks.select("account_id", "currency").rows())
     account = pl.col("account_id")
@@ -71,38 +86,56 @@ def report_figures(sources: Sources, period: Period) -> Figures:
         with_summable_results(sources.performance.filter(period.with_previous.contains()))
         .with_columns(result_name(dict(sources.custom_conversions)), currency=currency)
         .collect()
+        .pipe(with_sales)
+        .with_columns(group=pl.col(sources.group_by) if sources.group_by else pl.lit(""))
     )
     checks = sources.checks
-    incomplete = checks.filter(~pl.col("is_stored") | (pl.col("state") == State.UNFINISHED))
+    doubtful = checks.filter(IN_DOUBT)["currency"].unique()
+    # An account that was never read may have any currency.
+    is_compared = ~pl.col("currency").is_in(doubtful.to_list()) & (not doubtful.has_nulls())
     now = rows.filter(period.contains())
-    before = rows.filter(period.previous.contains()).join(incomplete, on="currency", how="anti")
+    before = rows.filter(period.previous.contains(), is_compared)
     # A campaign that has stopped explains a fall, so it stays in view with zeros.
-    stopped = before.join(now, on=["account_id", "campaign_id"], how="anti")
-    figures = pl.selectors.by_name(
-        *SUMMED, "results", *(f"{name}_reporting" for name in _AMOUNTS), require_all=False
+    stopped = before.join(
+        now, on=["account_id", "campaign_id", "group"], how="anti", nulls_equal=True
     )
-    with_stopped = pl.concat([now, stopped.with_columns(figures * 0)], how="vertical_relaxed")
+    zeros = pl.col(*SUMMED, *SALES, "results") * 0
+    with_stopped = pl.concat([now, stopped.with_columns(zeros)], how="vertical_relaxed")
+    both = (with_stopped, before)
+    converted = [
+        _converted(each, sources.converted_to)
+        for each in (with_stopped, before if doubtful.is_empty() else before.clear())
+    ]
+    grouped = both if sources.group_by else (now.clear(), now.clear())
+    campaign = ["account_id", "campaign_id"]
+    campaigns = _table(*both, campaign, _latest("account_name"), _latest("campaign_name"))
+    groups = _table(*grouped, ["group"])
     return Figures(
         period=period,
-        headline=_headline(with_stopped, before),
-        combined=_combined(with_stopped, before if incomplete.is_empty() else before.clear()),
-        results=_results(with_stopped, before),
-        days=_days(rows, checks),
-        daily_results=_daily_results(rows),
-        campaigns=_campaigns(with_stopped, before),
+        headline=_headline(*both),
+        combined=_headline(*converted),
+        combined_results=_results(*converted),
+        results=_results(*both),
+        days=_days(rows, checks).filter(period.contains() | is_compared),
+        daily_results=_daily_results(rows).filter(period.contains() | is_compared),
+        campaigns=campaigns,
+        campaign_lines=_lines(*both, campaigns, campaign),
+        group_by=sources.group_by,
+        groups=groups,
+        group_lines=_lines(*grouped, groups, ["group"]),
         creatives=_creatives(now, sources.creatives.collect()),
-        budgets=_budgets(sources.pacing.filter(period.contains()).collect()),
+        budgets=_budgets(sources.pacing.filter(period.contains()).collect(), checks),
         checks=checks,
     )
 
 
 def _sums(rows: pl.DataFrame, by: list[str], *more: pl.Expr) -> pl.DataFrame:
-    return rows.group_by(by).agg(*more, *map(total, SUMMED)).with_columns(**ratios())
+    return rows.group_by(by).agg(*more, *map(total, SUMMED + SALES)).with_columns(**ratios())
 
 
 def _compared(now: pl.DataFrame, before: pl.DataFrame, by: list[str], *names: str) -> pl.DataFrame:
     previous = before.select(*by, pl.col(names).name.prefix("previous_"))
-    return now.join(previous, on=by, how="left").with_columns(map(change, names))
+    return now.join(previous, on=by, how="left", nulls_equal=True).with_columns(map(change, names))
 
 
 def _by_spend(rows: pl.DataFrame, *ties: str) -> pl.DataFrame:
@@ -113,16 +146,15 @@ def _headline(now: pl.DataFrame, before: pl.DataFrame) -> pl.DataFrame:
     by = ["currency"]
     compared = _compared(_sums(now, by), _sums(before, by), by, *MEASURES)
     columns = (each for m in MEASURES for each in (m, f"previous_{m}", f"{m}_change"))
-    return compared.select(*by, *columns).sort(by)
+    return compared.select(*by, *columns, "sales_spend", "sales_value").sort(by)
 
 
-def _combined(now: pl.DataFrame, before: pl.DataFrame) -> pl.DataFrame:
-    if "reporting_currency" not in now.columns or now["currency"].n_unique() < 2:
-        return _headline(now.clear(), before.clear())
-    converted = {name: pl.col(f"{name}_reporting") for name in _AMOUNTS}
-    # A row without a rate stays in the one group, whose sums it makes unknown.
-    converted["currency"] = pl.lit(now["reporting_currency"].drop_nulls().first(), pl.String)
-    return _headline(now.with_columns(**converted), before.with_columns(**converted))
+def _converted(rows: pl.DataFrame, currency: str | None) -> pl.DataFrame:
+    """The rows in that currency, if there is one. A row without a rate makes its sums unknown."""
+    if not currency:
+        return rows.clear()
+    amounts = (pl.col(_AMOUNTS) * pl.col("exchange_rate")).round(MONEY.scale).cast(MONEY)
+    return rows.with_columns(amounts, currency=pl.lit(currency))
 
 
 def _results(now: pl.DataFrame, before: pl.DataFrame) -> pl.DataFrame:
@@ -142,11 +174,11 @@ def _days(rows: pl.DataFrame, checks: pl.DataFrame) -> pl.DataFrame:
         ["currency", "date_start"],
         ("spend", "impressions", "link_clicks", "purchase_value"),
     )
-    stored = checks.group_by(by).agg(pl.col("is_stored").all())
+    stored = checks.group_by(by).agg(pl.col("is_stored").all(), is_in_doubt=IN_DOUBT.any())
     sums = rows.group_by(by).agg(*map(total, names), has_rows=True)
     days = stored.join(sums, on=by, how="left").filter(pl.col("is_stored") | pl.col("has_rows"))
     figures = (pl.when("has_rows").then(name).otherwise(0) for name in names)
-    return days.select(*by, *figures).sort(by)
+    return days.select(*by, *figures, "is_in_doubt").sort(by)
 
 
 def _daily_results(rows: pl.DataFrame) -> pl.DataFrame:
@@ -154,8 +186,11 @@ def _daily_results(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.drop_nulls(_RESULT).group_by(by).agg(total("results")).sort(by)
 
 
-def _campaigns(now: pl.DataFrame, before: pl.DataFrame) -> pl.DataFrame:
-    by = ["currency", "account_id", "campaign_id"]
+def _table(
+    now: pl.DataFrame, before: pl.DataFrame, keys: list[str], *names: pl.Expr
+) -> pl.DataFrame:
+    """The figures for each value of the keys, the largest spender first."""
+    by = ["currency", *keys]
     is_single = pl.col("result_indicator").n_unique() == 1
 
     def single(value: pl.Expr, otherwise: str | None = None) -> pl.Expr:
@@ -164,18 +199,34 @@ def _campaigns(now: pl.DataFrame, before: pl.DataFrame) -> pl.DataFrame:
     sums = _sums(
         now,
         by,
-        _latest("account_name"),
-        _latest("campaign_name"),
-        single(pl.col("result_indicator").first(), MIXED),
+        *names,
+        single(pl.col("result_indicator").first(), _MIXED),
         single(pl.col("result_name").first(), "Several kinds"),
         single(total("results")),
     ).with_columns(cost_per_result=ratio("spend", "results"))
     compared = _compared(sums, _sums(before, by), by, "spend")
-    return _by_spend(compared, "campaign_id").select(
-        *("currency", "account_id", "account_name", "campaign_id", "campaign_name"),
+    return _by_spend(compared, *keys).select(
+        *by,
+        *(name.meta.output_name() for name in names),
         *("spend", "previous_spend", "spend_change", *_RESULT, "results", "cost_per_result"),
         *(name for name in MEASURES if name != "spend"),
     )
+
+
+def _lines(
+    now: pl.DataFrame, before: pl.DataFrame, table: pl.DataFrame, keys: list[str]
+) -> pl.DataFrame:
+    """The top of the table, and two rows whose `line` is `others` and `total`."""
+    top = table.group_by("currency", maintain_order=True).head(MOST_ROWS)
+    others, others_before = (
+        rows.join(top, on=["currency", *keys], how="anti", nulls_equal=True)
+        for rows in (now, before)
+    )
+    sums = [
+        _table(others, others_before, []).with_columns(line=pl.lit("others")),
+        _table(now, before, []).with_columns(line=pl.lit("total")),
+    ]
+    return pl.concat([top, *sums], how="diagonal")
 
 
 def _creatives(now: pl.DataFrame, directory: pl.DataFrame) -> pl.DataFrame:
@@ -221,7 +272,7 @@ def _creatives(now: pl.DataFrame, directory: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _budgets(pacing: pl.DataFrame) -> pl.DataFrame:
+def _budgets(pacing: pl.DataFrame, checks: pl.DataFrame) -> pl.DataFrame:
     """Each budget: a daily one summed over the period, and a lifetime one as of its end."""
     by = ["currency", "account_id", "holder_type", "holder_id", "budget_type"]
     lifetime = (
@@ -242,7 +293,10 @@ def _budgets(pacing: pl.DataFrame) -> pl.DataFrame:
         )
         .with_columns(period_share_spent=ratio("spend", "period_budget"))
     )
-    return _by_spend(budgets, "holder_id", "budget_type")
+    names = checks.select("account_id", "account_name").unique()
+    named = budgets.join(names, on="account_id", how="left")
+    first = ("currency", "account_id", "account_name")
+    return _by_spend(named, "holder_id", "budget_type").select(*first, pl.exclude(first))
 
 
 def _latest(name: str) -> pl.Expr:

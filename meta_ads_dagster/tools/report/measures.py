@@ -1,9 +1,13 @@
 """What a report sums, the ratios that it takes of those sums, and the names of Meta's results."""
 
+import unicodedata
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Literal
 
 import polars as pl
+
+from meta_ads_dagster.sync.objects.normalize import WHOLE_UNIT_CURRENCIES
 
 Unit = Literal["money", "count", "share", "multiple"]
 
@@ -31,11 +35,15 @@ SUMMED = (
     "spend",
     "impressions",
     "link_clicks",
+    "purchases",
     "purchase_value",
     "video_plays",
     "video_views",
     "thruplays",
 )
+SALES = ("sales_spend", "sales_value", "sales_purchases")
+"""The sums of the ads that aim at sales."""
+_SALES_OBJECTIVES = ("OUTCOME_SALES", "CONVERSIONS", "PRODUCT_CATALOG_SALES")
 
 # These results count people, who are the same from one day and ad to the next.
 _COUNTS_PEOPLE = r"^(reach|estimated_ad_recallers)$|unique"
@@ -96,13 +104,35 @@ def change(name: str) -> pl.Expr:
 
 
 def ratios() -> dict[str, pl.Expr]:
-    """The ratios among `MEASURES`, from the `SUMMED` columns."""
+    """The ratios among `MEASURES`, from the `SUMMED` and `SALES` columns."""
+    # Purchases that Meta has no value for do not make a return of zero.
+    is_valued = (pl.col("sales_value") > 0) | pl.col("sales_purchases").eq(0)
     return {
-        "roas": pl.when(pl.col("purchase_value") > 0).then(ratio("purchase_value", "spend")),
+        "roas": pl.when(is_valued).then(ratio("sales_value", "sales_spend")),
         "link_ctr": ratio("link_clicks", "impressions"),
         "cost_per_link_click": ratio("spend", "link_clicks"),
         "cpm": ratio("spend", "impressions") * 1000,
     }
+
+
+def with_sales(rows: pl.DataFrame) -> pl.DataFrame:
+    """Ad days with the `SALES` columns, which are zero unless the ad aims at sales.
+
+    Meta's sales objective also serves leads and other events, so alone it decides only in an
+    account that has purchase value.
+    """
+    counts = pl.col("result_indicator").fill_null("")
+    sells = pl.any_horizontal(
+        counts.str.contains("(?i)purchase"),
+        pl.col("optimization_goal") == "VALUE",
+        pl.col("objective").is_in(_SALES_OBJECTIVES)
+        & ~counts.str.contains("lead")
+        & (pl.col("purchase_value").sum().over("account_id") > 0),
+    )
+    return rows.with_columns(
+        pl.when(sells).then(source).otherwise(0).alias(name)
+        for name, source in zip(SALES, ("spend", "purchase_value", "purchases"), strict=True)
+    )
 
 
 def with_summable_results(rows: pl.LazyFrame) -> pl.LazyFrame:
@@ -130,3 +160,32 @@ def result_name(custom_conversions: dict[str, str]) -> pl.Expr:
     plain = words.str.head(1).str.to_uppercase() + words.str.slice(1)
     known = kind.replace_strict(_RESULT_NAMES | custom, default=None)
     return pl.coalesce(known, event, plain).alias("result_name")
+
+
+def cost_label(result: str) -> str:
+    """`Cost per lead` for `Leads`. A name that is not Meta's may have no singular."""
+    if result not in _RESULT_NAMES.values() or not result.endswith("s"):
+        return "Cost per result"
+    one = result.removesuffix("s")
+    return f"Cost per {one.lower() if one == one.capitalize() else one}"
+
+
+def number(value: float | Decimal | None, unit: Unit, currency: str = "") -> str:
+    """The figure as a client reads it, without its currency."""
+    if value is None:
+        return "\N{EN DASH}"
+    if unit == "share":
+        return f"{value:.{2 if 0 < value < 0.1 else 0}%}"
+    if unit == "multiple":
+        return f"{value:,.2f}\N{MULTIPLICATION SIGN}"
+    # A cost of less than a yen would round to nothing.
+    is_whole = unit == "count" or (currency in WHOLE_UNIT_CURRENCIES and not 0 < value < 1)
+    return f"{value:,.{0 if is_whole else 2}f}"
+
+
+def isolated(name: str) -> str:
+    """The name, with marks that keep Arabic or Hebrew from reordering the text around it."""
+    is_right_to_left = any(unicodedata.bidirectional(each) in ("R", "AL") for each in name)
+    return (
+        f"\N{FIRST STRONG ISOLATE}{name}\N{POP DIRECTIONAL ISOLATE}" if is_right_to_left else name
+    )

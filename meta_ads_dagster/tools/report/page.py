@@ -1,25 +1,29 @@
-"""Writes a report as one HTML file that needs no network."""
+"""Writes a report as one HTML file that needs no network, or as a PDF of that page."""
 
 import base64
 from collections.abc import Iterator, Mapping
 from datetime import date
-from decimal import Decimal
 from typing import Any
 
 import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
+from meta_ads_dagster.errors import MetaAdsError
 from meta_ads_dagster.planning.state import State
-from meta_ads_dagster.tools.report.figures import Figures
-from meta_ads_dagster.tools.report.measures import MEASURES, Unit
+from meta_ads_dagster.tools.report.figures import MOST_ROWS, Figures
+from meta_ads_dagster.tools.report.measures import MEASURES, isolated, number
 from meta_ads_dagster.tools.report.period import Period
 from meta_ads_dagster.tools.report.plots import plot_by_day
-from meta_ads_dagster.tools.report.reconciliation import labelled
+from meta_ads_dagster.tools.report.reconciliation import doubts
+from meta_ads_dagster.tools.report.summary import Block, Report, blocks, cautions
 
 Row = dict[str, Any]
 
-_MOST_ROWS, _MOST_KINDS, _MOST_CARDS, _PLOTS = 25, 3, 2, 4
+_MOST_KINDS, _MOST_CARDS, _PLOTS = 3, 2, 4
+_DAILY = ("spend", "purchase_value", "link_clicks", "impressions")
+_PDF_SCALE = 0.74
+"""A PDF is laid out on a page that is larger by this ratio, and then shrunk to A4."""
 
 
 def featured_creatives(figures: Figures) -> pl.DataFrame:
@@ -30,21 +34,15 @@ def featured_creatives(figures: Figures) -> pl.DataFrame:
     ranked = figures.creatives.drop_nulls("rank").with_columns(rivals=count)
     kinds = figures.results.join(ranked, on=rivals, how="semi", maintain_order="left")
     kinds = kinds.group_by("currency", maintain_order=True).head(_MOST_KINDS).select(rivals)
-    featured = ranked.with_columns(is_best=rank <= each_end.clip(1)).filter(
+    is_best = (rank <= each_end.clip(1)) & (pl.col("results") > 0)
+    featured = ranked.with_columns(is_best=is_best).filter(
         pl.col("is_best") | (rank > count - each_end)
     )
     return kinds.join(featured, on=rivals, maintain_order="left_right")
 
 
-def render_page(
-    figures: Figures,
-    *,
-    title: str,
-    made_on: date,
-    pictures: Mapping[str, tuple[str, bytes]],
-    decimals: Mapping[str, int],
-) -> str:
-    """The page. `pictures` are types and bytes by creative id, and `decimals` are by currency."""
+def render_page(report: Report, pictures: Mapping[str, tuple[str, bytes]]) -> str:
+    """The page. `pictures` are types and bytes, by creative id or as `logo` and `agency_logo`."""
     environment = Environment(
         loader=PackageLoader(__package__, "."),
         autoescape=True,
@@ -52,102 +50,92 @@ def render_page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(number=_number, day=lambda day: str(Period(day, day)))
-    checks = figures.checks.filter(figures.period.contains())
+    environment.filters.update(number=number, name=_name, day=lambda day: str(Period(day, day)))
+    figures, period = report.figures, report.figures.period
+    checks = figures.checks.filter(period.contains())
+    accounts, found = checks["account_id"].n_unique(), blocks(figures)
     return environment.get_template("page.html").render(
-        title=title,
-        period=figures.period,
-        made_on=made_on,
-        measures=MEASURES,
-        most_rows=_MOST_ROWS,
-        combined=figures.combined.to_dicts(),
-        decimals=decimals,
-        sections=[
-            _section(figures, currency) | {"decimals": decimals.get(currency, 2)}
-            for currency in figures.headline.sort("impressions", "currency", descending=True)[
-                "currency"
-            ]
-        ],
+        report=report,
+        period=period,
+        is_compared=figures.headline["previous_spend"].is_not_null().any(),
+        cautions=cautions(figures),
+        most_rows=MOST_ROWS,
+        group_by=(figures.group_by or "").replace("_", " "),
+        converted=[block for block in found if block.is_converted],
+        sections=[_section(figures, block) for block in found if not block.is_converted],
         pictures={id_: _data_uri(*picture) for id_, picture in pictures.items()},
-        accounts=checks["account_id"].n_unique(),
+        accounts=accounts,
         unmatched_days=checks.filter(pl.col("state") != State.LOADED)["date_start"].n_unique(),
-        problems=list(_problems(figures.checks)),
+        imported_days=checks.filter(state=State.IMPORTED.value)["date_start"].n_unique(),
+        doubts=doubts(figures.checks, period.with_previous, names_accounts=accounts > 1),
     )
 
 
-def _section(figures: Figures, currency: str) -> Row:
+def as_pdf(page: str) -> bytes:
+    """The page on A4."""
+    try:
+        import weasyprint
+    except (ImportError, OSError):
+        raise MetaAdsError(
+            "A PDF needs WeasyPrint and the system library Pango. Run `pip install "
+            "'meta-ads-dagster[pdf]'`, and on Debian `apt install libpangoft2-1.0-0 "
+            "libharfbuzz-subset0`."
+        ) from None
+    size = f"@page {{ size: {210 / _PDF_SCALE}mm {297 / _PDF_SCALE}mm }}"
+    # A logo in SVG could name a file or an address.
+    html = weasyprint.HTML(
+        string=page, url_fetcher=weasyprint.URLFetcher(allowed_protocols=["data"])
+    )
+    return bytes(html.write_pdf(zoom=_PDF_SCALE, stylesheets=[weasyprint.CSS(string=size)]))
+
+
+def _section(figures: Figures, block: Block) -> Row:
     def rows(frame: pl.DataFrame) -> list[Row]:
-        return frame.filter(pl.col("currency").eq_missing(currency)).to_dicts()
+        return frame.filter(currency=block.currency).to_dicts()
 
     (headline,) = rows(figures.headline)
-    sells = bool(headline["purchase_value"] or headline["previous_purchase_value"])
-    days, results = rows(figures.days), rows(figures.results)
-
-    def by_day(name: str) -> tuple[str, Mapping[date, float | None]]:
-        measure = MEASURES[name]
-        label = f"{measure.label}, {currency}" if measure.unit == "money" else measure.label
-        return label, {day["date_start"]: day[name] for day in days}
-
-    def results_by_day(kind: Row) -> tuple[str, Mapping[date, float | None]]:
-        daily = rows(figures.daily_results.filter(result_indicator=kind["result_indicator"]))
-        counts = {day["date_start"]: day["results"] for day in daily}
-        return kind["result_name"], {d["date_start"]: counts.get(d["date_start"], 0) for d in days}
-
-    series = [
-        by_day("spend"),
-        *([by_day("purchase_value")] if sells else []),
-        *(results_by_day(kind) for kind in results[:2] if kind["results"]),
-        by_day("link_clicks"),
-        by_day("impressions"),
-    ]
     return {
-        "currency": currency,
-        "accounts": list(
-            {row["account_id"]: row["account_name"] for row in rows(figures.checks)}.values()
-        ),
-        "headline": headline,
-        "sells": sells,
-        "results": results,
-        "plots": [
-            (label, Markup(plot_by_day(values, figures.period)))
-            for label, values in list(dict(series).items())[:_PLOTS]
-        ],
-        "campaigns": rows(figures.campaigns),
+        "block": block,
+        "currency": block.currency,
+        "sells": headline["roas"] is not None,
+        "is_compared": headline["previous_spend"] is not None,
+        "results": rows(figures.results),
+        **_plots(figures, block),
+        "campaigns": rows(figures.campaign_lines),
+        "campaign_count": figures.campaigns.filter(currency=block.currency).height,
+        "groups": rows(figures.group_lines),
+        "group_count": figures.groups.filter(currency=block.currency).height,
         "creatives": rows(featured_creatives(figures)),
         "budgets": rows(figures.budgets),
     }
 
 
-def _problems(checks: pl.DataFrame) -> Iterator[Row]:
-    """Each account's stretches of days with the same fault, in either period."""
-    stretch = pl.struct("account_id", "state").rle_id().alias("stretch")
-    stretches = (
-        checks.with_columns(labelled(checks)["status"])
-        .group_by(stretch, maintain_order=True)
-        .agg(
-            pl.col("account_name", "currency", "state", "status").first(),
-            pl.col("spend", "meta_spend").sum(),
-            first=pl.col("date_start").min(),
-            last=pl.col("date_start").max(),
-        )
-        .filter(pl.col("state") != State.LOADED)
-    )
-    for row in stretches.iter_rows(named=True):
-        days = Period(row["first"], row["last"])
-        yield row | {"days": days, "differs": row["state"] == State.MISMATCHED}
+def _plots(figures: Figures, block: Block) -> Row:
+    """The charts of the first tiles that can be summed by day, and whether any day is shaded."""
+    period, days = figures.period, figures.days.filter(currency=block.currency)
+    by_label = {MEASURES[name].label: dict(days["date_start", name].rows()) for name in _DAILY}
+    daily = figures.daily_results.filter(currency=block.currency).drop_nulls("results")
+    for (name,), own in daily.group_by("result_name"):
+        counts = own.group_by("date_start").agg(pl.sum("results")).rows()
+        by_label.setdefault(str(name), dict.fromkeys(days["date_start"], 0) | dict(counts))
+    doubtful = set(period.days).difference(days.filter(is_in_doubt=False)["date_start"])
+
+    def plots() -> Iterator[tuple[str, Mapping[date, float | None]]]:
+        for tile in block.tiles:
+            if values := by_label.pop(tile.measure.label, None):
+                yield ", ".join(filter(None, (tile.measure.label, tile.unit))), values
+        yield from ((label, by_label[label]) for label in ("Impressions",) if label in by_label)
+
+    shown = list(plots())[:_PLOTS] if period.length > 1 else []
+    return {
+        "plots": [(label, Markup(plot_by_day(own, period, doubtful))) for label, own in shown],
+        "has_doubts": bool(doubtful),
+    }
 
 
-def _number(value: float | Decimal | None, unit: Unit, decimals: int = 2) -> str:
-    if value is None:
-        return "\N{EN DASH}"
-    if unit == "share":
-        return f"{value:.{2 if 0 < value < 0.1 else 0}%}"
-    if unit == "multiple":
-        return f"{value:,.2f}\N{MULTIPLICATION SIGN}"
-    if unit == "count":
-        return f"{value:,.0f}"
-    # A cost of a few yen would round to nothing.
-    return f"{value:,.{max(decimals, 1) if 0 < value < 100 and value % 1 else decimals}f}"
+def _name(text: str) -> Markup:
+    """A name that may wrap after an underscore, and keeps its own direction of writing."""
+    return escape(isolated(text)).replace("_", Markup("_<wbr>"))
 
 
 def _data_uri(content_type: str, image: bytes) -> str:

@@ -4,12 +4,13 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 
 import polars as pl
+from dateutil.relativedelta import relativedelta
 
 from meta_ads_dagster.config.errors import SettingsError
+from meta_ads_dagster.lake.days import Days
 
 _MOST_DAYS = 1200
-_FIRST_DAY = date(2007, 1, 1)
-"""Facebook sold no ads before this year."""
+_FIRST_DAY = Days.EARLIEST
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,21 @@ class Period:
         return [self.first + timedelta(offset) for offset in range(self.length)]
 
     @property
+    def months(self) -> int:
+        """How many calendar months it is, or 0 if it starts or ends within one."""
+        after = self.last + timedelta(1)
+        span = relativedelta(after, self.first)
+        return span.years * 12 + span.months if self.first.day == after.day == 1 else 0
+
+    @property
+    def noun(self) -> str:
+        return "month" if self.months == 1 else "week" if self.length == 7 else "period"
+
+    @property
     def previous(self) -> "Period":
-        """As many days, ending on the day before."""
-        return Period(self.first - timedelta(self.length), self.first - timedelta(1))
+        """As many calendar months, or else as many days, ending on the day before."""
+        back = relativedelta(months=self.months) if self.months else timedelta(self.length)
+        return Period(self.first - back, self.first - timedelta(1))
 
     @property
     def with_previous(self) -> "Period":
@@ -41,23 +54,33 @@ class Period:
         return pl.col("date_start").is_between(self.first, self.last)
 
     def __str__(self) -> str:
-        first, last = self.first, self.last
-        end = f"{last.day} {last:%B %Y}"
-        if first == last:
-            return end
-        month = "" if first.replace(day=1) == last.replace(day=1) else f" {first:%B}"
-        year = "" if first.year == last.year else f" {first.year}"
-        return f"{first.day}{month}{year} to {end}"
+        if self.months == 1:
+            return f"{self.first:%B %Y}"
+        year = "" if self.first.year == self.last.year else f" {self.first.year}"
+        return f"{_spell(self.first, self.last, year)} {self.last.year}"
+
+
+def spell_days(days: Days) -> str:
+    """The days without their year, as in `22 December and 25 to 27 December`."""
+    *others, last = (_spell(*span) for span in days.spans())
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def _spell(first: date, last: date, first_year: str = "") -> str:
+    end = f"{last.day} {last:%B}"
+    month = "" if first.replace(day=1) == last.replace(day=1) else f" {first:%B}"
+    return end if first == last else f"{first.day}{month}{first_year} to {end}"
+
+
+def last_period(every: str, today: date) -> Period:
+    """The last whole `month`, or the last whole `week` from Monday to Sunday."""
+    last = today - timedelta(today.day if every == "month" else today.isoweekday())
+    return Period(last.replace(day=1) if every == "month" else last - timedelta(6), last)
 
 
 def choose_period(since: date | None, until: date | None, today: date) -> Period:
-    """The last whole week from Monday to Sunday, unless days are given.
-
-    `since` alone runs to yesterday, and `until` alone ends a week.
-    """
-    if until is None:
-        until = today - timedelta(today.isoweekday() if since is None else 1)
-        until = max(until, min(since or until, today))
+    """The period of these days. `since` alone runs to yesterday, and `until` alone ends a week."""
+    until = until or max(today - timedelta(1), min(since or today, today))
     if min(since or until, until) < _FIRST_DAY:
         raise SettingsError(f"{min(since or until, until)} is too early. Check the year.")
     period = Period(since or until - timedelta(6), until)

@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import date
 from math import ceil, nan
 from typing import Any
@@ -11,25 +11,35 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
+from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.tools.report.period import Period
 
 _BAR, _LINE, _GRID, _TEXT = "#3b6fd4", "#1c2433", "#e6e9ef", "#5d6778"
+_DOUBT, _DOUBT_EDGE = "#fdf1dc", "#c77a12"
 _MOST_LABELS, _MOST_MARKERS = 7, 31
 # Text stays text, in the page's font, and the same figures always give the same file.
 _STYLE: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": "report", "font.size": 9}
 
 
-def plot_by_day(values: Mapping[date, float | None], period: Period) -> str:
-    """An `<svg>` element that scales to its container. A day without a value is left blank."""
+def plot_by_day(
+    values: Mapping[date, float | None], period: Period, doubtful: Collection[date]
+) -> str:
+    """An `<svg>` element that scales to its container. The doubtful days are shaded."""
     days, places = period.days, range(period.length)
 
     def series(of: Period) -> list[float]:
-        return [nan if (value := values.get(day)) is None else float(value) for day in of.days]
+        """A value for each place. The month before may be longer or shorter."""
+        found = [nan if (value := values.get(day)) is None else float(value) for day in of.days]
+        return (found + [nan] * period.length)[: period.length]
 
     with matplotlib.rc_context(matplotlib.rcParamsDefault), matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(4.8, 2.1))
-        axes = figure.add_axes((0.1, 0.18, 0.89, 0.78))
-        axes.bar(places, series(period), width=0.62, color=_BAR, linewidth=0)
+        axes = figure.add_axes((0.1, 0.18, 0.85, 0.78))
+        colors = [_DOUBT_EDGE if day in doubtful else _BAR for day in days]
+        axes.bar(places, series(period), width=0.62, color=colors, linewidth=0)
+        for first, last in Days.of(doubtful).spans():
+            ends = (days.index(first) - 0.5, days.index(last) + 0.5)
+            axes.axvspan(*ends, color=_DOUBT, linewidth=0, zorder=0)
         axes.plot(
             places,
             series(period.previous),

@@ -2,120 +2,194 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import UTC, date, datetime
+from datetime import date, datetime
 
 import polars as pl
 
-from meta_ads_dagster.config.credentials import load_lake
 from meta_ads_dagster.config.derived import INPUT_TABLES
+from meta_ads_dagster.config.errors import SettingsError, suggest
+from meta_ads_dagster.config.model import Client
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.errors import MetaAdsError
 from meta_ads_dagster.lake.days import EVERY_DAY, Days
-from meta_ads_dagster.lake.schema import ACCOUNT
+from meta_ads_dagster.lake.schema import ACCOUNT, DAY
+from meta_ads_dagster.lake.scope import Scope
+from meta_ads_dagster.lake.tables import Lake
+from meta_ads_dagster.operations.selection import select_day
 from meta_ads_dagster.planning.due import Due
-from meta_ads_dagster.planning.request import Mode, SyncRequest, known_accounts
-from meta_ads_dagster.planning.state import table_state
+from meta_ads_dagster.planning.request import Mode, SyncRequest
+from meta_ads_dagster.planning.state import TableState, table_state
 from meta_ads_dagster.sync.inputs import up_to_date_rows
-from meta_ads_dagster.sync.lake_state import open_lake
+from meta_ads_dagster.sync.lake_state import LakeState, open_lake
+from meta_ads_dagster.sync.published_rates import RatesError
+from meta_ads_dagster.sync.rates import read_rates
 from meta_ads_dagster.tools.report.figures import Sources
-from meta_ads_dagster.tools.report.period import Period
-from meta_ads_dagster.tools.report.reconciliation import account_days, check_days
+from meta_ads_dagster.tools.report.period import Period, choose_period, last_period
+from meta_ads_dagster.tools.report.reconciliation import DAY_SCHEMA, account_days, check_days
 
-_PERFORMANCE = "ad_performance_daily"
+PERFORMANCE = "ad_performance_daily"
 _TABLES = (
-    *(_PERFORMANCE, "basic_ad_report", "budget_pacing_daily", "account_totals"),
-    *("creative_directory", "creative_thumbnails", "custom_conversions", "ad_accounts"),
+    *(PERFORMANCE, "basic_ad_report", "budget_pacing_daily", "account_totals", "conversion_lag"),
+    *("creative_directory", "creative_thumbnails", "custom_conversions", "campaigns"),
 )
 
 
-class ReportLake:
-    """One version of each table that a report reads. No `accounts` stands for all."""
-
-    def __init__(self, settings: Settings, accounts: Sequence[str], *, is_for_client: bool) -> None:
-        self._performance = [c for c in settings.derived if c.table.name == _PERFORMANCE]
-        if not self._performance:
-            raise MetaAdsError(
-                f"A report is made from {_PERFORMANCE}, which is not enabled. Add it and "
-                "basic_ad_report to extra_tables, and run `meta-ads sync`."
-            )
-        configs = [config for config in settings.tables if config.table.name in _TABLES]
-        self._state = open_lake(load_lake(settings), settings, configs)
-        for error in self._state.errors.values():
-            raise error
-        ledger = self._state.ledger
-        ids = accounts or known_accounts(settings, ledger) or ledger.accounts
-        self._accounts = {id_: ledger.account_state(id_) for id_ in ids}
-        if not (ids and any(c.sources[0] in self._state.snapshots for c in self._performance)):
-            raise MetaAdsError(f"{_PERFORMANCE} is not built yet. Run `meta-ads sync` first.")
-        (owner, *others) = {settings.client_of(id_) for id_ in ids}
-        if owner and not others and (is_for_client or len(ids) > 1):
-            self.title = owner
-        elif len(ids) == 1:
-            self.title = self._accounts[ids[0]].name or f"Account {ids[0]}"
-        else:
-            self.title = f"{len(ids)} ad accounts"
-
-    def today(self, now: datetime) -> date:
-        """The earliest of the accounts' dates, so that the days before it are over for all."""
-        return min(state.date_at(now) for state in self._accounts.values())
-
-    def sources(self, period: Period) -> Sources:
-        both = period.with_previous
-        recent = self._rows(_PERFORMANCE, EVERY_DAY.since(both.first))
-        performance = recent.filter(both.contains()).collect().lazy()
-        totals = self._rows("account_totals").filter(both.contains())
-        days = [day for account in self._accounts for day in self._days(account, both.days)]
-        checks = check_days(
-            pl.LazyFrame(days, schema_overrides={"currency": pl.String}), performance, totals
+def open_for_reports(settings: Settings, lake: Lake) -> LakeState:
+    """One version of each table that reports read."""
+    if not any(config.table.name == PERFORMANCE for config in settings.derived):
+        raise MetaAdsError(
+            f"A report is made from {PERFORMANCE}, which is not enabled. Add it and "
+            "basic_ad_report to extra_tables, and run `meta-ads sync`."
         )
-        in_period = checks.filter(period.contains())
-        if in_period["spend"].is_null().all():
+    state = open_lake(lake, settings, (c for c in settings.tables if c.table.name in _TABLES))
+    for error in state.errors.values():
+        raise error
+    return state
+
+
+class ReportLake:
+    """The lake as one report sees it. `client` is None if the accounts are not one client's."""
+
+    def __init__(
+        self, state: LakeState, accounts: Sequence[str], client: str | None, now: datetime
+    ) -> None:
+        self.state, self.client, self.now = state, client, now
+        self.options = state.settings.clients[client] if client else Client()
+        self.accounts = {id_: state.ledger.account_state(id_) for id_ in accounts}
+        (first, *others) = self.accounts.values()
+        whole = client or f"{len(accounts)} ad accounts"
+        self.title = whole if others else first.name or f"Account {first.account_id}"
+        self._configs = [c for c in state.settings.derived if c.table.name == PERFORMANCE]
+
+    @classmethod
+    def of_client(cls, state: LakeState, client: str, now: datetime) -> "ReportLake":
+        """For the client's accounts, less the excluded ones unless it has no others."""
+        own = state.settings.clients[client].accounts
+        loaded = [id_ for id_ in own if id_ not in state.settings.excluded_accounts]
+        lake = cls(state, loaded or own, client, now)
+        lake.title = client
+        return lake
+
+    def date_at(self, moment: datetime) -> date:
+        """The earliest of the accounts' dates, so that the days before it are over for all."""
+        return min(state.date_at(moment) for state in self.accounts.values())
+
+    def period(self, since: date | str | None, until: date | str | None) -> Period:
+        """The days that were named, or the last week or month that has ended here or in UTC."""
+        if since or until:
+            today = self.date_at(self.now)
+            first, last = (select_day(day, today) if day else None for day in (since, until))
+            return choose_period(first, last, today)
+        # On Monday morning in Europe, nobody means the week before the one that is just ending.
+        dates = (each.date_at(self.now) for each in self.accounts.values() if each.timezone_name)
+        return last_period(self.options.report_every, max([self.now.date(), *dates]))
+
+    def sources(self, period: Period, group_by: str | None) -> Sources:
+        if not any(config.sources[0] in self.state.snapshots for config in self._configs):
+            raise MetaAdsError(f"{PERFORMANCE} is not built yet. Run `meta-ads sync` first.")
+        both = period.with_previous
+        performance = self.performance(both)
+        totals = self.rows("account_totals").filter(both.contains())
+        checks = check_days(self.days(both).lazy(), performance.lazy(), totals)
+        if checks.filter(period.contains())["spend"].is_null().all():
             raise MetaAdsError(
                 f"The lake has nothing for {period}. Run `meta-ads sync`, or choose other days."
             )
-        creatives = self._rows("creative_directory").filter(variant_number=1)
-        names = self._rows("custom_conversions").select("id", "name").drop_nulls().collect()
+        currencies = set(checks["currency"].drop_nulls())
+        target = self.options.currency or (
+            self.state.settings.reporting_currency if len(currencies) > 1 else None
+        )
+        converted_to = target if currencies - {target} else None
+        objectives = self.rows("campaigns").select(ACCOUNT, "objective", campaign_id="id")
+        creatives = self.rows("creative_directory").filter(variant_number=1)
+        names = self.rows("custom_conversions").select("id", "name").drop_nulls().collect()
         return Sources(
-            performance=performance,
+            performance=self._with_rates(performance, both, converted_to).join(
+                objectives, on=[ACCOUNT, "campaign_id"], how="left"
+            ),
             checks=checks,
-            pacing=self._rows("budget_pacing_daily"),
+            pacing=self.rows("budget_pacing_daily"),
             creatives=creatives.select(
                 ACCOUNT, "creative_id", "format", "headline", text="primary_text"
             ),
             custom_conversions=dict(names.rows()),
+            converted_to=converted_to,
+            group_by=self._column(group_by or self.options.report_by),
         )
+
+    def performance(self, period: Period) -> pl.DataFrame:
+        rows = self.rows(PERFORMANCE, EVERY_DAY.since(period.first))
+        return rows.filter(period.contains()).collect()
 
     def pictures(self, creative_ids: Sequence[str | None]) -> dict[str, tuple[str, bytes]]:
         """Each stored picture's content type and bytes, by creative id."""
-        stored = self._rows("creative_thumbnails").drop_nulls("image")
+        stored = self.rows("creative_thumbnails").drop_nulls("image")
         rows = stored.filter(pl.col("id").is_in(list(filter(None, creative_ids))))
         found = rows.select("id", "content_type", "image").collect()
         return {id_: (kind, image) for id_, kind, image in found.iter_rows()}
 
-    def decimals(self) -> dict[str, int]:
-        """Zero for each currency that Meta counts in whole units."""
-        whole = self._rows("ad_accounts").filter(currency_divisor=1).collect()
-        return dict.fromkeys(whole["currency"], 0)
-
-    def _rows(self, name: str, days: Days = EVERY_DAY) -> pl.LazyFrame:
+    def rows(self, name: str, days: Days = EVERY_DAY) -> pl.LazyFrame:
+        """A table's current rows, or none if it is not enabled."""
         accounts = defaultdict(list)
-        for account in self._accounts:
-            if config := self._state.settings.table_for(name, account):
+        for account in self.accounts:
+            if config := self.state.settings.table_for(name, account):
                 accounts[config].append(account)
-        parts = (
-            up_to_date_rows(self._state, config, own, days) for config, own in accounts.items()
-        )
+        parts = (up_to_date_rows(self.state, config, own, days) for config, own in accounts.items())
         empty = pl.LazyFrame(schema=INPUT_TABLES[name].schema)
         return pl.concat([empty, *parts], how="diagonal_relaxed")
 
-    def _days(self, account: str, days: Sequence[date]) -> Iterator[dict[str, object]]:
-        """The states are those of the sources, since the report has all that follows from them."""
-        settings, ledger = self._state.settings, self._state.ledger
-        due = Due(
-            settings, ledger, SyncRequest.at(Mode.REFRESH, datetime.now(UTC), ledger), account
+    def days(self, period: Period) -> pl.DataFrame:
+        """The `account_days`. They come from the ledger alone."""
+        rows = (
+            day
+            for report, totals in self.table_states()
+            for day in account_days(self.accounts[report.account], report, totals, period.days)
         )
-        config = settings.table_for(_PERFORMANCE, account) or self._performance[0]
-        report = table_state(due, settings.table(config.sources[0]))
-        return account_days(
-            self._accounts[account], report, table_state(due, settings.totals), days
-        )
+        return pl.DataFrame(list(rows), DAY_SCHEMA)
+
+    def last_reads(self) -> pl.LazyFrame:
+        """Each account's own date at its last read, as `read_on`."""
+        reads = [
+            (report.account, self.accounts[report.account].date_at(report.last_read_at or self.now))
+            for report, _ in self.table_states()
+        ]
+        return pl.LazyFrame(reads, [ACCOUNT, "read_on"], orient="row")
+
+    def table_states(self) -> Iterator[tuple[TableState, TableState]]:
+        """Each account's report and totals, since a report has all that follows from them."""
+        settings, ledger = self.state.settings, self.state.ledger
+        for account in self.accounts:
+            due = Due(settings, ledger, SyncRequest.at(Mode.REFRESH, self.now, ledger), account)
+            config = settings.table_for(PERFORMANCE, account) or self._configs[0]
+            report = settings.table(config.sources[0])
+            yield table_state(due, report), table_state(due, settings.totals)
+
+    def _column(self, name: str | None) -> str | None:
+        columns = self.state.settings.naming_of(self.client).columns
+        if name and name.strip().lower() not in columns:
+            none = None if columns else "Write a pattern for it under naming in meta_ads.yaml."
+            hint = suggest(name, columns, otherwise=none)
+            raise SettingsError(f"The names of {self.title} give no column {name!r}. {hint}")
+        return name and name.strip().lower()
+
+    def _with_rates(self, rows: pl.DataFrame, period: Period, currency: str | None) -> pl.LazyFrame:
+        """The rows with their `exchange_rate` into the currency.
+
+        The lake has the rates into the reporting currency. Any others come from the same source.
+        """
+        settings = self.state.settings
+        if currency is None or currency == settings.reporting_currency:
+            return rows.lazy()
+        currencies = {id_: each.currency for id_, each in self.accounts.items() if each.currency}
+        currencies["target"] = currency
+        days = Scope(dict.fromkeys(currencies, Days.between(period.first, period.last)))
+        try:
+            rates = read_rates(settings, settings.reporting_currency or currency, days, currencies)
+        except RatesError as error:
+            raise MetaAdsError(f"The totals cannot be converted to {currency}. {error}") from None
+        rate = pl.col("exchange_rate")
+        crossed = rate / rate.filter(pl.col(ACCOUNT) == "target").first().over(DAY)
+        crossed = pl.when(account_currency=pl.lit(currency)).then(1).otherwise(crossed)
+        rates = rates.select(ACCOUNT, DAY, exchange_rate=crossed)
+        own = rows.drop("exchange_rate", strict=False).lazy()
+        return own.join(rates, on=[ACCOUNT, DAY], how="left")

@@ -9,6 +9,7 @@ import pytest
 import trustme
 
 from meta_ads_dagster.config.load import load_settings
+from meta_ads_dagster.operations import mail as mail_module
 from meta_ads_dagster.orchestration.automation import channels
 from meta_ads_dagster_tests.orchestration.automation.inboxes import SMTP_PASSWORD, mail_server
 
@@ -30,9 +31,9 @@ def secure_server(request, tmp_path, monkeypatch):
         with mail_server(**{"ssl_context" if is_implicit else "tls_context": context}) as inbox:
             if is_implicit:
                 port = int(os.environ["META_ADS_SMTP_PORT"])
-                monkeypatch.setattr(channels, "_IMPLICIT_TLS_PORT", port)
+                monkeypatch.setattr(mail_module, "_IMPLICIT_TLS_PORT", port)
             if request.param == "STARTTLS":
-                monkeypatch.setattr(channels, "is_loopback", lambda host: False)
+                monkeypatch.setattr(mail_module, "is_loopback", lambda host: False)
             yield inbox
 
     return serve

@@ -1,0 +1,122 @@
+"""`sent_reports`: the record of each mailed report, which keeps a period from going twice."""
+
+from collections.abc import Sequence
+
+import polars as pl
+
+from meta_ads_dagster.catalog.table import (
+    ACCOUNT_ID_COLUMN,
+    MONEY,
+    NO_SUM,
+    TIMESTAMP,
+    Column,
+    Grain,
+    Table,
+)
+from meta_ads_dagster.lake.errors import storage_errors
+from meta_ads_dagster.lake.rows import exchange_files, scan_files
+from meta_ads_dagster.lake.schema import conform
+from meta_ads_dagster.lake.tables import Lake, retry_conflicts
+from meta_ads_dagster.marts.conversions import CONVERSIONS
+from meta_ads_dagster.tools.report.measures import total
+from meta_ads_dagster.tools.report.period import Period
+from meta_ads_dagster.tools.report.sources import ReportLake
+from meta_ads_dagster.wording import short_digest
+
+SENT, UNKNOWN = "sent", "unknown"
+_FIGURES = {
+    "spend": MONEY,
+    "purchase_value": MONEY,
+    "purchases": pl.Float64(),
+    "leads": pl.Float64(),
+}
+SENT_REPORTS = Table(
+    name="sent_reports",
+    description="One row per mailed report and account, with the figures that it gave.",
+    columns=(
+        ACCOUNT_ID_COLUMN,
+        Column("client", pl.String(), "The client's name at the time."),
+        Column("first_day", pl.Date(), "The report's first day."),
+        Column("last_day", pl.Date(), "The report's last day."),
+        Column("status", pl.String(), "`unknown` until the mail server has taken it, then `sent`."),
+        Column("sent_at", TIMESTAMP, "When the sending began."),
+        Column("recipients", pl.List(pl.String()), "The addresses that it went to."),
+        Column("message_id", pl.String(), "The mail's `Message-ID`."),
+        Column("account_currency", pl.String(), "The currency of the amounts."),
+        *(
+            Column(name, dtype, f"The period's `{name}` in `ad_performance_daily` then", NO_SUM)
+            for name, dtype in _FIGURES.items()
+        ),
+        Column(
+            "conversions_digest", pl.String(), "Changes with what counts as a purchase or lead."
+        ),
+    ),
+    key=("account_id", "client", "first_day", "last_day"),
+    grain=Grain.OBJECT,
+    definition="revision=1",
+)
+
+
+def read_sent(lake: Lake) -> pl.DataFrame:
+    with storage_errors("read", lake.uri(SENT_REPORTS.name)):
+        table = lake.open(SENT_REPORTS.name)
+        return scan_files(table, table.files).collect() if table else SENT_REPORTS.schema.to_frame()
+
+
+def is_record_of(lake: ReportLake, period: Period) -> pl.Expr:
+    """Whether a row is of this report. A client that was renamed is known by its accounts."""
+    is_renamed = ~pl.col("client").is_in(list(lake.state.settings.clients))
+    is_own = is_renamed & pl.col("account_id").is_in(list(lake.accounts))
+    is_period = (pl.col("first_day") == period.first) & (pl.col("last_day") == period.last)
+    return is_period & (is_own | (pl.col("client") == lake.client))
+
+
+def figures_to_keep(lake: ReportLake, period: Period) -> pl.DataFrame:
+    """Each account's figures for the period, as they are now."""
+    conversions = {**CONVERSIONS, **lake.state.settings.conversions, **lake.options.conversions}
+    digest = short_digest(repr([conversions["purchases"], conversions["leads"]]))
+    sums = lake.performance(period).group_by("account_id").agg(*map(total, _FIGURES), has_rows=True)
+    accounts = pl.DataFrame(
+        [(id_, each.currency) for id_, each in lake.accounts.items()],
+        ["account_id", "account_currency"],
+        orient="row",
+    )
+    return accounts.join(sums, on="account_id", how="left").select(
+        *accounts.columns,
+        *(pl.when("has_rows").then(n).otherwise(0).cast(dtype) for n, dtype in _FIGURES.items()),
+        conversions_digest=pl.lit(digest),
+    )
+
+
+def record(lake: ReportLake, period: Period, rows: pl.DataFrame) -> bool:
+    """Adds the rows, unless the report has some already. Of two processes, only one succeeds."""
+    store = lake.state.lake
+
+    def attempt() -> bool:
+        table = store.open_or_create(SENT_REPORTS.name, SENT_REPORTS)
+        stored = scan_files(table, table.files).collect()
+        if stored.filter(is_record_of(lake, period)).height:
+            return False
+        # One file is quicker to read than one for each mail.
+        both = pl.concat([stored.lazy(), conform(rows.lazy(), table.schema)])
+        exchange_files(table, table.files, [both])
+        return True
+
+    with storage_errors("write", store.uri(SENT_REPORTS.name)):
+        return retry_conflicts(attempt)
+
+
+def settle(lake: Lake, message_id: str, recipients: Sequence[str]) -> None:
+    """Marks the mail as sent to these addresses. With none, it is forgotten and can be retried."""
+    is_it = pl.col("message_id") == message_id
+
+    def attempt() -> None:
+        table = lake.open_or_create(SENT_REPORTS.name, SENT_REPORTS)
+        rows = scan_files(table, table.files)
+        sent = rows.filter(is_it, bool(recipients)).with_columns(
+            status=pl.lit(SENT), recipients=pl.lit(list(recipients), pl.List(pl.String))
+        )
+        exchange_files(table, table.files, [pl.concat([rows.filter(~is_it), sent])])
+
+    with storage_errors("write", lake.uri(SENT_REPORTS.name)):
+        retry_conflicts(attempt)

@@ -1,0 +1,128 @@
+"""The top of a report, which the page, the workbook and the mail share: its notes and its tiles."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import date
+from typing import Any
+
+import polars as pl
+
+from meta_ads_dagster.tools.report.figures import Figures
+from meta_ads_dagster.tools.report.measures import MEASURES, Measure, cost_label, number
+from meta_ads_dagster.tools.report.reconciliation import IN_DOUBT, doubts
+
+_MOST_TILES, _MOST_KINDS, _MOST_CAUTIONS = 8, 2, 4
+_DELIVERY = ("link_clicks", "link_ctr", "impressions", "cpm", "cost_per_link_click")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """A report before it is given a format."""
+
+    title: str
+    figures: Figures
+    made_on: date
+    agency: str | None = None
+    notes: Sequence[str] = ()
+    """What Meta has restated since the last report, and what it may yet add to this one."""
+
+
+@dataclass(frozen=True)
+class Tile:
+    """One headline figure."""
+
+    measure: Measure
+    currency: str
+    value: Any
+    previous: Any
+    change: float | None
+    note: str = ""
+
+    def text(self, value: Any) -> str:
+        return number(value, self.measure.unit, self.currency)
+
+    @property
+    def unit(self) -> str:
+        return self.currency if self.measure.unit == "money" else ""
+
+
+@dataclass(frozen=True)
+class Block:
+    """The tiles of one currency's accounts, or of all accounts together."""
+
+    currency: str
+    accounts: list[str]
+    tiles: list[Tile]
+    is_converted: bool = False
+
+
+def blocks(figures: Figures) -> list[Block]:
+    """The converted totals, if there are any, and then each currency, the largest first."""
+    names = figures.checks.unique("account_id", maintain_order=True)
+    found = [
+        Block(row["currency"], [], _tiles(row, figures.combined_results), is_converted=True)
+        for row in figures.combined.to_dicts()
+    ]
+    for row in figures.headline.sort("impressions", "currency", descending=True).to_dicts():
+        own = {"currency": row["currency"]}
+        accounts = names.filter(**own)["account_name"].to_list()
+        found.append(Block(row["currency"], accounts, _tiles(row, figures.results.filter(**own))))
+    return found
+
+
+def _tiles(headline: dict[str, Any], results: pl.DataFrame) -> list[Tile]:
+    """What most of the money bought comes first, then the spend, and then whatever fits."""
+    currency = headline["currency"]
+
+    def tile(name: str, row: dict[str, Any] = headline, measure: Measure | None = None) -> Tile:
+        figures = (row[name], row[f"previous_{name}"], row[f"{name}_change"])
+        return Tile(measure or MEASURES[name], currency, *figures)
+
+    def bought(kind: dict[str, Any]) -> Iterator[Tile]:
+        yield tile("results", kind, Measure(kind["result_name"], "count", 1))
+        yield tile("cost_per_result", kind, Measure(cost_label(kind["result_name"]), "money", -1))
+
+    sales = []
+    if headline["roas"] is not None:
+        note = ""
+        if headline["sales_spend"] != headline["spend"]:
+            value, spend = (
+                number(headline[name], "money", currency) for name in ("sales_value", "sales_spend")
+            )
+            note = f"Return on ad spend counts only the ads that aim at sales: they made {value} "
+            note += f"{currency} from {spend} {currency}."
+        sales = [tile("purchase_value"), replace(tile("roas"), note=note)]
+    kinds = results.drop_nulls("results").head(_MOST_KINDS).to_dicts()
+    main, other = (
+        [each for kind in part for each in bought(kind)] for part in (kinds[:1], kinds[1:])
+    )
+    if sales and headline["sales_spend"] >= ((kinds and kinds[0]["spend"]) or 0):
+        tiles = [*sales, tile("spend"), *main, *other]
+    else:
+        tiles = [*main, tile("spend"), *sales, *other]
+    # An ad set may count link clicks, which need no second tile.
+    labels = {each.measure.label for each in tiles}
+    tiles += (tile(name) for name in _DELIVERY if MEASURES[name].label not in labels)
+    return tiles[:_MOST_TILES]
+
+
+def cautions(figures: Figures) -> list[str]:
+    """A sentence for each reason why the totals may be wrong, or are not compared."""
+    checks, period = figures.checks, figures.period
+    several = checks["account_id"].n_unique() > 1
+    found = [
+        f"{cause}, so these totals {effect}."
+        for cause, effect in doubts(checks, period, names_accounts=several)
+    ]
+    # Where this period is in doubt, the one before it no longer matters.
+    others = checks.join(checks.filter(period.contains(), IN_DOUBT), on="currency", how="anti")
+    found += (
+        f"{cause}, so there is no comparison with the period before."
+        for cause, _ in doubts(others, period.previous, names_accounts=several)
+    )
+    if len(found) > _MOST_CAUTIONS:
+        more = len(found) - _MOST_CAUTIONS + 1
+        found[_MOST_CAUTIONS - 1 :] = [f"There are {more} more gaps, listed at the report's end."]
+    if figures.combined["spend"].has_nulls():
+        found.append("Some days have no exchange rate, so the converted amounts are left out.")
+    return found
