@@ -30,9 +30,10 @@ from meta_ads_dagster.planning.request import Mode, known_accounts
 from meta_ads_dagster.sync.lake_state import open_lake
 from meta_ads_dagster.sync.repair import Writer
 from meta_ads_dagster.tools.compare import Comparison, compare_export
-from meta_ads_dagster.tools.export import Export, export_client
+from meta_ads_dagster.tools.export import Export, export_tables
 from meta_ads_dagster.tools.importing import ImportResult, import_history
 from meta_ads_dagster.tools.mirror import Mirrored, mirror_errors, mirror_lake
+from meta_ads_dagster.tools.query.access import Access
 from meta_ads_dagster.tools.query.names import open_table
 from meta_ads_dagster.tools.registration import Registration, register_tables
 from meta_ads_dagster.tools.report.files import WrittenReport, is_for_each_client, write_reports
@@ -186,11 +187,16 @@ class MetaAds:
         """A table's stored rows."""
         return open_table(self.settings, table).scan()
 
-    def sql(self, query: str) -> pl.DataFrame:
-        """The answer to one reading statement in DuckDB's SQL, over the lake's tables."""
+    def sql(self, query: str, *, client: str | None = None) -> pl.DataFrame:
+        """The answer to one reading statement in DuckDB's SQL, over the lake's tables.
+
+        Args:
+            client: The query then reaches only this client's rows, and no file.
+        """
         from meta_ads_dagster.tools.query.engine import stream_query
 
-        return pl.concat(stream_query(self.settings, query))
+        confined = None if client is None else Access(self.settings, client)
+        return pl.concat(stream_query(self.settings, query, confined))
 
     def report(
         self,
@@ -315,9 +321,17 @@ class MetaAds:
         """Brings the copy in PostgreSQL up to date. A table's failure shows in the result."""
         return list(mirror_lake(self.settings, self.lake))
 
-    def export(self, client: str, to: str | Path) -> Export:
-        """Writes a client's rows of every table as Delta tables of their own, to hand over."""
-        return export_client(self.settings, self.lake, client, to)
+    def export(
+        self, client: str | None, to: str | Path, *, format: str = "delta", tables: Names = None
+    ) -> Export:
+        """Writes a client's rows of every table as Delta tables of their own, to hand over.
+
+        Args:
+            client: For files, None stands for all accounts.
+            format: `csv`, `parquet` or `xlsx` writes the analyst tables as files instead.
+            tables: Further tables to write as files.
+        """
+        return export_tables(self.settings, self.lake, client, to, format, tables)
 
     def account_ids(self, accounts: Names = None, client: Names = None) -> list[str]:
         """The ids of these accounts, given by id or by name, and of this client's accounts."""

@@ -58,9 +58,9 @@ def compare(export: Path, accounts: tuple[str, ...], client: tuple[str, ...], ou
     unpacked) and 10 million cells. It may have title rows, semicolons, decimal commas, local dates
     and a spreadsheet's serial days. An ambiguous value is refused.
     """
-    from meta_ads_dagster.cli.query_output import WRITERS
     from meta_ads_dagster.connector import MetaAds
     from meta_ads_dagster.errors import MetaAdsError
+    from meta_ads_dagster.tools.query.formats import WRITERS
 
     try:
         comparison = MetaAds().compare(export, accounts=accounts, client=client)
@@ -94,7 +94,7 @@ def _table(frame: "pl.DataFrame", comparison: "Comparison") -> None:
     """Leaves out the columns that say nothing, and shows cents only for spend."""
     import polars as pl
 
-    from meta_ads_dagster.cli.query_output import table_text
+    from meta_ads_dagster.tools.query.formats import table_text
 
     idle = [c.name for c in frame if c.dtype == pl.String and not c.fill_null("").ne("").any()]
     if len(comparison.scopes) == 1:

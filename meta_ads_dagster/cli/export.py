@@ -4,22 +4,32 @@ import click
 
 
 @click.command()
-@click.option("--client", required=True, metavar="NAME", help="A client of the settings.")
+@click.option("--client", metavar="NAME", help="A client of the settings. Delta needs one.")
 @click.option("--to", required=True, metavar="PLACE", help="A folder, or a storage URI.")
-def export(client: str, to: str) -> None:
-    """Copy one client's rows of every table to Delta tables of their own. Needs no token.
+@click.option(
+    "--format",
+    "output",
+    type=click.Choice(["delta", "csv", "parquet", "xlsx"], case_sensitive=False),
+    default="delta",
+    show_default=True,
+)
+@click.option("--tables", multiple=True, metavar="A,B", help="Further tables to write as files.")
+def export(client: str | None, to: str, output: str, tables: tuple[str, ...]) -> None:
+    """Hand over one client's rows, as Delta tables or as files. Needs no token.
 
-    Run it again to bring the copy up to date.
+    `delta` copies every table. The other formats give a file for each analyst table, and
+    columns.html, which explains them. Their values are written as by `meta-ads sql`.
 
-    It replaces each table whole and deletes its earlier versions, so an account that has left the
-    client is gone from the copy. It refuses a place inside the lake, or one that holds other tables
-    of the same names.
+    Run it again to bring the copy up to date. It replaces all that it wrote before, so an account
+    that has left the client is gone from the copy. It refuses a place inside the lake, or one that
+    holds other tables or files of the same names.
     """
     from meta_ads_dagster.connector import MetaAds
     from meta_ads_dagster.wording import count
 
-    result = MetaAds().export(client, to)
+    result = MetaAds().export(client, to, format=output, tables=tables)
     for warning in result.warnings:
         click.echo(f"Note: {warning}", err=True)
-    rows, tables = count(sum(result.rows.values()), "row"), count(len(result.rows), "table")
-    click.echo(f"Exported {rows} of {result.client} in {tables} to {result.destination}.")
+    rows, written = count(sum(result.rows.values()), "row"), count(len(result.rows), "table")
+    whose = f" of {result.client}" if result.client else ""
+    click.echo(f"Exported {rows}{whose} in {written} to {result.destination}.")

@@ -2,19 +2,19 @@
 
 import re
 from collections.abc import Generator
-from itertools import pairwise
-from tempfile import TemporaryDirectory
+from itertools import chain, pairwise
 
 import duckdb
 import polars as pl
 from arro3.core import RecordBatchReader
 from arro3.core import Table as ArrowTable
 
-from meta_ads_dagster.config.credentials import load_lake
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.errors import MetaAdsError
 from meta_ads_dagster.lake.schema import identifier
-from meta_ads_dagster.tools.query.names import loaded_tables, open_table
+from meta_ads_dagster.lake.storage import scratch_folder
+from meta_ads_dagster.tools.query.access import Access
+from meta_ads_dagster.tools.query.names import Configs, loaded_tables, open_table
 from meta_ads_dagster.tools.query.views import LakeViews
 
 _CONFIG = {
@@ -24,31 +24,55 @@ _CONFIG = {
     # It would keep in memory all that a query reads from the lake.
     "enable_external_file_cache": False,
 }
+# DuckDB may write wherever it may read, so it gets no real folder, not even one to spill to.
+_CONFINING = """
+    SET temp_directory = '';
+    SET allow_persistent_secrets = false;
+    SET allowed_directories = ['lake://'];
+    SET enable_external_access = false;
+    SET lock_configuration = true;
+"""
 _READING = re.compile(r"(\( )*(select|with|from|values|describe|summarize|show|pivot|unpivot)\b")
 # DuckDB takes `WITH x AS (COPY ...) SELECT ...` for a SELECT.
-_WRITING = re.compile(r"\b(as|materialized) (\( )+(copy|insert|update|delete|merge) ")
+_WRITING = re.compile(
+    r"\b(as|materialized) (\( )+(copy|insert|update|delete|merge) |json_execute_serialized_sql"
+)
+_DESCRIBING = re.compile(r'(describe|show)( table)? [\w."/]+( \. [\w"]+)*( ;)*')
 _LISTING = re.compile(r"\b(show (all|tables)|information_schema|duckdb_(views|columns))\b")
 _UNKNOWN_TABLE = re.compile(r'Table with name "?(.+?)"? does not exist')
 # Polars cannot hold these types, or would show their bytes.
 _SHOWN_AS_TEXT = re.compile(r"\b(INTERVAL|BIGNUM|BIT|VARIANT|UNION|TIME WITH TIME ZONE)\b")
 
 
-def stream_query(settings: Settings, query: str) -> Generator[pl.DataFrame, None, None]:
-    """The result of one reading statement in batches, of which there is at least one."""
+def stream_query(
+    settings: Settings, query: str, confined: Access | None = None
+) -> Generator[pl.DataFrame, None, None]:
+    """The result of one reading statement in batches, of which there is at least one.
+
+    Args:
+        confined: All that the query can reach. Left out: the whole lake, and any local file.
+    """
     with (
-        TemporaryDirectory(prefix="meta-ads-sql-") as spill,
-        duckdb.connect(config={**_CONFIG, "temp_directory": spill}) as connection,
+        scratch_folder() as scratch,
+        duckdb.connect(config={**_CONFIG, "temp_directory": str(scratch)}) as connection,
     ):
         connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-        views = LakeViews(connection, load_lake(settings))
+        access, only = confined or Access(settings), confined.tables if confined else None
+        views = LakeViews(connection, access, scratch)
+        if confined:
+            connection.execute(_CONFINING)
         try:
             _require_reading(connection, query)
-            relation = _for_polars(_bind(connection, views, settings, query))
+            relation = _for_polars(_bind(connection, views, settings, only, query))
             batches = RecordBatchReader.from_arrow(relation)
             empty = pl.DataFrame(ArrowTable.from_batches([], schema=batches.schema))
-            yield from map(pl.DataFrame, batches)
             # It names the columns of a result without rows. Put first, it would precede an error.
-            yield empty
+            frames = chain(map(pl.DataFrame, batches), [empty])
+            if views.descriptions and _DESCRIBING.fullmatch(_words(query)):
+                described = pl.col("column_name").replace_strict(views.descriptions)
+                yield pl.concat(frames).with_columns(description=described)
+            else:
+                yield from frames
         except MetaAdsError:
             raise
         # Once rows are flowing, an error comes through Arrow as a plain Exception.
@@ -79,7 +103,11 @@ def _words(query: str) -> str:
 
 
 def _bind(
-    connection: duckdb.DuckDBPyConnection, views: LakeViews, settings: Settings, query: str
+    connection: duckdb.DuckDBPyConnection,
+    views: LakeViews,
+    settings: Settings,
+    only: Configs | None,
+    query: str,
 ) -> duckdb.DuckDBPyRelation:
     """DuckDB names each table that it misses, so only those are opened."""
     opened, words = set(), _words(query)
@@ -95,9 +123,9 @@ def _bind(
         # `main` is DuckDB's default schema, which its message leaves out.
         if f" main . {name.lower()} " in f"{words} ":
             name = f"main.{name}"
-        views.create(name, open_table(settings, name))
+        views.create(name, open_table(settings, name, only))
     if _LISTING.search(words):
-        for name, table in loaded_tables(settings).items():
+        for name, table in loaded_tables(settings, only).items():
             views.create_empty(name, table)
     return relation
 

@@ -2,10 +2,13 @@
 
 import logging
 import re
+from collections.abc import Sequence
 
+from meta_ads_dagster.catalog.table import Table
 from meta_ads_dagster.config.credentials import load_lake
 from meta_ads_dagster.config.errors import suggest
 from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.config.table_config import TableConfig
 from meta_ads_dagster.errors import MetaAdsError
 from meta_ads_dagster.lake.commits import REPLACED
 from meta_ads_dagster.lake.tables import Snapshot
@@ -13,20 +16,28 @@ from meta_ads_dagster.ledger.store import load_ledger
 
 _logger = logging.getLogger(__name__)
 
+Configs = Sequence[TableConfig[Table]]
+
 _TABLE_NAME = re.compile(r"\w+(?:[./]\w+)*")
 
 
-def open_table(settings: Settings, name: str) -> Snapshot:
-    """`a.b.c` is the folder `a/b/c`. Its last parts will do if no other table ends in them."""
+def open_table(settings: Settings, name: str, only: Configs | None = None) -> Snapshot:
+    """`a.b.c` is the folder `a/b/c`. Its last parts will do if no other table ends in them.
+
+    Args:
+        only: The tables that there are for this reader. Left out: every folder of the lake.
+    """
     lake, path = load_lake(settings), name.lower().replace(".", "/")
-    if _TABLE_NAME.fullmatch(name) and (table := lake.open(path)):
+    if only is None and _TABLE_NAME.fullmatch(name) and (table := lake.open(path)):
         # A table that no sync has loaded is one of the user's own.
         if (note := settings.not_refreshed(path)) and path in load_ledger(lake).paths_written:
             _logger.warning("Note: %s", note)
         return table
     own = path.removeprefix(f"{REPLACED}/")
-    enabled = {config.path.replace("/", "."): config.path for config in settings.tables}
+    enabled = {config.path.replace("/", "."): config.path for config in _among(settings, only)}
     matches = sorted(dotted for dotted, each in enabled.items() if f"/{each}".endswith(f"/{own}"))
+    if own in enabled.values():
+        matches = [own.replace("/", ".")]
     if not matches:
         known = (f"{REPLACED}.{each}" if own != path else each for each in enabled)
         hint = suggest(name, known, otherwise="The query SHOW TABLES lists those that there are.")
@@ -40,10 +51,16 @@ def open_table(settings: Settings, name: str) -> Snapshot:
     raise MetaAdsError(f"{name} is not in {lake.root} yet. Load it with `meta-ads sync`.")
 
 
-def loaded_tables(settings: Settings) -> dict[str, Snapshot]:
+def loaded_tables(settings: Settings, only: Configs | None = None) -> dict[str, Snapshot]:
     """The enabled tables and their replaced rows, by the names that a query gives them."""
     lake = load_lake(settings)
     opened = (
-        lake.open(folder + c.path) for folder in ("", f"{REPLACED}/") for c in settings.tables
+        lake.open(folder + c.path)
+        for folder in ("", f"{REPLACED}/")
+        for c in _among(settings, only)
     )
     return {table.path.replace("/", "."): table for table in opened if table}
+
+
+def _among(settings: Settings, only: Configs | None) -> Configs:
+    return settings.tables if only is None else only

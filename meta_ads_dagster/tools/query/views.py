@@ -2,9 +2,13 @@
 
 deltalake lists a version's files, and obstore fetches their bytes with the credentials of a sync.
 DuckDB reads them as Parquet, so it skips the partitions, row groups and columns it does not need.
+
+A query can get around a view, by reading its files. So DuckDB is never given a file with another
+client's rows: Polars first copies the client's own to a temporary one.
 """
 
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 import duckdb
@@ -12,18 +16,24 @@ import polars as pl
 from arro3.core import Table as ArrowTable
 from fsspec import AbstractFileSystem
 
+from meta_ads_dagster.lake.commits import REPLACED
 from meta_ads_dagster.lake.errors import LakeError, storage_errors
 from meta_ads_dagster.lake.schema import identifier, literal
 from meta_ads_dagster.lake.tables import Lake, Snapshot
+from meta_ads_dagster.tools.query.access import Access
 
 
 class LakeViews:
     """Makes views of a lake's tables in one DuckDB connection."""
 
-    def __init__(self, connection: duckdb.DuckDBPyConnection, lake: Lake) -> None:
-        self._connection = connection
-        self._files = _Files(lake)
+    def __init__(
+        self, connection: duckdb.DuckDBPyConnection, access: Access, scratch: Path
+    ) -> None:
+        self._connection, self._access, self._scratch = connection, access, scratch
+        self._files = _Files()
         self._sources: dict[str, str] = {}
+        self.descriptions: dict[str, str] = {}
+        """Those of the columns of the last table that was given a view."""
         connection.register_filesystem(self._files)
 
     @property
@@ -33,9 +43,11 @@ class LakeViews:
 
     def create(self, name: str, table: Snapshot) -> None:
         """A name with dots gets two views, for `a.b` and for `"a.b"`."""
+        self.descriptions = self._access.columns(table)
         # A table that a query names in two ways is still read at one version.
         if table.path not in self._sources:
             self._sources[table.path] = self._select(table)
+            self._access.opened.add(table.path.removeprefix(f"{REPLACED}/"))
         parts = name.split(".")
         for depth in range(1, len(parts)):
             self._connection.execute(f"CREATE SCHEMA IF NOT EXISTS {identifier(*parts[:depth])}")
@@ -52,11 +64,20 @@ class LakeViews:
         )
 
     def _types(self, table: Snapshot) -> dict[str, str]:
-        empty = ArrowTable.from_batches([], schema=table.log.schema().to_arrow())
-        relation = self._connection.from_arrow(empty)
-        return dict(zip(relation.columns, map(str, relation.types), strict=True))
+        types = column_types(self._connection, table)
+        return {name: types[name] for name in self._access.columns(table)}
+
+    def _select_copy(self, table: Snapshot) -> str:
+        copy = self._scratch / table.path / "rows"
+        with storage_errors("read", table.uri):
+            self._access.rows(table).sink_parquet(copy, compression="snappy", mkdir=True)
+        sizes = {copy.name: copy.stat().st_size}
+        [address] = self._files.add(Lake(str(self._scratch)), table.path, sizes)
+        return f"FROM read_parquet({literal(address)})"
 
     def _select(self, table: Snapshot) -> str:
+        if self._access.client:
+            return self._select_copy(table)
         if not (table.is_plain_parquet and table.files):
             # `read_parquet` needs a file, and knows nothing of what other writers may turn on.
             copy = identifier(f"_{table.path}")
@@ -76,11 +97,19 @@ class LakeViews:
             f"{literal(n)}: {{name: {literal(n)}, type: {literal(kind)}, default_value: NULL}}"
             for n, kind in types.items()
         )
-        files = ", ".join(map(literal, self._files.add(table.path, sizes)))
+        files = ", ".join(map(literal, self._files.add(table.lake, table.path, sizes)))
         return (
             f"SELECT {', '.join(columns.values())} "
             f"FROM read_parquet([{files}], schema = MAP {{{schema}}}, hive_partitioning = false)"
         )
+
+
+def column_types(connection: duckdb.DuckDBPyConnection, table: Snapshot) -> dict[str, str]:
+    """DuckDB's name for the type of each stored column."""
+    relation = connection.from_arrow(
+        ArrowTable.from_batches([], schema=table.log.schema().to_arrow())
+    )
+    return dict(zip(relation.columns, map(str, relation.types), strict=True))
 
 
 class _Files(AbstractFileSystem):  # type: ignore[misc]
@@ -89,41 +118,43 @@ class _Files(AbstractFileSystem):  # type: ignore[misc]
     protocol = "lake"
     cachable = False
 
-    def __init__(self, lake: Lake) -> None:
+    def __init__(self) -> None:
         super().__init__()
         self.error: LakeError | None = None
-        self._lake = lake
-        self._files: dict[str, tuple[str, str, int]] = {}
+        self._files: dict[str, tuple[Lake, str, str, int]] = {}
 
-    def add(self, table: str, sizes: dict[str, int]) -> list[str]:
+    def add(self, lake: Lake, table: str, sizes: dict[str, int]) -> list[str]:
         """Returns the files' addresses. They are numbers, as DuckDB takes a path for a pattern."""
         first = len(self._files)
         for number, (path, size) in enumerate(sizes.items(), first):
-            self._files[f"{table}/{number}"] = (table, path, size)
+            self._files[f"{table}/{number}"] = (lake, table, path, size)
         return [f"lake://{name}" for name in list(self._files)[first:]]
 
     def info(self, path: str, **_: Any) -> dict[str, Any]:
         name = self._strip_protocol(path)
         if name not in self._files:
             raise FileNotFoundError(path)
-        return {"name": name, "size": self._files[name][2], "type": "file"}
+        return {"name": name, "size": self._files[name][-1], "type": "file"}
+
+    def ls(self, path: str, *_: Any, **__: Any) -> list[Any]:
+        return []
 
     def modified(self, path: str) -> datetime:
         """Delta never changes a data file."""
         return datetime.fromtimestamp(0, UTC)
 
     def cat_file(self, path: str, start: int, end: int, **_: Any) -> bytes:
-        table, name, size = self._files[self._strip_protocol(path)]
+        lake, table, name, size = self._files[self._strip_protocol(path)]
         try:
-            with storage_errors("read", self._lake.uri(table)):
-                part = self._lake.client.get_range(
-                    f"{table}/{name}", start=start, end=min(end, size)
-                )
+            with storage_errors("read", lake.uri(table)):
+                part = lake.client.get_range(f"{table}/{name}", start=start, end=min(end, size))
                 return bytes(part)
         except LakeError as error:
             self.error = error
             raise
 
     def _open(self, path: str, mode: str = "rb", **options: Any) -> Any:
+        if mode != "rb":
+            raise PermissionError("A query only reads.")
         # DuckDB asks for the ranges that it needs, so reading ahead would only fetch more.
         return super()._open(path, mode, **options | {"cache_type": "none"})

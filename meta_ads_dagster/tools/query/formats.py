@@ -1,4 +1,4 @@
-"""A query's result as a table, CSV, JSON or a workbook. Decimals keep every digit."""
+"""A query's result as a table, CSV, JSON, Parquet or a workbook. Decimals keep every digit."""
 
 from collections.abc import Callable, Collection, Iterable
 from typing import IO
@@ -8,6 +8,7 @@ import polars as pl
 import polars.selectors as cs
 from rich.cells import cell_len
 
+from meta_ads_dagster.lake.storage import scratch_folder
 from meta_ads_dagster.tools.workbook import MOST_SHEET_ROWS, write_workbook
 
 Batches = Iterable[pl.DataFrame]
@@ -61,6 +62,16 @@ def write_json(batches: Batches, out: IO[bytes]) -> None:
     out.write(b"\n]\n")
 
 
+def write_parquet(batches: Batches, out: IO[bytes]) -> None:
+    """Polars cannot add to a Parquet file, so the batches wait on disk."""
+    with scratch_folder() as folder:
+        parts = []
+        for number, batch in enumerate(batches):
+            batch.write_ipc(part := folder / str(number), compression="lz4")
+            parts.append(part)
+        pl.scan_ipc(parts, glob=False).sink_parquet(out)
+
+
 def write_xlsx(batches: Batches, out: IO[bytes]) -> None:
     frame = _first(batches, MOST_SHEET_ROWS + 1)
     write_workbook({"Query": _flat(frame, keep=cs.date() | cs.datetime())}, out)
@@ -70,6 +81,7 @@ WRITERS: dict[str, Callable[[Batches, IO[bytes]], None]] = {
     "table": write_table,
     "csv": write_csv,
     "json": write_json,
+    "parquet": write_parquet,
     "xlsx": write_xlsx,
 }
 

@@ -1,39 +1,21 @@
 """Copies one client's rows of every table to Delta tables of their own, to hand over."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 from typing import NamedTuple
 
 import polars as pl
 
 from meta_ads_dagster.catalog.table import Column, Grain, Table
-from meta_ads_dagster.config.accounts import client_named
-from meta_ads_dagster.config.credentials import with_storage_credentials
 from meta_ads_dagster.config.derived import tables_of_client
-from meta_ads_dagster.config.errors import SettingsError
-from meta_ads_dagster.config.settings import Settings
-from meta_ads_dagster.config.values import parse_lake
 from meta_ads_dagster.errors import MetaAdsError
 from meta_ads_dagster.lake.commits import REPLACED, rewrite
 from meta_ads_dagster.lake.errors import storage_errors
 from meta_ads_dagster.lake.maintenance import clean_log, delete_old_versions
-from meta_ads_dagster.lake.schema import ACCOUNT_AS_TEXT
 from meta_ads_dagster.lake.tables import Lake, Snapshot
 from meta_ads_dagster.ledger.history import Ledger
-from meta_ads_dagster.ledger.store import load_ledger
 from meta_ads_dagster.marts.clients import CLIENT
-
-
-@dataclass(frozen=True)
-class Export:
-    """What an export wrote."""
-
-    client: str
-    destination: str
-    rows: dict[str, int]
-    """By table."""
-    warnings: list[str]
+from meta_ads_dagster.tools.query.access import Access
 
 
 class _Copy(NamedTuple):
@@ -44,16 +26,14 @@ class _Copy(NamedTuple):
     warning: str | None
 
 
-def export_client(settings: Settings, lake: Lake, client: str, to: str | Path) -> Export:
-    """Replaces the client's tables at `to`, each in one commit, and deletes their old versions.
+def export_delta(
+    access: Access, lake: Lake, ledger: Ledger, destination: Lake
+) -> tuple[dict[str, int], list[str]]:
+    """Replaces the client's tables, each in one commit, and deletes their old versions.
 
-    Only tables that an earlier export for this client wrote are ever replaced.
+    Returns the rows of each table, and warnings.
     """
-    client = client_named(settings, client)
-    accounts = settings.clients[client].accounts
-    destination = _destination(settings, lake, str(to))
-    ledger = load_ledger(lake)
-    copies = list(_copies(settings, lake, ledger, client, destination))
+    client, copies = access.client, list(_copies(access, lake, ledger, destination))
     counts = {copy.path: copy.row_count for copy in copies}
     # A mistyped lake must not empty an earlier export, whereas a purge of the whole client must.
     if not any(n or (destination.open(path) and lake.open(path)) for path, n in counts.items()):
@@ -65,32 +45,12 @@ def export_client(settings: Settings, lake: Lake, client: str, to: str | Path) -
             # Old versions may hold an account that is no longer this client's.
             delete_old_versions(written := rewrite(stored, table, rows, identity=stored.identity))
             clean_log(written)
-    loaded = ledger.accounts
-    warnings = [
-        *(f"Account {id_} has never been synced." for id_ in accounts if id_ not in loaded),
-        *(copy.warning for copy in copies if copy.warning),
-    ]
-    return Export(client, destination.root, counts, warnings)
+    return counts, [copy.warning for copy in copies if copy.warning]
 
 
-def _destination(settings: Settings, lake: Lake, to: str) -> Lake:
-    if not to.strip():
-        raise SettingsError("The export needs a folder or a URI to write to.")
-    root = parse_lake(to.strip(), Path())
-    one, other = (f"{each.rstrip('/')}/".casefold() for each in (root, lake.root))
-    if one.startswith(other) or other.startswith(one):
-        raise SettingsError(f"{root} overlaps the lake, {lake.root}. Export to a place beside it.")
-    same_store = "://" in root and root.partition("://")[0] == lake.root.partition("://")[0]
-    return Lake(
-        root, with_storage_credentials(root, settings.storage_options if same_store else {})
-    )
-
-
-def _copies(
-    settings: Settings, lake: Lake, ledger: Ledger, client: str, destination: Lake
-) -> Iterator[_Copy]:
+def _copies(access: Access, lake: Lake, ledger: Ledger, destination: Lake) -> Iterator[_Copy]:
     """Covers the lake's tables, and all that an earlier export for this client wrote."""
-    accounts = settings.clients[client].accounts
+    settings, client = access.settings, str(access.client)
     own = {config.path: config for config in tables_of_client(settings, client)}
     definition = f"export for {client.casefold()}"
     known = dict.fromkeys([*own, *sorted(ledger.paths_written)])
@@ -114,28 +74,21 @@ def _copies(
             warning = f"{path} is no longer in the lake, so its copy was emptied."
 
         if source:
-            # A derived table also has the columns of other clients' conversions.
-            table = _as_stored(source, config.table if config and config.sources else None)
-            rows = source.scan().filter(ACCOUNT_AS_TEXT.is_in(accounts))
+            table, rows = _as_stored(source, access.columns(source)), access.rows(source)
         elif earlier:
             # It may hold an account that has since been purged, or has left the client.
-            table, rows = _as_stored(earlier, None), pl.LazyFrame(schema=earlier.schema)
+            table, rows = _as_stored(earlier, earlier.comments), pl.LazyFrame(schema=earlier.schema)
         else:
             continue
-        if CLIENT.name in table.schema:
-            rows = rows.with_columns(pl.lit(client).alias(CLIENT.name))
         with storage_errors("read", lake.uri(path)):
             count = rows.select(pl.len()).collect(engine="streaming").item()
         # The folder of another client's table may give away that client's name.
-        if count or earlier or (config and any(map(config.is_for, accounts))):
+        if count or earlier or (config and any(map(config.is_for, access.accounts))):
             yield _Copy(path, replace(table, definition=definition), rows, count, warning)
 
 
-def _as_stored(source: Snapshot, only: Table | None) -> Table:
-    """The stored table's columns and comments, or those of them that `only` has."""
-    comments = source.comments
-    if only:
-        comments = {c.name: c.description for c in only.columns if c.name in comments}
+def _as_stored(source: Snapshot, comments: dict[str, str]) -> Table:
+    """The stored table, with just these columns."""
     return Table(
         name=source.path,
         description=source.log.metadata().description or "",

@@ -1,0 +1,47 @@
+"""How far some tables can be trusted, in words that name only the reader's own accounts."""
+
+from collections.abc import Collection
+from datetime import UTC, datetime
+
+from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.lake.tables import Lake
+from meta_ads_dagster.ledger.messages import name_days, name_tables, name_time
+from meta_ads_dagster.operations.status import Status, lake_status
+from meta_ads_dagster.planning.state import NOT_MATCHING, State, TableState
+from meta_ads_dagster.tools.query.access import Access
+from meta_ads_dagster.wording import duration, name_accounts
+
+
+def status_of(access: Access, lake: Lake, paths: Collection[str]) -> Status:
+    return lake_status(access.settings, lake, datetime.now(UTC), access.accounts, paths)
+
+
+def last_read(status: Status) -> str:
+    """When the table and account that have waited longest were last read from Meta."""
+    times = [t.last_read_at for each in status.accounts for t in each.tables if t.last_read_at]
+    if not times:
+        return "never"
+    age = duration((status.at - min(times)).total_seconds())
+    return f"{name_time(min(times))}, {age} ago"
+
+
+def doubts(status: Status, states: Collection[State] = NOT_MATCHING) -> list[str]:
+    """A sentence for each of these states that any day has.
+
+    Meta's own messages stay out, since one of them may speak of several clients.
+    """
+    tables = [table for account in status.accounts for table in account.tables]
+    found = []
+    for state in states:
+        if own := [table for table in tables if _days(table, state)]:
+            days = Days.union(_days(table, state) for table in own if table.has_days)
+            paths = name_tables(sorted({table.path for table in own}))
+            accounts = name_accounts(sorted({table.account for table in own}))
+            when = f", {name_days(days)}" if days else ""
+            found.append(f"{state.capitalize()}: {paths}; {accounts}{when}.")
+    return found + [f"{path} cannot be refreshed." for path in status.table_errors]
+
+
+def _days(table: TableState, state: State) -> Days:
+    # An account's new day is not missing until it is over.
+    return table.of(state) & table.missing if state is State.MISSING else table.of(state)
