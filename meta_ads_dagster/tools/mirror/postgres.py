@@ -26,7 +26,7 @@ from meta_ads_dagster.lake.days import EVERY_DAY, Days
 from meta_ads_dagster.lake.errors import storage_errors
 from meta_ads_dagster.lake.rows import stored_rows
 from meta_ads_dagster.lake.schema import ACCOUNT, DAY, identifier, literal
-from meta_ads_dagster.lake.scope import Scope
+from meta_ads_dagster.lake.scope import NO_ACCOUNT, Scope
 from meta_ads_dagster.lake.tables import Lake, Snapshot
 from meta_ads_dagster.tools.mirror.values import for_copy, postgres_name, postgres_type
 from meta_ads_dagster.wording import short_digest
@@ -220,6 +220,8 @@ class Mirror:
         deleted = 0
         for days, accounts in alike.items():
             where = f"{ACCOUNT} IN ({', '.join(map(literal, accounts))})"
+            if NO_ACCOUNT in accounts:
+                where = f"({where} OR {ACCOUNT} IS NULL)"
             if days != EVERY_DAY:
                 where += f" AND {DAY} IN ({', '.join(literal(str(day)) for day in days)})"
             deleted += self._run(f"DELETE FROM {target} WHERE {where}").rowcount
