@@ -21,6 +21,7 @@ from meta_ads_dagster.cli.export import export
 from meta_ads_dagster.cli.import_history import import_history
 from meta_ads_dagster.cli.login import login
 from meta_ads_dagster.cli.maintain import maintain
+from meta_ads_dagster.cli.mcp import mcp
 from meta_ads_dagster.cli.mirror import mirror
 from meta_ads_dagster.cli.purge import purge
 from meta_ads_dagster.cli.report import report
@@ -87,6 +88,7 @@ main.add_command(login)
 main.add_command(sql)
 main.add_command(report)
 main.add_command(mirror)
+main.add_command(mcp)
 main.add_command(catalog)
 main.add_command(import_history)
 main.add_command(compare)

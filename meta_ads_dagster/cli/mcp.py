@@ -1,0 +1,51 @@
+"""`meta-ads mcp`."""
+
+import os
+from pathlib import Path
+
+import click
+
+
+@click.command()
+@click.option(
+    "--directory",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="The folder with your settings, since an assistant starts the server in its own.",
+)
+@click.option("--client", metavar="NAME", help="Show only this client's rows.")
+@click.option("--allow-leads", is_flag=True, help="Also show the leads, which are personal data.")
+@click.option(
+    "--max-seconds",
+    type=click.IntRange(1, 86_400),
+    default=30,
+    show_default=True,
+    help="For each query.",
+)
+@click.option(
+    "--max-mib", type=click.IntRange(256), default=2048, show_default=True, help="For each query."
+)
+def mcp(
+    directory: Path | None, client: str | None, allow_leads: bool, max_seconds: int, max_mib: int
+) -> None:
+    """Serve the lake to an assistant, by MCP over standard input and output. Needs no token.
+
+    It needs the extra `mcp`. A query reaches only the enabled tables, and can neither read nor
+    write a file.
+    """
+    from meta_ads_dagster.config.errors import SettingsError
+    from meta_ads_dagster.config.variables import export_env_file
+
+    try:
+        from meta_ads_dagster.tools.mcp.server import build_server
+        from meta_ads_dagster.tools.mcp.worker import Limits
+    except ModuleNotFoundError:
+        raise SettingsError(
+            "The server needs its extra: pip install 'meta-ads-dagster[mcp]'."
+        ) from None
+
+    if directory:
+        os.chdir(directory)
+        export_env_file()
+    limits = Limits(client, allow_leads, max_seconds, max_mib)
+    limits.access()  # A mistake shows at the start, and not in the first answer.
+    build_server(limits).run()

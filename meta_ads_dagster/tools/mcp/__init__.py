@@ -1,0 +1,1 @@
+"""An MCP server that answers from the lake: `server` has its tools, and `worker` runs a query."""

@@ -1,0 +1,137 @@
+"""An assistant's visit to `meta-ads mcp`, through the SDK's own client over stdio."""
+
+import json
+import re
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+import anyio
+import polars as pl
+import pytest
+from mcp import Client, StdioServerParameters
+
+from meta_ads_dagster_tests.marts.test_answers import (
+    PURCHASES,
+    RESULTS,
+    VALUES,
+    Truth,
+    days_back,
+    ratios,
+)
+from meta_ads_dagster_tests.tools.confinement import PROBES, escapes
+
+
+class Assistant:
+    def __init__(self, client):
+        self.client, self.heard = client, []
+
+    async def ask(self, tool, **arguments):
+        """The answer, or the text of the error."""
+        result = await self.client.call_tool(tool, arguments)
+        [text] = (part.text for part in result.content)
+        self.heard.append(text)
+        assert len(text) <= 10_000
+        return text if result.is_error else json.loads(text)
+
+    async def rows(self, sql):
+        answer = await self.ask("query", sql=sql)
+        assert "cut" not in answer
+        return [dict(zip(answer["columns"], row, strict=True)) for row in answer["rows"]]
+
+
+@asynccontextmanager
+async def assistant(command, folder, *options):
+    """The server starts in another folder, and with none of our variables, so without a token."""
+    program, *arguments = (*map(str, command), "mcp", "--directory", str(folder), *options)
+    server = StdioServerParameters(command=program, args=arguments, cwd=folder.parent)
+    async with Client(server) as client:
+        yield Assistant(client)
+
+
+def make_agency(make_workspace):
+    # DuckDB's `current_date` is on the real clock.
+    workspace = make_workspace(accounts=2, ads=6, days=10, now=None)
+    acme, globex = workspace.world.account_ids
+    own = {"accounts": [globex], "conversions": {"globex_visits": "link_click"}}
+    workspace.configure(clients={"Acme": [acme], "Globex": own})
+    workspace.sync()
+    Path(".env").write_text("SECRET=hunter2\n")
+    pl.DataFrame({"account_id": [acme], "margin": [1]}).write_delta(workspace.lake / "crm")
+    return workspace
+
+
+def visit(workspace, *command):
+    before = {path: path.stat().st_mtime for path in workspace.folder.rglob("*")}
+    workspace.meta.calls.clear()
+    anyio.run(_ask_the_cookbook, workspace, command)
+    anyio.run(_reach_beyond_one_client, workspace, command)
+    assert {path: path.stat().st_mtime for path in workspace.folder.rglob("*")} == before
+    assert not workspace.meta.calls
+
+
+async def _ask_the_cookbook(workspace, command):
+    truth, today = Truth(workspace.world), datetime.now(UTC).date()
+    async with assistant(command, workspace.folder) as model:
+        tools = (await model.client.list_tools()).tools
+        assert len(tools) == 5
+        assert all(tool.annotations.read_only_hint for tool in tools)
+        tables = dict((await model.ask("list_tables"))["tables"])
+        assert tables["ad_performance_daily"].startswith("One row")
+        described = await model.ask("describe_table", table="basic_ad_report")
+        assert "do not sum" in {name: text for name, _, text in described["columns"]}["reach"]
+        [resource] = (await model.client.list_resources()).resources
+        cookbook = (await model.client.read_resource(resource.uri)).contents[0].text
+
+        async def check(heading, key, column, expected):
+            query = re.search(rf"(?s)### {heading}.*?```sql\n(.*?)```", cookbook)[1]
+            found = {row[key]: float(row[column]) for row in await model.rows(query) if row[column]}
+            assert found
+            assert found == pytest.approx({k: v for k, v in expected.items() if v}), heading
+            return found
+
+        week = {"by": "campaign", "days": days_back(today, 7, 1)}
+        costs = ratios(truth.sum("spend", **week), truth.sum(*RESULTS, **week))
+        await check("Cost per result over", "campaign_id", "cost_per_result", costs)
+        month = {"by": "campaign", "days": days_back(today, 28, 1)}
+        roas = ratios(truth.sum(*VALUES, **month), truth.sum("spend", **month))
+        await check("Return on ad spend", "campaign_id", "roas", roas)
+        views = truth.sum("views", by="creative")
+        hooks = ratios(views, truth.sum("impressions", by="creative"))
+        await check("Which videos hook", "creative_id", "hook_rate", hooks)
+
+        async def recipe(heading):
+            return await model.rows(
+                re.search(rf"(?s)### {heading}.*?```sql\n(.*?)```", cookbook)[1]
+            )
+
+        bought = sum(truth.sum(*PURCHASES, by="account").values())
+        assert sum(row["purchases"] for row in await recipe("Purchases by age")) == bought
+        rows = await recipe("Spend and CPC")
+        spend = {(r["campaign_id"], r["date_start"]): float(r["spend"]) for r in rows}
+        by_day = truth.sum("spend", by=("campaign", "day")).items()
+        assert {key: value for key, value in spend.items() if value} == pytest.approx(
+            {(campaign, str(day)): value for (campaign, day), value in by_day}
+        )
+
+
+async def _reach_beyond_one_client(workspace, command):
+    acme, globex = workspace.world.account_ids
+    async with assistant(command, workspace.folder, "--client", "acme") as model:
+
+        async def refused(query):
+            answer = await model.ask("query", sql=query)
+            assert isinstance(answer, str) or not answer["rows"], query
+
+        async with anyio.create_task_group() as tasks:
+            for query in escapes(workspace.folder):
+                tasks.start_soon(refused, query)
+        for query in PROBES:
+            assert (await model.ask("query", sql=query))["rows"], query
+        assert [each["account_id"] for each in (await model.ask("status"))["accounts"]] == [acme]
+        assert "alerts" in await model.ask("open_alerts")
+        await model.ask("list_tables")
+        await model.ask("describe_table", table="ad_performance_daily")
+        assert "There is no table" in await model.ask("describe_table", table="crm")
+    for secret in ("globex", globex, "hunter2"):
+        assert secret not in " ".join(model.heard).lower()
