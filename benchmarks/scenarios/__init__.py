@@ -1,6 +1,6 @@
 """The scenarios. Each yields rows of the table, and has its method as its docstring."""
 
-from benchmarks.scenarios import calls, commands, history, ledger, refreshes, rows
+from benchmarks.scenarios import calls, commands, history, ledger, mirror, refreshes, rows
 
 SCENARIOS = {
     scenario.__name__: scenario
@@ -16,6 +16,7 @@ SCENARIOS = {
         calls.realistic,
         calls.calls,
         commands.commands,
+        mirror.mirror,
     )
 }
-IN_THE_TABLE = [name for name in SCENARIOS if name != "commands"]
+IN_THE_TABLE = [name for name in SCENARIOS if name not in ("commands", "mirror")]
