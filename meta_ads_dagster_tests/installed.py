@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from meta_ads_dagster_tests.pages import ROOT, example_file, examples
+from meta_ads_dagster_tests.tools.assistant import make_agency, visit
 
 UV = shutil.which("uv", path=Path(sys.executable).parent) or "uv"
 
@@ -49,6 +50,12 @@ def test_the_demo_runs(venv, tmp_path):
     query = "SELECT count(*) AS ads FROM ad_directory"
     answer = run("meta-ads", "sql", "--format", "csv", query, cwd=tmp_path / ".demo", venv=venv)
     assert answer.split() == ["ads", "24"]
+
+
+def test_an_assistant_drives_the_server(venv, make_workspace):
+    [wheel] = venv.parent.glob("*.whl")
+    install(f"{wheel}[mcp]", venv=venv)
+    visit(make_agency(make_workspace), venv / "bin" / "meta-ads")
 
 
 def test_a_project_made_by_the_docs_steps(venv, make_workspace):

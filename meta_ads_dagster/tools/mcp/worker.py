@@ -68,10 +68,11 @@ async def run_query(limits: Limits, query: str) -> str:
                     async for chunk in process.stdout:
                         # A query can make DuckDB print its log, which comes before the answer.
                         output = (output + chunk)[-8 * MOST_CHARACTERS :]
+                    await process.wait()
                     problem = "The query's process ended without an answer."
                     tasks.cancel_scope.cancel()
         finally:
-            with suppress(ProcessLookupError):
+            if process.returncode is None:
                 process.kill()
     try:
         is_error, text = msgspec.json.decode(output.rpartition(b"\n")[2], type=tuple[bool, str])
