@@ -18,6 +18,7 @@ from meta_ads_dagster.tools.mirror import mirrored_tables, postgres
 from meta_ads_dagster.tools.mirror.values import postgres_name
 from meta_ads_dagster_tests.cluster.postgres import postgres_server
 from meta_ads_dagster_tests.cluster.processes import free_port
+from meta_ads_dagster_tests.pages import examples
 
 PASSWORD = "hunter2-hunter2"
 FEW = ["campaigns", "ad_sets", "ads", "basic_ad_report", "ad_performance_daily", "ad_directory"]
@@ -209,6 +210,22 @@ def test_a_reader_sees_the_old_rows_until_all_new_ones_are_there(make_workspace,
     workspace.run("mirror")
     assert sql(SPEND) != before
     assert_mirrored(workspace)
+
+
+def test_the_docs_role_reads_every_table_even_one_that_is_refilled(make_workspace):
+    workspace = make_workspace(days=2, tables=FEW)
+    workspace.sync()
+    sql(*examples("connecting.md", "sql"))
+    sql("DROP TABLE meta_ads.ad_performance_daily")
+    workspace.run("mirror")
+    spend = sql(SPEND)
+    os.environ["META_ADS_MIRROR_URL"] = os.environ["META_ADS_MIRROR_URL"].replace(
+        "dagster:", "dashboards:"
+    )
+    assert sql(SPEND) == spend
+    assert sql("SELECT count(*) FROM meta_ads.ad_directory") == [(4,)]
+    with pytest.raises(psycopg.errors.InsufficientPrivilege):
+        sql("DELETE FROM meta_ads.ad_directory")
 
 
 def test_odd_values_arrive():

@@ -63,6 +63,18 @@ def test_a_query_for_a_client_sees_its_rows_and_nothing_else(agency, monkeypatch
     assert set(agency.folder.rglob("*")) == before
 
 
+def test_an_account_that_changes_hands_brings_nothing_of_its_former_client(make_workspace):
+    workspace = make_workspace(accounts=2, ads=2, days=20, steady=True)
+    first, second = workspace.world.account_ids
+    workspace.configure(clients={"Globex": {"accounts": [first], "monthly_budget": 1}})
+    workspace.sync()
+    query = "SELECT rule FROM ad_alerts"
+    assert ("client_budget_off_pace",) in MetaAds().sql(query, client="Globex").rows()
+    workspace.configure(clients={"Acme": [first], "Globex": [second]})
+    for table in ("ad_alerts", DAILY):
+        assert "Globex" not in workspace.run("sql", "--client", "acme", f"FROM {table}")
+
+
 def test_describe_says_what_may_be_summed(agency):
     name = "basic_ad_report"
     for query in (f"DESCRIBE {name}", f'describe "{name}";', f"SHOW {name} -- all"):
