@@ -105,8 +105,9 @@ def _build(watch: Watch, inputs: Inputs) -> pl.LazyFrame:
         if row["object_type"] != _CLIENT or row["object_id"] == client_of.get(row[ACCOUNT]):
             incidents[row[ACCOUNT]].append(row)
     for rule in RULES.values():
-        verdicts = _verdicts(rule, measures, watch)
-        for account, days in _closing_days(rule, measures).items():
+        limits = watch.limits(rule, measures.calendar[ACCOUNT].unique())
+        verdicts = _verdicts(rule, measures, limits)
+        for account, days in _closing_days(rule, measures, limits[ACCOUNT].to_list()).items():
             _follow(rule, verdicts[account], days, incidents[account])
 
     schema = {column.name: column.dtype for column in _COLUMNS}
@@ -126,10 +127,9 @@ def _build(watch: Watch, inputs: Inputs) -> pl.LazyFrame:
 
 
 def _verdicts(
-    rule: Rule, measures: Measures, watch: Watch
+    rule: Rule, measures: Measures, limits: pl.DataFrame
 ) -> dict[str, dict[str, dict[date, _Row]]]:
     """By account, object and day, the rows on which the rule opens or holds."""
-    limits = watch.limits(rule, measures.calendar[ACCOUNT].unique())
     rows = (
         getattr(measures, rule.measure).lazy().join(limits.lazy(), ACCOUNT, maintain_order="left")
     )
@@ -152,13 +152,14 @@ def _verdicts(
     return found
 
 
-def _closing_days(rule: Rule, measures: Measures) -> dict[str, list[date]]:
+def _closing_days(rule: Rule, measures: Measures, watched: list[str]) -> dict[str, list[date]]:
+    """By account, the days on which an incident can end. Turning its rule off ends it today."""
     is_today, is_whole = pl.col("days_ago") == 0, pl.col("is_whole")
     counts = {
         Judges.WHOLE_DAYS: is_whole,
         Judges.EVERY_DAY: is_whole | is_today,
         Judges.NOW: is_today,
-    }[rule.judges]
+    }[rule.judges] | (is_today & ~pl.col(ACCOUNT).is_in(watched))
     days = pl.col(DAY).filter(counts, pl.col("days_ago") <= JUDGED_DAYS)
     return dict(measures.calendar.group_by(ACCOUNT).agg(days).iter_rows())
 

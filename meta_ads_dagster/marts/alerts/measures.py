@@ -154,8 +154,9 @@ class Measures:
         spend, impressions = (pl.when(_IS_WHOLE).then(each) for each in (_SPEND, _IMPRESSIONS))
         # After a pause, it is the days with delivery that show what is usual.
         spent = pl.when(spend > 0).then(spend)
+        in_running_week = pl.when(_sum(impressions, WEEK) > 0).then(impressions)
         rows = rows.with_columns(
-            usual_impressions=_same_weekdays(impressions).over(ACCOUNT),
+            usual_impressions=_same_weekdays(in_running_week).over(ACCOUNT),
             usual_spend=pl.max_horizontal(
                 _same_weekdays(spent), _median(spent, range(1, WEEK + 1))
             ).over(ACCOUNT),

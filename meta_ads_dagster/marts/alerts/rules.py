@@ -175,7 +175,8 @@ _RULES = (
         opens=c("is_whole")
         & (c("min_impressions") <= _EXPECTED)
         & ((1 - c("drop")) * _EXPECTED >= _SEEN),
-        holds=c("is_on") & ((1 - c("drop")).sqrt() * _EXPECTED >= _SEEN).fill_null(True),
+        holds=c("is_on")
+        & ((1 - c("drop")).sqrt() * _EXPECTED.fill_null(0) >= _SEEN).fill_null(True),
         message="Delivery has stopped: {seen:,.0f} impressions on {date_start}, where about "
         "{expected:,.0f} are usual.{cause}",
         yields_to=("account_blocked", "spend_cap_near"),
