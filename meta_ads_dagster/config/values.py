@@ -9,6 +9,7 @@ from zoneinfo import available_timezones
 from cronsim import CronSim, CronSimError
 from dateutil import parser as date_parser
 
+from meta_ads_dagster.catalog.sent_reports import SENT_REPORTS
 from meta_ads_dagster.config.errors import SettingsError, suggest
 from meta_ads_dagster.config.table_config import WITHOUT_OPTIONS
 
@@ -93,7 +94,7 @@ def parse_name(text: str) -> str:
 def parse_folder_name(text: str) -> str:
     """Return a name for one folder of a table's path."""
     name = parse_name(text)
-    if name in WITHOUT_OPTIONS:
+    if name in (*WITHOUT_OPTIONS, SENT_REPORTS.name):
         raise SettingsError(f"{name} is the name of a built-in table. Choose another.")
     return name
 

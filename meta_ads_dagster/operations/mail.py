@@ -4,8 +4,9 @@ import smtplib
 import ssl
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from email.headerregistry import Address
 from email.message import EmailMessage
-from email.utils import formataddr, formatdate, make_msgid
+from email.utils import formatdate, make_msgid
 from functools import partial
 
 from meta_ads_dagster.config.model import Alerts
@@ -19,12 +20,7 @@ from meta_ads_dagster.errors import MetaAdsError
 from meta_ads_dagster.graph.http.connection import is_loopback
 
 _IMPLICIT_TLS_PORT = 465
-_REFUSALS = (
-    smtplib.SMTPResponseException,
-    smtplib.SMTPRecipientsRefused,
-    smtplib.SMTPNotSupportedError,
-    ValueError,
-)
+_REFUSALS = (smtplib.SMTPRecipientsRefused, smtplib.SMTPNotSupportedError, ValueError)
 
 
 class MailRefused(MetaAdsError):
@@ -40,7 +36,7 @@ def new_mail(
 ) -> EmailMessage:
     message = EmailMessage()
     message["Subject"] = " ".join(subject.split())
-    message["From"] = formataddr((sender_name, sender)) if sender_name else sender
+    message["From"] = Address(sender_name, *sender.rsplit("@", 1))
     message["To"] = ", ".join(recipients)
     message["Date"] = formatdate()
     message["Message-ID"] = make_msgid(domain=sender.rpartition("@")[2])
@@ -65,9 +61,10 @@ def mail_server(alerts: Alerts, timeout: float) -> Iterator[Callable[[EmailMessa
     def send(message: EmailMessage) -> list[str]:
         try:
             return list(smtp.send_message(message))
-        except _REFUSALS as error:
-            raise refusal(error) from None
-        except OSError as error:
+        except (OSError, ValueError) as error:
+            # An answer that cannot be read has no code, and may have been a yes.
+            if isinstance(error, _REFUSALS) or getattr(error, "smtp_code", 0) >= 400:
+                raise refusal(error) from None
             problem = f"{host}:{port} stopped answering ({type(error).__name__})."
             raise MailUncertain(problem) from None
 

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
+from meta_ads_dagster.catalog.sent_reports import SENT_REPORTS
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.lake.commits import REPLACED
 from meta_ads_dagster.lake.damage import remove_damaged_files
@@ -64,7 +65,8 @@ def maintain_lake(settings: Settings, lake: Lake, write: Writer) -> Iterator[Mai
     ledger = open_for_writing(lake, settings, settings.tables, write).ledger
     paths = known_paths(settings, ledger)
     groups = account_groups(settings, known_accounts(settings, ledger))
-    for path in (*paths, *(f"{REPLACED}/{path}" for path in paths), LEDGER_PATH):
+    replaced = (f"{REPLACED}/{path}" for path in paths)
+    for path in (*paths, *replaced, SENT_REPORTS.name, LEDGER_PATH):
         try:
             if path == LEDGER_PATH:
                 compact_ledger(lake, {c.path: c.lookback_days for c in settings.tables})

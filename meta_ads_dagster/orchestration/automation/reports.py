@@ -17,10 +17,15 @@ from meta_ads_dagster.tools.report.sending import Mailing, Stage, plan_mailings,
 _BETWEEN_LOOKS = timedelta(minutes=15)
 """This holds while the ledger is unchanged. It is also the pause before a report is retried."""
 _IS_OFF = f"Reports are mailed only where {SEND_REPORTS}=1."
-_TITLES = {
-    Stage.HELD: "A report cannot be sent yet",
-    Stage.UNKNOWN: "A report may not have arrived",
+_ALERTS = {
+    Stage.HELD: (
+        "A report cannot be sent yet",
+        "It goes by itself once it is confirmed. If the next period ends first, send it with "
+        "`meta-ads report --send`, --from and --to.",
+    ),
+    Stage.UNKNOWN: ("A report may not have arrived", ""),
 }
+"""Each one's title and last line."""
 
 
 class _Cursor(BaseModel):
@@ -89,10 +94,16 @@ def _sensor(
         version = ledger.version if (ledger := lake.open(LEDGER_PATH)) else -1
         if version == cursor.ledger_version and now < cursor.look_again_at:
             return dg.SkipReason("Nothing was loaded since the last look.")
-        mailings = {_key(each): each for each, _ in plan_mailings(project.settings, lake)}
         cursor.ledger_version, cursor.look_again_at = version, now + _BETWEEN_LOOKS
-        for error in _tell(project, mailings, cursor):
-            context.log.error(error)
+        try:
+            mailings = {_key(each): each for each, _ in plan_mailings(project.settings, lake)}
+        except MetaAdsError as error:
+            # The run meets the same error, and its failure raises an alert.
+            context.log.error(str(error))
+            context.update_cursor(cursor.model_dump_json())
+            return dg.RunRequest()
+        for failure in _tell(project, mailings, cursor):
+            context.log.error(failure)
         recent = {key: at for key, at in cursor.requested.items() if now < at + _BETWEEN_LOOKS}
         ready = {key for key, each in mailings.items() if each.stage is Stage.READY} - recent.keys()
         cursor.requested = recent | dict.fromkeys(ready, now)
@@ -111,13 +122,13 @@ def _tell(project: Project, mailings: dict[str, Mailing], cursor: _Cursor) -> li
     errors = []
     for name, send in channels(project.settings.alerts).items():
         told = cursor.told[name] = [key for key in cursor.told.get(name, ()) if key in mailings]
-        for stage, title in _TITLES.items():
+        for stage, (title, ending) in _ALERTS.items():
             news = [
                 key for key, each in mailings.items() if each.stage is stage and key not in told
             ]
             try:
                 if news:
-                    text = "\n".join(str(mailings[key]) for key in news)
+                    text = "\n".join([*(str(mailings[key]) for key in news), ending]).strip()
                     send(f"[{'/'.join(project.key_prefix)}] {title}", text)
                 told += news
             except NotDelivered as error:

@@ -16,8 +16,9 @@ from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.planning.request import known_accounts
 from meta_ads_dagster.planning.state import State
 from meta_ads_dagster.tools.report.formats import make_report, render
+from meta_ads_dagster.tools.report.period import Period
 from meta_ads_dagster.tools.report.reconciliation import doubts, labelled, where_to_look
-from meta_ads_dagster.tools.report.sources import ReportLake, open_for_reports
+from meta_ads_dagster.tools.report.sources import ReportLake, client_lake, open_for_reports
 
 _CLIENT = re.compile(r"\{client\}", re.IGNORECASE)
 _FORMATS = {".html": "html", ".htm": "html", ".pdf": "pdf", ".xlsx": "xlsx"}
@@ -76,12 +77,12 @@ def write_reports(
         if not (ids := ids or known_accounts(settings, state.ledger) or state.ledger.accounts):
             raise MetaAdsError("The lake has no account yet. Run `meta-ads sync` first.")
         (owner, *others) = {settings.client_of(id_) for id_ in ids}
-        yield _write(
-            ReportLake(state, ids, None if others else owner, now), path, since, until, group_by
-        )
+        chosen = ReportLake(state, ids, None if others else owner, now)
+        yield _write(chosen, chosen.period(since, until), path, group_by)
     for name, own_path in paths.items():
+        own_lake, period = client_lake(state, name, now, since, until)
         try:
-            yield _write(ReportLake.of_client(state, name, now), own_path, since, until, group_by)
+            yield _write(own_lake, period, own_path, group_by)
         except MetaAdsError as error:
             if not is_for_each_client(path):
                 raise
@@ -111,14 +112,7 @@ def _paths_by_client(
     return paths
 
 
-def _write(
-    lake: ReportLake,
-    path: Path,
-    since: date | str | None,
-    until: date | str | None,
-    group_by: str | None,
-) -> WrittenReport:
-    period = lake.period(since, until)
+def _write(lake: ReportLake, period: Period, path: Path, group_by: str | None) -> WrittenReport:
     with storage_errors("read", lake.state.lake.root):
         report = make_report(lake, period, group_by)
         content = render(lake, report, _FORMATS[path.suffix.lower()])

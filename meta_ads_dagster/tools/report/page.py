@@ -57,7 +57,6 @@ def render_page(report: Report, pictures: Mapping[str, tuple[str, bytes]]) -> st
     return environment.get_template("page.html").render(
         report=report,
         period=period,
-        is_compared=figures.headline["previous_spend"].is_not_null().any(),
         cautions=cautions(figures),
         most_rows=MOST_ROWS,
         group_by=(figures.group_by or "").replace("_", " "),

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 import polars as pl
 
+from meta_ads_dagster.catalog.sent_reports import SENT
 from meta_ads_dagster.marts.alerts.lag import known_share
 from meta_ads_dagster.tools.report.measures import number
 from meta_ads_dagster.tools.report.period import Period
 from meta_ads_dagster.tools.report.reconciliation import IN_DOUBT
-from meta_ads_dagster.tools.report.sent import SENT, figures_to_keep, read_sent
+from meta_ads_dagster.tools.report.sent import figures_to_keep, read_sent
 from meta_ads_dagster.tools.report.sources import ReportLake
 from meta_ads_dagster.wording import count
 

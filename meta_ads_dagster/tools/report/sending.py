@@ -8,13 +8,15 @@ from importlib.util import find_spec
 
 import polars as pl
 
+from meta_ads_dagster.catalog.sent_reports import SENT, UNKNOWN
 from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.config.variables import SMTP_HOST
 from meta_ads_dagster.errors import MetaAdsError
-from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.lake.days import NO_DAYS, Days
 from meta_ads_dagster.lake.errors import storage_errors
 from meta_ads_dagster.lake.tables import Lake
+from meta_ads_dagster.ledger.events import Event
 from meta_ads_dagster.ledger.history import days_of_all
 from meta_ads_dagster.ledger.messages import name_time
 from meta_ads_dagster.operations.mail import MailRefused, MailUncertain, mail_server
@@ -22,17 +24,15 @@ from meta_ads_dagster.tools.report.files import file_name_of
 from meta_ads_dagster.tools.report.formats import make_report, render
 from meta_ads_dagster.tools.report.mail import report_mail
 from meta_ads_dagster.tools.report.period import Period
-from meta_ads_dagster.tools.report.reconciliation import IN_DOUBT, doubts, where_to_look
+from meta_ads_dagster.tools.report.reconciliation import doubts, where_to_look
 from meta_ads_dagster.tools.report.sent import (
-    SENT,
-    UNKNOWN,
     figures_to_keep,
     is_record_of,
     read_sent,
     record,
     settle,
 )
-from meta_ads_dagster.tools.report.sources import ReportLake, open_for_reports
+from meta_ads_dagster.tools.report.sources import ReportLake, client_lake, open_for_reports
 
 _SETTLING = timedelta(hours=6)
 """Meta is still adding to a day for some hours after it ends."""
@@ -104,8 +104,7 @@ def plan_mailings(
             raise SettingsError(f"There is nobody to send to. Set report_to for {name}.")
     state, sent, now = open_for_reports(settings, lake), read_sent(lake), datetime.now(UTC)
     for name in names:
-        own = ReportLake.of_client(state, name, now)
-        period = own.period(since, until)
+        own, period = client_lake(state, name, now, since, until)
         stage = _recorded(sent.filter(is_record_of(own, period)), now) or _readiness(own, period)
         yield Mailing(name, period, own.options.report_to, *stage), own
 
@@ -117,10 +116,7 @@ def _recorded(rows: pl.DataFrame, now: datetime) -> tuple[Stage, str] | None:
     if status == SENT:
         return Stage.SENT_BEFORE, f"It went on {name_time(at)}."
     if now - at < _LONGEST_SENDING:
-        return (
-            Stage.WAITING,
-            f"A sending began on {name_time(at)}, and has recorded no outcome yet.",
-        )
+        return Stage.WAITING, f"A sending began on {name_time(at)}, and has no outcome yet."
     return Stage.UNKNOWN, f"A sending began on {name_time(at)}. {_what_to_do(message_id)}"
 
 
@@ -132,41 +128,32 @@ def _what_to_do(message_id: str) -> str:
 
 
 def _readiness(lake: ReportLake, period: Period) -> tuple[Stage, str]:
-    def is_over(at: datetime, for_: timedelta) -> bool:
-        return lake.date_at(at - for_) > period.last
+    def is_over(at: datetime, since: timedelta = _SETTLING) -> bool:
+        return lake.date_at(at - since) > period.last
 
-    if not is_over(lake.now, _SETTLING):
+    def found_since_the_end(*events: Event) -> Days:
+        return days & days_of_all(each for each in events if is_over(each.at))
+
+    if not is_over(lake.now):
         return Stage.WAITING, "The period has not been over for six hours in every time zone."
-    days, has_trouble, is_read = Days.between(period.first, period.last), False, True
-    config = lake.state.settings.totals
+    days, config = Days.between(period.first, period.last), lake.state.settings.totals
+    unread, troubled = NO_DAYS, NO_DAYS
     for report, totals in lake.table_states():
-        troubles = (
-            *report.held,
-            *report.mismatches,
-            *report.failures,
-            *totals.held,
-            *totals.failures,
-        )
-        has_trouble |= bool(
-            days & days_of_all(each for each in troubles if is_over(each.at, _SETTLING))
-        )
+        for table in (report, totals):
+            troubled |= found_since_the_end(*table.held, *table.mismatches, *table.failures)
         # The totals vouch for the report, which stops being loaded when they change. A refresh
         # reads only their lookback, so a month's first days keep an earlier read.
+        recent = days.since(min(totals.today - timedelta(config.lookback_days), period.last))
         reads = lake.state.ledger.history(config.path, totals.account).reads
-        unread = days - days_of_all(each for each in reads if is_over(each.at, _SETTLING))
-        is_read &= not unread.since(
-            min(totals.today - timedelta(config.lookback_days), period.last)
-        )
+        unread |= recent - found_since_the_end(*reads)
     checks = lake.days(period).filter(~pl.col("is_accepted"))
     if found := doubts(checks, period, names_accounts=len(lake.accounts) > 1):
-        reason = " ".join(
-            [*(f"{each.cause}." for each in found), where_to_look(checks.filter(IN_DOUBT))]
-        )
-    elif not is_read:
+        reason = " ".join([*(f"{each.cause}." for each in found), where_to_look(checks)])
+    elif unread:
         reason = "No sync has read it six hours or more after its end. Run `meta-ads sync`."
     else:
         return Stage.READY, ""
-    return Stage.HELD if has_trouble or is_over(lake.now, _LATE) else Stage.WAITING, reason
+    return Stage.HELD if troubled or is_over(lake.now, _LATE) else Stage.WAITING, reason
 
 
 def send_reports(
@@ -187,12 +174,13 @@ def send_reports(
             f"A report needs a mail server and a sender. Set {SMTP_HOST}, and email under agency."
         )
     for mailing, own in plan_mailings(settings, lake, clients, since, until):
-        try:
-            is_ready = mailing.stage is Stage.READY
-            with storage_errors("read", lake.root):
-                yield _send(mailing, own, sender, group_by, dry_run) if is_ready else mailing
-        except MetaAdsError as error:
-            yield replace(mailing, stage=Stage.FAILED, reason=str(error))
+        if mailing.stage is Stage.READY:
+            try:
+                with storage_errors("read", lake.root):
+                    mailing = _send(mailing, own, sender, group_by, dry_run)
+            except MetaAdsError as error:
+                mailing = replace(mailing, stage=Stage.FAILED, reason=str(error))
+        yield mailing
 
 
 def _send(

@@ -1,18 +1,10 @@
-"""`sent_reports`: the record of each mailed report, which keeps a period from going twice."""
+"""Reads and writes `sent_reports`, which keeps a period from going twice."""
 
 from collections.abc import Sequence
 
 import polars as pl
 
-from meta_ads_dagster.catalog.table import (
-    ACCOUNT_ID_COLUMN,
-    MONEY,
-    NO_SUM,
-    TIMESTAMP,
-    Column,
-    Grain,
-    Table,
-)
+from meta_ads_dagster.catalog.sent_reports import KEPT_FIGURES, SENT, SENT_REPORTS
 from meta_ads_dagster.lake.errors import storage_errors
 from meta_ads_dagster.lake.rows import exchange_files, scan_files
 from meta_ads_dagster.lake.schema import conform
@@ -22,39 +14,6 @@ from meta_ads_dagster.tools.report.measures import total
 from meta_ads_dagster.tools.report.period import Period
 from meta_ads_dagster.tools.report.sources import ReportLake
 from meta_ads_dagster.wording import short_digest
-
-SENT, UNKNOWN = "sent", "unknown"
-_FIGURES = {
-    "spend": MONEY,
-    "purchase_value": MONEY,
-    "purchases": pl.Float64(),
-    "leads": pl.Float64(),
-}
-SENT_REPORTS = Table(
-    name="sent_reports",
-    description="One row per mailed report and account, with the figures that it gave.",
-    columns=(
-        ACCOUNT_ID_COLUMN,
-        Column("client", pl.String(), "The client's name at the time."),
-        Column("first_day", pl.Date(), "The report's first day."),
-        Column("last_day", pl.Date(), "The report's last day."),
-        Column("status", pl.String(), "`unknown` until the mail server has taken it, then `sent`."),
-        Column("sent_at", TIMESTAMP, "When the sending began."),
-        Column("recipients", pl.List(pl.String()), "The addresses that it went to."),
-        Column("message_id", pl.String(), "The mail's `Message-ID`."),
-        Column("account_currency", pl.String(), "The currency of the amounts."),
-        *(
-            Column(name, dtype, f"The period's `{name}` in `ad_performance_daily` then", NO_SUM)
-            for name, dtype in _FIGURES.items()
-        ),
-        Column(
-            "conversions_digest", pl.String(), "Changes with what counts as a purchase or lead."
-        ),
-    ),
-    key=("account_id", "client", "first_day", "last_day"),
-    grain=Grain.OBJECT,
-    definition="revision=1",
-)
 
 
 def read_sent(lake: Lake) -> pl.DataFrame:
@@ -75,7 +34,11 @@ def figures_to_keep(lake: ReportLake, period: Period) -> pl.DataFrame:
     """Each account's figures for the period, as they are now."""
     conversions = {**CONVERSIONS, **lake.state.settings.conversions, **lake.options.conversions}
     digest = short_digest(repr([conversions["purchases"], conversions["leads"]]))
-    sums = lake.performance(period).group_by("account_id").agg(*map(total, _FIGURES), has_rows=True)
+    sums = (
+        lake.performance(period)
+        .group_by("account_id")
+        .agg(*map(total, KEPT_FIGURES), has_rows=True)
+    )
     accounts = pl.DataFrame(
         [(id_, each.currency) for id_, each in lake.accounts.items()],
         ["account_id", "account_currency"],
@@ -83,7 +46,10 @@ def figures_to_keep(lake: ReportLake, period: Period) -> pl.DataFrame:
     )
     return accounts.join(sums, on="account_id", how="left").select(
         *accounts.columns,
-        *(pl.when("has_rows").then(n).otherwise(0).cast(dtype) for n, dtype in _FIGURES.items()),
+        *(
+            pl.when("has_rows").then(n).otherwise(0).cast(dtype)
+            for n, dtype in KEPT_FIGURES.items()
+        ),
         conversions_digest=pl.lit(digest),
     )
 

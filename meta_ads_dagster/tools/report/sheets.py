@@ -88,7 +88,7 @@ def write_sheets(report: Report, target: IO[bytes]) -> None:
         target,
         formats | {"Change": pl.lit("+0.0%;-0.0%;0.0%")},
         heading=[
-            f"{report.title}: Meta Ads report, {period}",
+            f"{report.title}: Meta Ads report, {period}, {report.comparison}",
             *cautions(figures),
             *report.notes,
             *(tile.note for _, tile in tiles if tile.note),

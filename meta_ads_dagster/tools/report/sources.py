@@ -61,15 +61,6 @@ class ReportLake:
         self.title = whole if others else first.name or f"Account {first.account_id}"
         self._configs = [c for c in state.settings.derived if c.table.name == PERFORMANCE]
 
-    @classmethod
-    def of_client(cls, state: LakeState, client: str, now: datetime) -> "ReportLake":
-        """For the client's accounts, less the excluded ones unless it has no others."""
-        own = state.settings.clients[client].accounts
-        loaded = [id_ for id_ in own if id_ not in state.settings.excluded_accounts]
-        lake = cls(state, loaded or own, client, now)
-        lake.title = client
-        return lake
-
     def date_at(self, moment: datetime) -> date:
         """The earliest of the accounts' dates, so that the days before it are over for all."""
         return min(state.date_at(moment) for state in self.accounts.values())
@@ -193,3 +184,20 @@ class ReportLake:
         rates = rates.select(ACCOUNT, DAY, exchange_rate=crossed)
         own = rows.drop("exchange_rate", strict=False).lazy()
         return own.join(rates, on=[ACCOUNT, DAY], how="left")
+
+
+def client_lake(
+    state: LakeState, client: str, now: datetime, since: date | str | None, until: date | str | None
+) -> tuple[ReportLake, Period]:
+    """A whole client's view of the lake, and its report's period.
+
+    An account under `exclude_accounts` is not missing, so it is left out once its rows have ended.
+    """
+    lake = ReportLake(state, state.settings.clients[client].accounts, client, now)
+    period = lake.period(since, until)
+    if excluded := lake.accounts.keys() & state.settings.excluded_accounts:
+        excluded -= set(lake.days(period).filter("is_stored")[ACCOUNT])
+        kept = [id_ for id_ in lake.accounts if id_ not in excluded]
+        lake = ReportLake(state, kept or list(lake.accounts), client, now)
+    lake.title = client
+    return lake, period

@@ -26,6 +26,14 @@ class Report:
     notes: Sequence[str] = ()
     """What Meta has restated since the last report, and what it may yet add to this one."""
 
+    @property
+    def comparison(self) -> str:
+        """The words that follow the period in a heading."""
+        period = self.figures.period
+        if self.figures.headline["previous_spend"].is_not_null().any():
+            return f"against {period.previous}"
+        return f"not compared with the {period.noun} before"
+
 
 @dataclass(frozen=True)
 class Tile:
@@ -96,13 +104,14 @@ def _tiles(headline: dict[str, Any], results: pl.DataFrame) -> list[Tile]:
     main, other = (
         [each for kind in part for each in bought(kind)] for part in (kinds[:1], kinds[1:])
     )
-    if sales and headline["sales_spend"] >= ((kinds and kinds[0]["spend"]) or 0):
+    if sales and headline["sales_spend"] >= sum(kind["spend"] or 0 for kind in kinds[:1]):
         tiles = [*sales, tile("spend"), *main, *other]
     else:
         tiles = [*main, tile("spend"), *sales, *other]
     # An ad set may count link clicks, which need no second tile.
     labels = {each.measure.label for each in tiles}
-    tiles += (tile(name) for name in _DELIVERY if MEASURES[name].label not in labels)
+    rest = ("purchase_value", *_DELIVERY) if headline["purchase_value"] else _DELIVERY
+    tiles += (tile(name) for name in rest if MEASURES[name].label not in labels)
     return tiles[:_MOST_TILES]
 
 

@@ -1,12 +1,14 @@
 """The sensor and the job that mail the clients' reports."""
 
 import os
+import sys
 import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from meta_ads_dagster import MetaAds
+from meta_ads_dagster.tools.report import sending
 from meta_ads_dagster.tools.report.period import last_period
 from meta_ads_dagster_tests.orchestration.automation.test_daemon import daemon
 from meta_ads_dagster_tests.tools.report.test_files import NAMES, agency, edit_client, pdf_pages
@@ -37,6 +39,29 @@ def test_nothing_goes_without_the_variable_and_failures_are_told(make_workspace,
     ticker.sensor("alerts")
     assert [each["To"] for each in mail.received] == [*["ann@acme.test"] * 2, "ops@example.com"]
     assert "Crane, 8 to 14 March 2027: not sent" in mail.received[-1].get_content()
+
+
+def test_the_agency_hears_once_of_a_crash_and_of_a_held_report(
+    make_workspace, make_ticker, mail, monkeypatch
+):
+    workspace = agency(make_workspace, report_to="ann@acme.test", report_format="xlsx")
+    workspace.configure(agency={"email": "desk@agency.test"})
+    workspace.sync("--client", "acme")
+    del os.environ["META_ADS_ALERT_EMAIL_TO"]
+    os.environ["META_ADS_SEND_REPORTS"] = "1"
+    monkeypatch.setattr(sending, "settle", lambda *_: sys.exit())
+    with pytest.raises(SystemExit):
+        MetaAds().send_reports()
+    ticker = make_ticker()
+    for _ in range(3):
+        assert not ticker.sensor("reports")
+        workspace.wait(minutes=16)
+    assert [(each["To"], each["Subject"]) for each in mail.received] == [
+        ("ann@acme.test", "Acme: Meta Ads report, 8 to 14 March 2027"),
+        ("desk@agency.test", "[meta_ads] A report cannot be sent yet"),
+        ("desk@agency.test", "[meta_ads] A report may not have arrived"),
+    ]
+    assert mail.received[0]["Message-ID"].strip() in mail.received[2].get_content()
 
 
 def test_under_the_daemon_each_client_gets_exactly_its_own_report(make_workspace, mail):

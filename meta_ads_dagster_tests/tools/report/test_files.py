@@ -138,3 +138,7 @@ def test_a_missing_account_and_a_short_figure_are_named(make_workspace):
     value = sum(value for (_, day), (_, value) in purchases if march(8) <= day <= march(14))
     assert f"purchase value is {value:,.2f} EUR below Meta's own total" in crane
     assert not any(sign in acme + crane for sign in "▲▼")
+
+    workspace.configure(exclude_accounts=ids[:2])
+    assert MetaAds().report("acme.html", client="acme").ok
+    assert f"{spend(workspace, 0):,.2f} <small>USD" in read(workspace, "acme.html")

@@ -86,6 +86,7 @@ def test_a_period_goes_once_and_the_next_says_what_changed(make_workspace, mail)
     assert news in body(mail.received[1])
     assert news in next(mail.received[1].iter_attachments()).get_content()
 
+    assert "sent_reports: " in workspace.run("maintain")
     MetaAds().purge(client="acme")
     assert workspace.table("sent_reports").is_empty()
 
