@@ -20,7 +20,7 @@ from meta_ads_dagster.ledger.store import load_ledger, load_ledger_for_writing
 from meta_ads_dagster.operations.accept import Acceptance, accept_damage, accepted, to_accept
 from meta_ads_dagster.operations.check import CheckReport, check_setup
 from meta_ads_dagster.operations.maintain import Maintained, maintain_lake
-from meta_ads_dagster.operations.purge import Purged, purge_accounts
+from meta_ads_dagster.operations.purge import Purged, person_marks, purge_accounts, purge_people
 from meta_ads_dagster.operations.selection import select_account_ids, select_mode, select_tables
 from meta_ads_dagster.operations.status import Status, lake_status
 from meta_ads_dagster.operations.sync import Sync, SyncPlan, plan_sync, prepare_sync
@@ -305,8 +305,18 @@ class MetaAds:
         """Merges small files, and deletes those unused for a week."""
         return list(maintain_lake(self.settings, self.lake, self._write))
 
-    def purge(self, accounts: Names = None, *, client: Names = None) -> list[Purged]:
-        """Removes these ad accounts from the lake for good, with every table's earlier versions."""
+    def purge(
+        self, accounts: Names = None, *, client: Names = None, lead: Names = None
+    ) -> list[Purged]:
+        """Removes these ad accounts from the lake for good, with every table's earlier versions.
+
+        Args:
+            lead: Erase these people instead, each given by a lead's id or an e-mail address.
+        """
+        if marks := person_marks([lead] if isinstance(lead, str | int) else lead or ()):
+            if accounts or client:
+                raise SettingsError("Purge either ad accounts or leads, not both at once.")
+            return self._purged_from_mirror(purge_people(self.settings, self.lake, marks))
         ledger = load_ledger_for_writing(self.lake)
         if not (ids := select_account_ids(self.settings, ledger, accounts, client)):
             raise SettingsError("Name the ad account to purge.")

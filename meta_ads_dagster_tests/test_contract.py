@@ -9,7 +9,11 @@ from meta_ads_dagster.catalog.reports import REPORTS
 from meta_ads_dagster.demo import PROFILES, SIGNED_FIELDS
 from meta_ads_dagster.graph.client import GraphClient
 
-EVERY_TABLE = [name for name in (*OBJECTS, *REPORTS) if name != THUMBNAILS.name]
+EVERY_TABLE = [
+    name
+    for name, table in (OBJECTS | REPORTS).items()
+    if table != THUMBNAILS and not table.is_shared
+]
 
 
 @pytest.mark.slow

@@ -19,6 +19,7 @@ from meta_ads_dagster.catalog.table import (
     VERSION_COLUMNS,
     Column,
     Grain,
+    Personal,
     Table,
     unselected_columns,
 )
@@ -33,6 +34,7 @@ ACTIVITY_IDENTITY = (
     "extra_data",
 )
 
+HASHED = "_hashed"
 CHANGES = "_changes"
 CHANGES_KEPT_DAYS = 90
 TRACKED_AMOUNTS = ("daily_budget", "lifetime_budget", "spend_cap", "bid_amount")
@@ -58,6 +60,9 @@ _CHANGES = Column(
     pl.List(_CHANGE),
     f"The changes of the last {CHANGES_KEPT_DAYS} days, which `object_changes` is built from.",
 )
+_HASHED = Column(HASHED, pl.List(pl.String), "The kinds of values that `hash` has replaced.")
+_HASHABLE = (Personal.EMAIL.value, Personal.PHONE.value, Personal.NAME.value)
+_OWNER = replace(ACCOUNT_ID_COLUMN, meaning="Its ad account; null unless that is certain.")
 _ID = Column("id", pl.String(), "Meta's id for it.")
 _DERIVED_ID = Column("id", pl.String(), "Derived from the event, since Meta gives it no id.")
 _IS_LISTED = Column(IS_LISTED, pl.Boolean(), "False once Meta has stopped listing it.")
@@ -71,7 +76,7 @@ _DERIVED_FROM = {"creative_id": "creative", "currency_divisor": "currency"}
 
 
 class Reader(Enum):
-    """How a table's objects are asked for. `sync/objects/readers.py` has one class for each."""
+    """How a table's objects are asked for. `sync/objects/readers.py` names a class for each."""
 
     ACCOUNT = "the account's own row"
     LISTING = "all of an edge"
@@ -79,6 +84,8 @@ class Reader(Enum):
     CREATIVES = "all of an edge, or only those of new and edited ads if they are many"
     PICTURES = "those of the creatives that have none yet"
     EVENTS = "those of an edge since the last read"
+    FORMS = "those of the Pages that the ads use"
+    LEADS = "those of each form since its newest stored one"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,6 +106,14 @@ class ObjectTable(Table):
     append_only: bool = False
     """Whether its rows are events without an id. Other objects are merged by their id."""
     tracks_changes: bool = False
+    own_columns: tuple[Column, ...] = ()
+    """Those that its reader works out, which are no fields of Meta's."""
+    needs: tuple[str, ...] = ()
+    """The tables that come with it. Its reader is given their stored rows."""
+    hashed: tuple[str, ...] = ()
+    """The kinds of personal values that are stored only as hashes."""
+    keep_days: int | None = None
+    """How long after its `cursor` a row keeps its personal columns."""
 
     grain: Grain = field(default=Grain.OBJECT, init=False, repr=False)
     description: str = field(init=False, compare=False, repr=False)
@@ -110,18 +125,21 @@ class ObjectTable(Table):
         history = self.keeps_history
         grain = f"One row per {'version of each ' if history else ''}{self.noun}."
         current = f" Filter on `{END_AT} IS NULL` for the current ones." if history else ""
+        key = ("id",) if self.is_shared else ("account_id", "id")
         self._derive(
             description=f"{grain} {self.summary}{current}",
             columns=(
-                ACCOUNT_ID_COLUMN,
+                _OWNER if self.is_shared else ACCOUNT_ID_COLUMN,
                 _DERIVED_ID if self.append_only else _ID,
                 *(_DERIVED.get(name) or field_column(self.node, name) for name in self.attributes),
+                *self.own_columns,
                 READ_AT_COLUMN,
-                _IS_LISTED,
+                *([] if self.is_shared else [_IS_LISTED]),
+                *([_HASHED] if any(column.personal for column in self.own_columns) else []),
                 *([_CHANGES] if self.tracks_changes else []),
                 *(VERSION_COLUMNS if history else ()),
             ),
-            key=("account_id", "id", START_AT) if history else ("account_id", "id"),
+            key=(*key, START_AT) if history else key,
             definition=f"edge={self.edge or 'account'} scd_type=SCD_TYPE_{2 if history else 1}",
         )
 
@@ -161,8 +179,12 @@ def configure_object(
     include_columns: Iterable[str] | None = None,
     exclude_columns: Iterable[str] | None = None,
     keeps_history: bool = False,
+    hashed: Iterable[str] = (),
+    keep_days: int | None = None,
 ) -> ObjectTable:
     """`table` with `fields` added, then its columns selected. Raises `CatalogError`."""
+    if keeps_history and table.is_shared:
+        raise CatalogError("scd_type", f"{table.name} keeps no versions. Remove scd_type.")
     if keeps_history and table.append_only:
         raise CatalogError(
             "scd_type", f"The rows of {table.name} never change. Leave scd_type at SCD_TYPE_1."
@@ -170,7 +192,9 @@ def configure_object(
     known = [*KINDS[table.node], *table.schema]
     named = choose(fields, known, option="fields", noun=f"a readable field of {table.name}")
     attributes = (*table.attributes, *(name for name in named if name not in table.schema))
+    kinds = choose(hashed, _HASHABLE, option="hash", noun="a kind of value that can be hashed")
     table = replace(table, attributes=attributes, keeps_history=keeps_history)
+    table = replace(table, hashed=tuple(sorted(kinds)), keep_days=keep_days)
 
     optional = set(attributes) - {table.cursor}
     dropped = unselected_columns(table, optional, include_columns, exclude_columns)

@@ -1,6 +1,7 @@
-"""The object tables. Their default fields need no permission beyond `ads_read`."""
+"""The object tables. Except for leads, their default fields need only `ads_read`."""
 
 from meta_ads_dagster.catalog.choices import names
+from meta_ads_dagster.catalog.leads import LEAD_FORMS, LEADS
 from meta_ads_dagster.catalog.object_table import ObjectTable, Reader
 
 THUMBNAILS = ObjectTable(
@@ -149,6 +150,8 @@ _TABLES = (
             application_name object_id object_name object_type extra_data
         """),
     ),
+    LEAD_FORMS,
+    LEADS,
 )
 
 OBJECTS = {table.name: table for table in _TABLES}

@@ -52,6 +52,7 @@ def demo(
 
     from meta_ads_dagster.cli.sync import sync_and_print
     from meta_ads_dagster.demo import (
+        LEAD_SCOPES,
         StandIn,
         World,
         ads_for_size,
@@ -76,7 +77,7 @@ def demo(
     if was_restated:
         restate_a_day(world)
         reject_an_ad(world)
-    with chdir(_FOLDER), StandIn(world) as meta:
+    with chdir(_FOLDER), StandIn(world, scopes=LEAD_SCOPES) as meta:
         for name in [name for name in os.environ if name.startswith("META_ADS_")]:
             del os.environ[name]
         os.environ.update(

@@ -10,9 +10,18 @@ from meta_ads_dagster.cli.options import account_options
 
 @click.command()
 @account_options
+@click.option(
+    "--lead",
+    "leads",
+    multiple=True,
+    metavar="ID_OR_EMAIL",
+    help="Erase this person's leads instead, and never load them again. May be repeated.",
+)
 @click.option("--yes", is_flag=True, help="Do not ask for confirmation.")
-def purge(accounts: tuple[str, ...], client: tuple[str, ...], yes: bool) -> None:
-    """Remove ad accounts from the lake for good, old files included.
+def purge(
+    accounts: tuple[str, ...], client: tuple[str, ...], leads: tuple[str, ...], yes: bool
+) -> None:
+    """Remove ad accounts, or one person's leads, from the lake for good, old files included.
 
     Every table also loses its earlier versions, since their files hold the accounts' rows. The
     accounts also leave `_replaced/`, and their ids every `_delta_log`.
@@ -29,7 +38,7 @@ def purge(accounts: tuple[str, ...], client: tuple[str, ...], yes: bool) -> None
     from meta_ads_dagster.lake.maintenance import LONGEST_WRITE_HOURS
     from meta_ads_dagster.ledger.history import Ledger
     from meta_ads_dagster.ledger.store import load_ledger
-    from meta_ads_dagster.operations.purge import purge_notes
+    from meta_ads_dagster.operations.purge import person_marks, purge_notes
     from meta_ads_dagster.operations.selection import select_account_ids
     from meta_ads_dagster.wording import count
 
@@ -37,16 +46,19 @@ def purge(accounts: tuple[str, ...], client: tuple[str, ...], yes: bool) -> None
     lake, ledger = meta.lake, Ledger()
     with suppress(LakeError):  # The purge itself replaces a damaged ledger.
         ledger = load_ledger(lake)
-    if not (ids := select_account_ids(meta.settings, ledger, accounts, client)):
-        raise click.UsageError("Give --accounts or --client.")
-    click.echo("\n".join(purge_notes(meta.settings, ledger, ids)))
+    ids = select_account_ids(meta.settings, ledger, accounts, client)
+    if bool(ids) == bool(leads):
+        raise click.UsageError("Give --accounts or --client, or else --lead.")
+    if person_marks(leads):
+        click.echo("Note: an export keeps the person's leads until you export again.")
+        what = "the person's leads, and the earlier versions of their table,"
+    else:
+        click.echo("\n".join(purge_notes(meta.settings, ledger, ids)))
+        what = "their rows, and every table's earlier versions,"
     if not yes:
-        click.confirm(
-            f"Delete their rows, and every table's earlier versions, from {lake.root} for good?",
-            abort=True,
-        )
+        click.confirm(f"Delete {what} from {lake.root} for good?", abort=True)
 
-    results = meta.purge(ids)
+    results = meta.purge(ids, lead=leads)
     for result in results:
         if result.rows:
             click.echo(f"{result.path}: {count(result.rows, 'row')} deleted")

@@ -120,6 +120,13 @@ class TableOptions(ReportOptions):
 
     A version opens when a sync finds other content. Expiring links and running counters open none.
     """
+    hash: Words | None = None
+    """For `leads`: which of `email`, `phone` and `name` to store only as SHA-256.
+
+    It also reaches the stored rows, for good. Such a hash is still personal data.
+    """
+    keep_days: Annotated[int, single(str), Field(ge=1, le=36_500)] | None = None
+    """For `leads`: the days after which a lead's answers are removed for good. Its row stays."""
 
 
 class Automation(_FileSection):
@@ -136,6 +143,8 @@ class Automation(_FileSection):
     """When to load what is due."""
     today_cron: Cron | None = None
     """When to read just today's totals and `basic_ad_report` again. Default: never."""
+    leads_cron: Cron | None = None
+    """When to read just the new leads, which may be every few minutes. Default: never."""
     audit_cron: Cron = "0 3 * * 0"
     """When to reconcile all of history with Meta's totals."""
     maintenance_cron: Cron = "0 3 * * 6"

@@ -10,6 +10,7 @@ from pathlib import PurePosixPath
 
 from meta_ads_dagster.catalog.choices import CatalogError
 from meta_ads_dagster.catalog.derived import DerivedTable
+from meta_ads_dagster.catalog.leads import LEADS
 from meta_ads_dagster.catalog.object_table import ObjectTable, configure_object
 from meta_ads_dagster.catalog.objects import OBJECTS, THUMBNAILS
 from meta_ads_dagster.catalog.report import SETTLING_DAYS, Report
@@ -59,7 +60,8 @@ class Choice:
 def choices_of(config: Config, place: Place) -> Iterator[Choice]:
     """Yield the objects and reports that the config enables."""
     listed, extra = config.tables or {}, config.extra_tables
-    for name in dict.fromkeys([*(DEFAULT_TABLES if config.tables is None else listed), *extra]):
+    names = [*(DEFAULT_TABLES if config.tables is None else listed), *extra]
+    for name in dict.fromkeys([*names, *_needed(config)]):
         if name in BUILT_IN and name not in config.exclude_tables:
             added = extra[name].stated() if name in extra else {}
             options = listed.get(name, TableOptions()).model_copy(update=added)
@@ -72,6 +74,12 @@ def choices_of(config: Config, place: Place) -> Iterator[Choice]:
         if name not in BUILT_IN and name not in config.exclude_tables:
             options = TableOptions.model_construct(**report.stated())
             yield Choice(name, options, place / "custom_reports" / name)
+
+
+def _needed(config: Config) -> dict[str, str]:
+    """Return the tables that come with the named ones, each with one that it comes with."""
+    named = sorted(config.named_tables.intersection(OBJECTS))
+    return {need: name for name in named for need in OBJECTS[name].needs}
 
 
 def misnamed_tables(config: Config, place: Place) -> Iterator[tuple[Place, str]]:
@@ -101,8 +109,12 @@ def misnamed_tables(config: Config, place: Place) -> Iterator[tuple[Place, str]]
             yield spot, "is always loaded, since the reports are checked against it. Remove it."
         elif name == RATES_TABLE and config.reporting_currency:
             yield spot, "is needed for reporting_currency. Remove one of the two."
+        elif user := _needed(config).get(name):
+            yield spot, f"is needed for {user}. Remove one of the two."
         elif name in config.extra_tables:
             yield spot, "is under extra_tables too. Remove one of the two."
+    if config.automation.leads_cron and not config.enables(LEADS):
+        yield place / "automation" / "leads_cron", "needs leads under extra_tables. Add it there."
     for name in config.custom_reports:
         if name in BUILT_IN:
             yield place / "custom_reports" / name, "is a built-in table's name. Choose another."
@@ -118,6 +130,8 @@ def build_table(choice: Choice, config: Config) -> ObjectTable | Report:
     """Return the table with its options applied, or raise the mistake in them."""
     built_in = BUILT_IN.get(choice.name)
     try:
+        if not (built_in and built_in.is_personal):
+            _refuse(choice, ("hash", "keep_days"), "is for personal data, as in leads. Remove it.")
         if isinstance(built_in, ObjectTable):
             return _object(built_in, choice)
         return _report(built_in, choice, config)
@@ -132,12 +146,17 @@ def _object(table: ObjectTable, choice: Choice) -> ObjectTable:
     if not table.append_only:
         for_reports.append("start_date")
     _refuse(choice, for_reports, f"is for reports, and {table.name} holds objects. Remove it.")
+    if table.is_shared:
+        problem = f"is not for {table.name}, whose reader needs its columns. Remove it."
+        _refuse(choice, ("include_columns", "exclude_columns"), problem)
     return configure_object(
         table,
         fields=options.fields or (),
         include_columns=options.include_columns,
         exclude_columns=options.exclude_columns,
         keeps_history=options.scd_type == "SCD_TYPE_2",
+        hashed=options.hash or (),
+        keep_days=options.keep_days,
     )
 
 

@@ -6,6 +6,7 @@ It imports nothing from the rest of the package, so that it cannot share its mis
 from meta_ads_dagster.demo import incidents
 from meta_ads_dagster.demo.errors import GraphError
 from meta_ads_dagster.demo.faults import FAULTS, PASSING_FAULTS, Fault, raw, redirect, rewrite
+from meta_ads_dagster.demo.leads import LEAD_SCOPES
 from meta_ads_dagster.demo.seeding import first_accounts_date
 from meta_ads_dagster.demo.server import CONTROL_PATH, StandIn
 from meta_ads_dagster.demo.settings import PROFILES, Token
@@ -22,6 +23,7 @@ from meta_ads_dagster.demo.world import World, ads_for_size
 __all__ = [
     "CONTROL_PATH",
     "FAULTS",
+    "LEAD_SCOPES",
     "PASSING_FAULTS",
     "PROFILES",
     "SIGNED_FIELDS",

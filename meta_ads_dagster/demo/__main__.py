@@ -5,7 +5,7 @@ import json
 import threading
 from contextlib import suppress
 
-from meta_ads_dagster.demo import CONTROL_PATH, PROFILES, StandIn, Token, World
+from meta_ads_dagster.demo import CONTROL_PATH, LEAD_SCOPES, PROFILES, StandIn, Token, World
 
 _SECOND_TOKEN = "EAAStandInSecondToken4uU5tT6sS7"
 
@@ -44,7 +44,7 @@ def main() -> None:
     if options.pop("second_token"):
         *others, last = world.account_ids
         options |= {"token_accounts": set(others), "more_tokens": {_SECOND_TOKEN: Token({last})}}
-    with StandIn(world, **options) as meta, suppress(KeyboardInterrupt):
+    with StandIn(world, scopes=LEAD_SCOPES, **options) as meta, suppress(KeyboardInterrupt):
         details = {
             "url": meta.url,
             "token": meta.token,

@@ -17,8 +17,10 @@ _SHORT_LIFE, _LONG_LIFE = 2 * 3600, 60 * 86_400
 class Auth:
     """Knows the configured tokens, and those that it has issued."""
 
-    def __init__(self, settings: Settings, clock: Callable[[], float]) -> None:
-        self._settings, self._clock = settings, clock
+    def __init__(
+        self, settings: Settings, clock: Callable[[], float], user_token: Callable[[str], str]
+    ) -> None:
+        self._settings, self._clock, self._user_token = settings, clock, user_token
         self._issued: dict[str, float | None] = {}
         self._codes: dict[tuple[str, str], int | None] = {}
         """By code and redirect URI, the life of the token that it gives."""
@@ -32,7 +34,7 @@ class Auth:
         """Refuse a call whose token or `appsecret_proof` is not good."""
         if not call.token:
             raise GraphError(104)
-        if problem := self._problem(call.token):
+        if problem := self._problem(self._user_token(call.token)):
             raise problem
         proof = call.params.get("appsecret_proof")
         if proof is None and self._settings.require_proof:

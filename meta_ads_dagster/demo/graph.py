@@ -19,6 +19,7 @@ from meta_ads_dagster.demo.errors import (
 from meta_ads_dagster.demo.faults import FaultPlan, refusal
 from meta_ads_dagster.demo.insights import Insights
 from meta_ads_dagster.demo.jobs import BAD_ENDINGS, Job
+from meta_ads_dagster.demo.leads import Pages
 from meta_ads_dagster.demo.quota import Quota
 from meta_ads_dagster.demo.report import Report
 from meta_ads_dagster.demo.settings import Settings
@@ -45,7 +46,8 @@ class Graph:
         self.quota = Quota(settings, self._now)
         self.faults = FaultPlan(settings)
         self._world, self._settings = world, settings
-        self._auth = Auth(settings, world.clock)
+        self.pages = Pages(world, settings)
+        self._auth = Auth(settings, world.clock, self.pages.user_token)
         self._insights = Insights(settings)
         self._jobs: dict[str, Job] = {}
         self._wordings: dict[object, int] = {}
@@ -173,6 +175,8 @@ class Graph:
             raise invalid(f"Unsupported {call.method.lower()} request: the stand-in only reads")
         if error := self._settings.forbidden_edges.get(call.edge):
             return refusal(error)
+        if response := self.pages.answer(call):
+            return response
         if call.target == "me":
             return self._me(call)
         if job:

@@ -14,6 +14,7 @@ from typing import Any, Self
 from meta_ads_dagster.demo.errors import GraphError
 from meta_ads_dagster.demo.faults import Fault, Predicate
 from meta_ads_dagster.demo.graph import Graph
+from meta_ads_dagster.demo.leads import Pages
 from meta_ads_dagster.demo.pictures import PICTURES_PATH, picture
 from meta_ads_dagster.demo.quota import Quota
 from meta_ads_dagster.demo.settings import Settings
@@ -59,6 +60,11 @@ class StandIn(Settings):
     def quota(self) -> Quota:
         """The count of blocked calls, and the means to act as someone else's calls."""
         return self._graph.quota
+
+    @property
+    def pages(self) -> Pages:
+        """The Facebook Pages, with their lead forms and leads."""
+        return self._graph.pages
 
     def fail_next(
         self, fault: Fault | GraphError | str, times: float = 1, when: Predicate | None = None

@@ -1,14 +1,15 @@
 """One ad account: its objects, its quota and its deadline."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date
 from functools import partial
 
 from meta_ads_dagster.graph.errors import AccessDenied, OutOfTime, ReadFailed, Refused, TooMuchData
 from meta_ads_dagster.graph.filters import DELETED, LEVEL_OF_EDGE, Filter, every_status, one_of
-from meta_ads_dagster.graph.http.bodies import Row
+from meta_ads_dagster.graph.http.bodies import Row, parse_object
 from meta_ads_dagster.graph.http.channel import Channel
 from meta_ads_dagster.graph.http.faults import DELETED_NOT_LISTED
 from meta_ads_dagster.graph.http.memory import AccountMemory
@@ -18,6 +19,7 @@ from meta_ads_dagster.graph.objects.listing import Listing, read_listing
 from meta_ads_dagster.graph.objects.pictures import Picture, download_pictures
 from meta_ads_dagster.graph.objects.salvage import Skipped
 from meta_ads_dagster.graph.objects.source import Source
+from meta_ads_dagster.graph.pages import PageClient
 
 _IDS_PER_CALL = 250  # Keeps the URL under 8 kB.
 _LIGHT_PAGE = 5000
@@ -30,10 +32,18 @@ _LARGE_THUMBNAILS = "creative.thumbnail_width(600).thumbnail_height(600)"
 class AccountClient:
     """Reads one ad account. Get one from `GraphClient.account`."""
 
-    def __init__(self, account_id: str, channel: Channel, time_limit: float | None) -> None:
+    def __init__(
+        self,
+        account_id: str,
+        channel: Channel,
+        time_limit: float | None,
+        open_page: Callable[[str, "AccountClient"], PageClient],
+    ) -> None:
         self.id = account_id
         self.path = f"act_{account_id}"
         self.channel = channel
+        self.other_channels: list[Channel] = []
+        self._open_page = open_page
         self._deadline = math.inf if time_limit is None else channel.clock.now() + time_limit
         self._has_begun = False
         self._lists_deleted = True
@@ -46,7 +56,7 @@ class AccountClient:
     @property
     def calls(self) -> int:
         """Requests sent for this account, failed ones included."""
-        return self.channel.calls
+        return sum(channel.calls for channel in (self.channel, *self.other_channels))
 
     @property
     def waited(self) -> float:
@@ -68,6 +78,31 @@ class AccountClient:
         if self._has_begun and self.channel.clock.now() >= self._deadline:
             raise OutOfTime(f"The time for {self.path} in this run was up before these days")
         self._has_begun = True
+
+    def page(self, page_id: str) -> PageClient:
+        """The client of a Facebook Page that the account's ads use."""
+        return self._open_page(page_id, self)
+
+    async def account_of(self, ad_id: str) -> str | None:
+        """The account of an ad, which may be another than this one."""
+        ad = await self.channel.call(ad_id, {"fields": "account_id"}, parse_object)
+        return str(ad.get("account_id") or "") or None
+
+    async def actions_by_ad(
+        self, ad_ids: Iterable[str], since: date, until: date
+    ) -> dict[str, dict[str, float]]:
+        """What Insights count of each action type for these ads, over these days together."""
+        params = {"level": "ad", "time_range": {"since": str(since), "until": str(until)}}
+        found: dict[str, dict[str, float]] = {}
+        for some in _id_filters("ad", ad_ids):
+            query = params | {"filtering": [every_status("ad"), some]}
+            source = Source(self.channel, f"{self.path}/insights", "ad_id", query)
+            for row in (await source.get(("ad_id", "actions"), None, _IDS_PER_CALL)).rows:
+                with suppress(KeyError, TypeError, ValueError):
+                    found[row["ad_id"]] = {
+                        a["action_type"]: float(a["value"]) for a in row["actions"]
+                    }
+        return found
 
     async def node(self, fields: Sequence[str]) -> Listing:
         """The account itself, as one row."""

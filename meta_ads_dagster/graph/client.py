@@ -23,6 +23,7 @@ from meta_ads_dagster.graph.http.tokens import Keyring
 from meta_ads_dagster.graph.http.transport import Transport
 from meta_ads_dagster.graph.objects.listing import read_listing
 from meta_ads_dagster.graph.objects.source import Source
+from meta_ads_dagster.graph.pages import PageClient, PageUser
 
 
 class TokenInfo(NamedTuple):
@@ -132,6 +133,12 @@ class GraphClient:
         self._listing_errors: dict[str, MetaError] = {}
         self._channel = self._new_channel(None, AccountMemory())
         self._accounts: dict[str, AccountClient] = {}
+        self._pages: dict[str, PageClient] = {}
+        self._page_users = [
+            PageUser(token, self._new_channel(None, AccountMemory(), token))
+            for token in connection.tokens
+            if not token.mistake
+        ]
 
     async def __aenter__(self) -> Self:
         return self
@@ -172,7 +179,7 @@ class GraphClient:
             raise ValueError(f"{account_id!r} is not an ad account id, which is all digits.")
         if account_id not in self._accounts:
             channel = self._new_channel(account_id, memory or AccountMemory())
-            self._accounts[account_id] = AccountClient(account_id, channel, time_limit)
+            self._accounts[account_id] = AccountClient(account_id, channel, time_limit, self._page)
         return self._accounts[account_id]
 
     async def account_ids(self) -> list[str]:
@@ -191,10 +198,21 @@ class GraphClient:
             raise next(e for e in self._listing_errors.values() if isinstance(e, ReadFailed))
         return list(dict.fromkeys(ids))
 
+    def _page(self, page_id: str, asker: AccountClient) -> PageClient:
+        """A Page has one client. The account that asks first remembers it, and counts its calls."""
+        if page_id not in self._pages:
+            memory = asker.memory.pages.setdefault(page_id, AccountMemory())
+            channel = self._new_channel(None, memory, owner=f"Page {page_id}")
+            users = sorted(self._page_users, key=lambda user: user.variable != asker.memory.token)
+            asker.other_channels += [channel, *(u.channel for u in users if not self._pages)]
+            self._pages[page_id] = PageClient(page_id, channel, users)
+        return self._pages[page_id]
+
     def _new_channel(
-        self, account_id: str | None, memory: AccountMemory, only: Token | None = None
+        self, account_id: str | None, memory: AccountMemory, only: Token | None = None, **names: str
     ) -> Channel:
-        tokens = [only] if only else self._keyring.tokens
+        keyring, wait = self._keyring, self._max_wait
+        tokens = [only] if only else keyring.tokens
         return Channel(
-            account_id, memory, self._transport, self._keyring, tokens, self.clock, self._max_wait
+            account_id, memory, self._transport, keyring, tokens, self.clock, wait, **names
         )

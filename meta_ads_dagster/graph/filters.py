@@ -31,6 +31,11 @@ def every_status(level: str, *, deleted: bool = True) -> Filter:
     return one_of(f"{level}.effective_status", statuses)
 
 
+def created_after(epoch: float) -> Filter:
+    """Keeps the leads that came strictly after this time."""
+    return {"field": "time_created", "operator": "GREATER_THAN", "value": int(epoch)}
+
+
 def updated_after(edge: str, epoch: float) -> Filter:
     """Keeps the `campaigns`, `adsets` or `ads` that were edited strictly after this time."""
     field = f"{LEVEL_OF_EDGE[edge]}.updated_time"

@@ -1,8 +1,16 @@
-"""Removing all that the lake holds of some ad accounts."""
+"""Removing all that the lake holds of some ad accounts, or of some people."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
 from typing import NamedTuple
 
+import polars as pl
+
+from meta_ads_dagster.catalog.object_table import ObjectTable
+from meta_ads_dagster.catalog.objects import personal_table
+from meta_ads_dagster.catalog.table import Personal
+from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.lake.damage import remove_damaged_files
 from meta_ads_dagster.lake.errors import LakeError, storage_errors
@@ -12,6 +20,7 @@ from meta_ads_dagster.lake.maintenance import (
     delete_old_versions,
     may_hold,
 )
+from meta_ads_dagster.lake.rows import stored_rows
 from meta_ads_dagster.lake.scope import account_digest
 from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.ledger.events import Purge
@@ -20,6 +29,7 @@ from meta_ads_dagster.ledger.store import LEDGER_PATH, append
 from meta_ads_dagster.operations.maintain import known_paths, open_own
 from meta_ads_dagster.planning.request import known_accounts
 from meta_ads_dagster.sync.lake_state import depth
+from meta_ads_dagster.sync.personal import PATTERNS, add_erased, mark, marks_of, redact_stored
 from meta_ads_dagster.sync.repair import Writer, open_for_writing
 
 _LOADED_AGAIN = (
@@ -100,6 +110,48 @@ def purge_accounts(
     for again in _purge_table(lake, LEDGER_PATH, known, accounts):
         overlap = LakeError(_LOADED_AGAIN) if again.rows else None
         yield again._replace(rows=events + again.rows, error=overlap)
+
+
+def person_marks(people: Iterable[str | int]) -> set[str]:
+    """The marks of people who are each given by a lead's id or an e-mail address."""
+    marks = set()
+    for text in (str(each).strip() for each in people):
+        if text.removeprefix("l:").isdecimal():  # Meta's own downloads put `l:` before an id.
+            marks.add(mark("id", text.removeprefix("l:")))
+        elif len(found := PATTERNS[Personal.EMAIL].findall(text)) == 1:
+            marks.add(mark(Personal.EMAIL, found[0]))
+        else:
+            raise SettingsError("Give each person to erase as one lead's id or one e-mail address.")
+    return marks
+
+
+def purge_people(settings: Settings, lake: Lake, marks: set[str]) -> Iterator[Purged]:
+    """Erases these people from every table of personal data, with its earlier versions.
+
+    Their marks are stored first, so that any later sync finishes a purge that has crashed.
+    """
+    configured = {config.path: config.table for config in settings.objects}
+    tables: dict[str, ObjectTable] = {}
+    if not (paths := _found_paths(lake) if "://" in lake.root or Path(lake.root).is_dir() else []):
+        raise SettingsError(f"{lake.root} has no tables. Check that it is the right lake.")
+    add_erased(lake, marks)
+    for path in paths:
+        try:
+            if (snapshot := lake.open(path)) and (table := personal_table(snapshot.definition)):
+                tables[path] = table
+                with storage_errors("read", snapshot.uri):
+                    found = marks_of(table, stored_rows(snapshot))
+                # A lead's id leads to its person's address, and that to their other leads.
+                is_theirs = pl.col("mark").is_in(list(marks)).any().over("id")
+                add_erased(lake, set(found.filter(is_theirs)["mark"]) - marks)
+        except LakeError as error:
+            if path in tables or path not in configured or configured[path].is_personal:
+                yield Purged(path, error=error)
+    for path, table in tables.items():
+        try:
+            yield Purged(path, redact_stored(lake, path, table, datetime.now(UTC), always=True))
+        except LakeError as error:
+            yield Purged(path, error=error)
 
 
 def _mark(lake: Lake, accounts: Collection[str]) -> None:

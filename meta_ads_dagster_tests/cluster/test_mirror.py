@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 from decimal import Decimal
+from hashlib import sha256
 from uuid import uuid4
 
 import dagster as dg
@@ -14,6 +15,7 @@ import psycopg
 import pytest
 
 from meta_ads_dagster import MetaAds, build_definitions
+from meta_ads_dagster.demo import LEAD_SCOPES
 from meta_ads_dagster.tools.mirror import mirrored_tables, postgres
 from meta_ads_dagster.tools.mirror.values import postgres_name
 from meta_ads_dagster_tests.cluster.postgres import postgres_server
@@ -297,3 +299,40 @@ def test_dagster_mirrors_after_a_sync_in_which_an_account_failed(make_workspace,
         assert tick() is None
     assert_mirrored(workspace)
     assert [row[:2] for row in row_versions()] == [(workspace.account, workspace.day(1))]
+
+
+def test_a_new_hash_keep_days_and_an_erasure_reach_mirrored_leads(make_workspace):
+    workspace = make_workspace(ads=2, days=2, tables=["leads"], meta={"scopes": LEAD_SCOPES})
+    pages, now = workspace.meta.pages, workspace.world.clock()
+    form = pages.add_form(pages.add_page())
+    own = workspace.world.true_objects(workspace.account, "ads")[0]
+    # The leads of a stranger's ad have no account.
+    for ad, side in ((own, "own"), ({"id": "1"}, "other")):
+        for name, days in (("old", 20), ("eve", 1), ("bob", 1)):
+            answers = {"email": [f"{name}@{side}.example"], "note": ["=1+1\0"]}
+            pages.add_lead(form, ad, answers, now - days * 86_400)
+    workspace.sync()
+    assert sql("SELECT to_regclass('meta_ads.leads')") == [(None,)]
+
+    def emails():
+        rows = sql("SELECT id, account_id, email, answers->0->>'value' FROM meta_ads.leads")
+        stored = workspace.table("leads").select("id", "account_id", "email", again="email")
+        assert sorted(rows) == sorted(stored.rows())
+        return sorted(row[2] or "" for row in rows)
+
+    workspace.configure(mirror_tables=["leads"])
+    workspace.sync()
+    assert len(set(emails())) == 6
+
+    workspace.run("purge", "--lead", "eve@own.example", "--lead", "eve@other.example", "--yes")
+    bobs = ["bob@other.example", "bob@own.example"]
+    assert emails() == [*bobs, "old@other.example", "old@own.example"]
+
+    workspace.configure(tables={"leads": {"keep_days": 10}})
+    workspace.sync()
+    assert emails() == ["", "", *bobs]
+
+    workspace.configure(tables={"leads": {"keep_days": 10, "hash": ["email"]}})
+    for arguments in ((), ("--full-refresh",)):
+        workspace.sync(*arguments)
+        assert emails() == ["", "", *sorted(sha256(each.encode()).hexdigest() for each in bobs)]

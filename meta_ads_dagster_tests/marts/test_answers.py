@@ -194,7 +194,7 @@ def check_cookbook(workspace, truth, restated_day, first_total):
     total_now = truth.sum("spend", by="account", days={restated_day})[workspace.account]
     assert (changed["date_start"], changed["first_total"]) == (restated_day, float(first_total))
     assert changed["total_now"] == changed["ad_rows"] == pytest.approx(total_now)
-    assert not unasked
+    assert unasked == {"Cost per qualified lead"}  # It has a test of its own, among the leads'.
 
     spend = {account: world.true_frame(account)["spend"].sum() for account in world.account_ids}
     for snippet in examples("analysis.md", "python"):

@@ -18,11 +18,14 @@ _KEPT = _set_of("""
     call_count call_to_action_type code configured_status currency data_access_expires_at
     device_platform effective_status error_code error_subcode estimated_time_to_regain_access
     event_type expires_at feature_name gender impression_device object_type objective
-    optimization_goal platform_position publisher_platform reset_time_duration scope scopes status
-    time_completed time_ref timezone_name timezone_offset_hours_utc total_cputime total_time type
+    optimization_goal permission platform_position publisher_platform reset_time_duration scope
+    scopes status time_completed time_ref timezone_name timezone_offset_hours_utc total_cputime
+    total_time type
 """)
-# The advertiser chooses the keys inside these.
-_FREE_FORM = ("rule", "extra_data", "error_data", "data_sources")
+# The advertiser chooses the keys inside these, or they are a lead's answers.
+_FREE_FORM = _set_of("""
+    rule extra_data error_data data_sources field_data custom_disclaimer_responses
+""")
 _WORDS = re.compile(r"[A-Za-z0-9_/+. -]{0,40}")
 _KEY = re.compile(r"(\d{1,2}d_)?[a-z][a-z0-9_]*")
 _TIME = re.compile(r"\d{4}-\d\d-\d\d([Tt ][\d:]{8}[-+ ]\d{4})?")

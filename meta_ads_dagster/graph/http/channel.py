@@ -73,6 +73,7 @@ class Channel:
 
     Args:
         tokens: those of the keyring that it may use.
+        owner: whose quota it spends, if it has no account.
 
     Attributes:
         reads: hold one for the length of a listing of objects. There are few until a response
@@ -89,8 +90,9 @@ class Channel:
         tokens: Sequence[Token],
         clock: Clock,
         max_wait: float,
+        owner: str = "the token's user",
     ) -> None:
-        self._owner = f"act_{account_id}" if account_id else "the token's user"
+        self._owner = f"act_{account_id}" if account_id else owner
         self.memory = memory
         self.clock = clock
         self.connection = transport.connection
@@ -227,7 +229,7 @@ class Channel:
             self.throttle.finish(points)
             transport.slots.release()
 
-        body = transport.connection.redact_body(response.content)
+        body = transport.connection.redact_body(response.content, token)
         outcome = self._read(response.status_code, body, request.parse)
         fault = outcome if isinstance(outcome, Fault) else None
         usage = read_usage(response.headers, self._account_id, use_case)

@@ -70,6 +70,12 @@ class Token:
             return None
         return hmac.new(self.app_secret.encode(), self.text.encode(), "sha256").hexdigest()
 
+    @cached_property
+    def secrets(self) -> list[str]:
+        """Every form in which Meta may echo it."""
+        forms = (self.text, quote(self.text, safe=""), self.app_secret, self.proof)
+        return [form for form in forms if form]
+
     def rejection(
         self, problem: str, *, hint: str | None = None, code: int | None = None
     ) -> TokenRejected:
@@ -129,21 +135,19 @@ class Connection:
             text = text.replace(secret, _REDACTED)
         return _SECRET_PARAMETER.sub(rf"\1={_REDACTED}", text)
 
-    def redact_body(self, body: bytes) -> bytes:
-        """A response without our secrets, which Meta echoes in links, nested ones included."""
-        for secret in self._secrets:
+    def redact_body(self, body: bytes, bearer: Token | None = None) -> bytes:
+        """A response without our secrets, which Meta echoes in links, nested ones included.
+
+        Args:
+            bearer: the token of the call, which may be one that Meta gave for a Page.
+        """
+        for secret in dict.fromkeys([*self._secrets, *(bearer.secrets if bearer else ())]):
             if len(secret) >= _SHORTEST_REAL_SECRET:
                 body = body.replace(secret.encode(), _REDACTED.encode())
         return body
 
     @cached_property
     def _secrets(self) -> list[str]:
-        secrets = {
-            secret
-            for token in self.tokens
-            if not token.mistake
-            for secret in (token.text, quote(token.text, safe=""), token.app_secret, token.proof)
-            if secret
-        }
+        secrets = {secret for token in self.tokens if not token.mistake for secret in token.secrets}
         # The longest first, in case one secret begins with another.
         return sorted(secrets, key=len, reverse=True)

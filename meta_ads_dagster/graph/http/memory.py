@@ -49,6 +49,7 @@ class AccountMemory(BaseModel):
         refused_fields: by edge, the fields that Meta last refused for every object.
         omissions: what has to be left out for an Insights request to succeed.
         outages: the use cases in which Meta was failing every call when last asked.
+        pages: the same for each Facebook Page that was read on the account's behalf.
     """
 
     token: str | None = None
@@ -63,6 +64,7 @@ class AccountMemory(BaseModel):
     refused_fields: dict[str, list[str]] = Field(default_factory=dict)
     omissions: list[KnownOmission] = Field(default_factory=list)
     outages: list[str] = Field(default_factory=list)
+    pages: dict[str, "AccountMemory"] = Field(default_factory=dict)
 
     def forget_future(self, now: float) -> None:
         """Drops the times that only a wrong clock can have left, as they would stop every sync."""

@@ -15,14 +15,17 @@ _TIERS: dict[str, Tier] = {"development_access": "limited", "standard_access": "
 _METERS = ("call_count", "total_cputime", "total_time")
 LONGEST_BLOCK = 24 * 3600.0
 INSIGHTS = "ads_insights"
+_USE_CASES = {
+    "insights": INSIGHTS,
+    "customaudiences": "custom_audience",
+    "leads": "leadgen",
+    "leadgen_forms": "pages",
+}
 
 
 def use_case_of(path: str) -> str:
     """The hourly quota that a call counts against. Meta keeps one for each use case."""
-    edge = path.split("/")[1:2]
-    if edge == ["insights"]:
-        return INSIGHTS
-    return "custom_audience" if edge == ["customaudiences"] else "ads_management"
+    return _USE_CASES.get("".join(path.split("/")[1:2]), "ads_management")
 
 
 @dataclass(frozen=True)

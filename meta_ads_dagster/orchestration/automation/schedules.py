@@ -1,11 +1,13 @@
-"""The schedules: the refresh, the audit, the optional read of today's figures, and maintenance."""
+"""The schedules: refresh, audit, the optional reads of today and leads, and maintenance."""
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 import dagster as dg
 
 from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.config.table_config import TOTALS_TABLE
 from meta_ads_dagster.graph.errors import MetaError
 from meta_ads_dagster.lake.errors import LakeError
 from meta_ads_dagster.ledger.history import Ledger
@@ -18,11 +20,30 @@ from meta_ads_dagster.planning.planner import Planner
 from meta_ads_dagster.planning.request import Mode, SyncRequest, known_accounts
 from meta_ads_dagster.sync.lake_state import open_lake
 
-_DESCRIPTIONS = {
-    Mode.REFRESH: "Loads the objects and the recent days that are due.",
-    Mode.AUDIT: "Does a refresh, and compares all of history with Meta's totals.",
-    Mode.REREAD: "Reads today's totals and basic_ad_report again, and builds on them.",
-}
+
+class _Kind(NamedTuple):
+    """A schedule of syncs, whose setting is `automation.<name>_cron`."""
+
+    name: str
+    mode: Mode
+    description: str
+    tables: tuple[str, ...] = ()
+    """The built-in names of the only tables that it reads."""
+    has_own_queue: bool = False
+    """Whether its runs go beside the others of their accounts, and do not wait for them."""
+
+
+_KINDS = (
+    _Kind("refresh", Mode.REFRESH, "Loads the objects and the recent days that are due."),
+    _Kind("audit", Mode.AUDIT, "Does a refresh, and compares all of history with Meta's totals."),
+    _Kind(
+        "today",
+        Mode.REREAD,
+        "Reads today's totals and basic_ad_report again, and builds on them.",
+        (TOTALS_TABLE, "basic_ad_report"),
+    ),
+    _Kind("leads", Mode.REFRESH, "Reads the new leads.", ("leads",), has_own_queue=True),
+)
 _MAINTENANCE = "Merges small files, and deletes those unused for a week."
 
 
@@ -30,21 +51,18 @@ def sync_schedules(
     project: Project, job: Job, status: dg.DefaultScheduleStatus
 ) -> list[dg.ScheduleDefinition]:
     """Each requests the objects and the newest days. The repair sensor takes up the rest."""
-    automation = project.settings.automation
-    crons = {Mode.REFRESH: automation.refresh_cron, Mode.AUDIT: automation.audit_cron}
-    if automation.today_cron:
-        crons[Mode.REREAD] = automation.today_cron
-    return [_schedule(project, job, mode, cron, status) for mode, cron in crons.items()]
+    crons = {kind: getattr(project.settings.automation, f"{kind.name}_cron") for kind in _KINDS}
+    return [_schedule(project, job, kind, cron, status) for kind, cron in crons.items() if cron]
 
 
 def _schedule(
-    project: Project, job: Job, mode: Mode, cron: str, status: dg.DefaultScheduleStatus
+    project: Project, job: Job, kind: _Kind, cron: str, status: dg.DefaultScheduleStatus
 ) -> dg.ScheduleDefinition:
-    settings, name = project.settings, "today" if mode is Mode.REREAD else mode.value
+    settings, name, mode = project.settings, kind.name, kind.mode
 
     @dg.schedule(
         name=project.name(name),
-        description=_DESCRIPTIONS[mode],
+        description=kind.description,
         cron_schedule=cron,
         execution_timezone=settings.automation.timezone,
         job=job,
@@ -65,12 +83,14 @@ def _schedule(
         if not (accounts := known_accounts(settings, ledger, listed)):
             return dg.SkipReason(no_accounts)
 
-        planner = Planner(settings, ledger, _request(settings, ledger, mode))
+        planner = Planner(settings, ledger, _request(settings, ledger, kind))
         pending = pending_runs(context.instance, project, job.name)
         busy = {run.tags.get(GROUP_TAG) for run in pending if run.tags.get(MODE_TAG) == mode.value}
+        suffix = f"/{name}" if kind.has_own_queue else ""
+        groups = {group + suffix: ids for group, ids in groups_of(project, accounts).items()}
         requests = [
             request
-            for group, members in groups_of(project, accounts).items()
+            for group, members in groups.items()
             if group not in busy
             for request in _newest_runs(project, planner, group, members)
         ]
@@ -81,12 +101,10 @@ def _schedule(
     return request_newest
 
 
-def _request(settings: Settings, ledger: Ledger, mode: Mode) -> SyncRequest:
-    if mode is not Mode.REREAD:
-        return SyncRequest.at(mode, datetime.now(UTC), ledger)
-    paths = (c.path for c in settings.reports if c.table.name == "basic_ad_report")
-    tables = frozenset({settings.totals.path, *paths})
-    return SyncRequest(mode, datetime.now(UTC), ledger.version, tables, since_days_ago=0)
+def _request(settings: Settings, ledger: Ledger, kind: _Kind) -> SyncRequest:
+    paths = frozenset(c.path for c in settings.tables if c.table.name in kind.tables)
+    tables, since = paths if kind.tables else None, 0 if kind.mode.rereads else None
+    return SyncRequest(kind.mode, datetime.now(UTC), ledger.version, tables, since_days_ago=since)
 
 
 def _newest_runs(
@@ -96,7 +114,7 @@ def _newest_runs(
     objects = [run for run in plan if run.reads_objects]
     newest = [run for run in plan if not run.reads_objects][:1]
     tags = queue_tags(group, request.mode)
-    if not request.mode.rereads:
+    if request.tables is None:
         tags[REFRESH_TAG] = str(request.began)
     for number, run in enumerate(objects + newest):
         yield run_request(project, run, request, tags, f"{group}/{number}", one_partition=True)

@@ -15,7 +15,7 @@ from typing import Any
 
 import polars as pl
 
-from meta_ads_dagster.catalog.object_table import ACTIVITY_IDENTITY, CHANGES, ObjectTable
+from meta_ads_dagster.catalog.object_table import ACTIVITY_IDENTITY, CHANGES, HASHED, ObjectTable
 from meta_ads_dagster.catalog.table import END_AT, IS_LISTED, READ_AT, START_AT, TIMESTAMP, Column
 from meta_ads_dagster.graph.objects.salvage import Skipped
 
@@ -59,6 +59,7 @@ def parse_objects(
         READ_AT: [read_at] * len(rows),
         IS_LISTED: [True] * len(rows),
         CHANGES: [None] * len(rows),
+        HASHED: [[]] * len(rows),
     }
     columns = []
     for column in table.columns:
@@ -134,6 +135,8 @@ def _converter(column: Column) -> _Converter:
     def for_type(dtype: Any) -> _Converter:
         if isinstance(dtype, pl.List):
             return partial(_list, for_type(dtype.inner))
+        if isinstance(dtype, pl.Struct):
+            return partial(_struct, {field.name: for_type(field.dtype) for field in dtype.fields})
         if isinstance(dtype, pl.Map):
             return partial(_map, for_type(dtype.value))
         return _json if column.holds_json else _SCALARS[dtype]
@@ -142,6 +145,8 @@ def _converter(column: Column) -> _Converter:
 
 
 def _text(value: Any) -> str:
+    if type(value) is str and value.isascii():
+        return value
     if type(value) not in (str, int):
         raise TypeError("it is not text")
     # A name cut in the middle of an emoji ends in a lone surrogate, which UTF-8 cannot hold.
@@ -198,6 +203,13 @@ def _list(convert: _Converter, value: Any) -> list[Any]:
     if not isinstance(value, list):
         raise TypeError("it is not a list")
     return [None if item is None else convert(item) for item in value]
+
+
+def _struct(converters: dict[str, _Converter], value: _Row) -> _Row:
+    return {
+        name: None if value[name] is None else convert(value[name])
+        for name, convert in converters.items()
+    }
 
 
 def _map(convert: _Converter, value: Any) -> dict[str, Any]:

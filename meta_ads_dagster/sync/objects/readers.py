@@ -22,6 +22,7 @@ from meta_ads_dagster.ledger.events import fields_read
 from meta_ads_dagster.planning.due import Due
 from meta_ads_dagster.planning.request import Mode
 from meta_ads_dagster.sync.accounts import Account, described
+from meta_ads_dagster.sync.objects.leads import FormsReader, LeadsReader
 from meta_ads_dagster.sync.objects.normalize import timestamp_or_none
 
 MOST_PICTURES_PER_SYNC = 500
@@ -98,15 +99,16 @@ class ListingReader:
             self.edge, fields, page_size=size, first_page_only=first_page_only
         )
 
-    def _changed_since(self, due: Due) -> datetime | None:
-        """The moment before which nothing needs reading again, if there is one."""
-        history = due.history(self.config)
-        if not history.reads or history.held or due.request.mode not in _INCREMENTAL_MODES:
-            return None
-        last = history.reads[0]
-        # A field that was just added has to be read for every object.
-        is_whole = last.fields >= fields_read(self.table) and last.at <= due.request.now
-        return last.at - _OVERLAP if is_whole else None
+
+def changed_since(config: TableConfig[ObjectTable], due: Due) -> datetime | None:
+    """The moment before which nothing needs reading again, if there is one."""
+    history = due.history(config)
+    if not history.reads or history.held or due.request.mode not in _INCREMENTAL_MODES:
+        return None
+    last = history.reads[0]
+    # A field that was just added has to be read for every object.
+    is_whole = last.fields >= fields_read(config.table) and last.at <= due.request.now
+    return last.at - _OVERLAP if is_whole else None
 
 
 class _AccountReader(ListingReader):
@@ -130,7 +132,7 @@ class _EditedReader(ListingReader):
 
     async def read(self, account: Account, due: Due, stored_ids: Collection[str]) -> Listed:
         # What fits in one page is cheapest read whole.
-        if len(stored_ids) > _PAGE_SIZE and (since := self._changed_since(due)):
+        if len(stored_ids) > _PAGE_SIZE and (since := changed_since(self.config, due)):
             client, table, edge = account.client, self.table, self.edge
             light = await client.objects(edge, table.light_fields, page_size=_LIGHT_PAGE_SIZE)
             recent = [updated_after(edge, int(since.timestamp()))]
@@ -158,7 +160,7 @@ class _CreativesReader(ListingReader):
     lists_again = False
 
     async def read(self, account: Account, due: Due, stored_ids: Collection[str]) -> Listed:
-        if len(stored_ids) > _FEW_CREATIVES and (since := self._changed_since(due)):
+        if len(stored_ids) > _FEW_CREATIVES and (since := changed_since(self.config, due)):
             # A token that may not read the ads may still read the creatives.
             with suppress(AccessDenied, Refused):
                 ads = {
@@ -218,7 +220,7 @@ class _PicturesReader(ListingReader):
 class _EventsReader(ListingReader):
     async def read(self, account: Account, due: Due, stored_ids: Collection[str]) -> Listed:
         start = datetime.combine(due.start(self.config), time(), UTC) - _OVERLAP
-        params = {"since": int((self._changed_since(due) or start).timestamp())}
+        params = {"since": int((changed_since(self.config, due) or start).timestamp())}
         listing = await account.client.objects(self.edge, self.table.fields, params=params)
         return Listed(listing, only_new=True)
 
@@ -234,7 +236,16 @@ _READERS = {
     Reader.PICTURES: _PicturesReader,
     Reader.EVENTS: _EventsReader,
 }
+_SHARED_READERS = {Reader.FORMS: FormsReader, Reader.LEADS: LeadsReader}
 
 
-def reader_of(config: TableConfig[ObjectTable]) -> ListingReader:
+def account_reader(config: TableConfig[ObjectTable]) -> ListingReader:
     return _READERS[config.table.reader](config)
+
+
+def shared_reader(config: TableConfig[ObjectTable]) -> FormsReader:
+    return _SHARED_READERS[config.table.reader](config)
+
+
+def reader_of(config: TableConfig[ObjectTable]) -> ListingReader | FormsReader:
+    return shared_reader(config) if config.table.is_shared else account_reader(config)

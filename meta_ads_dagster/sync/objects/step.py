@@ -28,7 +28,7 @@ from meta_ads_dagster.sync.accounts import Account, accounts_of, each_account, v
 from meta_ads_dagster.sync.load import Load
 from meta_ads_dagster.sync.objects.merge import UNREAD, MergeInput, merged
 from meta_ads_dagster.sync.objects.normalize import parse_objects
-from meta_ads_dagster.sync.objects.readers import Listed, reader_of
+from meta_ads_dagster.sync.objects.readers import Listed, account_reader
 from meta_ads_dagster.sync.spool import Spooled, open_spool, scan_spooled
 from meta_ads_dagster.sync.step import Connect, Run, Step, failure, open_step
 from meta_ads_dagster.wording import count, name_some
@@ -38,7 +38,7 @@ _StoredIds = Mapping[str, bool]
 """By id, whether the object is listed."""
 
 _SHORT_LISTING_WAIT = timedelta(days=7)
-_UNTIL_THE_NEXT_READ = Days.of([FIRST_DAY])
+UNTIL_THE_NEXT_READ = Days.of([FIRST_DAY])
 """The days of a notice. Every read of objects covers this day, and so ends the notice."""
 
 
@@ -63,7 +63,8 @@ def sync_objects(run: Run, configs: Collection[_Config], connect: Connect) -> No
             step.convert(config)
         stored = {c.path: step.read(c, lambda c: _stored_ids(step, c, ids)) for c in configs}
         slots = {
-            c.path: asyncio.Semaphore(reader_of(c).accounts_at_once or len(ids)) for c in configs
+            c.path: asyncio.Semaphore(account_reader(c).accounts_at_once or len(ids))
+            for c in configs
         }
 
         async def read(account: Account, config: _Config) -> _Answer:
@@ -77,8 +78,10 @@ def sync_objects(run: Run, configs: Collection[_Config], connect: Connect) -> No
         async def read_account(account: Account) -> list[_Answer]:
             due = step.due(account.id)
             tables = [config for config in configs if due.days(config)]
-            later = [config for config in tables if not reader_of(config).comes_first]
-            first = await together(read(account, c) for c in tables if reader_of(c).comes_first)
+            later = [config for config in tables if not account_reader(config).comes_first]
+            first = await together(
+                read(account, c) for c in tables if account_reader(c).comes_first
+            )
             if denial := next((a.error for a in first if isinstance(a.error, AccessDenied)), None):
                 return first + [_Answer(config, due, error=denial) for config in later]
             return first + await together(read(account, config) for config in later)
@@ -106,7 +109,7 @@ def _stored_ids(step: Step, config: _Config, accounts: list[str]) -> dict[str, _
 
 
 async def _read(account: Account, config: _Config, due: Due, stored: _StoredIds) -> _Answer:
-    table, reader, history = config.table, reader_of(config), due.history(config)
+    table, reader, history = config.table, account_reader(config), due.history(config)
     try:
         listed = await reader.read(account, due, stored)
     except ReadFailed as error:
@@ -142,7 +145,7 @@ async def _read(account: Account, config: _Config, due: Due, stored: _StoredIds)
         until = since + _SHORT_LISTING_WAIT
         cause = Flaw.SHORT_LISTING
         events.append(HeldBack(days=days, today=today, since=since, cause=cause, accepted_at=until))
-    events += (msgspec.structs.replace(n, days=_UNTIL_THE_NEXT_READ) for n in notices.values())
+    events += (msgspec.structs.replace(n, days=UNTIL_THE_NEXT_READ) for n in notices.values())
     return _Answer(
         config,
         due,

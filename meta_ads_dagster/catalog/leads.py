@@ -1,0 +1,56 @@
+"""The tables of lead forms and their leads."""
+
+import polars as pl
+
+from meta_ads_dagster.catalog.choices import names
+from meta_ads_dagster.catalog.object_table import ObjectTable, Reader
+from meta_ads_dagster.catalog.table import Column, Personal
+
+_TEXT = pl.String()
+_ADS = ("ads", "ad_sets", "ad_creatives")
+
+LEAD_FORMS = ObjectTable(
+    name="lead_forms",
+    noun="lead form",
+    summary="The forms of the Pages that the accounts' ads use, archived ones included.",
+    node="LeadgenForm",
+    edge="leadgen_forms",
+    reader=Reader.FORMS,
+    default=False,
+    is_shared=True,
+    needs=_ADS,
+    attributes=names("page_id name status locale questions created_time"),
+)
+
+LEADS = ObjectTable(
+    name="leads",
+    noun="lead",
+    summary="It stays after Meta deletes it, which it does after 90 days.",
+    node="Lead",
+    edge="leads",
+    reader=Reader.LEADS,
+    cursor="created_time",
+    default=False,
+    is_shared=True,
+    needs=(LEAD_FORMS.name, *_ADS),
+    attributes=names("created_time form_id ad_id adset_id campaign_id is_organic platform"),
+    own_columns=(
+        Column("page_id", _TEXT, "The Facebook Page of its form."),
+        Column("is_test", pl.Boolean(), "Whether Meta's testing tool made it."),
+        Column("email", _TEXT, "The e-mail address.", personal=Personal.EMAIL),
+        Column("phone", _TEXT, "The phone number.", personal=Personal.PHONE),
+        Column("name", _TEXT, "The full name, or the first and last.", personal=Personal.NAME),
+        Column(
+            "answers",
+            pl.List(pl.Struct({"question": _TEXT, "kind": _TEXT, "value": _TEXT})),
+            "An entry for each value given. `kind` is `email`, `phone`, `name` or null.",
+            personal=Personal.ANSWERS,
+        ),
+        Column(
+            "consents",
+            pl.List(pl.Struct({"checkbox_key": _TEXT, "is_checked": pl.Boolean()})),
+            "The form's consent boxes, and whether each was ticked.",
+            personal=Personal.OTHER,
+        ),
+    ),
+)

@@ -1,0 +1,83 @@
+"""What the reader of a shared table is given and gives back, and how that joins the stored rows.
+
+Accounts may have a source in common, such as a Page, so a shared table is read for all at once.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+import polars as pl
+
+from meta_ads_dagster.catalog.object_table import ObjectTable
+from meta_ads_dagster.catalog.table import READ_AT
+from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.config.table_config import TableConfig
+from meta_ads_dagster.graph.errors import ReadFailed
+from meta_ads_dagster.lake.schema import ACCOUNT, conform
+from meta_ads_dagster.lake.scope import Scope
+from meta_ads_dagster.ledger.events import Notice
+from meta_ads_dagster.ledger.history import Ledger
+from meta_ads_dagster.sync.accounts import Account
+from meta_ads_dagster.sync.load import Load
+from meta_ads_dagster.sync.personal import erased_marks, redacted
+from meta_ads_dagster.sync.step import Step
+
+_MOST_FILES = 48
+"""New rows get a file of their own, until there are this many. The table is then rewritten."""
+
+
+@dataclass(frozen=True)
+class Visit:
+    """One read of a shared table."""
+
+    settings: Settings
+    ledger: Ledger
+    accounts: Sequence[Account]
+    """Those that are due."""
+    from_scratch: frozenset[str]
+    """The ids of those for which everything is to be read, and not only what is new."""
+    stored: pl.LazyFrame
+    needed: Mapping[str, pl.LazyFrame]
+    """By name, all accounts' current rows of the tables that it `needs`."""
+    now: datetime
+
+
+@dataclass
+class Findings:
+    """What a read has to say about one account."""
+
+    errors: list[ReadFailed] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
+    finished: set[str] = field(default_factory=set)
+
+
+@dataclass
+class SharedRead:
+    rows: pl.DataFrame
+    """Those that Meta gave. A null among them keeps the stored value."""
+    owners: pl.DataFrame
+    """The `id` and `account_id` of these rows, and of stored ones whose account has changed."""
+    findings: dict[str, Findings] = field(default_factory=lambda: defaultdict(Findings))
+
+
+def shared_load(step: Step, config: TableConfig[ObjectTable], read: SharedRead) -> Load:
+    """The rows that are new or differ, joined to the stored ones, of which none is dropped."""
+    table, stored = config.table, step.state.rows(config)
+    schema = stored.collect_schema()
+    old = stored.filter(pl.col("id").is_in(read.owners["id"].implode())).collect()
+    new = old.update(conform(read.rows.lazy(), schema).collect(), on="id", how="full")
+    new = new.drop(ACCOUNT).join(read.owners, on="id").select(schema.names())
+    erased = erased_marks(step.run.lake) if table.is_personal else ()
+    new = redacted(table, new, erased, step.read_at)
+
+    content = pl.struct(pl.exclude(READ_AT)).hash()
+    new = new.filter(~content.is_in(old.select(content).to_series().implode()))
+    is_replaced = pl.col("id").is_in(new["id"].implode())
+    replaced = old.filter(is_replaced)
+    scope = Scope.of_rows(pl.concat([new, replaced]).lazy(), by_day=False)
+    snapshot = step.state.snapshots.get(config.path)
+    if snapshot and replaced.is_empty() and len(snapshot.files) < _MOST_FILES:
+        return Load(config, new.lazy(), scope, appends=True)
+    return Load(config, pl.concat([stored.filter(~is_replaced), new.lazy()]), scope)

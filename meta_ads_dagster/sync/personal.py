@@ -1,0 +1,197 @@
+"""Hashing, expiring and erasing the columns that a table marks as personal.
+
+One function, `redacted`, says what rows may hold. New rows pass through it before they are
+written, and stored ones whenever it would change them.
+"""
+
+import hashlib
+import re
+from collections.abc import Callable, Collection, Iterable
+from datetime import datetime, time, timedelta
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from meta_ads_dagster.catalog.object_table import HASHED, ObjectTable
+from meta_ads_dagster.catalog.table import Personal
+from meta_ads_dagster.lake.errors import storage_errors
+from meta_ads_dagster.lake.log import commit_metadata
+from meta_ads_dagster.lake.rows import by_file, exchange_files, scan_files, stored_rows
+from meta_ads_dagster.lake.scope import Scope
+from meta_ads_dagster.lake.tables import Lake, retry_conflicts
+from meta_ads_dagster.wording import short_digest
+
+ERASED = "_erased"
+"""The lake's folder with a file named for each erased person's `mark`. It outlives any table."""
+PATTERNS = {
+    Personal.EMAIL: re.compile(r"(?<![\w.%+-])\w[\w.%+'-]{0,99}@[\w-]+(?:\.[\w-]+)+"),
+    Personal.PHONE: re.compile(r"(?<![\w@])\+?\(?\d\)?(?:[ ./-]?\(?\d\)?){8,16}(?![\w@])"),
+}
+"""What counts as such a value inside any other text."""
+
+_NORMAL_FORMS: dict[str, Callable[[str], str]] = {
+    Personal.EMAIL: lambda text: text.strip().lower(),
+    Personal.PHONE: lambda text: re.sub(r"\D", "", text).lstrip("0") or text,
+    Personal.NAME: lambda text: " ".join(text.lower().split()),
+}
+_SHA_256 = re.compile("[0-9a-f]{64}")
+_SHORTEST_PHONE = 6
+
+
+def hashed(kind: str, value: str) -> str:
+    """The SHA-256 of the normalized value. One that is a hash already stays as it is."""
+    if _SHA_256.fullmatch(value):
+        return value
+    return hashlib.sha256(_NORMAL_FORMS.get(kind, str)(value).encode()).hexdigest()
+
+
+def mark(kind: str, value: str) -> str:
+    """Stands for an id, e-mail address or phone number, whether that is stored hashed or not."""
+    return hashlib.sha256(f"{kind} {hashed(kind, value)}".encode()).hexdigest()
+
+
+def erased_marks(lake: Lake) -> set[str]:
+    with storage_errors("read", lake.uri(ERASED)):
+        return set(lake.folder(ERASED).list())
+
+
+def add_erased(lake: Lake, marks: Iterable[str]) -> None:
+    with storage_errors("write", lake.uri(ERASED)):
+        for each in marks:
+            lake.folder(ERASED).write(each, b"Keep this file, or the person is loaded again.\n")
+
+
+def marks_of(table: ObjectTable, rows: pl.LazyFrame) -> pl.DataFrame:
+    """Each row's `id` with each `mark` of its person.
+
+    A phone number counts only without an e-mail address, since people share numbers.
+    """
+    names = {column.personal: column.name for column in table.columns}
+    email, answers = pl.col(names[Personal.EMAIL]), pl.col(names[Personal.ANSWERS])
+    given = answers.list.filter(pl.element().struct["kind"] == Personal.EMAIL.value)
+    values = {
+        "id": rows.select("id", value="id"),
+        Personal.EMAIL: rows.select(
+            "id", value=given.list.eval(pl.element().struct["value"])
+        ).explode("value", empty_as_null=False),
+        Personal.PHONE: rows.filter(email.is_null()).select("id", value=names[Personal.PHONE]),
+    }
+    return pl.concat(
+        found.select("id", mark=_each(found["value"], partial(mark, kind)))
+        for kind, frame in values.items()
+        for found in [frame.drop_nulls().collect()]
+    )
+
+
+def redacted(
+    table: ObjectTable, rows: pl.DataFrame, erased: Collection[str], now: datetime
+) -> pl.DataFrame:
+    """The rows without erased people, without expired answers, and with the hashes asked for."""
+    if not table.is_personal:
+        return rows
+    personal = [column for column in table.columns if column.personal]
+    rows = rows.filter(~_is_erased(table, rows.lazy(), erased)).with_columns(
+        pl.when(~_is_expired(table, now)).then(pl.col(column.name for column in personal))
+    )
+    plain, rest = rows.filter(_lacks_hash(table)), rows.filter(~_lacks_hash(table))
+    if plain.is_empty():
+        return rows
+    hashes = [pl.col(HASHED).fill_null([]).list.set_union(list(table.hashed)).list.sort()]
+    for column in personal:
+        values = plain[column.name]
+        if column.personal in table.hashed:
+            hashes.append(pl.lit(_each(values, partial(hashed, column.personal))))
+        elif column.personal is Personal.ANSWERS:
+            hashes.append(pl.lit(_each(values, partial(_hashed_answers, table.hashed))))
+    return pl.concat([rest, plain.with_columns(hashes)])
+
+
+def redact_stored(
+    lake: Lake, path: str, table: ObjectTable, now: datetime, *, always: bool = False
+) -> int:
+    """Redacts the stored rows that need it, deletes the earlier files, and counts those rows.
+
+    Args:
+        always: Commit even if no row needs it, so that a sync that is under way looks again.
+    """
+    # If a crash comes between the commit and the deletion, this file has the next call finish.
+    unfinished, erased = f"unfinished-{short_digest(path)}", erased_marks(lake)
+
+    def attempt() -> int:
+        # A commit that follows ours has files of its own, and one that precedes it makes us retry.
+        if not (snapshot := lake.open(path)):
+            return 0
+        rows = stored_rows(snapshot)
+        has_answers = pl.any_horizontal(
+            pl.col(column.name).is_not_null() for column in table.columns if column.personal
+        )
+        is_due = _is_erased(table, rows, erased) | _lacks_hash(table)
+        is_due |= _is_expired(table, now) & has_answers
+        due = rows.filter(is_due).select("id", "account_id").collect()
+        if not (due.height or always or unfinished in erased):
+            return 0
+        lake.folder(ERASED).write(unfinished, path.encode())
+        earlier = [name for name in lake.folder(path).list() if re.match(r"[^_/][^/]*$", name)]
+        old = list(by_file(snapshot, snapshot.files, lambda r: r.filter(is_due), pl.len()))
+        new = (redacted(table, scan_files(snapshot, [f]).collect(), erased, now) for f in old)
+        metadata = commit_metadata(Scope.of_rows(due.lazy(), by_day=False), is_redaction=True)
+        after = exchange_files(snapshot, old, [pl.concat(new).lazy()] if old else [], metadata)
+        lake.folder(path).delete(set(earlier).difference(file.path for file in after.files))
+        lake.folder(ERASED).delete({unfinished} & erased_marks(lake))
+        return due.height
+
+    with storage_errors("redact", lake.uri(path)):
+        return retry_conflicts(attempt)
+
+
+def _is_erased(table: ObjectTable, rows: pl.LazyFrame, erased: Collection[str]) -> pl.Expr:
+    if not erased:
+        return pl.col("id").is_null()
+    found = marks_of(table, rows).filter(pl.col("mark").is_in(list(erased)))
+    return pl.col("id").is_in(found["id"].implode())
+
+
+def _is_expired(table: ObjectTable, now: datetime) -> pl.Expr:
+    """Rows expire at the next midnight, so that the files are rewritten only once a day."""
+    if table.keep_days is None:
+        return pl.lit(False)
+    first = datetime.combine(now.date() - timedelta(table.keep_days), time(), now.tzinfo)
+    return pl.coalesce(table.cursor, "_read_at") < first
+
+
+def _lacks_hash(table: ObjectTable) -> pl.Expr:
+    has = (pl.col(HASHED).list.contains(kind).fill_null(False) for kind in table.hashed)
+    return ~pl.all_horizontal(pl.col("id").is_not_null(), *has)
+
+
+def _hashed_answers(kinds: Collection[str], answers: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The answers with these kinds of values hashed, also where they stand in another answer."""
+    own = [
+        (each["kind"], each["value"].strip())
+        for each in answers
+        if each["kind"] in kinds and len(each["value"] or "") >= _SHORTEST_PHONE
+    ]
+
+    def in_text(text: str) -> str:
+        for kind, pattern in PATTERNS.items():
+            if kind in kinds:
+                text = pattern.sub(partial(_hashed_match, kind), text)
+        for kind, value in own:
+            if value.lower() in text.lower():
+                text = re.sub(f"(?i){re.escape(value)}", partial(_hashed_match, kind), text)
+        return text
+
+    for each in answers:
+        if value := each["value"]:
+            each["value"] = hashed(each["kind"], value) if each["kind"] in kinds else in_text(value)
+    return answers
+
+
+def _hashed_match(kind: str, found: re.Match[str]) -> str:
+    return hashed(kind, found[0])
+
+
+def _each(values: pl.Series, change: Callable[[Any], Any]) -> pl.Series:
+    changed = [None if value is None else change(value) for value in values.to_list()]
+    return pl.Series(values.name, changed, values.dtype)

@@ -1,0 +1,345 @@
+"""Leads are loaded once each, with few calls, and none is lost."""
+
+import math
+import shutil
+import threading
+from datetime import datetime
+
+import pytest
+
+from meta_ads_dagster.demo import LEAD_SCOPES, GraphError, Token, rewrite
+from meta_ads_dagster.demo.faults import Fault
+from meta_ads_dagster.sync.objects import shared_step
+from meta_ads_dagster_tests.leads.conftest import DAY
+
+
+def is_lead_call(call):
+    return call.edge == "leads"
+
+
+@pytest.mark.slow
+def test_100_000_leads_end_up_once_each_through_expiry_a_kill_and_a_refused_page(make_lead_ads):
+    ads = make_lead_ads(accounts=2, now=None)
+    workspace, pages = ads.workspace, ads.pages
+    page_ids = [ads.page, pages.add_page(), pages.add_page()]
+    forms = [pages.add_form(page) for page in page_ids for _ in range(2)]
+    archived = pages.add_form(ads.page, status="ARCHIVED")
+    sources = [(form, ads.ad(form, n % 2, n // 2)) for n, form in enumerate(forms)]
+    now, true = ads.world.clock(), {}
+
+    def add(numbers):
+        for number in numbers:
+            form, ad = (archived, None) if number % 1000 == 0 else sources[number % 6]
+            lead = pages.add_lead(form, ad, at=now - (100_000 - number) * 0.85 * DAY / 1000)
+            true[lead["id"]] = (form, ad and ad["account_id"], f"Person{number}@example.com")
+
+    def stored():
+        return {i: (r["form_id"], r["account_id"], r["email"]) for i, r in ads.rows().items()}
+
+    add(range(60_000))
+    pages.refused.add(page_ids[1])
+    assert f"Page {page_ids[1]}" in ads.sync(status=1)
+    assert stored() == {id_: lead for id_, lead in true.items() if lead[0] not in forms[2:4]}
+
+    add(range(60_000, 100_000))
+    pages.refused.clear()
+    before, reached, killed = stored(), threading.Event(), threading.Event()
+    hang = Fault("hang", lambda call, answer: (reached.set(), killed.wait(60), answer())[2])
+    workspace.meta.fail_next(hang, when=lambda call: is_lead_call(call) and "after" in call.params)
+    with workspace.start("sync") as process:
+        assert reached.wait(60)
+        process.kill()
+    killed.set()
+    assert stored() == before
+
+    ads.sync()
+    assert stored() == true
+
+    for form, leads in pages.leads.items():
+        pages.leads[form] = [(at - 40 * DAY, lead) for at, lead in leads]
+    ads.sync("--full-refresh")
+    assert len(ads.lead_calls()) < 130
+    assert stored() == true
+
+    result = ads.sync("--tables", "leads")
+    assert sorted(call.target for call in ads.lead_calls()) == forms
+    assert len(workspace.meta.calls) == len(forms) + len(page_ids) + 1
+    assert f"{len(workspace.meta.calls)} " in result
+
+
+def test_the_seeded_ads_get_the_leads_that_insights_count(make_workspace):
+    workspace = make_workspace(ads=8, days=9, tables=["leads"], meta={"scopes": LEAD_SCOPES})
+    assert "development mode" not in workspace.sync()
+
+    true = workspace.world.true_events(workspace.account)
+    assert workspace.table("leads").height == sum(each["leads"] for each in true.values()) > 0
+    [form] = workspace.table("lead_forms").to_dicts()
+    assert (form["account_id"], len(form["questions"])) == (workspace.account, 4)
+
+
+def test_a_lead_has_its_parents_answers_and_consents(make_lead_ads):
+    ads = make_lead_ads()
+    form = ads.pages.add_form(ads.page, {"Correo": "EMAIL", "móvil": "PHONE", "why": "CUSTOM"})
+    ad = ads.ad(form)
+    test = ads.lead(form, Correo="test@fb.com", móvil="<test lead: dummy data for phone>")
+    id_ = ads.lead(form, ad, CORREO="a@b.es", móvil="+34 600", why=["x", "half \ud83d"], other=[])
+    ads.sync()
+
+    rows = ads.rows()
+    created = ads.pages.leads[form][1][1]["created_time"]
+    assert rows[id_] | {"_read_at": None} == {
+        "account_id": ads.accounts[0],
+        "id": id_,
+        "form_id": form,
+        "page_id": ads.page,
+        "ad_id": ad["id"],
+        "adset_id": ad["adset_id"],
+        "campaign_id": ad["campaign_id"],
+        "created_time": datetime.fromisoformat(created),
+        "platform": "fb",
+        "is_organic": False,
+        "is_test": False,
+        "_read_at": None,
+        "_hashed": [],
+        "email": "a@b.es",
+        "phone": "+34 600",
+        "name": None,
+        "answers": [
+            {"question": "CORREO", "kind": "email", "value": "a@b.es"},
+            {"question": "móvil", "kind": "phone", "value": "+34 600"},
+            {"question": "why", "kind": None, "value": "x"},
+            {"question": "why", "kind": None, "value": "half \ufffd"},
+            {"question": "other", "kind": None, "value": None},
+        ],
+        "consents": [{"checkbox_key": "newsletter", "is_checked": True}],
+    }
+    assert (rows[test]["is_test"], rows[test]["is_organic"]) == (True, True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "switches",
+    [
+        {},
+        {"leads_need_page_token": True},
+        {"token_sources": ("page",), "leads_need_page_token": True},
+        {"token_sources": ()},
+        {"obeys_time_filter": False},
+        {"newest_first": False},
+        {"obeys_time_filter": False, "newest_first": False},
+        {"lists_archived_forms": False},
+    ],
+    ids=str,
+)
+def test_every_lead_arrives_whichever_way_meta_answers(make_lead_ads, switches):
+    ads = make_lead_ads(meta={"page_cap": 10, "require_proof": True})
+    vars(ads.pages).update(switches)
+    form = ads.pages.add_form(ads.page, status="ARCHIVED")
+    ad = ads.ad(form)
+    ids = {ads.lead(form, ad, days_ago=n + 1) for n in range(35)}
+    # Without a Page token the Page's other forms cannot be found, which is a failure.
+    status = int(switches.get("token_sources") == ())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("META_ADS_APP_SECRET", ads.workspace.meta.app_secret)
+        ads.sync(status=status)
+        # One is listed late, and belongs before the newest stored one.
+        ids |= {ads.lead(form, ad, days_ago=1.02), ads.lead(form, ad)}
+        ads.sync(status=status)
+
+    assert ads.rows().keys() == ids
+    reads_all = switches == {"obeys_time_filter": False, "newest_first": False}
+    assert len(ads.lead_calls()) == (4 if reads_all else 1)
+
+
+@pytest.mark.slow
+def test_a_form_that_fails_on_a_later_page_costs_only_itself_and_keeps_its_cursor(make_lead_ads):
+    ads = make_lead_ads(meta={"page_cap": 10})
+    bad, good = ads.pages.add_form(ads.page), ads.pages.add_form(ads.page)
+    ids = {ads.lead(bad, days_ago=50)}
+    ads.sync()
+    late = {ads.lead(bad, days_ago=n) for n in range(25)}
+    ids.add(ads.lead(good))
+    meta = ads.workspace.meta
+    meta.fail_next(GraphError(100), math.inf, lambda c: c.target == bad and "after" in c.params)
+
+    assert f"the leads of form {bad}" in ads.sync(status=1)
+    assert ads.rows().keys() == ids
+    meta.clear_faults()
+    meta.fail_next("invalid_cursor", 2)
+    ads.sync()
+    assert ads.rows().keys() == ids | late
+    ads.workspace.run("status", "--strict")
+
+
+@pytest.mark.slow
+def test_an_archived_form_is_read_once_more_and_then_only_by_the_audit(make_lead_ads):
+    ads = make_lead_ads()
+    form = ads.pages.add_form(ads.page)
+    ads.sync()
+    last = ads.lead(form)
+    ads.pages.forms[form]["status"] = "ARCHIVED"
+    ads.sync()
+    assert ads.rows().keys() == {last}
+    assert ads.rows("lead_forms")[form]["status"] == "ARCHIVED"
+
+    very_late = ads.lead(form, days_ago=3)
+    ads.sync()
+    assert ads.lead_calls() == []
+    ads.sync("--audit")
+    assert ads.rows().keys() == {last, very_late}
+
+
+@pytest.mark.slow
+def test_a_lead_keeps_what_meta_no_longer_gives_and_outlives_the_ledger(make_lead_ads):
+    ads = make_lead_ads()
+    form = ads.pages.add_form(ads.page)
+    ads.lead(form, ads.ad(form), days_ago=89), ads.lead(form, ads.ad(form))
+    ads.sync()
+    before = ads.rows()
+    ads.workspace.wait(days=2)
+    shutil.rmtree(ads.workspace.lake / "_ledger")
+    bare = rewrite(lambda page: {"data": [{"id": lead["id"]} for lead in page["data"]]})
+    ads.workspace.meta.fail_next(bare, when=is_lead_call)
+    ads.sync("--full-refresh")
+    assert ads.rows() == before
+    assert len(before) == 2
+
+
+@pytest.mark.slow
+def test_a_lead_belongs_to_a_client_only_where_that_is_certain(make_lead_ads, tmp_path):
+    ads = make_lead_ads(accounts=4)
+    a, a2, b, stranger = ads.accounts
+    ads.workspace.configure(accounts=[a, a2, b], clients={"A": [a, a2], "B": [b]})
+    of_a, of_both, unused, outside = (ads.pages.add_form(ads.page) for _ in range(4))
+    on_page_of_b = ads.pages.add_form(ads.pages.add_page())
+    ads.ad(None, 2, 2, page=ads.pages.forms[on_page_of_b]["page_id"])
+    ads.ad(outside, 0, 2)
+    true = {
+        ads.lead(of_a, ads.ad(of_a, 0)): a,
+        ads.lead(of_a, ads.ad(of_a, 1)): a2,
+        (organic := ads.lead(of_a)): a,
+        ads.lead(of_both, ads.ad(of_both, 0, 1)): a,
+        ads.lead(of_both, ads.ad(of_both, 2, 1)): b,
+        ads.lead(of_both): None,
+        ads.lead(unused): None,
+        ads.lead(on_page_of_b): b,
+        ads.lead(outside, ads.ad(outside, 3)): None,
+        ads.lead(outside): None,
+    }
+    ads.sync()
+    assert ads.owners() == true
+    assert len(ads.lead_calls()) == 5
+
+    # An ad that is newer than the stored ones shows that B uses A's form too.
+    ads.world.add_ad(b)
+    true |= {ads.lead(of_a, ads.ad(of_a, 2, -1)): b, organic: None}
+    ads.sync("--tables", "leads")
+    assert ads.owners() == true
+
+    ads.workspace.run("export", "--client", "B", "--to", tmp_path / "out")
+    exported = ads.workspace.table("../out/leads")
+    assert set(exported["id"]) == {id_ for id_, account in true.items() if account == b}
+
+    ads.workspace.configure(accounts=[a, a2], exclude_accounts=[b], clients=None)
+    ads.workspace.run("purge", "--accounts", b, "--yes")
+    ads.workspace.configure(accounts=[a, a2, stranger])
+    ads.sync("--full-refresh")
+    left = {id_ for id_, account in true.items() if account != b}
+    assert ads.owners().keys() == left
+    assert set(ads.owners().values()) == {a, a2, stranger, None}
+
+
+@pytest.mark.slow
+def test_a_sync_that_loses_its_commit_joins_its_leads_to_the_winners(make_lead_ads, monkeypatch):
+    ads = make_lead_ads(accounts=2, now=None)
+    form = ads.pages.add_form(ads.page)
+    ads.sync()
+    ids, load = {ads.lead(form, ads.ad(form)), ads.lead(form)}, shared_step._load
+
+    def overtaken(step, config, *read):
+        if config.table.name == "leads":
+            ads.pages.leads[form].pop()
+            ids.add(ads.lead(form, ads.ad(form, 1)))
+            with ads.workspace.start("sync", "--tables", "leads") as other:
+                assert other.wait() == 0
+        load(step, config, *read)
+
+    monkeypatch.setattr(shared_step, "_load", overtaken)
+    ads.sync()
+    assert ads.rows().keys() == ids
+
+
+@pytest.mark.slow
+def test_a_page_out_of_quota_stops_no_other_and_is_left_alone(make_lead_ads):
+    ads = make_lead_ads()
+    spent, other = ads.pages.add_form(ads.page), ads.pages.add_form(ads.pages.add_page())
+    waiting, loaded = ads.lead(spent, ads.ad(spent)), ads.lead(other, ads.ad(other, number=1))
+    ads.pages.calls_left[ads.page] = 0
+    assert f"Meta has paused Page {ads.page}" in ads.sync(status=1)
+    assert ads.rows().keys() == {loaded}
+
+    ads.sync(status=1)
+    assert [call.target for call in ads.lead_calls()] == [other]
+    ads.pages.calls_left.clear()
+    ads.workspace.wait(hours=5)
+    ads.sync()
+    assert ads.rows().keys() == {waiting, loaded}
+
+
+def test_a_refused_page_without_lead_ads_is_only_noted(make_lead_ads):
+    ads = make_lead_ads()
+    ads.ad(None, page=(partner := ads.pages.add_page()))
+    ads.pages.refused.add(partner)
+    assert f"Could not read Page {partner}" in ads.sync()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("missing", ["leads_retrieval", "pages_manage_ads"])
+def test_check_and_sync_name_the_missing_permission(make_lead_ads, missing):
+    ads = make_lead_ads(meta={"scopes": tuple(set(LEAD_SCOPES) - {missing})})
+    ads.lead(form := ads.pages.add_form(ads.page), ads.ad(form))
+    for command in ("check", "sync"):
+        output = " ".join(ads.workspace.run(command, status=1).split())
+        assert f"META_ADS_ACCESS_TOKEN lacks {missing}." in output
+        assert "Put a new token" not in output
+    assert ads.workspace.table("account_totals").height
+
+    ads.workspace.meta.scopes = LEAD_SCOPES
+    ads.workspace.run("check")
+
+
+@pytest.mark.slow
+def test_a_dead_token_is_not_taken_for_a_missing_permission(make_lead_ads, monkeypatch):
+    ads = make_lead_ads()
+    form = ads.pages.add_form(ads.page)
+    ads.sync()
+    ads.workspace.meta.token_revoked = True
+    assert "Put a new token" in ads.sync("--tables", "leads", status=1)
+
+    ads.workspace.meta.token_revoked = False
+    ads.workspace.meta.more_tokens["EAAExpired0123456789"] = Token(set(), expires_at=1)
+    monkeypatch.setenv("META_ADS_ACCESS_TOKEN_OLD", "EAAExpired0123456789")
+    id_ = ads.lead(form)
+    ads.sync("--tables", "leads")
+    assert ads.rows().keys() == {id_}
+
+
+@pytest.mark.slow
+def test_an_app_in_development_mode_is_found_out_and_caught_up_with(make_workspace):
+    meta = {"scopes": LEAD_SCOPES}
+    workspace = make_workspace(ads=8, days=9, steady=True, tables=["leads"], meta=meta)
+    pages = workspace.meta.pages
+    pages.in_development = True
+    assert "development mode" in workspace.sync()
+    pages.add_lead(min(pages.forms), answers={"name": ["<test lead: dummy data for name>"]})
+    workspace.sync()
+    assert "development mode" in " ".join(workspace.run("status").split())
+
+    pages.in_development = False
+    workspace.sync()
+    assert workspace.table("leads").height == len(pages.leads[min(pages.forms)]) > 20
+    assert "development mode" not in " ".join(workspace.run("status").split())
+
+
+def test_leads_alone_say_what_to_load_first(make_lead_ads):
+    assert "Sync ad_creatives first" in make_lead_ads().sync("--tables", "leads", status=1)

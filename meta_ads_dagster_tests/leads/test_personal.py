@@ -1,0 +1,230 @@
+"""Leads are personal data: they can be hashed, expired and erased, and go nowhere else."""
+
+import logging
+import shutil
+from hashlib import sha256
+from io import BytesIO
+from unittest.mock import Mock
+
+import openpyxl
+import pytest
+from click.testing import CliRunner
+
+from meta_ads_dagster import MetaAds
+from meta_ads_dagster.cli import main
+from meta_ads_dagster.config.errors import SettingsError
+from meta_ads_dagster.config.load import load_settings
+from meta_ads_dagster.demo import GraphError
+from meta_ads_dagster.lake.storage import Folder
+from meta_ads_dagster.sync.objects import shared_step
+from meta_ads_dagster.sync.objects.answers import question_types, with_answers
+from meta_ads_dagster.sync.personal import _hashed_answers
+
+
+def digest(text):
+    return sha256(text.encode()).hexdigest()
+
+
+@pytest.fixture
+def ads(make_lead_ads):
+    ads = make_lead_ads()
+    ads.form = ads.pages.add_form(ads.page)
+    ads.ad(ads.form)
+    return ads
+
+
+@pytest.mark.parametrize(
+    ("answers", "columns"),
+    [
+        ({"EMAIL": "a@b.c", "Phone Number": "1", "FULL_NAME": "A B"}, ("a@b.c", "1", "A B")),
+        ({"work_email": "w@b.c", "email": " a@b.c "}, ("a@b.c", None, None)),
+        ({"last_name": "B", "vorname": "A"}, (None, None, "A B")),
+        (
+            {"ihre_adresse?": "a@b.de", "rückruf": "+49 170 1234567"},
+            ("a@b.de", "+49 170 1234567", None),
+        ),
+        (
+            {"budget": "1000000000", "seu_celular": "(11) 91234-5678"},
+            (None, "(11) 91234-5678", None),
+        ),
+        ({"email": "", "note": "write to a@b.c"}, (None, None, None)),
+    ],
+)
+def test_contact_columns_are_found_whatever_the_form_calls_them(answers, columns):
+    types = question_types({"questions": [{"key": "q1", "label": "Vorname", "type": "FIRST_NAME"}]})
+    lead = {"field_data": [{"name": name, "values": [value]} for name, value in answers.items()]}
+    row = with_answers(lead, types)
+    assert (row["email"], row["phone"], row["name"]) == columns
+
+
+@pytest.mark.parametrize(
+    "odd", ["text", 5, {"name": "a", "values": "x"}, [["x"], {"values": [{}]}]]
+)
+def test_answers_of_another_shape_are_kept_as_text(odd):
+    values = [each["value"] for each in with_answers({"field_data": odd}, {})["answers"]]
+    assert set(map(type, values)) == {str}
+
+
+@pytest.mark.parametrize(
+    ("text", "stored"),
+    [
+        ("Or Bo.B@Work.example.", f"Or {digest('bo.b@work.example')}."),
+        ("call (415) 555-0123!", f"call {digest('4155550123')}!"),
+        ("0049 170/1234567", digest("491701234567")),
+        ("as said, 55512345", f"as said, {digest('55512345')}"),
+        *((kept, kept) for kept in ("1990-01-15", "100000 - 200000", "94107", digest("x"))),
+    ],
+)
+def test_a_hashed_kind_is_hashed_inside_any_other_answer(text, stored):
+    answers = [{"kind": "phone", "value": "55512345"}, {"kind": None, "value": text}]
+    assert _hashed_answers(("email", "phone"), answers)[1]["value"] == stored
+
+
+@pytest.mark.slow
+def test_a_new_hash_reaches_expired_leads_and_old_files(ads):
+    said = {"email": " Ann@Example.com", "phone_number": "+1 (555) 010-9999", "full_name": "Ann"}
+    old = ads.lead(ads.form, days_ago=89, **said, plan="mail ann@example.com")
+    ads.sync()
+    ads.workspace.wait(days=2)
+    ads.options(hash="Email, phone")
+    new = ads.lead(ads.form, **said, plan="mail ann@example.com")
+    for arguments in ((), ("--full-refresh",)):
+        ads.sync(*arguments)
+        email, phone = digest("ann@example.com"), digest("15550109999")
+        for row in (ads.rows()[old], ads.rows()[new]):
+            assert (row["email"], row["phone"], row["name"]) == (email, phone, "Ann")
+            assert [a["value"] for a in row["answers"]] == [email, phone, "Ann", f"mail {email}"]
+        assert ads.files_with("ann@example") == ads.files_with("010-9999") == []
+
+    ads.workspace.run("purge", "--lead", "ANN@example.com", "--yes")
+    assert ads.rows() == {}
+    assert ads.files_with(email) == []
+
+
+@pytest.mark.slow
+def test_keep_days_removes_answers_and_keeps_the_count_even_without_meta(ads):
+    ads.options(keep_days=30)
+    ids = [ads.lead(ads.form, days_ago=age, email=f"{age}@days.old") for age in (40, 29, 1)]
+    ads.sync()
+    assert [ads.rows()[id_]["email"] for id_ in ids] == [None, "29@days.old", "1@days.old"]
+
+    ads.workspace.wait(days=2)
+    ads.workspace.meta.token_revoked = True
+    ads.sync(status=1)
+    assert ads.files_with("29@days") == []
+    ads.workspace.meta.token_revoked = False
+    ads.sync("--full-refresh")
+    rows = [ads.rows()[id_] for id_ in ids]
+    assert [bool(row["answers"] or row["consents"]) for row in rows] == [False, False, True]
+    assert {row["form_id"] for row in rows} == {ads.form}
+    assert ads.files_with("29@days") == ads.files_with("40@days") == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("by", ["id", "email"])
+def test_an_erased_person_is_never_loaded_again(ads, by):
+    first = ads.lead(ads.form, email="Eve@example.com", phone_number="+15550001111", plan="Rosebud")
+    other = ads.lead(ads.form, email="bob@example.com", phone_number="+15550001111")
+    ads.sync()
+    ads.lead(ads.form, email="eve@example.com ")
+    ads.sync()
+    ads.workspace.configure(tables=["campaigns"])
+    person = {"id": f"l:{first}", "email": " Eve <EVE@example.com>"}[by]
+    assert "2 rows deleted" in ads.workspace.run("purge", "--lead", person, "--yes")
+    assert ads.files_with("eve@") == ads.files_with("Rosebud") == []
+
+    ads.lead(ads.form, email="EVE@example.com")
+    for table in ("_ledger", "leads"):
+        shutil.rmtree(ads.workspace.lake / table)
+    ads.options()
+    ads.sync("--full-refresh")
+    assert ads.rows().keys() == {other}
+    assert ads.files_with("eve@") == []
+
+
+@pytest.mark.slow
+def test_an_erasure_wins_against_a_sync_that_has_read_the_person(ads, monkeypatch):
+    kept = {ads.lead(ads.form)}
+    ads.sync()
+    kept.add(ads.lead(ads.form))
+    ads.lead(ads.form, email="eve@example.com")
+    prepared, purges = shared_step.shared_load, ["eve@example.com"]
+
+    def overtaken(step, config, read):
+        load = prepared(step, config, read)
+        if config.table.is_personal and purges:
+            MetaAds().purge(lead=purges.pop())
+        return load
+
+    monkeypatch.setattr(shared_step, "shared_load", overtaken)
+    ads.sync()
+    assert ads.rows().keys() == kept
+    assert ads.files_with("eve@") == []
+
+
+@pytest.mark.slow
+def test_a_sync_deletes_the_old_files_of_a_purge_that_broke_off(ads, monkeypatch):
+    ads.lead(ads.form, email="eve@example.com")
+    ads.sync()
+    with monkeypatch.context() as patch:
+        patch.setattr(Folder, "delete", Mock(side_effect=OSError("The disk is gone")))
+        ads.workspace.run("purge", "--lead", "eve@example.com", "--yes", status=1)
+    assert ads.files_with("eve@")
+    ads.sync()
+    assert ads.files_with("eve@") == []
+
+
+@pytest.mark.slow
+def test_no_answer_or_page_token_leaves_the_table(ads, tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("DAGSTER_HOME", str(home := tmp_path / "home"))
+    home.mkdir()
+    caplog.set_level(logging.DEBUG)
+    meta, token = ads.workspace.meta, ads.pages.tokens[ads.page]
+    meta.echo_token, meta.page_cap = True, 2
+    for _ in range(3):
+        ads.lead(ads.form, email="zq@secret.example", born="1971-02-03", plan="=HYPERLINK(1)")
+    refused = ads.pages.add_form(ads.page)
+    error = GraphError(190, message=f"Bad {token}")
+    meta.fail_next(error, float("inf"), lambda call: call.target == refused and call.token == token)
+    meta.fail_next(GraphError(100), float("inf"), lambda call: call.target == refused)
+    output = ads.sync(status=1) + ads.sync("--full-refresh", status=1)
+    output += ads.workspace.run("status")
+    meta.clear_faults()
+    del ads.pages.forms[refused]
+    output += ads.workspace.run("check", "--record", tmp_path / "cassette.yaml")
+    assert ads.lead_calls()
+
+    for secret in ("zq@secret", "1971-02-03", token):
+        assert secret not in output + caplog.text
+        folders = {file.parent.name for file in ads.files_with(secret, tmp_path)}
+        assert folders == (set() if secret == token else {"leads"})
+
+    query = "SELECT answers[3].value AS plan FROM leads"
+    assert "'=HYPERLINK(1)" in ads.workspace.run("sql", query, "--format", "csv")
+    workbook = CliRunner().invoke(main, ["sql", query, "--format", "xlsx"]).stdout_bytes
+    cell = openpyxl.load_workbook(BytesIO(workbook)).active["A2"]
+    assert (cell.value, cell.data_type) == ("=HYPERLINK(1)", "s")
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"extra_tables": {"leads": {"hash": ["emial"]}}}, "The nearest is 'email'"),
+        ({"extra_tables": {"leads": {"keep_days": 0}}}, "keep_days"),
+        ({"extra_tables": {"ads": {"keep_days": 5}}}, "is for personal data"),
+        ({"extra_tables": {"basic_ad_report": {"hash": "email"}}}, "is for personal data"),
+        ({"extra_tables": {"leads": {"scd_type": "SCD_TYPE_2"}}}, "keeps no versions"),
+        ({"extra_tables": {"leads": {"exclude_columns": "form_id"}}}, "needs its columns"),
+        ({"extra_tables": {"leads": {"fields": "field_data"}}}, "not a readable field"),
+        ({"extra_tables": ["leads"], "exclude_tables": ["ads"]}, "is needed for leads"),
+        ({"automation": {"leads_cron": "*/5 * * * *"}}, "leads_cron"),
+    ],
+)
+def test_a_mistake_in_the_settings_is_named(config, message):
+    with pytest.raises(SettingsError, match=message):
+        load_settings({"accounts": [1], **config})
+
+
+@pytest.mark.parametrize("person", ["Eve", "a@b.c d@e.f", ""])
+def test_purge_refuses_what_is_neither_an_id_nor_an_address(ads, person):
+    assert "one lead's id or" in ads.workspace.run("purge", "--lead", person, "--yes", status=2)

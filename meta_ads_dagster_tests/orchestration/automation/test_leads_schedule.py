@@ -1,0 +1,33 @@
+"""`leads_cron` reads only the leads, beside the other runs."""
+
+import pytest
+
+from meta_ads_dagster.demo import LEAD_SCOPES
+from meta_ads_dagster.orchestration.run_scope import GROUP_TAG, REFRESH_TAG
+
+
+@pytest.mark.slow
+def test_it_reads_only_the_leads_and_leaves_no_repair(make_workspace, make_ticker):
+    workspace = make_workspace(
+        ads=2,
+        days=2,
+        tables=["leads", "basic_ad_report"],
+        automation={"leads_cron": "*/5 * * * *"},
+        meta={"scopes": LEAD_SCOPES},
+    )
+    pages = workspace.meta.pages
+    form = pages.add_form(pages.add_page())
+    workspace.sync()
+    workspace.wait(minutes=5)
+    lead, ticker = pages.add_lead(form), make_ticker()
+    workspace.meta.calls.clear()
+
+    [request] = ticker.schedule("leads")
+    [run] = ticker.run([request])
+    assert run.success
+    assert workspace.table("leads")["id"].to_list() == [lead["id"]]
+    assert [call.edge for call in workspace.meta.calls] == ["accounts", "leadgen_forms", "leads"]
+    assert not ticker.sensor("repair")
+    # It neither waits for a refresh nor passes for one, which would send the heartbeat.
+    assert request.tags[GROUP_TAG] != ticker.schedule("refresh")[0].tags[GROUP_TAG]
+    assert REFRESH_TAG not in request.tags
