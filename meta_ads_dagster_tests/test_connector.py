@@ -38,7 +38,7 @@ def test_every_method_works_while_an_event_loop_is_running(make_workspace):
             since=workspace.day(2),
             until=workspace.day(1),
         )
-        assert (result.ok, result.verdict) == (True, "All 2 days match Meta.")
+        assert (result.ok, result.verdict) == (True, "All 2 days match Meta in 1 account.")
         assert meta.status().needs_attention
         scanned = meta.scan("basic_ad_report").select(pl.col("spend").sum()).collect().item()
         assert float(scanned) == pytest.approx(true_spend)

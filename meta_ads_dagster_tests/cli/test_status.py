@@ -50,9 +50,9 @@ def test_it_follows_a_mismatch_missing_days_and_a_lost_account(make_workspace):
 
     assert workspace.meta.calls == []
     missing = f"{workspace.day(7)} to {workspace.day(6)}"
-    line = f"basic_ad_report: loaded {workspace.day(5)} to today; missing {missing}"
-    due = "due: 2 days (never read), 1 day (held back, unconfirmed or mismatched), 5 days (in the"
-    assert f"{line}; mismatch on {day}; {due} lookback) (read 3 h ago)" in output
+    line = f"to today; mismatched {day}; missing {missing}"
+    due = "due: 2 days (never read), 1 day (mismatched)"
+    assert f"{line}; {due} (read 3 h ago)" in output
     assert f"basic_ad_report is 1,234.50 USD short of Meta's total on {day}" in output
     workspace.run("status", "--strict", status=1)
     workspace.run("status", "--strict", "--tables", "campaigns", "--accounts", first)

@@ -12,7 +12,6 @@ from meta_ads_dagster import MetaAds
 from meta_ads_dagster.demo import rewrite
 from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.ledger.store import load_ledger
-from meta_ads_dagster.orchestration import assets
 from meta_ads_dagster.sync import derive
 from meta_ads_dagster_tests.pages import examples
 
@@ -81,7 +80,7 @@ def test_they_follow_repairs_and_survive_a_crash(make_workspace, monkeypatch):
     workspace.world.add_purchase(workspace.account, workspace.ad, workspace.day(6), "10")
     before = workspace.table(PERFORMANCE)["purchases"].sum()
     with monkeypatch.context() as patch:
-        patch.setattr(assets, "sync_derived", lambda *_: 1 / 0)
+        patch.setattr("meta_ads_dagster.sync.tables.sync_derived", lambda *_: 1 / 0)
         workspace.sync("--from", workspace.day(6), "--to", workspace.day(6), status=1)
     assert workspace.table(PERFORMANCE)["purchases"].sum() == before
     workspace.sync()

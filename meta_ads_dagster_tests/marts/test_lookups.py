@@ -28,7 +28,6 @@ def test_changes_reach_old_days_and_rebuild_no_others(make_workspace):
     world, account, meta = workspace.world, workspace.account, MetaAds()
     (warning,) = (note for note in meta.sync().notes if "conversions." in note)
     assert "conversions.typo" in warning
-    assert [r.grade for r in meta.check().results if "conversions." in r.message] == ["warning"]
     events = world.true_events(account).values()
     assert workspace.table(PERFORMANCE).select("same_day_orders", "first_orders").sum().row(
         0

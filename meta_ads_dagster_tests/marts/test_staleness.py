@@ -107,7 +107,7 @@ def test_a_commit_that_the_ledger_never_heard_of_is_followed(make_workspace, mon
     assert workspace.table(REPORT).filter(date_start=day)["spend"].item() == 777
 
     status = json.loads(workspace.run("status", "--json", "--strict", status=1))
-    assert status["accounts"][0]["tables"][DAILY]["missing"] == [[str(day), str(day)]]
+    assert status["accounts"][0]["tables"][DAILY]["states"]["stale"] == [[str(day), str(day)]]
     workspace.sync()
     assert workspace.table(DAILY).filter(date_start=day)["spend"].item() == 777
     assert_as_if_built_anew(workspace)

@@ -184,7 +184,7 @@ def test_a_breakdown_that_is_always_short_settles(make_workspace):
     )
     assert f"39 differ from Meta's totals in {BY_AGE}" in workspace.sync()
     assert verdict(a_day_later(workspace)) == "All 41 days match Meta."
-    assert "Settled mismatches" in workspace.run("status", "--strict")
+    assert "Settled or accepted mismatches" in workspace.run("status", "--strict")
 
     workspace.meta.breakdown_shortfall["age"] = 0.05
     workspace.wait(hours=1)
@@ -309,7 +309,7 @@ def test_accept_publishes_what_waiting_never_would(make_workspace):
     workspace.run("accept", "--from", workspace.day(14), "--to", workspace.day(14))
     assert workspace.table(REPORT).height == before.height - 1
     output = workspace.run("accept")
-    assert str(workspace.lake / "_replaced" / REPORT) in output
+    assert REPORT in output.partition("The old rows of")[2].partition("_replaced.")[0]
     assert verdict(output).startswith("All 25 days match Meta. 9 were restated")
     assert_healed(workspace)
     assert workspace.table(DAILY)["spend"].sum() == workspace.table(REPORT)["spend"].sum()
@@ -353,7 +353,7 @@ def test_a_lasting_mismatch_without_a_breakdown_needs_attention_until_accepted(m
     workspace.run("status", "--strict", status=1)
     workspace.run("accept")
     a_day_later(workspace)
-    assert "Settled mismatches" in workspace.run("status", "--strict")
+    assert "Settled or accepted mismatches" in workspace.run("status", "--strict")
 
 
 def test_totals_that_are_empty_once_hold_nothing_back_for_long(make_workspace):

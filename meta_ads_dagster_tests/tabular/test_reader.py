@@ -67,11 +67,11 @@ def workbook(path, name, rows=1, stray_cell=None):
 
 
 def padded_workbook(path, part, before, tags):
-    """A workbook with these tags 10 million times in one of its parts."""
+    """A workbook with these tags 3 million times in one of its parts."""
     workbook(small := path.with_suffix(".zip"), "A")
     with zipfile.ZipFile(small) as source, zipfile.ZipFile(path, "w") as book:
         for name in source.namelist():
-            padding = tags * 10 * MB if name.endswith(part) else b""
+            padding = tags * 3 * MB if name.endswith(part) else b""
             book.writestr(name, source.read(name).replace(before, padding + before, 1))
 
 

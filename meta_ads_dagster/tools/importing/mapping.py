@@ -65,15 +65,15 @@ def unnumbered_conflicts(entries: pl.LazyFrame) -> pl.LazyFrame:
 def ad_days(export: ConnectorExport, month: str) -> pl.LazyFrame:
     """A month's newest row for each ad and day, with the metrics and lists that the export has.
 
-    A list is empty if the ad had no such action. If no ad has the list in the whole month, the
-    connector may not have asked for it then, so it is null.
+    A list is empty if the ad had no such action. It is null in the months before its table begins,
+    or in which its column is always null, since the connector may not have asked for it then.
     """
     report = export.report
     rows = report.scan(month).select(sorted(report.columns | _ALWAYS_KEPT))
     rows = _resolved(rows, AD_DAY, partial(newest, key=AD_DAY, order=[READ_AT]))
     for name in ACTION_LISTS:
         source = export.connector.action_tables.get(name)
-        if source and month in (table := export[source]).months:
+        if source and (table := export[source]).months and min(table.months) <= month:
             key, entries = [*_ENTRY, "index"], _of_last_load(table.scan(month))
             entries = _resolved(entries, key, partial(newest, key=key, order=[READ_AT]))
             lists = _lists(entries, name, has_zeros=True)
