@@ -61,6 +61,8 @@ def test_a_query_for_a_client_sees_its_rows_and_nothing_else(agency, monkeypatch
         except MetaAdsError as error:
             assert "hunter2" not in str(error)  # noqa: PT017
     assert set(agency.folder.rglob("*")) == before
+    MetaAds().sql(escapes(agency.folder)[-3])
+    assert Path("out.csv").exists(), "Unconfined, that query does write."
 
 
 def test_an_account_that_changes_hands_brings_nothing_of_its_former_client(make_workspace):

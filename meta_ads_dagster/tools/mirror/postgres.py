@@ -79,13 +79,13 @@ def _connection_options(url: str) -> dict[str, Any]:
     """The address taken apart. PostgreSQL's own parser would quote the password in its errors."""
     with suppress(ArgumentError, ValueError):
         parts = make_url(url)
-        rest = f"{parts.host}{parts.database}{list(parts.query)}"
-        if parts.get_backend_name() in ("postgresql", "postgres") and "@" not in rest:
+        # With a second @, a part of the password would be taken for the host.
+        if parts.get_backend_name() in ("postgresql", "postgres") and url.count("@") <= 1:
             named = parts.translate_connect_args(username="user", database="dbname")
             return named | dict(parts.query)
     raise SettingsError(
         f"{MIRROR_URL} must have the form postgresql://user:password@host:port/database. "
-        "In the password, write @ as %40 and % as %25."
+        "In the user and password, write @ as %40 and % as %25."
     )
 
 
