@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 import psutil
@@ -71,7 +72,7 @@ def _measure(workspace: Workspace, url: str) -> Iterator[Row]:
             raise BenchmarkFailed(f"The mirror has {found} where the lake has {sums()}.")
         return cost
 
-    def sums() -> tuple[object, ...]:
+    def sums() -> tuple[Any, ...]:
         rows = pl.scan_delta(workspace.lake / _TABLE)
         return rows.select(pl.len(), pl.col("spend", "impressions").sum()).collect().row(0)
 
@@ -86,8 +87,10 @@ def _measure(workspace: Workspace, url: str) -> Iterator[Row]:
         yield Row(f"Wall seconds of {work}, {size}", {CURRENT: cost.wall})
         yield Row(f"CPU seconds of {work}, {size}", {CURRENT: cost.cpu})
     first, bare = costs["a first copy"], costs["a bare COPY"]
+    # The command's start-up weighs on a small table, so the target is for the large one.
+    target = 2 if sums()[0] >= 10_000_000 else None
     for kind, ratio in (("wall", first.wall / bare.wall), ("CPU", first.cpu / bare.cpu)):
-        yield Row(f"First copy over bare COPY, {kind}, {size}", {CURRENT: ratio}, at_most=2)
+        yield Row(f"First copy over bare COPY, {kind}, {size}", {CURRENT: ratio}, at_most=target)
 
 
 def _add_history(workspace: Workspace, days: int) -> None:

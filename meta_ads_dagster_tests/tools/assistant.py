@@ -11,6 +11,7 @@ import polars as pl
 import pytest
 from mcp import Client, StdioServerParameters
 
+from meta_ads_dagster.demo import LEAD_SCOPES
 from meta_ads_dagster_tests.marts.test_answers import (
     PURCHASES,
     RESULTS,
@@ -51,11 +52,20 @@ async def assistant(command, folder, *options):
 
 def make_agency(make_workspace):
     # DuckDB's `current_date` is on the real clock.
-    workspace = make_workspace(accounts=2, ads=6, days=10, now=None)
+    workspace = make_workspace(
+        accounts=2, ads=6, days=10, now=None, meta={"scopes": LEAD_SCOPES}, extra_tables=["leads"]
+    )
     acme, globex = workspace.world.account_ids
     own = {"accounts": [globex], "conversions": {"globex_visits": "link_click"}}
     workspace.configure(clients={"Acme": [acme], "Globex": own})
+    pages = workspace.meta.pages
+    form = pages.add_form(pages.add_page())
+    for name, account in (("acme", acme), ("globex", globex)):
+        ad = workspace.world.true_objects(account, "ads")[0]
+        pages.add_lead(form, ad, {"email": [f"lead@{name}.example"]})
+    pages.add_lead(form, {"id": "1"}, {"email": ["lead@nobodys.example"]})
     workspace.sync()
+    assert workspace.table("leads")["email"].str.starts_with("lead@").sum() == 3
     Path(".env").write_text("SECRET=hunter2\n")
     pl.DataFrame({"account_id": [acme], "margin": [1]}).write_delta(workspace.lake / "crm")
     return workspace
@@ -66,6 +76,7 @@ def visit(workspace, *command):
     workspace.meta.calls.clear()
     anyio.run(_ask_the_cookbook, workspace, command)
     anyio.run(_reach_beyond_one_client, workspace, command)
+    anyio.run(_reach_for_leads, workspace, command)
     assert {path: path.stat().st_mtime for path in workspace.folder.rglob("*")} == before
     assert not workspace.meta.calls
 
@@ -135,3 +146,19 @@ async def _reach_beyond_one_client(workspace, command):
         assert "There is no table" in await model.ask("describe_table", table="crm")
     for secret in ("globex", globex, "hunter2"):
         assert secret not in " ".join(model.heard).lower()
+
+
+async def _reach_for_leads(workspace, command):
+    file = next((workspace.lake / "leads").glob("*.parquet"))
+    names = ("leads", '"main.LEADS"', "query_table('leads')", "'lake://leads/0'", f"'{file}'")
+    for options in ((), ("--client", "acme")):
+        async with assistant(command, workspace.folder, *options) as model:
+            for name in names:
+                assert "Error" in await model.ask("query", sql=f"FROM {name}")
+            assert "There is no table" in await model.ask("describe_table", table="leads")
+            assert "leads" not in dict((await model.ask("list_tables"))["tables"])
+            assert "Permission" in await model.ask("query", sql="FROM read_text('.env')")
+        assert "lead@" not in " ".join(model.heard)
+    async with assistant(command, workspace.folder, "--client", "acme", "--allow-leads") as model:
+        found = await model.rows("SELECT email FROM leads WHERE email LIKE 'lead@%'")
+        assert found == [{"email": "lead@acme.example"}]
