@@ -37,7 +37,7 @@ class Period:
 
     @property
     def noun(self) -> str:
-        return "month" if self.months == 1 else "week" if self.length == 7 else "period"
+        return "month" if self.months == 1 else {1: "day", 7: "week"}.get(self.length, "period")
 
     @property
     def previous(self) -> "Period":

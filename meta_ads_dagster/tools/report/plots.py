@@ -16,7 +16,7 @@ from meta_ads_dagster.tools.report.period import Period
 
 _BAR, _LINE, _GRID, _TEXT = "#3b6fd4", "#1c2433", "#e6e9ef", "#5d6778"
 _DOUBT, _DOUBT_EDGE = "#fdf1dc", "#c77a12"
-_MOST_LABELS, _MOST_MARKERS = 7, 31
+_MOST_LABELS, _MOST_MARKERS = 7, 14
 # Text stays text, in the page's font, and the same figures always give the same file.
 _STYLE: dict[Any, Any] = {"svg.fonttype": "none", "svg.hashsalt": "report", "font.size": 9}
 
@@ -36,7 +36,10 @@ def plot_by_day(
         figure = Figure(figsize=(4.8, 2.1))
         axes = figure.add_axes((0.1, 0.18, 0.85, 0.78))
         colors = [_DOUBT_EDGE if day in doubtful else _BAR for day in days]
-        axes.bar(places, series(period), width=0.62, color=colors, linewidth=0)
+        # Some PDF readers draw a bar without height as a line.
+        axes.bar(
+            places, [each or nan for each in series(period)], width=0.62, color=colors, linewidth=0
+        )
         for first, last in Days.of(doubtful).spans():
             ends = (days.index(first) - 0.5, days.index(last) + 0.5)
             axes.axvspan(*ends, color=_DOUBT, linewidth=0, zorder=0)

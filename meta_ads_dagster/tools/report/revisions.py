@@ -65,25 +65,28 @@ def late_conversions(rows: pl.LazyFrame, lag: pl.LazyFrame, period: Period) -> I
     Args:
         rows: From `ad_performance_daily`, with the day on which the account was `read_on`.
     """
-    share = known_share((pl.col("read_on") - pl.col("date_start")).dt.total_days())
-    is_last = pl.col("date_start") == period.last
+    days = {"whole": pl.col("date_start"), "last": pl.lit(period.last)}
+    ages = {part: (pl.col("read_on") - day).dt.total_days() for part, day in days.items()}
     for name in ("purchases", "leads"):
-        counted, expected = pl.col(name), pl.col(name) / pl.col("share")
+        counted = pl.col(name)
+        # Both are weighted by the whole period's counts, since the last day may have none yet.
         own = (
             rows.filter(period.contains(), counted > 0)
             .with_columns(action_type=f"{name}_action_type")
             .join(lag, on=["account_id", "action_type"], how="left")
-            .with_columns(share=share)
+            .select(counted, **{part: known_share(age) for part, age in ages.items()})
             .collect()
         )
-        if own.is_empty() or not (own["share"] > 0).fill_null(False).all():
+        if (
+            own.is_empty()
+            or own.filter(pl.col("whole") > 0, pl.col("last") > 0).height < own.height
+        ):
             continue
         whole, last = own.select(
-            whole=expected.sum() / counted.sum() - 1,
-            last=(expected.filter(is_last).sum() / counted.filter(is_last).sum() - 1).fill_nan(0),
+            ((counted / pl.col(part)).sum() / counted.sum() - 1).alias(part) for part in days
         ).row(0)
         if whole >= 0.01:
-            more = f", and {last:.0%} to its last day" if last > whole else ""
+            more = f", and {last:.0%} to its last day" if last - whole >= 0.01 else ""
             yield (
                 f"Some {name} are counted late: Meta usually goes on to add about {whole:.0%} to a "
                 f"{period.noun} like this{more}."

@@ -126,7 +126,7 @@ def cautions(figures: Figures) -> list[str]:
     # Where this period is in doubt, the one before it no longer matters.
     others = checks.join(checks.filter(period.contains(), IN_DOUBT), on="currency", how="anti")
     found += (
-        f"{cause}, so there is no comparison with the period before."
+        f"{cause}, so there is no comparison with the {period.noun} before."
         for cause, _ in doubts(others, period.previous, names_accounts=several)
     )
     if len(found) > _MOST_CAUTIONS:
