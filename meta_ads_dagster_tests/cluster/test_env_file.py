@@ -25,4 +25,9 @@ def test_a_lake_and_an_export_on_s3(make_workspace, s3):
     rows = len(workspace.world.true_insights(workspace.account, level="campaign"))
     assert meta.scan(REPORT).collect().height == rows
     assert MetaAds({"lake": share}).sql(f"SELECT count(*) FROM {REPORT}").item() == rows
+    assert meta.sql(f"SELECT count(*) FROM {REPORT}", client="acme").item() == rows
+    for format in ("csv", "parquet"):
+        assert meta.export("acme", share, format=format, tables=REPORT).rows == {REPORT: rows}
+    files = MetaAds({"lake": share}).lake.client.list_with_delimiter()["objects"]
+    assert {file["path"] for file in files} == {f"{REPORT}.parquet", "columns.html", ".export.json"}
     assert secrets.keys().isdisjoint(os.environ)
