@@ -10,6 +10,7 @@ import pytest
 from meta_ads_dagster.catalog.derived import LOADED_DAYS
 from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.config.load import load_settings
+from meta_ads_dagster.marts.alerts import incidents
 from meta_ads_dagster_tests.marts.frames import build, built_from
 
 TODAY = date(2027, 3, 21)
@@ -162,7 +163,7 @@ def test_an_ended_schedule_is_no_incident(id_, column):
     assert account.found() == []
 
 
-@pytest.mark.parametrize(("days_ago", "spend", "is_found"), [(0, 250, 1), (1, 250, 1), (1, 249, 0)])
+@pytest.mark.parametrize(("days_ago", "spend", "is_found"), [(0, 221, 1), (1, 221, 1), (1, 219, 0)])
 def test_a_spike_is_called_even_today(days_ago, spend, is_found):
     account = Account().set(days_ago, spend=spend, impressions=25_000, purchases=50)
     assert account.found() == [("spend_spike", days_ago, None)] * is_found
@@ -275,10 +276,14 @@ def client(budget, **more):
 
 
 @pytest.mark.parametrize(("budget", "is_found"), [(10_000, 1), (12_000, 0), (15_000, 1)])
-def test_a_clients_month_is_forecast_over_all_its_accounts(budget, is_found):
-    rows = Account(**client(budget)).alerts(others=[Account("2")])
-    found = rows.select("rule", "client", "seen", "expected").rows()
-    assert found == [("client_budget_off_pace", "Acme", 31 * 400, budget)] * is_found
+def test_a_clients_month_is_forecast_over_all_its_accounts(budget, is_found, monkeypatch):
+    monkeypatch.setattr(incidents, "_ROWS_PER_PASS", 1)
+    others = [Account("2"), Account("3").set(1, **NOTHING)]
+    rows = Account(**client(budget)).alerts(others=others)
+    assert rows.select("rule", "client", "seen", "expected").rows() == [
+        *[("client_budget_off_pace", "Acme", 31 * 400, budget)] * is_found,
+        ("delivery_stopped", None, 0, 20_000),
+    ]
 
 
 def test_a_clients_month_needs_every_account_and_one_currency():

@@ -11,7 +11,8 @@ import polars as pl
 
 from meta_ads_dagster.catalog.derived import DerivedTable, Inputs
 from meta_ads_dagster.catalog.table import ACCOUNT_ID_COLUMN, NO_SUM, Column, Grain
-from meta_ads_dagster.marts.alerts.days import ACCOUNT, DAY, JUDGED_DAYS
+from meta_ads_dagster.marts.ad_days import REPORT
+from meta_ads_dagster.marts.alerts.days import ACCOUNT, DAY, JUDGED_DAYS, calendar
 from meta_ads_dagster.marts.alerts.measures import NEEDS, Measures
 from meta_ads_dagster.marts.alerts.rules import NOTICE, RULES, URGENT, Judges, Rule
 from meta_ads_dagster.marts.clients import CLIENT
@@ -32,6 +33,7 @@ _PAGES = {
 _KINDS = {"conversions": "campaign", "client_months": _CLIENT}
 """By measure, what its rows are about if no object table has their id."""
 _LONGEST_TEXT = 400
+_ROWS_PER_PASS = 100_000
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class Watch:
         schema = {ACCOUNT: pl.String, _CLIENT: pl.String, "monthly_budget": pl.Float64}
         return pl.DataFrame(rows, schema, orient="row")
 
-    def limits(self, rule: Rule, accounts: pl.Series) -> pl.DataFrame:
+    def limits(self, rule: Rule, accounts: Sequence[str]) -> pl.DataFrame:
         """The accounts that have the rule on, with its limits. A client's own come first."""
         of_account = {id_: c.overrides for c in self.clients.values() for id_ in c.accounts}
         rows = []
@@ -97,32 +99,51 @@ def ad_alerts(watch: Watch) -> DerivedTable:
 
 
 def _build(watch: Watch, inputs: Inputs) -> pl.LazyFrame:
-    measures = Measures(inputs, watch.accounts())
-    client_of = dict(measures.clients.select(ACCOUNT, _CLIENT).iter_rows())
+    clients, days = watch.accounts(), calendar(inputs)
+    client_of = dict(clients.select(ACCOUNT, _CLIENT).iter_rows())
     incidents: dict[str, list[_Row]] = defaultdict(list)
     for row in inputs[ALERTS].sort("opened_on").collect().iter_rows(named=True):
         # An account that has moved to another client must not show that client the former's budget.
         if row["object_type"] != _CLIENT or row["object_id"] == client_of.get(row[ACCOUNT]):
             incidents[row[ACCOUNT]].append(row)
-    for rule in RULES.values():
-        limits = watch.limits(rule, measures.calendar[ACCOUNT].unique())
-        verdicts = _verdicts(rule, measures, limits)
-        for account, days in _closing_days(rule, measures, limits[ACCOUNT].to_list()).items():
-            _follow(rule, verdicts[account], days, incidents[account])
+    names: dict[str, str] = {}
+    for accounts in _passes(inputs, days, clients):
+        is_own = pl.col(ACCOUNT).is_in(accounts)
+        own = {name: rows.filter(is_own) for name, rows in inputs.items()}
+        measures = Measures(own, days.filter(is_own), clients)
+        names |= dict(measures.objects.select("object_id", "name").drop_nulls().iter_rows())
+        for rule in RULES.values():
+            limits = watch.limits(rule, accounts)
+            verdicts = _verdicts(rule, measures, limits)
+            for account, ends in _closing_days(rule, measures, limits[ACCOUNT].to_list()).items():
+                _follow(rule, verdicts[account], ends, incidents[account])
+    rows = [
+        row
+        | {
+            "object_name": names.get(row["object_id"], row["object_name"]),
+            "account_name": names.get(account, row.get("account_name")),
+            _CLIENT: client_of.get(account),
+        }
+        for account, of_account in incidents.items()
+        for row in of_account
+    ]
+    return pl.LazyFrame(rows, {column.name: column.dtype for column in _COLUMNS})
 
-    schema = {column.name: column.dtype for column in _COLUMNS}
-    rows = pl.DataFrame([row for own in incidents.values() for row in own], schema)
-    names = measures.objects.select(ACCOUNT, "object_id", "name")
-    accounts = names.filter(pl.col("object_id") == pl.col(ACCOUNT)).select(ACCOUNT, own="name")
+
+def _passes(inputs: Inputs, days: pl.DataFrame, clients: pl.DataFrame) -> list[list[str]]:
+    """The accounts in groups that fit in memory. A client's accounts stay together."""
+    recent = inputs[REPORT.name].filter(pl.col(DAY) >= (days[DAY].min() or date.max))
+    groups = (
+        days.select(ACCOUNT)
+        .unique()
+        .join(recent.group_by(ACCOUNT).len().collect(), ACCOUNT, "left")
+        .join(clients, ACCOUNT, "left")
+        .group_by(pl.coalesce(_CLIENT, ACCOUNT).alias("group"))
+        .agg(ACCOUNT, pl.sum("len"))
+    )
+    passes = groups.with_columns(pl.col("len").cum_sum() // _ROWS_PER_PASS)
     return (
-        rows.join(names, on=[ACCOUNT, "object_id"], how="left")
-        .join(accounts, on=ACCOUNT, how="left")
-        .with_columns(
-            object_name=pl.coalesce("name", "object_name"),
-            account_name=pl.coalesce("own", "account_name"),
-            client=pl.col(ACCOUNT).replace_strict(client_of, default=None, return_dtype=pl.String),
-        )
-        .lazy()
+        passes.explode(ACCOUNT, empty_as_null=False).group_by("len").agg(ACCOUNT)[ACCOUNT].to_list()
     )
 
 

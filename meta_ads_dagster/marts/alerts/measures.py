@@ -5,7 +5,6 @@ rows. A figure is null on a day that may not be judged, and so counts in no base
 """
 
 from collections.abc import Iterable
-from datetime import date
 from functools import cached_property
 
 import polars as pl
@@ -21,7 +20,6 @@ from meta_ads_dagster.marts.alerts.days import (
     IDS,
     JUDGED_DAYS,
     WEEK,
-    calendar,
     with_pauses,
 )
 from meta_ads_dagster.marts.alerts.lag import CONVERSION_LAG, known_share
@@ -31,14 +29,9 @@ _PERFORMANCE, _PACING = "ad_performance_daily", "budget_pacing_daily"
 _ACCOUNT_DAY, _OBJECT = [ACCOUNT, DAY], [ACCOUNT, "object_id"]
 _LEVELS = {"campaigns": "campaign", "ad_sets": "ad_set", "ads": "ad"}
 # Columns of `ad_performance_daily`, the most telling first. Each has one with its action type.
-_CONVERSIONS = (
-    "purchases",
-    "leads",
-    "app_installs",
-    "results",
-    "add_to_carts",
-    "landing_page_views",
-)
+_GOALS, _ALL_GOALS = ("purchases", "leads", "app_installs"), "purchases, leads and installs"
+_CONVERSIONS = (*_GOALS, "results", "add_to_carts", "landing_page_views")
+_KIND = pl.Enum([*_CONVERSIONS, _ALL_GOALS])
 _TYPES = {name: f"{name}_action_type" for name in _CONVERSIONS} | {"results": "result_indicator"}
 _LEAST_EXPLAINED = 0.25
 """A budget edit is named as a cause if it is worth this share of the change in spend."""
@@ -99,10 +92,9 @@ def _ratio(part: pl.Expr, whole: pl.Expr) -> pl.Expr:
 class Measures:
     """Each is worked out once, when a rule first asks for it."""
 
-    def __init__(self, inputs: Inputs, clients: pl.DataFrame) -> None:
+    def __init__(self, inputs: Inputs, calendar: pl.DataFrame, clients: pl.DataFrame) -> None:
         """`clients` has `account_id`, `client` and `monthly_budget`."""
-        self._inputs, self.clients = inputs, clients
-        self.calendar = calendar(inputs)
+        self._inputs, self.calendar, self._clients = inputs, calendar, clients
 
     @cached_property
     def objects(self) -> pl.DataFrame:
@@ -214,8 +206,11 @@ class Measures:
     def account_conversions(self) -> pl.DataFrame:
         """Each account's conversions of each kind, beside what its spend should bring."""
         usual, known = pl.col("usual_count"), pl.col("known")
+        each = self.conversions.drop_nulls("count")
+        # Kinds that are too rare to judge alone may be enough together.
+        together = each.filter(pl.col("conversion").is_in(_GOALS))
         return (
-            self.conversions.drop_nulls("count")
+            pl.concat([each, together.with_columns(conversion=pl.lit(_ALL_GOALS, _KIND))])
             .group_by(ACCOUNT, "conversion", "indicator", DAY, "days_ago")
             .agg(
                 pl.col("count", "week_spend").sum(),
@@ -304,7 +299,7 @@ class Measures:
 
         The row stands under the client's first account. The figures are null if a day is missing.
         """
-        clients = self.clients.drop_nulls("monthly_budget").join(self.currencies, ACCOUNT, "left")
+        clients = self._clients.drop_nulls("monthly_budget").join(self.currencies, ACCOUNT, "left")
         amounts = self._every_day(self._rows, [], ["spend"]).join(
             self._recent(RATES_TABLE).collect(), _ACCOUNT_DAY, "left"
         )
@@ -353,7 +348,7 @@ class Measures:
         )
 
     def _recent(self, table: str) -> pl.LazyFrame:
-        return self._inputs[table].filter(pl.col(DAY) >= (self.calendar[DAY].min() or date.max))
+        return self._inputs[table].filter(pl.col(DAY) >= self.calendar[DAY].min())
 
     def _every_day(
         self, rows: pl.DataFrame, keys: list[str], figures: Iterable[str]
@@ -386,7 +381,7 @@ class Measures:
         each = (
             rows.select(
                 *(*_ACCOUNT_DAY, "campaign_id", "spend"),
-                conversion=pl.lit(name, pl.Enum(_CONVERSIONS)),
+                conversion=pl.lit(name, _KIND),
                 indicator=sent if name == "results" else pl.lit(""),
                 count=name,
                 # The totals have all custom pixel events under one type.

@@ -82,7 +82,7 @@ _DISABLE_REASONS = {
 
 
 def _shortfall(seen: pl.Expr, expected: pl.Expr) -> pl.Expr:
-    """The evidence in a low count. A shortfall of 15 is as rare as seeing none where 15 are due."""
+    """The evidence in a low count. A shortfall of 12 is as rare as seeing none where 12 are due."""
     return (expected.sqrt() - seen.sqrt()).clip(0) ** 2
 
 
@@ -187,7 +187,7 @@ _RULES = (
         summary="A day's spend, even today's so far, is a multiple of the usual.",
         measure="accounts",
         limits={
-            "factor": Limit(2.5, "The multiple.", above=1),
+            "factor": Limit(2.2, "The multiple.", above=1),
             "min_impressions": Limit(1000, "The least that the day must have had."),
         },
         columns={"seen": c("spend"), "expected": c("usual_spend"), "unit": _CURRENCY},
@@ -206,7 +206,7 @@ _RULES = (
         measure="account_conversions",
         limits={
             "drop": Limit(0.9, "The share of the expected conversions that is missing.", below=1),
-            "min_conversions": Limit(15, "The least that must be missing, over one day or more."),
+            "min_conversions": Limit(12, "The least that must be missing, over one day or more."),
         },
         columns={
             "is_low": c("count") <= (1 - c("drop")) * c("expected_at_most"),
@@ -262,7 +262,7 @@ _RULES = (
         measure="conversions",
         limits={
             "factor": Limit(1.6, "The multiple of the earlier cost.", above=1),
-            "min_results": Limit(4, "The weight of the evidence, in missing results."),
+            "min_results": Limit(7, "The weight of the evidence, in missing results."),
         },
         columns={
             "seen": c("week_spend") / c("week_count").clip(1),
