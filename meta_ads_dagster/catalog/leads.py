@@ -32,7 +32,7 @@ LEADS = ObjectTable(
     cursor="created_time",
     default=False,
     is_shared=True,
-    needs=(LEAD_FORMS.name, *_ADS),
+    needs=(*_ADS, LEAD_FORMS.name),
     attributes=names("created_time form_id ad_id adset_id campaign_id is_organic platform"),
     own_columns=(
         Column("page_id", _TEXT, "The Facebook Page of its form."),

@@ -109,7 +109,7 @@ class ObjectTable(Table):
     own_columns: tuple[Column, ...] = ()
     """Those that its reader works out, which are no fields of Meta's."""
     needs: tuple[str, ...] = ()
-    """The tables that come with it. Its reader is given their stored rows."""
+    """The tables that come with it. Its reader gets their stored rows, and waits for the first."""
     hashed: tuple[str, ...] = ()
     """The kinds of personal values that are stored only as hashes."""
     keep_days: int | None = None

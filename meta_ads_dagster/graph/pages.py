@@ -6,6 +6,7 @@ rejection cannot take out of use, and only a call for the token's permissions ca
 """
 
 import asyncio
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -55,11 +56,11 @@ class _Once:
     """Asks each question only once, however many tasks want its answer or its error."""
 
     def __init__(self) -> None:
-        self._lock = asyncio.Lock()
+        self._locks: dict[Hashable, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._answers: dict[Hashable, Any] = {}
 
     async def __call__(self, key: Hashable, ask: Callable[[], Awaitable[T]]) -> T:
-        async with self._lock:
+        async with self._locks[key]:
             if key not in self._answers:
                 try:
                     self._answers[key] = await ask()
@@ -159,6 +160,20 @@ class PageClient:
                 break
         return found
 
+    async def missing_permissions(self) -> str | None:
+        """What the best of the tokens lacks, in words. Raises `TokenRejected` if all are dead."""
+        lacking, rejections = {}, []
+        for user in self._users:
+            try:
+                lacking[user.variable] = await user.missing_permissions()
+            except TokenRejected as error:
+                rejections.append(error)
+        if not lacking:
+            raise rejections[0]
+        variable, names = min(lacking.items(), key=lambda each: len(each[1]))
+        cure = "Meta asks for that to give leads, so make a token that has it."
+        return f"The token in {variable} lacks {', '.join(names)}. {cure}" if names else None
+
     async def _call(
         self, path: str, params: Params, parse: Callable[[bytes], T], *, can_shrink: bool = False
     ) -> T:
@@ -174,7 +189,9 @@ class PageClient:
                 else:
                     self._accepted = token
                     return answer
-        raise await self._explained(next(iter(refusals.values())))
+        first, missing = next(iter(refusals.values())), await self.missing_permissions()
+        kind = MissingPermission if missing else AccessDenied
+        raise kind(first.problem, hint=missing or _NO_ROLE, code=first.code, subcode=first.subcode)
 
     async def _tokens(self) -> AsyncIterator[Token]:
         if self._accepted:
@@ -183,26 +200,6 @@ class PageClient:
             if token := self.id and await user.page_token(self.id, self.channel):
                 yield token
             yield user.token
-
-    async def _explained(self, refusal: MetaError) -> MetaError:
-        """The refusal, with the permissions that the best of the tokens lacks."""
-        lacking, dead = {}, refusal
-        for user in self._users:
-            try:
-                lacking[user.variable] = await user.missing_permissions()
-            except TokenRejected as error:
-                dead = error
-        if not lacking:
-            return dead
-        variable, names = min(lacking.items(), key=lambda each: len(each[1]))
-        hint = f"The token in {variable} lacks {', '.join(names)}. Make one that has that too."
-        kind = MissingPermission if names else AccessDenied
-        return kind(
-            refusal.problem,
-            hint=hint if names else _NO_ROLE,
-            code=refusal.code,
-            subcode=refusal.subcode,
-        )
 
 
 _Get = Callable[..., Awaitable[Page[list[Row]]]]

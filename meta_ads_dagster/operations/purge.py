@@ -143,7 +143,7 @@ def purge_people(settings: Settings, lake: Lake, marks: set[str]) -> Iterator[Pu
                     found = marks_of(table, stored_rows(snapshot))
                 # A lead's id leads to its person's address, and that to their other leads.
                 is_theirs = pl.col("mark").is_in(list(marks)).any().over("id")
-                add_erased(lake, set(found.filter(is_theirs)["mark"]) - marks)
+                add_erased(lake, set(found.filter(is_theirs, "is_own")["mark"]) - marks)
         except LakeError as error:
             if path in tables or path not in configured or configured[path].is_personal:
                 yield Purged(path, error=error)

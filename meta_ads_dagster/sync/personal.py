@@ -20,12 +20,13 @@ from meta_ads_dagster.lake.log import commit_metadata
 from meta_ads_dagster.lake.rows import by_file, exchange_files, scan_files, stored_rows
 from meta_ads_dagster.lake.scope import Scope
 from meta_ads_dagster.lake.tables import Lake, retry_conflicts
+from meta_ads_dagster.sync.objects.normalize import series_of
 from meta_ads_dagster.wording import short_digest
 
 ERASED = "_erased"
 """The lake's folder with a file named for each erased person's `mark`. It outlives any table."""
 PATTERNS = {
-    Personal.EMAIL: re.compile(r"(?<![\w.%+-])\w[\w.%+'-]{0,99}@[\w-]+(?:\.[\w-]+)+"),
+    Personal.EMAIL: re.compile(r"(?<!\w)\w[\w.%+'-]{0,99}@[\w-]+(?:\.[\w-]+)+"),
     Personal.PHONE: re.compile(r"(?<![\w@])\+?\(?\d\)?(?:[ ./-]?\(?\d\)?){8,16}(?![\w@])"),
 }
 """What counts as such a value inside any other text."""
@@ -36,7 +37,9 @@ _NORMAL_FORMS: dict[str, Callable[[str], str]] = {
     Personal.NAME: lambda text: " ".join(text.lower().split()),
 }
 _SHA_256 = re.compile("[0-9a-f]{64}")
-_SHORTEST_PHONE = 6
+_BATCH_ROWS = 10_000
+_SHORTEST_SOUGHT = 6
+"""A shorter name or number could stand in another answer by chance."""
 
 
 def hashed(kind: str, value: str) -> str:
@@ -63,25 +66,32 @@ def add_erased(lake: Lake, marks: Iterable[str]) -> None:
 
 
 def marks_of(table: ObjectTable, rows: pl.LazyFrame) -> pl.DataFrame:
-    """Each row's `id` with each `mark` of its person.
+    """Each row's `id` with each `mark` by which it is found, and whether that `is_own`.
 
-    A phone number counts only without an e-mail address, since people share numbers.
+    A phone number counts only without an e-mail address, since people share numbers. A further
+    address finds the row, but is not its own: it may be a colleague's, or just "none".
     """
     names = {column.personal: column.name for column in table.columns}
     email, answers = pl.col(names[Personal.EMAIL]), pl.col(names[Personal.ANSWERS])
-    given = answers.list.filter(pl.element().struct["kind"] == Personal.EMAIL.value)
-    values = {
-        "id": rows.select("id", value="id"),
-        Personal.EMAIL: rows.select(
-            "id", value=given.list.eval(pl.element().struct["value"])
-        ).explode("value", empty_as_null=False),
-        Personal.PHONE: rows.filter(email.is_null()).select("id", value=names[Personal.PHONE]),
-    }
-    return pl.concat(
-        found.select("id", mark=_each(found["value"], partial(mark, kind)))
-        for kind, frame in values.items()
-        for found in [frame.drop_nulls().collect()]
+    entry = pl.element().struct
+    addresses = answers.list.filter(entry["kind"] == Personal.EMAIL.value).list.eval(entry["value"])
+    further = rows.select("id", email, value=addresses).explode("value", empty_as_null=False)
+    parts = (
+        ("id", True, rows.select("id", value="id")),
+        (Personal.EMAIL, True, rows.select("id", value=email)),
+        (
+            Personal.PHONE,
+            True,
+            rows.filter(email.is_null()).select("id", value=names[Personal.PHONE]),
+        ),
+        (Personal.EMAIL, False, further.filter(pl.col("value") != email).select("id", "value")),
     )
+    marks = []
+    for kind, is_own, values in parts:
+        found = values.drop_nulls().collect()
+        own = _each(found["value"], partial(mark, kind)).alias("mark")
+        marks.append(found.with_columns(own, is_own=is_own).drop("value"))
+    return pl.concat(marks)
 
 
 def redacted(
@@ -104,6 +114,8 @@ def redacted(
             hashes.append(pl.lit(_each(values, partial(hashed, column.personal))))
         elif column.personal is Personal.ANSWERS:
             hashes.append(pl.lit(_each(values, partial(_hashed_answers, table.hashed))))
+        elif column.dtype == pl.String:
+            hashes.append(pl.lit(_each(values, partial(_hashed_inside, table.hashed))))
     return pl.concat([rest, plain.with_columns(hashes)])
 
 
@@ -170,13 +182,11 @@ def _hashed_answers(kinds: Collection[str], answers: list[dict[str, Any]]) -> li
     own = [
         (each["kind"], each["value"].strip())
         for each in answers
-        if each["kind"] in kinds and len(each["value"] or "") >= _SHORTEST_PHONE
+        if each["kind"] in kinds and len(each["value"] or "") >= _SHORTEST_SOUGHT
     ]
 
     def in_text(text: str) -> str:
-        for kind, pattern in PATTERNS.items():
-            if kind in kinds:
-                text = pattern.sub(partial(_hashed_match, kind), text)
+        text = _hashed_inside(kinds, text)
         for kind, value in own:
             if value.lower() in text.lower():
                 text = re.sub(f"(?i){re.escape(value)}", partial(_hashed_match, kind), text)
@@ -188,10 +198,20 @@ def _hashed_answers(kinds: Collection[str], answers: list[dict[str, Any]]) -> li
     return answers
 
 
+def _hashed_inside(kinds: Collection[str], text: str) -> str:
+    for kind, pattern in PATTERNS.items():
+        if kind in kinds:
+            text = pattern.sub(partial(_hashed_match, kind), text)
+    return text
+
+
 def _hashed_match(kind: str, found: re.Match[str]) -> str:
     return hashed(kind, found[0])
 
 
 def _each(values: pl.Series, change: Callable[[Any], Any]) -> pl.Series:
-    changed = [None if value is None else change(value) for value in values.to_list()]
-    return pl.Series(values.name, changed, values.dtype)
+    def changed(start: int) -> pl.Series:
+        some = values.slice(start, _BATCH_ROWS).to_list()
+        return series_of(values.name, [v if v is None else change(v) for v in some], values.dtype)
+
+    return pl.concat(map(changed, range(0, len(values) + 1, _BATCH_ROWS)), rechunk=True)

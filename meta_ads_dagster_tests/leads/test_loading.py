@@ -6,6 +6,7 @@ import threading
 from datetime import datetime
 
 import pytest
+from deltalake import DeltaTable
 
 from meta_ads_dagster.demo import LEAD_SCOPES, GraphError, Token, rewrite
 from meta_ads_dagster.demo.faults import Fault
@@ -29,7 +30,7 @@ def test_100_000_leads_end_up_once_each_through_expiry_a_kill_and_a_refused_page
 
     def add(numbers):
         for number in numbers:
-            form, ad = (archived, None) if number % 1000 == 0 else sources[number % 6]
+            form, ad = (archived, None) if number in range(0, 9000, 100) else sources[number % 6]
             lead = pages.add_lead(form, ad, at=now - (100_000 - number) * 0.85 * DAY / 1000)
             true[lead["id"]] = (form, ad and ad["account_id"], f"Person{number}@example.com")
 
@@ -341,5 +342,22 @@ def test_an_app_in_development_mode_is_found_out_and_caught_up_with(make_workspa
     assert "development mode" not in " ".join(workspace.run("status").split())
 
 
+def test_check_warns_of_a_permission_that_nothing_has_needed_yet(make_lead_ads):
+    ads = make_lead_ads(meta={"scopes": tuple(set(LEAD_SCOPES) - {"leads_retrieval"})})
+    assert "lacks leads_retrieval." in " ".join(ads.workspace.run("check").split())
+
+
+@pytest.mark.slow
+def test_new_leads_rewrite_no_file_until_there_are_many(make_lead_ads, monkeypatch):
+    monkeypatch.setattr(shared_step, "_MOST_FILES", 3)
+    ads = make_lead_ads()
+    form, ids, files = ads.pages.add_form(ads.page), set(), []
+    for _ in range(4):
+        ids.add(ads.lead(form))
+        ads.sync()
+        files.append(len(DeltaTable(ads.workspace.lake / "leads").file_uris()))
+    assert (files, ads.rows().keys()) == ([1, 2, 3, 2], ids)
+
+
 def test_leads_alone_say_what_to_load_first(make_lead_ads):
-    assert "Sync ad_creatives first" in make_lead_ads().sync("--tables", "leads", status=1)
+    assert "Sync ads first" in make_lead_ads().sync("--tables", "leads", status=1)

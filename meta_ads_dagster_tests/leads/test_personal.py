@@ -84,6 +84,7 @@ def test_a_hashed_kind_is_hashed_inside_any_other_answer(text, stored):
 def test_a_new_hash_reaches_expired_leads_and_old_files(ads):
     said = {"email": " Ann@Example.com", "phone_number": "+1 (555) 010-9999", "full_name": "Ann"}
     old = ads.lead(ads.form, days_ago=89, **said, plan="mail ann@example.com")
+    ads.lead(ads.form, email="ann@example.com", full_name="...ann@example.com")
     ads.sync()
     ads.workspace.wait(days=2)
     ads.options(hash="Email, phone")
@@ -123,10 +124,11 @@ def test_keep_days_removes_answers_and_keeps_the_count_even_without_meta(ads):
 @pytest.mark.slow
 @pytest.mark.parametrize("by", ["id", "email"])
 def test_an_erased_person_is_never_loaded_again(ads, by):
-    first = ads.lead(ads.form, email="Eve@example.com", phone_number="+15550001111", plan="Rosebud")
-    other = ads.lead(ads.form, email="bob@example.com", phone_number="+15550001111")
+    in_common = {"phone_number": "+15550001111", "work_email": "none"}
+    first = ads.lead(ads.form, email="Eve@example.com", plan="Rosebud", **in_common)
+    other = ads.lead(ads.form, email="bob@example.com", **in_common)
     ads.sync()
-    ads.lead(ads.form, email="eve@example.com ")
+    ads.lead(ads.form, email="e@home.example", work_email="eve@example.com ")
     ads.sync()
     ads.workspace.configure(tables=["campaigns"])
     person = {"id": f"l:{first}", "email": " Eve <EVE@example.com>"}[by]

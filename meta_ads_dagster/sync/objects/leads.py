@@ -26,7 +26,6 @@ from meta_ads_dagster.graph.objects.salvage import Skipped
 from meta_ads_dagster.graph.pages import LEADS_PER_PAGE, MissingPermission, PageClient
 from meta_ads_dagster.graph.running import together
 from meta_ads_dagster.lake.schema import ACCOUNT, conform
-from meta_ads_dagster.ledger.events import Notice
 from meta_ads_dagster.ledger.history import History
 from meta_ads_dagster.planning.request import Mode, known_accounts
 from meta_ads_dagster.sync.accounts import Account
@@ -112,7 +111,7 @@ class _Search:
                 self.findings[account].errors.append(named)
             else:
                 message = f"{named} No running lead ad uses it."
-                self.findings[account].notices.append(Notice(cause=subject, message=message))
+                self.findings[account].notices[subject] = message
 
 
 @dataclass(frozen=True)
@@ -194,7 +193,10 @@ class LeadsReader(FormsReader):
         search = await self._trial_search(client)
         for form in {form.page.id: form for form in search.forms.values()}.values():
             await form.page.leads(form.id, self._fields, None, len, first_page_only=True)
-        return _tried(search)
+        listing = _tried(search)
+        if missing := await client.page("").missing_permissions():
+            listing.skipped.insert(0, Skipped("whatever needs a missing permission", None, missing))
+        return listing
 
     def calls(self, objects: int, mode: Mode) -> int:
         is_whole = mode.rereads or mode is Mode.AUDIT
@@ -232,7 +234,11 @@ class LeadsReader(FormsReader):
 
             def parsed(leads: list[Row]) -> pl.DataFrame:
                 rows = [answers.with_answers(lead, types) | own for lead in leads]
-                return parse_objects(self.config.table, rows, "", visit.now)[0]
+                frame, bad_cells = parse_objects(self.config.table, rows, "", visit.now)
+                for account in form.accounts if bad_cells else ():
+                    message = f"{bad_cells[0].reason}, which does not fit its column."
+                    search.findings[account].notices["bad_value"] = message
+                return frame
 
             try:
                 if is_whole or not is_read:
@@ -263,7 +269,7 @@ class LeadsReader(FormsReader):
             actions = await account.client.actions_by_ad(lead_ads, first, last)
         except ReadFailed as error:
             message = f"The leads were not compared with Insights. {error}"
-            findings.notices.append(Notice(cause="not_compared", message=message))
+            findings.notices["not_compared"] = message
             return
         # Insights go by the day of the impression, and in the account's time zone.
         start = datetime.combine(first - timedelta(days=1), time(), visit.now.tzinfo)
@@ -281,7 +287,7 @@ class LeadsReader(FormsReader):
                 "in development mode gets only its own people's leads: set it to live at "
                 "developers.facebook.com, since Meta deletes leads after 90 days."
             )
-            findings.notices.append(Notice(cause=_SHORTFALL, message=message))
+            findings.notices[_SHORTFALL] = message
 
 
 class _Owners:
@@ -358,5 +364,7 @@ def _tried(search: _Search) -> Listing:
     for findings in search.findings.values():
         if findings.errors:
             raise max(findings.errors, key=lambda error: isinstance(error, MissingPermission))
-    notices = (notice for findings in search.findings.values() for notice in findings.notices)
-    return Listing([], [Skipped(notice.cause, None, notice.message) for notice in notices])
+    notices = (
+        notice for findings in search.findings.values() for notice in findings.notices.items()
+    )
+    return Listing([], [Skipped(subject, None, message) for subject, message in notices])

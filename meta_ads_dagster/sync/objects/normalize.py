@@ -13,6 +13,7 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
+import msgspec
 import polars as pl
 
 from meta_ads_dagster.catalog.object_table import ACTIVITY_IDENTITY, CHANGES, HASHED, ObjectTable
@@ -69,8 +70,16 @@ def parse_objects(
         if values is None:
             field, convert = _DERIVED.get(column.name) or (column.name, _converter(column))
             values = [_read(row, field, convert, bad) for row in rows]
-        columns.append(pl.Series(column.name, values, column.dtype))
+        columns.append(series_of(column.name, values, column.dtype))
     return pl.DataFrame(columns), bad
+
+
+def series_of(name: str, values: list[Any], dtype: pl.DataType) -> pl.Series:
+    """A column of Python values. Polars takes lists far faster, and in less memory, as JSON."""
+    if not isinstance(dtype, pl.List) or all(value is None for value in values):
+        return pl.Series(name, values, dtype)
+    texts = [None if value is None else msgspec.json.encode(value).decode() for value in values]
+    return pl.Series(name, texts, pl.String).str.json_decode(dtype)
 
 
 def timestamp_or_none(value: Any) -> datetime | None:

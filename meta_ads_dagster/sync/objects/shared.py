@@ -17,15 +17,11 @@ from meta_ads_dagster.config.table_config import TableConfig
 from meta_ads_dagster.graph.errors import ReadFailed
 from meta_ads_dagster.lake.schema import ACCOUNT, conform
 from meta_ads_dagster.lake.scope import Scope
-from meta_ads_dagster.ledger.events import Notice
 from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.sync.accounts import Account
 from meta_ads_dagster.sync.load import Load
 from meta_ads_dagster.sync.personal import erased_marks, redacted
 from meta_ads_dagster.sync.step import Step
-
-_MOST_FILES = 48
-"""New rows get a file of their own, until there are this many. The table is then rewritten."""
 
 
 @dataclass(frozen=True)
@@ -49,7 +45,8 @@ class Findings:
     """What a read has to say about one account."""
 
     errors: list[ReadFailed] = field(default_factory=list)
-    notices: list[Notice] = field(default_factory=list)
+    notices: dict[str, str] = field(default_factory=dict)
+    """Each message, by its cause."""
     finished: set[str] = field(default_factory=set)
 
 
@@ -77,7 +74,6 @@ def shared_load(step: Step, config: TableConfig[ObjectTable], read: SharedRead) 
     is_replaced = pl.col("id").is_in(new["id"].implode())
     replaced = old.filter(is_replaced)
     scope = Scope.of_rows(pl.concat([new, replaced]).lazy(), by_day=False)
-    snapshot = step.state.snapshots.get(config.path)
-    if snapshot and replaced.is_empty() and len(snapshot.files) < _MOST_FILES:
+    if replaced.is_empty():
         return Load(config, new.lazy(), scope, appends=True)
     return Load(config, pl.concat([stored.filter(~is_replaced), new.lazy()]), scope)

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import partial
 
-import msgspec
 import polars as pl
 
 from meta_ads_dagster.catalog.object_table import ObjectTable
@@ -12,8 +11,9 @@ from meta_ads_dagster.config.table_config import TableConfig
 from meta_ads_dagster.graph.errors import ReadFailed, Refused
 from meta_ads_dagster.lake.damage import read_every_column
 from meta_ads_dagster.lake.errors import LakeError, storage_errors
+from meta_ads_dagster.lake.maintenance import compact
 from meta_ads_dagster.lake.schema import ACCOUNT
-from meta_ads_dagster.ledger.events import Event, Read, fields_read
+from meta_ads_dagster.ledger.events import Event, Notice, Read, fields_read
 from meta_ads_dagster.sync.accounts import Account, accounts_of, visit_accounts
 from meta_ads_dagster.sync.lake_state import LakeState, open_lake
 from meta_ads_dagster.sync.objects.readers import changed_since, shared_reader
@@ -26,6 +26,8 @@ from meta_ads_dagster.sync.step import Connect, Run, Step, failure, open_step
 _Config = TableConfig[ObjectTable]
 
 _COMMIT_ATTEMPTS = 10
+_MOST_FILES = 48
+"""New rows get a file of their own, so a read every few minutes cannot wait for `maintain`."""
 _MOST_ERRORS_SHOWN = 3
 
 
@@ -50,8 +52,11 @@ def sync_shared(run: Run, configs: Collection[_Config], connect: Connect) -> Non
 
 def _prepare(step: Step, config: _Config) -> None:
     """Redacts the stored rows, and finds a damaged file before Meta is asked for what is new."""
-    if config.table.is_personal and not step.error(config):
-        redact_stored(step.run.lake, config.path, config.table, step.read_at)
+    if (snapshot := step.state.snapshots.get(config.path)) and not step.error(config):
+        if config.table.is_personal:
+            redact_stored(step.run.lake, config.path, config.table, step.read_at)
+        if len(snapshot.files) >= _MOST_FILES:
+            compact(snapshot)
         step.reopen(config)
     read_every_column(step.state.rows(config))
 
@@ -74,7 +79,7 @@ async def _read(
             (c.table.current(state.rows(c)) for c in settings.objects if c.table.name == name),
             how="diagonal",
         )
-        for name in _own_needs(state, config)
+        for name in config.table.needs
     }
     from_scratch = frozenset(a.id for a in ready if not changed_since(config, step.due(a.id)))
     stored = step.state.rows(config)
@@ -87,23 +92,15 @@ async def _read(
         return None
 
 
-def _own_needs(state: LakeState, config: _Config) -> set[str]:
-    """The needed tables that are read account by account, and so before this step."""
-    own = (each.table for each in state.settings.objects if not each.table.is_shared)
-    return {table.name for table in own}.intersection(config.table.needs)
-
-
 def _unloaded(state: LakeState, config: _Config, account: str) -> Exception | None:
-    """Why one of the needed tables has nothing to go by for this account, if one has not."""
-    for name in sorted(_own_needs(state, config)):
-        table = state.settings.table_for(name, account)
-        if table and (error := state.error(table)):
-            return error
-        history = table and state.ledger.history(table.path, account)
-        if not (history and (history.reads or history.missing_reads)):
-            problem = f"It is found through {name}, which is not loaded for this account"
-            return Refused(problem, hint=f"Sync {name} first.")
-    return None
+    """Why the first of the needed tables has nothing to go by for this account, if it has not."""
+    name = config.table.needs[0]
+    if table := state.settings.table_for(name, account):
+        history = state.ledger.history(table.path, account)
+        if history.reads or history.missing_reads or state.error(table):
+            return state.error(table)
+    problem = f"It is found through {name}, which is not loaded for this account"
+    return Refused(problem, hint=f"Sync {name} first.")
 
 
 def _load(step: Step, config: _Config, visit: Visit, read: SharedRead) -> None:
@@ -144,8 +141,8 @@ def _events(step: Step, config: _Config, visit: Visit, read: SharedRead) -> Iter
                 fields=fields_read(config.table),
                 finished=frozenset(findings.finished),
             )
-            for notice in findings.notices:
-                yield msgspec.structs.replace(notice, account_id=id_, days=UNTIL_THE_NEXT_READ)
+            for cause, message in findings.notices.items():
+                yield Notice(account_id=id_, days=UNTIL_THE_NEXT_READ, cause=cause, message=message)
 
 
 def _others(errors: list[ReadFailed]) -> str:
