@@ -1,0 +1,1 @@
+"""How well the alert rules find incidents in simulated accounts, beside two common rules."""
