@@ -429,6 +429,7 @@ def test_text_stays_text(mail, webhook, senders):
 
 def test_no_secret_travels_unencrypted_to_another_machine(mail, webhook, senders, monkeypatch):
     monkeypatch.setattr(channels, "is_loopback", lambda host: False)
+    monkeypatch.setattr("meta_ads_dagster.operations.mail.is_loopback", lambda host: False)
     for send in senders().values():
         with pytest.raises(channels.NotDelivered, match=r"TLS|https"):
             send("Title", "Text")
