@@ -12,6 +12,7 @@ import polars as pl
 import pytest
 
 from meta_ads_dagster import DeltaIOManager, build_definitions
+from meta_ads_dagster.demo import LEAD_SCOPES
 from meta_ads_dagster_tests.cluster.processes import free_port
 from meta_ads_dagster_tests.cluster.s3 import BUCKET, CREDENTIALS, SECRET_KEY, SESSION_TOKEN
 from meta_ads_dagster_tests.lake.overlap import names_account
@@ -154,3 +155,18 @@ def test_a_lake_that_refuses_is_an_error_at_once(workspace, s3, command, mistake
 def test_a_server_that_is_down_is_an_error(workspace, s3):
     os.environ.update(s3.variables, AWS_ENDPOINT_URL=f"http://127.0.0.1:{free_port()}")
     assert "Connection refused" in workspace.sync(status=1)
+
+
+def test_an_erased_lead_leaves_the_bucket_and_stays_away(workspace, s3):
+    os.environ.update(s3.variables)
+    workspace.configure(tables=["leads"])
+    workspace.meta.scopes, pages = LEAD_SCOPES, workspace.meta.pages
+    form = pages.add_form(pages.add_page())
+    erased, kept = pages.add_lead(form), pages.add_lead(form)
+    workspace.sync()
+    workspace.run("purge", "--lead", erased["id"], "--yes")
+    workspace.sync("--tables", "leads")
+
+    prefix = f"{workspace.lake.rpartition('/')[2]}/leads/part-"
+    [file] = boto3.resource("s3").Bucket(BUCKET).objects.filter(Prefix=prefix)
+    assert pl.read_parquet(file.get()["Body"].read())["id"].to_list() == [kept["id"]]

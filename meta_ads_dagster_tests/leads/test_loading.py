@@ -5,6 +5,7 @@ import shutil
 import threading
 from datetime import datetime
 
+import polars as pl
 import pytest
 from deltalake import DeltaTable
 
@@ -238,8 +239,11 @@ def test_a_lead_belongs_to_a_client_only_where_that_is_certain(make_lead_ads, tm
     assert ads.owners() == true
 
     ads.workspace.run("export", "--client", "B", "--to", tmp_path / "out")
-    exported = ads.workspace.table("../out/leads")
-    assert set(exported["id"]) == {id_ for id_, account in true.items() if account == b}
+    as_files = ("--format", "csv", "--tables", "leads", "--to", tmp_path / "files")
+    ads.workspace.run("export", "--client", "B", *as_files)
+    as_csv = pl.read_csv(tmp_path / "files" / "leads.csv", infer_schema=False)
+    for exported in (ads.workspace.table("../out/leads"), as_csv):
+        assert set(exported["id"]) == {id_ for id_, account in true.items() if account == b}
 
     ads.workspace.configure(accounts=[a, a2], exclude_accounts=[b], clients=None)
     ads.workspace.run("purge", "--accounts", b, "--yes")

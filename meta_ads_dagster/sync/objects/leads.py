@@ -127,7 +127,9 @@ class FormsReader:
         forms = [form.row for form in search.forms.values()]
         rows, _ = parse_objects(self.config.table, forms, "", visit.now)
         stored = visit.stored.select("id", ACCOUNT, "page_id").collect()
-        both = _with_fresh(stored, rows).with_columns(form_id="id", is_ad_less=True)
+        # A form belongs to whoever an organic lead of it would.
+        both, no_ad = _with_fresh(stored, rows), pl.lit(None, pl.String)
+        both = both.with_columns(form_id="id", ad_id=no_ad, of_ad=no_ad, is_ad_less=True)
         owners = _Owners(visit, self.config, search.ads).of(both)
         return SharedRead(rows, owners, search.findings)
 
@@ -313,8 +315,6 @@ class _Owners:
         form, or else its Page. It loses its account if another client turns out to use it too. It
         gains one only as it is read, or a purge would hand it to the client that is left.
         """
-        if "of_ad" not in rows:
-            rows = rows.with_columns(ad_id=pl.lit(None, pl.String), of_ad=pl.lit(None, pl.String))
         by_form, by_page = (accounts_by(self._ads, column) for column in ("forms", "pages"))
         seen = pl.col("of_ad").filter(pl.col("ad_id").is_not_null()).unique()
         owners, certain = {}, []
