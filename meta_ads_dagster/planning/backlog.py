@@ -92,17 +92,16 @@ def source_days(settings: Settings, ledger: Ledger, config: _Config, now: dateti
         if table.has_running_sums:
             source = table_state(due, settings.table(config.sources[0]))
             loaded[account] = source.stored - days_of_all((*source.held, *source.mismatches))
-        if table.needs_whole_days:
-            loaded[account] &= _whole_days(due, config)
+            if table.needs_whole_days:
+                loaded[account] = source.trusted.until(_last_day_of_objects(due, config))
     return SourceDays(Scope(held_back), Scope(loaded))
 
 
-def _whole_days(due: Due, config: _Config) -> Days:
+def _last_day_of_objects(due: Due, config: _Config) -> date:
     """Objects that were read before a day ended may lack the pause that explains its figures."""
     objects = (config.inputs[name] for name in LEVEL_TABLES.values() if name in config.inputs)
     read_on = (max((r.today for r in due.history(c).reads), default=FIRST_DAY) for c in objects)
-    finished = due.ledger.history(config.sources[0], due.account).finished
-    return finished.until(min(read_on, default=date.max) - timedelta(days=1))
+    return min(read_on, default=date.max) - timedelta(days=1)
 
 
 def build_options(config: _Config) -> str:

@@ -52,6 +52,10 @@ class TableState:
     """The wanted days, and any others that the table holds. A state without days is left out."""
     stored: Days
     """The days for which the table holds a confirmed answer, whatever their state is now."""
+    trusted: Days
+    """The days whose figures can be relied on: stored, read after they ended, not held back, and
+    in step with the totals. A mismatch that needs no attention, or a later read that failed, takes
+    nothing away."""
     withheld: Days
     """Read, but an opt-in breakdown answered with no rows."""
     last_read_at: datetime | None
@@ -113,13 +117,13 @@ def table_state(due: Due, config: TableConfig[Table]) -> TableState:
     held = [each for each in history.held if each.days & wanted]
     mismatches = [each for each in history.mismatches if each.days & wanted]
     unconfirmed, mismatched = history.unconfirmed, days_of_all(mismatches)
+    differing = days_of_all(each for each in mismatches if each.needs_attention)
     if is_config_of(config, Report):
         # The report was never asked for the days that only one empty answer calls empty.
         unconfirmed |= totals.unconfirmed & covered
-        if config.table.breakdowns:
-            # Meta does not break everything down, so a settled shortfall is its true answer.
-            mismatched = days_of_all(each for each in mismatches if each.needs_attention)
-        mismatched |= (due.restated(config) & history.finished) - history.withheld
+        differing |= (due.restated(config) & history.finished) - history.withheld
+        # Meta does not break everything down, so a settled shortfall is its true answer.
+        mismatched = differing if config.table.breakdowns else mismatched | differing
     days = {
         State.FAILED: days_of_all(failures) & wanted,
         State.MISSING: wanted - covered - days_of_all(held),
@@ -130,6 +134,7 @@ def table_state(due: Due, config: TableConfig[Table]) -> TableState:
         State.IMPORTED: history.imported,
         State.LOADED: covered,
     }
+    stored = covered - unconfirmed - history.withheld
     return TableState(
         config.path,
         due.account,
@@ -137,7 +142,8 @@ def table_state(due: Due, config: TableConfig[Table]) -> TableState:
         due.today,
         wanted,
         _first_of(days),
-        covered - unconfirmed - history.withheld,
+        stored,
+        stored - days[State.UNFINISHED] - days_of_all(held) - differing,
         history.withheld,
         history.last_read_at,
         failures,
@@ -193,6 +199,7 @@ def _derived_state(due: Due, config: TableConfig[DerivedTable]) -> TableState:
         has_days=config.table.has_days,
         days=_first_of(days),
         stored=source.stored - unbuilt,
+        trusted=source.trusted - unbuilt - days[State.HELD_BACK],
         last_read_at=source.last_read_at if source.stored - unbuilt or not unbuilt else None,
         failures=[*failures, *source.failures],
         notices=own.notices,
