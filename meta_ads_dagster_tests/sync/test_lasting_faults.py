@@ -226,3 +226,17 @@ def test_the_state_follows_the_totals_where_the_report_was_not_read(small):
     workspace.sync("--tables", REPORT)
     assert table_status(workspace, DAILY)["states"]["held back"] == [[str(withdrawn)] * 2]
     assert table_status(workspace, BY_PRODUCT)["states"]["mismatched"] == [[str(day)] * 2]
+
+
+@pytest.mark.parametrize("days_without_a_sync", [1, 2])
+def test_one_answer_without_yesterday_is_not_taken_for_a_stop(small, days_without_a_sync):
+    workspace = small(REPORT)
+    today = workspace.day(0)
+    workspace.meta.fail_next(each_row(lambda row: row["date_start"] < str(today)), 9, is_insights)
+    workspace.sync()
+    workspace.meta.clear_faults()
+    workspace.wait(days=days_without_a_sync)
+    lacking = each_row(lambda row: row["date_start"] < str(workspace.day(1)))
+    workspace.meta.fail_next(lacking, 1, is_totals)
+    workspace.sync()
+    workspace.assert_true(REPORT)

@@ -139,11 +139,13 @@ class TotalsReader:
         """One empty answer proves nothing, so a second question may follow."""
         due, config, history = self._due, self._config, self._history
         just_unconfirmed = history.unconfirmed & due.read_in_this_sync(config)
-        answered = (history.covered - just_unconfirmed) | Days.of(self._stored[DAY])
+        stops = self._stops(reading)
+        answered = (history.covered - just_unconfirmed - stops) | Days.of(self._stored[DAY])
         new = (reading.empty - answered).until(due.yesterday)
-        # The next refresh reads yesterday again anyway.
-        if new.until(due.yesterday - timedelta(1)) and (reading.by_day or not just_unconfirmed):
-            surveyed, active = await _survey(self.account, config.table, due.wanted(config) | new)
+        older = (new - history.unfinished).until(due.yesterday - timedelta(1))
+        if (older or new & stops) and (reading.by_day or not just_unconfirmed):
+            asked = due.wanted(config) if older else days
+            surveyed, active = await _survey(self.account, config.table, asked | new)
             if new & active:
                 reading = await self._ask(days)
             if left_out := new & active & reading.empty:
@@ -158,6 +160,11 @@ class TotalsReader:
         if new := new & reading.empty:
             new |= (reading.empty - history.covered).since(due.today)
         return replace(reading, unconfirmed=new)
+
+    def _stops(self, reading: _Reading) -> Days:
+        """The empty days that follow one with delivery, at their first read since they ended."""
+        following = Days.of(day + timedelta(1) for day in reading.by_day)
+        return ((following & reading.empty) - self._history.finished).until(self._due.yesterday)
 
     def _audit(self, reading: _Reading) -> AccountTotals:
         """The totals that stand, and the days on which they differ from the stored ones."""
@@ -240,6 +247,8 @@ class TotalsReader:
             if days := each.days & confirmed & reading.empty:
                 since = each.since if isinstance(each, SecondLook) else each.at
                 yield SecondLook(account_id=account, days=days, since=since)
+        if days := self._stops(reading) & confirmed & Days.of([self._due.yesterday]):
+            yield SecondLook(account_id=account, days=days, since=self.account.read_at)
 
     def _restatements(self, totals: AccountTotals, before: Mapping[date, Sums]) -> Iterator[Event]:
         """A day that was still under way when it was last read has grown, and was not restated."""
