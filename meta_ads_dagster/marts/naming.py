@@ -1,6 +1,7 @@
 """Turns the parts of campaigns', ad sets' and ads' names into columns."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -37,7 +38,10 @@ class Pattern:
         except ComputeError as error:
             reason = re.findall(r"error: (.*)", str(error))[-1:] or [str(error)]
             raise ValueError(f"{text!r} cannot be a pattern: {reason[0]}.") from None
-        return cls(regex, {name.lower(): name for name in parts if not name.isdigit()})
+        names = [name for name in parts if not name.isdigit()]
+        if len(groups := {name.lower(): name for name in names}) < len(names):
+            raise ValueError(f"{text!r} has two groups whose names differ only in letter case.")
+        return cls(regex, groups)
 
     def fits(self, name: pl.Expr) -> pl.Expr:
         return name.str.contains(self.regex)
@@ -63,8 +67,14 @@ def _as_regex(pattern: str) -> str:
         if not re.fullmatch(r"_|[a-z]\w*", name, re.ASCII):
             raise ValueError(f"{{{name}}} cannot be a column. Use letters, digits and underscores.")
     groups = [".*?" if name == _SKIPPED else f"(?P<{name}>.*?)" for name in names]
-    texts = (r"\s+".join(map(pl.escape_regex, re.split(r"\s+", each))) for each in separators)
-    return "(?is)^" + "".join(map("".join, zip(texts, [*groups, "$"], strict=True)))
+    texts = map(_separator, separators)
+    return "(?i)^" + "".join(map("".join, zip(texts, [*groups, "$"], strict=True)))
+
+
+def _separator(text: str) -> str:
+    """Spaces beside a pipe or bracket are optional. Others count, as in `Anti-scale - Q4`."""
+    pieces = re.split(r" ?([][|()]) ?", _tidy_text(f"x{text}x")[1:-1])
+    return " ?".join(map(pl.escape_regex, pieces))
 
 
 @dataclass(frozen=True)
@@ -74,7 +84,7 @@ class Convention:
     patterns: Mapping[str, Sequence[Pattern]] = field(default_factory=dict)
     """By level, in the order in which they are tried."""
     aliases: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
-    """By column, the value to store for each one that is found, which is in lower case."""
+    """By column, the value to store for each one that is found, in any letter case."""
 
     @property
     def columns(self) -> list[str]:
@@ -95,12 +105,21 @@ class Convention:
             value = pl.when(pattern.fits(name)).then(pattern.part(name, column)).otherwise(value)
         value = value.str.strip_chars()
         if aliases := self.aliases.get(column):
-            value = value.str.to_lowercase().replace_strict(aliases, default=value)
+            pairs = [*((target, target) for target in aliases.values()), *aliases.items()]
+            targets = {_tidy_text(found).lower(): target for found, target in pairs}
+            value = value.str.to_lowercase().replace_strict(targets, default=value)
         return value.replace("", None)
 
 
 def _name(level: str) -> pl.Expr:
-    return pl.col(NAME_COLUMNS[level]).str.strip_chars()
+    """Names that look alike give the same values, however their spaces and accents were typed."""
+    name = pl.col(NAME_COLUMNS[level]).str.normalize("NFC")
+    return name.str.replace_all(r"\s+", " ").str.strip_chars()
+
+
+def _tidy_text(text: str) -> str:
+    """What `_name` does, for text from the settings."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def with_name_parts(

@@ -49,7 +49,12 @@ def parts(naming, campaign, ad_set=None, ad=None):
         ("[{a}][{b}] {c}", "[BR][COLD] Kettle", ("BR", "COLD", "Kettle")),
         (["{a}_{b} - Copy{_}", "{a}_{b}"], "DE_Kettle - Copy 2", ("DE", "Kettle")),
         ("{ Market }, {b}; .*", "DE, x; .*", ("DE", "x")),
-        ("{a}_{b}", "first\nline_second", ("first\nline", "second")),
+        ("{a}_{b}", "first\nline_second", ("first line", "second")),
+        ("{a}_{b}", "O\u0308ST_x", ("\u00d6ST", "x")),
+        (["{a} | {b} | {c}", "{a} | {b}"], "TOF | | x", ("TOF", None, "x")),
+        (["{a} | {b} | {c}", "{a} | {b}"], "TOF|DE |", ("TOF", "DE", None)),
+        ("[{a}][{b}] {_}", "[BR] [COLD]", ("BR", "COLD")),
+        ("{a} / {b}", "11/3/26 / BOF", ("11/3/26", "BOF")),
         ("{a}_{b}", None, (None, None)),
     ],
 )
@@ -69,7 +74,9 @@ def test_a_name_made_from_parts_gives_them_back():
         assert parts({"campaign": pattern}, name) == tuple(words)
 
 
-@pytest.mark.parametrize(("name", "expected"), [("ger_x", "DE"), ("fr_x", "fr"), ("x", "other")])
+@pytest.mark.parametrize(
+    ("name", "expected"), [("ger_x", "DE"), ("de_x", "DE"), ("fr_x", "fr"), ("x", "other")]
+)
 def test_aliases_take_any_letter_case_and_can_give_a_default(name, expected):
     aliases = {"Market": {"GER": "DE", "": "other"}}
     patterns = ["{market}_{_}", "(?P<market>)"]
@@ -90,6 +97,7 @@ def test_the_lowest_level_that_has_a_value_gives_a_shared_column():
         ({"campaign": "{a}_{A}"}, "duplicate capture group name"),
         ({"campaign": "{ad type}_{b}"}, "{ad type} cannot be a column"),
         ({"campaign": "(?P<_read_at>.*)"}, "cannot be a name"),
+        ({"campaign": "(?P<A>x)|(?P<a>y)"}, "differ only in letter case"),
         ({"campaign": "(?P<a>x)(?=y)"}, "look-around"),
         ({"campaign": [{"funnel": None}]}, "needs quotes"),
         ({"campaign": [f"{n}{{a}}" for n in range(51)]}, "over 50 patterns"),
