@@ -127,7 +127,7 @@ def _check_lake(settings: Settings, lake: Lake) -> tuple[Ledger, list[CheckResul
 
 def _check_naming(settings: Settings, lake: Lake, today: date) -> Iterator[CheckResult]:
     for fit in naming_fits(settings, lake, today):
-        yield CheckResult(Grade.WARNING if fit.misfits else Grade.OK, fit.subject, str(fit))
+        yield CheckResult(Grade.OK if fit.is_whole else Grade.WARNING, fit.subject, str(fit))
 
 
 async def _check_meta(

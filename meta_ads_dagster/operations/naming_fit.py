@@ -30,12 +30,16 @@ class Fit(NamedTuple):
     misfits: Sequence[tuple[str | None, Decimal]]
     """The names that fit no pattern, with their spend, largest first."""
 
+    @property
+    def is_whole(self) -> bool:
+        return bool(self.spend) and not self.misfits
+
     def __str__(self) -> str:
         if not self.spend:
-            return f"The lake has no spend in the last {_DAYS} days, so no name was tried."
+            return f"The lake has no spend in the last {_DAYS} days. Check again after a sync."
         share = floor(1000 * (1 - sum(spend for _, spend in self.misfits) / self.spend)) / 10
         text = f"{share:g}% of the last {_DAYS} days' spend in {self.currency} fits a pattern."
-        largest = [f"{name!r} ({spend:,.2f})" for name, spend in self.misfits[:_MOST_NAMES_SHOWN]]
+        largest = [f"{name!r} ({spend:,.0f})" for name, spend in self.misfits[:_MOST_NAMES_SHOWN]]
         return f"{text} The largest names that do not: {', '.join(largest)}." if largest else text
 
 

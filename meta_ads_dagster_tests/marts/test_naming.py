@@ -177,7 +177,7 @@ def test_check_gives_the_share_that_fits_and_the_largest_misfits(make_workspace)
     assert message() == (
         "warning",
         "66.6% of the last 90 days' spend in USD fits a pattern. "
-        "The largest names that do not: 'final' (1,800.00), 'test' (1,200.00).",
+        "The largest names that do not: 'final' (1,800), 'test' (1,200).",
     )
     workspace.configure(naming={"ad": ["{format}_{hook}", "{format}"]})
     assert message() == ("ok", "100% of the last 90 days' spend in USD fits a pattern.")
