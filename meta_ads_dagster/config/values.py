@@ -1,7 +1,10 @@
 """Reads single values as people type them. Each parser raises `SettingsError` with a hint."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
+from email.errors import HeaderParseError
+from email.headerregistry import Address
 from pathlib import Path
 from urllib.parse import urlsplit
 from zoneinfo import available_timezones
@@ -28,7 +31,8 @@ _CRON_ALIASES = {
 
 def split_list(text: str) -> list[str]:
     """Split on commas, semicolons and spaces, dropping the brackets and quotes of a pasted list."""
-    return re.findall(r"""[^,;\s\[\]"']+""", text)
+    words = (word.strip("'") for word in re.split(r"""[,;\s\[\]"]""", text))
+    return list(filter(None, words))
 
 
 def parse_account_ids(text: str) -> tuple[str, ...]:
@@ -189,10 +193,12 @@ def parse_client_name(text: str) -> str:
 
 
 def parse_email(text: str) -> str:
-    """Return a bare e-mail address, which cannot add a line to a message's header."""
-    if not re.fullmatch(r"[^@\s<>,;]+@[^@\s<>,;]+", text):
-        raise SettingsError(f"{text!r} is not an e-mail address. Write it as in ops@example.com.")
-    return text
+    """Return a bare e-mail address that a message's header carries unchanged."""
+    plain = re.sub(r"\w", "x", text)  # The parser refuses letters such as ö, which SMTP can carry.
+    with suppress(ValueError, IndexError, AttributeError, HeaderParseError):
+        if text.isprintable() and Address(addr_spec=plain).addr_spec == plain:
+            return text
+    raise SettingsError(f"{text!r} is not an e-mail address. Write it as in ops@example.com.")
 
 
 def parse_cron(text: str) -> str:

@@ -282,7 +282,10 @@ def test_operating_options(load):
         ("api_url: https://example.com/v27.0", "line 1, api_url", "META_ADS_API_VERSION"),
         ("account_minutes: 0", "line 1, account_minutes", "must be greater than 0"),
         ("automation: {timezone: Europe/Berln}", "line 1, automation.timezone", "Europe/Berlin?"),
-        ("alerts: {email_to: ops}", "line 1, alerts.email_to", "not an e-mail address"),
+        *(
+            (f"alerts: {{email_to: {to}}}", "line 1, alerts.email_to", "not an e-mail address")
+            for to in ("ops", "a@b.test.", "a@b..test", "a@b.test(CEO", "a@b\u200b.test")
+        ),
         ("lake: a\n---\nlake: b", "line 3", "a second document"),
     ],
 )
