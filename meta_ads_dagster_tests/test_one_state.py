@@ -162,9 +162,11 @@ def test_the_verdict_of_a_narrowed_sync_says_what_it_speaks_for(make_workspace):
     assert meta.sync(accounts=one).verdict == "All 3 days match Meta in 1 account."
 
 
-def test_an_analyst_day_behind_its_report_is_stale_wherever_it_shows(make_workspace):
+def test_an_analyst_day_behind_its_report_is_stale_wherever_it_shows(make_workspace, request):
     workspace = make_workspace(ads=2, days=6, steady=True, tables=[REPORT, DAILY])
     day, instance = workspace.day(1), dg.DagsterInstance.ephemeral()
+    # Left to the garbage collector, its temporary folder warns during some later test.
+    request.addfinalizer(instance.dispose)
 
     def shown_everywhere():
         states = {in_status(workspace, DAILY, day), shown(instance, DAILY)[day]["meta_ads/state"]}
