@@ -10,6 +10,7 @@ from meta_ads_dagster.catalog.object_table import ObjectTable
 from meta_ads_dagster.catalog.objects import OBJECTS
 from meta_ads_dagster.catalog.report import Report
 from meta_ads_dagster.catalog.reports import REPORTS
+from meta_ads_dagster.catalog.sent_reports import SENT_REPORTS
 from meta_ads_dagster.catalog.table import TIMESTAMP, VERSION_COLUMNS, Column, Table
 from meta_ads_dagster.catalog.totals import account_totals
 from meta_ads_dagster.marts import analyst_tables
@@ -102,6 +103,10 @@ latter turns on `exchange_rates`: see [Agencies](agencies.md).
 
 {analyst_tables}
 
+## `sent_reports`
+
+{sent_reports}
+
 ## Fivetran's tables
 
 `fivetran_schema: true` keeps these in `fivetran/`. [Migrating](migrating.md#fivetrans-tables) \
@@ -126,6 +131,7 @@ def table_reference() -> str:
         analyst_tables="\n\n".join(
             f"### `{t.name}`\n\n{_table(t)}" for t in (*analyst_tables({}), rates)
         ),
+        sent_reports=_table(SENT_REPORTS),
         fivetran_tables=grid(("Table", "Rows", "Columns"), map(_fivetran_row, FIVETRAN_TABLES)),
     )
 

@@ -63,7 +63,7 @@ def load_settings(config: str | Path | Mapping[str, Any] | None = None) -> Setti
 
     notices += _override_notices(source, overrides)
     merged = _with_clients_accounts(_override(source, overrides, notices))
-    merged = _with_agency_alerted(_with_logos_found(merged, source.folder))
+    merged = _with_logos_found(merged, source.folder)
     if merged.exchange_rates:
         with mistakes.gather():
             merged = merged.model_copy(update={"exchange_rates": _rates_file(source)})
@@ -74,6 +74,9 @@ def load_settings(config: str | Path | Mapping[str, Any] | None = None) -> Setti
     tables, accounts = assign_accounts(tables, merged, notices)
     if merged.alerts.email_to and not merged.alerts.smtp_host:
         notices.append(f"No alert is sent by e-mail until {variables.SMTP_HOST} is set.")
+    has_channel = merged.alerts.email_to or read_variable(variables.ALERT_WEBHOOK_URL)
+    if read_variable(variables.SEND_REPORTS) == "1" and not has_channel:
+        notices.append(f"Dagster mails no report until {variables.ALERT_EMAIL_TO} is set.")
 
     notices += unknown_name_notices(tables)
     notices += _unloaded_client_notices(merged, accounts)
@@ -212,15 +215,6 @@ def _with_logos_found(config: Config, folder: Path) -> Config:
 
     clients = {name: found(client) for name, client in config.clients.items()}
     return config.model_copy(update={"agency": found(config.agency), "clients": clients})
-
-
-def _with_agency_alerted(config: Config) -> Config:
-    """Where reports mail themselves, someone must hear of one that cannot go."""
-    has_channel = config.alerts.email_to or read_variable(variables.ALERT_WEBHOOK_URL)
-    if has_channel or not (config.agency.email and read_variable(variables.SEND_REPORTS) == "1"):
-        return config
-    alerts = config.alerts.model_copy(update={"email_to": (config.agency.email,)})
-    return config.model_copy(update={"alerts": alerts})
 
 
 def _unloaded_client_notices(config: Config, loaded: tuple[str, ...]) -> Iterator[str]:

@@ -3,27 +3,39 @@
 from datetime import UTC, datetime, timedelta
 
 import dagster as dg
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from meta_ads_dagster.config.variables import SEND_REPORTS, read_variable
+from meta_ads_dagster.config.accounts import client_named
+from meta_ads_dagster.config.variables import (
+    ALERT_EMAIL_TO,
+    ALERT_WEBHOOK_URL,
+    SEND_REPORTS,
+    read_variable,
+)
 from meta_ads_dagster.errors import MetaAdsError
 from meta_ads_dagster.ledger.events import NEVER
 from meta_ads_dagster.ledger.store import LEDGER_PATH
 from meta_ads_dagster.orchestration.automation.channels import NotDelivered, channels
 from meta_ads_dagster.orchestration.project import Project
 from meta_ads_dagster.orchestration.runs import pending_runs
-from meta_ads_dagster.tools.report.sending import Mailing, Stage, plan_mailings, send_reports
+from meta_ads_dagster.tools.report.sending import Stage, plan_mailings, send_reports
+from meta_ads_dagster.wording import short_digest
 
 _BETWEEN_LOOKS = timedelta(minutes=15)
 """This holds while the ledger is unchanged. It is also the pause before a report is retried."""
 _IS_OFF = f"Reports are mailed only where {SEND_REPORTS}=1."
+_NO_CHANNEL = (
+    "No report is mailed, since nobody would hear of one that cannot go. "
+    f"Set {ALERT_EMAIL_TO} or {ALERT_WEBHOOK_URL}."
+)
 _ALERTS = {
-    Stage.HELD: (
-        "A report cannot be sent yet",
-        "It goes by itself once it is confirmed. If the next period ends first, send it with "
-        "`meta-ads report --send`, --from and --to.",
+    Stage.OVERDUE: ("A report cannot be sent yet", "It goes by itself once it is confirmed."),
+    Stage.SKIPPED: (
+        "A report will not be sent by itself",
+        "If the client lacks it, run `meta-ads report --send` with --client, --from and --to.",
     ),
     Stage.UNKNOWN: ("A report may not have arrived", ""),
+    Stage.FAILED: ("No report can be sent", ""),
 }
 """Each one's title and last line."""
 
@@ -31,10 +43,14 @@ _ALERTS = {
 class _Cursor(BaseModel):
     ledger_version: int = -1
     look_again_at: datetime = NEVER
-    requested: dict[str, datetime] = {}
-    """When a run was last requested, by report."""
+    started: dict[str, datetime] = {}
+    """When the sensor first saw each client with its `report_every`, or last saw it up to date."""
     told: dict[str, list[str]] = {}
     """By channel, the reports that it has been told of."""
+
+
+class _Clients(dg.Config):
+    clients: list[str] = Field(min_length=1)
 
 
 def report_automation(project: Project, status: dg.DefaultSensorStatus) -> dg.Definitions:
@@ -47,14 +63,15 @@ def report_automation(project: Project, status: dg.DefaultSensorStatus) -> dg.De
 
 def _job(project: Project) -> dg.JobDefinition:
     @dg.op(name=project.name("mail_reports"), required_resource_keys={project.name("io_manager")})
-    def mail_reports(context: dg.OpExecutionContext) -> None:
+    def mail_reports(context: dg.OpExecutionContext, config: _Clients) -> None:
         if read_variable(SEND_REPORTS) != "1":
             raise dg.Failure(_IS_OFF, allow_retries=False)
-        failures = []
+        settings, failures = project.settings, []
         try:
-            for mailing in send_reports(project.settings, project.lake(context.resources)):
+            clients = [client_named(settings, name) for name in config.clients]
+            for mailing in send_reports(settings, project.lake(context.resources), clients):
                 context.log.info(str(mailing))
-                # The sensor tells of the others.
+                # The sensor sends the alerts for the other stages.
                 if mailing.stage is Stage.FAILED or mailing.refused:
                     failures.append(str(mailing))
         except MetaAdsError as error:
@@ -64,7 +81,7 @@ def _job(project: Project) -> dg.JobDefinition:
 
     @dg.job(
         name=project.name("send_reports"),
-        description="Mails each client's report that is confirmed and has not gone yet.",
+        description="Mails these clients their latest report, if it is confirmed and has not gone.",
         executor_def=dg.in_process_executor,
     )
     def job() -> None:
@@ -78,7 +95,7 @@ def _sensor(
 ) -> dg.SensorDefinition:
     @dg.sensor(
         name=project.name("reports"),
-        description="Requests a run when a client's report is ready, and alerts when one is held.",
+        description="Requests a run when a client's report is ready, and alerts when one is late.",
         job_name=job.name,
         minimum_interval_seconds=60,
         default_status=status,
@@ -86,7 +103,11 @@ def _sensor(
     )
     def request_reports(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         if read_variable(SEND_REPORTS) != "1":
+            # Turning it on again is a new start, with no backlog.
+            context.update_cursor("{}")
             return dg.SkipReason(_IS_OFF)
+        if not channels(project.settings.alerts):
+            raise MetaAdsError(_NO_CHANNEL)
         if pending_runs(context.instance, project, job.name):
             return dg.SkipReason("The last run is not done.")
         now, cursor = datetime.now(UTC), _Cursor.model_validate_json(context.cursor or "{}")
@@ -95,40 +116,44 @@ def _sensor(
         if version == cursor.ledger_version and now < cursor.look_again_at:
             return dg.SkipReason("Nothing was loaded since the last look.")
         cursor.ledger_version, cursor.look_again_at = version, now + _BETWEEN_LOOKS
+        clients = project.settings.clients
+        keys = {name: f"{name} {c.report_every}" for name, c in clients.items() if c.report_to}
+        cursor.started = {key: cursor.started.get(key, now) for key in keys.values()}
+        started = {name: cursor.started[key] for name, key in keys.items()}
         try:
-            mailings = {_key(each): each for each, _ in plan_mailings(project.settings, lake)}
+            mailings = [each for each, _ in plan_mailings(project.settings, lake, started=started)]
+            lines = {f"{m.client} {m.period} {m.stage}": (m.stage, str(m)) for m in mailings}
         except MetaAdsError as error:
-            # The run meets the same error, and its failure raises an alert.
-            context.log.error(str(error))
-            context.update_cursor(cursor.model_dump_json())
-            return dg.RunRequest()
-        for failure in _tell(project, mailings, cursor):
+            # What the channels were told stays true, so it is not forgotten and told again.
+            known = {key: (Stage.WAITING, "") for told in cursor.told.values() for key in told}
+            mailings, lines = [], known | {"error": (Stage.FAILED, str(error))}
+        for name, latest in {each.client: each for each in mailings}.items():
+            # A purge of the client's former account deletes the record of its last report.
+            if latest.stage is Stage.SENT_BEFORE:
+                cursor.started[keys[name]] = now
+        for failure in _tell(project, lines, cursor):
             context.log.error(failure)
-        recent = {key: at for key, at in cursor.requested.items() if now < at + _BETWEEN_LOOKS}
-        ready = {key for key, each in mailings.items() if each.stage is Stage.READY} - recent.keys()
-        cursor.requested = recent | dict.fromkeys(ready, now)
         context.update_cursor(cursor.model_dump_json())
-        return dg.RunRequest() if ready else dg.SkipReason(" ".join(map(str, mailings.values())))
+        if not (ready := [each.client for each in mailings if each.stage is Stage.READY]):
+            return dg.SkipReason(" ".join(text for _, text in lines.values()).strip())
+        return dg.RunRequest(
+            run_key=f"{short_digest(repr(ready))} {(now - NEVER) // _BETWEEN_LOOKS}",
+            run_config=dg.RunConfig(ops={project.name("mail_reports"): _Clients(clients=ready)}),
+        )
 
     return request_reports
 
 
-def _key(mailing: Mailing) -> str:
-    return f"{mailing.client} {mailing.period.last} {mailing.stage}"
-
-
-def _tell(project: Project, mailings: dict[str, Mailing], cursor: _Cursor) -> list[str]:
-    """Tells each channel once of each report that is held or unknown. Returns what failed."""
+def _tell(project: Project, lines: dict[str, tuple[Stage, str]], cursor: _Cursor) -> list[str]:
+    """Tells each channel once of each line whose stage has an alert. Returns what failed."""
     errors = []
     for name, send in channels(project.settings.alerts).items():
-        told = cursor.told[name] = [key for key in cursor.told.get(name, ()) if key in mailings]
+        told = cursor.told[name] = [key for key in cursor.told.get(name, ()) if key in lines]
         for stage, (title, ending) in _ALERTS.items():
-            news = [
-                key for key, each in mailings.items() if each.stage is stage and key not in told
-            ]
+            news = {k: text for k, (own, text) in lines.items() if own is stage and k not in told}
             try:
                 if news:
-                    text = "\n".join([*(str(mailings[key]) for key in news), ending]).strip()
+                    text = "\n".join([*news.values(), ending]).strip()
                     send(f"[{'/'.join(project.key_prefix)}] {title}", text)
                 told += news
             except NotDelivered as error:

@@ -34,7 +34,7 @@ D = TypeVar("D", bound=ReadAgain)
 MOST_EMPTY_DAYS = 7
 """More days than this do not vanish from an account at once, unless Meta is failing."""
 _LARGE_SHARE = 0.2
-_NEGLIGIBLE_SHARE = 0.01
+NEGLIGIBLE_SHARE = 0.01
 
 
 class AuditInput(NamedTuple):
@@ -229,7 +229,7 @@ def needs_attention(report: Report, mismatch: Mismatch, usual: float) -> bool:
         return not (
             mismatch.is_settled or (mismatch.cause is Flaw.SHORT and mismatch.share <= usual)
         )
-    return not mismatch.is_settled or mismatch.share > _NEGLIGIBLE_SHARE
+    return not mismatch.is_settled or mismatch.share > NEGLIGIBLE_SHARE
 
 
 def usual_shortfall(report: Report, mismatches: Iterable[Mismatch]) -> float:

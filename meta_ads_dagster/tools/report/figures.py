@@ -14,6 +14,7 @@ from meta_ads_dagster.tools.report.measures import (
     SALES,
     SUMMED,
     change,
+    lacks_value,
     ratio,
     ratios,
     result_name,
@@ -26,6 +27,8 @@ from meta_ads_dagster.tools.report.reconciliation import IN_DOUBT
 
 MOST_ROWS = 25
 """A page shows this many rows of a table, and sums up the rest."""
+DAILY = ("spend", "impressions", "link_clicks", "purchase_value", "purchases")
+"""The figures that are also summed by day."""
 _MIXED = "mixed"
 _RESULT = ("result_indicator", "result_name")
 _AMOUNTS = ("spend", "purchase_value", "sales_spend", "sales_value")
@@ -38,18 +41,18 @@ class Sources:
     """The rows that a report is made from, for its accounts and both of its periods."""
 
     performance: pl.LazyFrame
-    """From `ad_performance_daily`, with each campaign's `objective`."""
+    """From `ad_performance_daily`, with each row's `group` and its campaign's `objective`."""
     checks: pl.DataFrame
     """Each account's days, from `check_days`."""
     pacing: pl.LazyFrame
-    """From `budget_pacing_daily`."""
+    """The period's rows of `budget_pacing_daily`."""
     creatives: pl.LazyFrame
     """One row per `account_id` and `creative_id`, with `format`, `headline` and `text`."""
     custom_conversions: Mapping[str, str] = field(default_factory=dict)
     converted_to: str | None = None
     """The currency to add the accounts up in, at the `exchange_rate` of `performance`."""
     group_by: str | None = None
-    """A column of `performance` to sum by, besides the campaign."""
+    """What the `group` of `performance` stands for. None gives no table of groups."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,20 +90,23 @@ def report_figures(sources: Sources, period: Period) -> Figures:
         .with_columns(result_name(dict(sources.custom_conversions)), currency=currency)
         .collect()
         .pipe(with_sales)
-        .with_columns(group=pl.col(sources.group_by) if sources.group_by else pl.lit(""))
+        .with_columns(is_stopped=False)
     )
     checks = sources.checks
     doubtful = checks.filter(IN_DOUBT)["currency"].unique()
     # An account that was never read may have any currency.
     is_compared = ~pl.col("currency").is_in(doubtful.to_list()) & (not doubtful.has_nulls())
     now = rows.filter(period.contains())
-    before = rows.filter(period.previous.contains(), is_compared)
+    has_values = ~lacks_value().any().over("currency")
+    values = (pl.when(has_values).then(name) for name in ("purchase_value", "sales_value"))
+    before = rows.with_columns(values).filter(period.previous.contains(), is_compared)
     # A campaign that has stopped explains a fall, so it stays in view with zeros.
     stopped = before.join(
         now, on=["account_id", "campaign_id", "group"], how="anti", nulls_equal=True
     )
-    zeros = pl.col(*SUMMED, *SALES, "results") * 0
-    with_stopped = pl.concat([now, stopped.with_columns(zeros)], how="vertical_relaxed")
+    zeros = pl.col(*SUMMED, *SALES, "results", "^exchange_rate$").fill_null(0) * 0
+    stopped = stopped.with_columns(zeros, is_stopped=True)
+    with_stopped = pl.concat([now, stopped], how="vertical_relaxed")
     both = (with_stopped, before)
     converted = [
         _converted(each, sources.converted_to)
@@ -124,7 +130,7 @@ def report_figures(sources: Sources, period: Period) -> Figures:
         groups=groups,
         group_lines=_lines(*grouped, groups, ["group"]),
         creatives=_creatives(now, sources.creatives.collect()),
-        budgets=_budgets(sources.pacing.filter(period.contains()).collect(), checks),
+        budgets=_budgets(sources.pacing.collect(), checks),
         checks=checks,
     )
 
@@ -170,14 +176,11 @@ def _results(now: pl.DataFrame, before: pl.DataFrame) -> pl.DataFrame:
 
 def _days(rows: pl.DataFrame, checks: pl.DataFrame) -> pl.DataFrame:
     """Each day's sums. A day that is stored without rows is zero, and any other has no row."""
-    by, names = (
-        ["currency", "date_start"],
-        ("spend", "impressions", "link_clicks", "purchase_value"),
-    )
+    by = ["currency", "date_start"]
     stored = checks.group_by(by).agg(pl.col("is_stored").all(), is_in_doubt=IN_DOUBT.any())
-    sums = rows.group_by(by).agg(*map(total, names), has_rows=True)
+    sums = rows.group_by(by).agg(*map(total, DAILY), has_rows=True)
     days = stored.join(sums, on=by, how="left").filter(pl.col("is_stored") | pl.col("has_rows"))
-    figures = (pl.when("has_rows").then(name).otherwise(0) for name in names)
+    figures = (pl.when("has_rows").then(name).otherwise(0) for name in DAILY)
     return days.select(*by, *figures, "is_in_doubt").sort(by)
 
 
@@ -197,7 +200,8 @@ def _table(
         return pl.when(is_single).then(value).otherwise(pl.lit(otherwise))
 
     sums = _sums(
-        now,
+        # What a stopped campaign used to count does not mix with what the others count now.
+        now.filter(~pl.col("is_stopped") | pl.col("is_stopped").all().over(by)),
         by,
         *names,
         single(pl.col("result_indicator").first(), _MIXED),

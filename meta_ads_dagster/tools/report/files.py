@@ -17,7 +17,7 @@ from meta_ads_dagster.planning.request import known_accounts
 from meta_ads_dagster.planning.state import State
 from meta_ads_dagster.tools.report.formats import make_report, render
 from meta_ads_dagster.tools.report.period import Period
-from meta_ads_dagster.tools.report.reconciliation import doubts, labelled, where_to_look
+from meta_ads_dagster.tools.report.reconciliation import IN_DOUBT, doubts, labelled, where_to_look
 from meta_ads_dagster.tools.report.sources import ReportLake, client_lake, open_for_reports
 
 _CLIENT = re.compile(r"\{client\}", re.IGNORECASE)
@@ -38,7 +38,7 @@ class WrittenReport:
 
     @property
     def ok(self) -> bool:
-        """Whether every day in the report matches Meta."""
+        """Whether every day in the report is confirmed."""
         return self.unconfirmed.is_empty()
 
 
@@ -124,7 +124,8 @@ def _write(lake: ReportLake, period: Period, path: Path, group_by: str | None) -
             f"The report could not be written to {path}: {error.strerror}. Close the file if it "
             "is open, or choose another place."
         ) from None
-    unconfirmed = report.figures.checks.filter(period.contains(), pl.col("state") != State.LOADED)
+    is_unconfirmed = IN_DOUBT | (pl.col("state") == State.IMPORTED)
+    unconfirmed = report.figures.checks.filter(period.contains(), is_unconfirmed)
     found = doubts(unconfirmed, period, names_accounts=len(lake.accounts) > 1)
     said = [
         *(f"{each.cause}." for each in found),

@@ -4,6 +4,7 @@ import io
 from pathlib import Path
 
 from meta_ads_dagster.config.errors import SettingsError
+from meta_ads_dagster.errors import MetaAdsError
 from meta_ads_dagster.tools.report.figures import report_figures
 from meta_ads_dagster.tools.report.period import Period
 from meta_ads_dagster.tools.report.revisions import late_conversions, restatements
@@ -13,6 +14,12 @@ from meta_ads_dagster.tools.report.summary import Report
 
 _MOST_LOGO_MB = 2
 _LOGO_TYPES = ("PNG", "JPEG", "GIF", "WEBP")
+_PDF_SCALE = 0.74
+"""A PDF is laid out on a page that is larger by this ratio, and then shrunk to A4."""
+
+
+class NoPdf(MetaAdsError):
+    """This machine lacks a library or a font that the PDF needs."""
 
 
 def make_report(lake: ReportLake, period: Period, group_by: str | None = None) -> Report:
@@ -24,8 +31,8 @@ def make_report(lake: ReportLake, period: Period, group_by: str | None = None) -
         made_on=max(lake.now.date(), lake.date_at(lake.now)),
         agency=lake.state.settings.agency.name,
         notes=[
-            *restatements(lake, period),
-            *late_conversions(rows, lake.rows("conversion_lag"), period),
+            *restatements(lake, period, sources.custom_conversions),
+            *late_conversions(rows, lake.optional_rows("conversion_lag"), period),
         ],
     )
 
@@ -36,13 +43,40 @@ def render(lake: ReportLake, report: Report, format_: str) -> bytes:
         write_sheets(report, buffer := io.BytesIO())
         return buffer.getvalue()
     # Matplotlib takes half a second to load.
-    from meta_ads_dagster.tools.report.page import as_pdf, featured_creatives, render_page
+    from meta_ads_dagster.tools.report.page import featured_creatives, render_page
 
     logos = {"logo": lake.options.logo, "agency_logo": lake.state.settings.agency.logo}
     pictures = lake.pictures(featured_creatives(report.figures)["creative_id"].to_list())
     pictures |= {name: _logo(Path(path)) for name, path in logos.items() if path}
     page = render_page(report, pictures)
     return as_pdf(page) if format_ == "pdf" else page.encode()
+
+
+def as_pdf(page: str) -> bytes:
+    """The page on A4, without any emoji or other symbol that no font has. Raises `NoPdf`."""
+    try:
+        import weasyprint
+    except (ImportError, OSError):
+        raise NoPdf(
+            "A PDF needs WeasyPrint and the system library Pango. Run `pip install "
+            "'meta-ads-dagster[pdf]'`, and on Debian `apt install libpangoft2-1.0-0 "
+            "libharfbuzz-subset0`."
+        ) from None
+    size = f"@page {{ size: {210 / _PDF_SCALE}mm {297 / _PDF_SCALE}mm }}"
+    # A logo in SVG could name a file or an address.
+    html = weasyprint.HTML(
+        string=page, url_fetcher=weasyprint.URLFetcher(allowed_protocols=["data"])
+    )
+    document = html.render(stylesheets=[weasyprint.CSS(string=size)])
+    content = bytes(document.write_pdf(zoom=_PDF_SCALE))
+    missing = {chr(code) for font in document.fonts.values() for code in font.missing}
+    if letters := "".join(sorted(filter(str.isalnum, missing))):
+        raise NoPdf(
+            f"No font on this machine has {letters[:10]}, so a PDF would show boxes. Install one, "
+            "on Debian with `apt install fonts-noto-core fonts-noto-cjk`, or choose HTML."
+        )
+    plain = page.translate(dict.fromkeys(map(ord, missing)))
+    return content if plain == page else as_pdf(plain)
 
 
 def _logo(path: Path) -> tuple[str, bytes]:

@@ -25,6 +25,8 @@ MEASURES = {
     "spend": Measure("Spend", "money", 0),
     "purchase_value": Measure("Purchase value", "money", 1),
     "roas": Measure("Return on ad spend", "multiple", 1),
+    "purchases": Measure("Purchases", "count", 1),
+    "cost_per_purchase": Measure("Cost per purchase", "money", -1),
     "impressions": Measure("Impressions", "count", 1),
     "link_clicks": Measure("Link clicks", "count", 1),
     "link_ctr": Measure("Link click rate", "share", 1),
@@ -46,7 +48,7 @@ SALES = ("sales_spend", "sales_value", "sales_purchases")
 _SALES_OBJECTIVES = ("OUTCOME_SALES", "CONVERSIONS", "PRODUCT_CATALOG_SALES")
 
 # These results count people, who are the same from one day and ad to the next.
-_COUNTS_PEOPLE = r"^(reach|estimated_ad_recallers)$|unique"
+COUNTS_PEOPLE = r"^(reach|estimated_ad_recallers)$|unique"
 _RESULT_NAMES = {
     "offsite_conversion.fb_pixel_purchase": "Website purchases",
     "offsite_conversion.fb_pixel_lead": "Website leads",
@@ -109,10 +111,17 @@ def ratios() -> dict[str, pl.Expr]:
     is_valued = (pl.col("sales_value") > 0) | pl.col("sales_purchases").eq(0)
     return {
         "roas": pl.when(is_valued).then(ratio("sales_value", "sales_spend")),
+        "cost_per_purchase": ratio("sales_spend", "sales_purchases"),
         "link_ctr": ratio("link_clicks", "impressions"),
         "cost_per_link_click": ratio("spend", "link_clicks"),
         "cpm": ratio("spend", "impressions") * 1000,
     }
+
+
+def lacks_value() -> pl.Expr:
+    """Whether a row's day has purchases but no purchase value, where other days have one."""
+    day, value = ["currency", "date_start"], pl.col("purchase_value").sum()
+    return (pl.sum("purchases") > 0).and_(value == 0).over(day) & (value > 0).over("currency")
 
 
 def with_sales(rows: pl.DataFrame) -> pl.DataFrame:
@@ -145,7 +154,7 @@ def with_summable_results(rows: pl.LazyFrame) -> pl.LazyFrame:
     inherits = results.fill_null(0).eq(0) & usual.is_not_null()
     return rows.with_columns(
         result_indicator=pl.when(inherits).then(usual).otherwise(indicator)
-    ).with_columns(results=pl.when(~indicator.str.contains(_COUNTS_PEOPLE)).then(results))
+    ).with_columns(results=pl.when(~indicator.str.contains(COUNTS_PEOPLE)).then(results))
 
 
 def result_name(custom_conversions: dict[str, str]) -> pl.Expr:
@@ -162,12 +171,12 @@ def result_name(custom_conversions: dict[str, str]) -> pl.Expr:
     return pl.coalesce(known, event, plain).alias("result_name")
 
 
-def cost_label(result: str) -> str:
-    """`Cost per lead` for `Leads`. A name that is not Meta's may have no singular."""
+def singular(result: str) -> str:
+    """`lead` for `Leads`. A name that is not Meta's may have no singular, and gives `result`."""
     if result not in _RESULT_NAMES.values() or not result.endswith("s"):
-        return "Cost per result"
+        return "result"
     one = result.removesuffix("s")
-    return f"Cost per {one.lower() if one == one.capitalize() else one}"
+    return one.lower() if one == one.capitalize() else one
 
 
 def number(value: float | Decimal | None, unit: Unit, currency: str = "") -> str:

@@ -1,4 +1,4 @@
-"""Writes a report as one HTML file that needs no network, or as a PDF of that page."""
+"""Writes a report as one HTML file that needs no network."""
 
 import base64
 from collections.abc import Iterator, Mapping
@@ -9,21 +9,17 @@ import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from meta_ads_dagster.errors import MetaAdsError
 from meta_ads_dagster.planning.state import State
-from meta_ads_dagster.tools.report.figures import MOST_ROWS, Figures
+from meta_ads_dagster.tools.report.figures import DAILY, MOST_ROWS, Figures
 from meta_ads_dagster.tools.report.measures import MEASURES, isolated, number
 from meta_ads_dagster.tools.report.period import Period
 from meta_ads_dagster.tools.report.plots import plot_by_day
-from meta_ads_dagster.tools.report.reconciliation import doubts
+from meta_ads_dagster.tools.report.reconciliation import IN_DOUBT, doubts
 from meta_ads_dagster.tools.report.summary import Block, Report, blocks, cautions
 
 Row = dict[str, Any]
 
-_MOST_KINDS, _MOST_CARDS, _PLOTS = 3, 2, 4
-_DAILY = ("spend", "purchase_value", "link_clicks", "impressions")
-_PDF_SCALE = 0.74
-"""A PDF is laid out on a page that is larger by this ratio, and then shrunk to A4."""
+_RANKED_KINDS, _MOST_CARDS, _PLOTS = 3, 2, 4
 
 
 def featured_creatives(figures: Figures) -> pl.DataFrame:
@@ -33,7 +29,7 @@ def featured_creatives(figures: Figures) -> pl.DataFrame:
     each_end = pl.min_horizontal(count // 2, _MOST_CARDS)
     ranked = figures.creatives.drop_nulls("rank").with_columns(rivals=count)
     kinds = figures.results.join(ranked, on=rivals, how="semi", maintain_order="left")
-    kinds = kinds.group_by("currency", maintain_order=True).head(_MOST_KINDS).select(rivals)
+    kinds = kinds.group_by("currency", maintain_order=True).head(_RANKED_KINDS).select(rivals)
     is_best = (rank <= each_end.clip(1)) & (pl.col("results") > 0)
     featured = ranked.with_columns(is_best=is_best).filter(
         pl.col("is_best") | (rank > count - each_end)
@@ -54,6 +50,8 @@ def render_page(report: Report, pictures: Mapping[str, tuple[str, bytes]]) -> st
     figures, period = report.figures, report.figures.period
     checks = figures.checks.filter(period.contains())
     accounts, found = checks["account_id"].n_unique(), blocks(figures)
+    is_imported = pl.col("state") == State.IMPORTED
+    is_slightly_off = (pl.col("state") == State.MISMATCHED) & ~IN_DOUBT
     return environment.get_template("page.html").render(
         report=report,
         period=period,
@@ -64,28 +62,11 @@ def render_page(report: Report, pictures: Mapping[str, tuple[str, bytes]]) -> st
         sections=[_section(figures, block) for block in found if not block.is_converted],
         pictures={id_: _data_uri(*picture) for id_, picture in pictures.items()},
         accounts=accounts,
-        unmatched_days=checks.filter(pl.col("state") != State.LOADED)["date_start"].n_unique(),
-        imported_days=checks.filter(state=State.IMPORTED.value)["date_start"].n_unique(),
+        unconfirmed_days=checks.filter(IN_DOUBT | is_imported)["date_start"].n_unique(),
+        imported_days=checks.filter(is_imported)["date_start"].n_unique(),
+        small_gaps=doubts(checks, period, names_accounts=accounts > 1, among=is_slightly_off),
         doubts=doubts(figures.checks, period.with_previous, names_accounts=accounts > 1),
     )
-
-
-def as_pdf(page: str) -> bytes:
-    """The page on A4."""
-    try:
-        import weasyprint
-    except (ImportError, OSError):
-        raise MetaAdsError(
-            "A PDF needs WeasyPrint and the system library Pango. Run `pip install "
-            "'meta-ads-dagster[pdf]'`, and on Debian `apt install libpangoft2-1.0-0 "
-            "libharfbuzz-subset0`."
-        ) from None
-    size = f"@page {{ size: {210 / _PDF_SCALE}mm {297 / _PDF_SCALE}mm }}"
-    # A logo in SVG could name a file or an address.
-    html = weasyprint.HTML(
-        string=page, url_fetcher=weasyprint.URLFetcher(allowed_protocols=["data"])
-    )
-    return bytes(html.write_pdf(zoom=_PDF_SCALE, stylesheets=[weasyprint.CSS(string=size)]))
 
 
 def _section(figures: Figures, block: Block) -> Row:
@@ -112,7 +93,7 @@ def _section(figures: Figures, block: Block) -> Row:
 def _plots(figures: Figures, block: Block) -> Row:
     """The charts of the first tiles that can be summed by day, and whether any day is shaded."""
     period, days = figures.period, figures.days.filter(currency=block.currency)
-    by_label = {MEASURES[name].label: dict(days["date_start", name].rows()) for name in _DAILY}
+    by_label = {MEASURES[name].label: dict(days["date_start", name].rows()) for name in DAILY}
     daily = figures.daily_results.filter(currency=block.currency).drop_nulls("results")
     for (name,), own in daily.group_by("result_name"):
         counts = own.group_by("date_start").agg(pl.sum("results")).rows()

@@ -11,6 +11,7 @@ from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.ledger.events import AccountState, Sums
 from meta_ads_dagster.ledger.history import days_of_all
 from meta_ads_dagster.planning.state import State, TableState, worst_states
+from meta_ads_dagster.sync.reports.audit import NEGLIGIBLE_SHARE
 from meta_ads_dagster.tools.report.measures import isolated, number
 from meta_ads_dagster.tools.report.period import Period, spell_days
 from meta_ads_dagster.wording import name_some
@@ -18,15 +19,14 @@ from meta_ads_dagster.wording import name_some
 DAY_SCHEMA = pl.Schema(
     {
         **dict.fromkeys(("account_id", "account_name", "currency", "state", "figure"), pl.String()),
-        **dict.fromkeys(
-            ("is_stored", "has_total", "is_wanted", "is_before_start", "is_accepted"), pl.Boolean()
-        ),
-        "date_start": pl.Date(),
+        **dict.fromkeys(("is_stored", "has_total", "is_wanted"), pl.Boolean()),
+        **dict.fromkeys(("is_trusted", "is_far_off"), pl.Boolean()),
+        **dict.fromkeys(("date_start", "first_wanted"), pl.Date()),
         "gap": pl.Float64(),
     }
 )
-IN_DOUBT = ~pl.col("is_stored") | ~pl.col("state").is_in([State.LOADED.value, State.IMPORTED.value])
-"""Whether a day's figures may be wrong, so that nothing is compared with them."""
+IN_DOUBT = ~pl.col("is_trusted") | pl.col("is_far_off")
+"""Whether nothing may be compared with a day. Accepting a large gap does not close it."""
 
 _LABELS = {
     State.LOADED: "matches Meta",
@@ -36,6 +36,7 @@ _LABELS = {
     State.FAILED: "last read failed",
 }
 """The other states keep their own names."""
+_IS_EARLY = pl.col("date_start") < pl.col("first_wanted")
 _KEY = ["account_id", "date_start"]
 _FIGURES = {
     "spend": "spend",
@@ -63,7 +64,8 @@ def account_days(
     states = worst_states([report, totals])
     gaps = {day: gap for each in report.mismatches for day, gap in each.by_day.items()}
     held = {day: gap for each in (*totals.held, *report.held) for day, gap in each.by_day.items()}
-    accepted = days_of_all(each for each in report.mismatches if not each.needs_attention)
+    trusted = report.trusted - (totals.wanted - totals.trusted)
+    far_off = days_of_all(each for each in report.mismatches if each.share > NEGLIGIBLE_SHARE)
     for day in days:
         state = next((each for each in states if day in states[each]), State.MISSING)
         sums = (gaps.get(day) or held.get(day) or Sums())._asdict()
@@ -77,8 +79,9 @@ def account_days(
             "is_stored": day in report.stored,
             "has_total": day in totals.stored,
             "is_wanted": day in report.wanted,
-            "is_before_start": bool(report.wanted) and day < report.wanted.first,
-            "is_accepted": state is State.MISMATCHED and day in accepted,
+            "first_wanted": report.wanted.first if report.wanted else None,
+            "is_trusted": day in trusted,
+            "is_far_off": day in far_off,
             "figure": figure,
             "gap": sums[figure] if figure and day in gaps else None,
         }
@@ -111,11 +114,15 @@ def labelled(checks: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def doubts(checks: pl.DataFrame, period: Period, *, names_accounts: bool) -> list[Doubt]:
+def doubts(
+    checks: pl.DataFrame, period: Period, *, names_accounts: bool, among: pl.Expr = IN_DOUBT
+) -> list[Doubt]:
     """One for each thing that is wrong in the period, however many accounts share it."""
     state = pl.col("state")
     kind = (
-        pl.when(~pl.col("is_stored"))
+        pl.when(~pl.col("is_stored"), _IS_EARLY)
+        .then(pl.lit("early"))
+        .when(~pl.col("is_stored"))
         .then(pl.lit("missing"))
         .when(state == State.UNFINISHED)
         .then(pl.lit("unfinished"))
@@ -126,13 +133,14 @@ def doubts(checks: pl.DataFrame, period: Period, *, names_accounts: bool) -> lis
     )
     has_figure = pl.when("is_stored", state != State.UNFINISHED)
     has_gap = pl.when(pl.col("kind").is_in(["below", "above"]))
+    same = ("kind", "figure", "currency", "first_wanted")
     alike = (
-        checks.filter(period.contains(), IN_DOUBT)
+        checks.filter(period.contains(), among)
         .with_columns(has_figure.then("figure"), kind=kind)
-        .with_columns(has_gap.then("currency"))
-        .group_by("account_id", "kind", "figure", "currency", maintain_order=True)
+        .with_columns(has_gap.then("currency"), pl.when(kind="early").then("first_wanted"))
+        .group_by("account_id", *same, maintain_order=True)
         .agg("date_start", pl.first("account_name"), pl.sum("gap"))
-        .group_by("kind", "figure", "currency", "date_start", maintain_order=True)
+        .group_by(*same, "date_start", maintain_order=True)
         .agg("account_name", pl.sum("gap"))
     )
     return [_doubt(row, names_accounts) for row in alike.iter_rows(named=True)]
@@ -143,6 +151,9 @@ def _doubt(row: Mapping[str, Any], names_accounts: bool) -> Doubt:
     whose = f" for {name_some(list(map(isolated, row['account_name'])))}" if names_accounts else ""
     figure = _FIGURES.get(row["figure"])
     match row["kind"]:
+        case "early":
+            first = spell_days(Days.of([row["first_wanted"]]))
+            return Doubt(f"Our figures{whose} start on {first}", "are too low")
         case "missing":
             return Doubt(f"{days} {'is' if is_one else 'are'} missing{whose}", "are too low")
         case "unfinished":
@@ -159,7 +170,7 @@ def _doubt(row: Mapping[str, Any], names_accounts: bool) -> Doubt:
 def where_to_look(checks: pl.DataFrame) -> str:
     """What the agency can do about the days in doubt. `status` shows only some as a problem."""
     advice = (
-        pl.when("is_before_start")
+        pl.when(_IS_EARLY)
         .then(pl.lit("To load the days before start_date, set an earlier one and sync."))
         .when(~pl.col("is_wanted"))
         .then(pl.lit("A day that has not begun, or an account that is not synced, cannot load."))

@@ -1,27 +1,35 @@
 """Says what Meta has changed since a client's last report, and what it may yet add to this one."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import polars as pl
 
 from meta_ads_dagster.catalog.sent_reports import SENT
 from meta_ads_dagster.marts.alerts.lag import known_share
-from meta_ads_dagster.tools.report.measures import number
+from meta_ads_dagster.tools.report.measures import number, result_name, singular
 from meta_ads_dagster.tools.report.period import Period
 from meta_ads_dagster.tools.report.reconciliation import IN_DOUBT
-from meta_ads_dagster.tools.report.sent import figures_to_keep, read_sent
+from meta_ads_dagster.tools.report.sent import figures_to_keep, is_of_client, read_sent
 from meta_ads_dagster.tools.report.sources import ReportLake
 from meta_ads_dagster.wording import count
 
+_SMALLEST_CHANGE = 0.001
+"""As a share of the figure that was sent. Meta takes back a few cents of spend in most weeks."""
+_OVERLAPPING = ("purchase", "lead")
 
-def restatements(lake: ReportLake, period: Period) -> Iterator[str]:
-    """A sentence if the figures that were last sent have changed, and are confirmed."""
+
+def restatements(lake: ReportLake, period: Period, custom: Mapping[str, str]) -> Iterator[str]:
+    """A sentence if the figures that were last sent have changed, and are confirmed.
+
+    Args:
+        custom: The custom conversions' names, by id.
+    """
     if not lake.client:
         return
     sent = read_sent(lake.state.lake).filter(
         pl.col("account_id").is_in(list(lake.accounts)),
         pl.col("last_day") < period.first,
-        client=pl.lit(lake.client),
+        is_of_client(lake),
         status=pl.lit(SENT),
     )
     if sent.is_empty():
@@ -29,27 +37,9 @@ def restatements(lake: ReportLake, period: Period) -> Iterator[str]:
     then = Period(*sent.sort("last_day", "first_day")["first_day", "last_day"].row(-1))
     if lake.days(then).select(IN_DOUBT.any()).item():
         return
-    both = sent.filter(first_day=then.first, last_day=then.last).join(
-        figures_to_keep(lake, then), on="account_id", suffix="_now"
-    )
-    # After an edit of the conversions, a difference in them is not Meta's doing.
-    is_alike = pl.col("conversions_digest") == pl.col("conversions_digest_now")
-    changes = both.group_by("account_currency").agg(
-        (pl.col("spend_now") - pl.col("spend")).sum().alias("spend"),
-        *(
-            (pl.col(f"{name}_now") - pl.col(name)).filter(is_alike).sum().alias(name)
-            for name in ("purchase_value", "purchases", "leads")
-        ),
-    )
-    parts = []
-    for row in changes.sort("account_currency").iter_rows(named=True):
-        for name, noun in (("purchase_value", "purchases"), ("spend", "spend")):
-            amount = number(abs(row[name]), "money", currency := row["account_currency"])
-            parts.append((round(row[name], 2), f"{amount} {currency} of {noun}"))
-    purchases, leads = (round(changes[name].sum()) for name in ("purchases", "leads"))
-    if not changes["purchase_value"].abs().sum():
-        parts.append((purchases, count(abs(purchases), "purchase")))
-    parts.append((leads, count(abs(leads), "lead")))
+    before = sent.filter(first_day=then.first, last_day=then.last)
+    now = figures_to_keep(lake, then).join(before, on="account_id", how="semi")
+    parts = _changes(before, now, custom)
     added, removed = (" and ".join(text for n, text in parts if n * sign > 0) for sign in (1, -1))
     what = f"that {then.noun} ({then})"
     if added and removed:
@@ -57,6 +47,41 @@ def restatements(lake: ReportLake, period: Period) -> Iterator[str]:
     elif added or removed:
         change = f"added {added} to" if added else f"removed {removed} from"
         yield f"Since our last report, Meta has {change} {what}."
+
+
+def _changes(
+    before: pl.DataFrame, now: pl.DataFrame, custom: Mapping[str, str]
+) -> list[tuple[float, str]]:
+    """Each change that is worth a mention, with its size in words."""
+    both = before.join(now, on="account_id", suffix="_now").sort("account_currency")
+    # After an edit of the conversions, a difference in them is not Meta's doing.
+    alike = both.filter(pl.col("conversions_digest") == pl.col("conversions_digest_now"))
+
+    def changed(rows: pl.DataFrame, name: str, by: str | pl.Expr) -> list[tuple[str, float]]:
+        old, new = (pl.col(each).cast(pl.Float64) for each in (name, f"{name}_now"))
+        sums = rows.group_by(by, maintain_order=True).agg(old.sum(), change=(new - old).sum())
+        is_notable = pl.col("change").abs() >= (old * _SMALLEST_CHANGE).clip(1)
+        return sums.filter(is_notable).drop(name).rows()
+
+    def kinds(rows: pl.DataFrame) -> pl.DataFrame:
+        return rows["account_id", "results"].explode("results", empty_as_null=False).unnest()
+
+    parts = [
+        (change, f"{number(abs(change), 'money', currency)} {currency} of {noun}")
+        for rows, name, noun in ((alike, "purchase_value", "purchases"), (both, "spend", "spend"))
+        for currency, change in changed(rows, name, "account_currency")
+    ]
+    results = kinds(before).join(kinds(now), on=["account_id", "result_indicator"], suffix="_now")
+    counts = changed(results.sort("result_indicator"), "results", result_name(dict(custom)))
+    for name in ("purchases", "leads"):
+        counts += changed(alike, name, pl.lit(name.capitalize()).alias("label"))
+    for label, change in counts:
+        noun = singular(label)
+        # One sale is purchase value, a result and a purchase, and is mentioned once.
+        if not any(word in noun and word in text for _, text in parts for word in _OVERLAPPING):
+            size = count(round(abs(change)), noun)
+            parts.append((change, f"{size} ({label})" if noun == "result" else size))
+    return parts
 
 
 def late_conversions(rows: pl.LazyFrame, lag: pl.LazyFrame, period: Period) -> Iterator[str]:

@@ -1,10 +1,9 @@
 """Mails each client its report, once, when every day in it is confirmed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 from enum import StrEnum
-from importlib.util import find_spec
 
 import polars as pl
 
@@ -21,7 +20,7 @@ from meta_ads_dagster.ledger.history import days_of_all
 from meta_ads_dagster.ledger.messages import name_time
 from meta_ads_dagster.operations.mail import MailRefused, MailUncertain, mail_server
 from meta_ads_dagster.tools.report.files import file_name_of
-from meta_ads_dagster.tools.report.formats import make_report, render
+from meta_ads_dagster.tools.report.formats import NoPdf, make_report, render
 from meta_ads_dagster.tools.report.mail import report_mail
 from meta_ads_dagster.tools.report.period import Period
 from meta_ads_dagster.tools.report.reconciliation import doubts, where_to_look
@@ -33,6 +32,7 @@ from meta_ads_dagster.tools.report.sent import (
     settle,
 )
 from meta_ads_dagster.tools.report.sources import ReportLake, client_lake, open_for_reports
+from meta_ads_dagster.wording import name_some
 
 _SETTLING = timedelta(hours=6)
 """Meta is still adding to a day for some hours after it ends."""
@@ -46,8 +46,10 @@ class Stage(StrEnum):
 
     WAITING = "waiting"
     """It is too early to send, and nothing is wrong."""
-    HELD = "held"
+    OVERDUE = "overdue"
     """It should have gone by now, but a day is not confirmed."""
+    SKIPPED = "skipped"
+    """The automation will not send it, so someone has to."""
     READY = "ready"
     SENT = "sent"
     SENT_BEFORE = "sent before"
@@ -74,7 +76,7 @@ class Mailing:
     @property
     def ok(self) -> bool:
         """Whether nobody needs to act."""
-        return self.stage not in (Stage.HELD, Stage.FAILED, Stage.UNKNOWN) and not self.refused
+        return self.stage not in (Stage.OVERDUE, Stage.FAILED, Stage.UNKNOWN) and not self.refused
 
     def __str__(self) -> str:
         to = ", ".join(each for each in self.recipients if each not in self.refused)
@@ -93,20 +95,34 @@ def plan_mailings(
     clients: Sequence[str] = (),
     since: date | str | None = None,
     until: date | str | None = None,
+    started: Mapping[str, datetime] | None = None,
 ) -> Iterator[tuple[Mailing, ReportLake]]:
     """Where the report of each of these clients, or of all, stands. It reads no ad's rows.
 
-    Only the latest period counts unless days are given, so there is never a backlog.
+    Args:
+        started: When the automation took over each client. It skips a period that had ended by
+            then, and also lists the period before if it should have sent that one.
     """
     names = clients or [name for name, client in settings.clients.items() if client.report_to]
-    for name in names or ["a client"]:
-        if not (names and settings.clients[name].report_to):
-            raise SettingsError(f"There is nobody to send to. Set report_to for {name}.")
+    if not names:
+        raise SettingsError("There is nobody to send to. Set report_to for a client.")
+    if without := [name for name in names if not settings.clients[name].report_to]:
+        raise SettingsError(f"There is nobody to send to. Set report_to for {name_some(without)}.")
     state, sent, now = open_for_reports(settings, lake), read_sent(lake), datetime.now(UTC)
     for name in names:
-        own, period = client_lake(state, name, now, since, until)
-        stage = _recorded(sent.filter(is_record_of(own, period)), now) or _readiness(own, period)
-        yield Mailing(name, period, own.options.report_to, *stage), own
+        own, latest = client_lake(state, name, now, since, until)
+        first_day = own.date_at(started[name]) if started else date.min
+        is_previous_due = started and latest.previous.last >= first_day
+        for period in (latest.previous, latest) if is_previous_due else (latest,):
+            if recorded := _recorded(sent.filter(is_record_of(own, period)), now):
+                stage = recorded
+            elif period.last < first_day:
+                stage = Stage.SKIPPED, "It ended before sending was turned on for this client."
+            elif period != latest:
+                stage = Stage.SKIPPED, f"The next {period.noun} ended before it could be sent."
+            else:
+                stage = _readiness(own, period)
+            yield Mailing(name, period, own.options.report_to, *stage), own
 
 
 def _recorded(rows: pl.DataFrame, now: datetime) -> tuple[Stage, str] | None:
@@ -114,10 +130,10 @@ def _recorded(rows: pl.DataFrame, now: datetime) -> tuple[Stage, str] | None:
         return None
     status, at, message_id = rows["status", "sent_at", "message_id"].row(0)
     if status == SENT:
-        return Stage.SENT_BEFORE, f"It went on {name_time(at)}."
+        return Stage.SENT_BEFORE, f"It was sent at {name_time(at)}."
     if now - at < _LONGEST_SENDING:
-        return Stage.WAITING, f"A sending began on {name_time(at)}, and has no outcome yet."
-    return Stage.UNKNOWN, f"A sending began on {name_time(at)}. {_what_to_do(message_id)}"
+        return Stage.WAITING, f"Sending started at {name_time(at)}, and has no outcome yet."
+    return Stage.UNKNOWN, f"Sending started at {name_time(at)}. {_what_to_do(message_id)}"
 
 
 def _what_to_do(message_id: str) -> str:
@@ -141,19 +157,19 @@ def _readiness(lake: ReportLake, period: Period) -> tuple[Stage, str]:
     for report, totals in lake.table_states():
         for table in (report, totals):
             troubled |= found_since_the_end(*table.held, *table.mismatches, *table.failures)
-        # The totals vouch for the report, which stops being loaded when they change. A refresh
-        # reads only their lookback, so a month's first days keep an earlier read.
+        # A late read of the totals is enough: had they changed, the report's days would no longer
+        # count as loaded. Days before the lookback need no new read.
         recent = days.since(min(totals.today - timedelta(config.lookback_days), period.last))
         reads = lake.state.ledger.history(config.path, totals.account).reads
         unread |= recent - found_since_the_end(*reads)
-    checks = lake.days(period).filter(~pl.col("is_accepted"))
+    checks = lake.days(period).filter(~pl.col("is_trusted"))
     if found := doubts(checks, period, names_accounts=len(lake.accounts) > 1):
         reason = " ".join([*(f"{each.cause}." for each in found), where_to_look(checks)])
     elif unread:
         reason = "No sync has read it six hours or more after its end. Run `meta-ads sync`."
     else:
         return Stage.READY, ""
-    return Stage.HELD if troubled or is_over(lake.now, _LATE) else Stage.WAITING, reason
+    return Stage.OVERDUE if troubled or is_over(lake.now, _LATE) else Stage.WAITING, reason
 
 
 def send_reports(
@@ -187,16 +203,23 @@ def _send(
     mailing: Mailing, lake: ReportLake, sender: str, group_by: str | None, dry_run: bool
 ) -> Mailing:
     period, recipients = mailing.period, mailing.recipients
-    report = make_report(lake, period, group_by)
+    report, notes = make_report(lake, period, group_by), _incidents(lake, period)
     if report.figures.combined["spend"].has_nulls():
         currency = report.figures.combined["currency"][0]
         raise MetaAdsError(f"Some days have no rate into {currency}. Add it to exchange_rates.")
-    format_ = lake.options.report_format or ("pdf" if find_spec("weasyprint") else "html")
+    try:
+        content = render(lake, report, format_ := lake.options.report_format or "pdf")
+    except NoPdf as error:
+        if lake.options.report_format:
+            raise
+        content = render(lake, report, format_ := "html")
+        notes.append(f"The attachment is HTML. {error}")
     name = f"{file_name_of(mailing.client)} {period.first} to {period.last}.{format_}"
-    message = report_mail(report, sender, recipients, name, render(lake, report, format_))
+    message = report_mail(report, sender, recipients, name, content)
     if dry_run:
         body = next(message.iter_parts()).get_content()
-        return replace(mailing, text=f"Subject: {message['Subject']}\nAttached: {name}\n\n{body}")
+        text = f"Subject: {message['Subject']}\nAttached: {name}\n\n{body}"
+        return replace(mailing, reason=" ".join(notes), text=text)
     message_id = str(message["Message-ID"]).strip()
     rows = figures_to_keep(lake, period).with_columns(
         client=pl.lit(mailing.client),
@@ -220,9 +243,18 @@ def _send(
         except MailRefused:
             settle(lake.state.lake, message_id, ())
             raise
-    reason = f"The mail server refused {', '.join(refused)}. Check report_to." if refused else ""
+    if refused:
+        notes.append(f"The mail server refused {', '.join(refused)}. Check report_to.")
     try:
         settle(lake.state.lake, message_id, [each for each in recipients if each not in refused])
     except MetaAdsError as error:
-        reason = f"{reason} Its record stays unknown. {error}".lstrip()
-    return replace(mailing, stage=Stage.SENT, reason=reason, refused=refused)
+        notes.append(f"Its record stays unknown. {error}")
+    return replace(mailing, stage=Stage.SENT, reason=" ".join(notes), refused=refused)
+
+
+def _incidents(lake: ReportLake, period: Period) -> list[str]:
+    """A sentence for the agency if `ad_alerts` has urgent incidents in the period."""
+    lasted = (pl.col("closed_on") > period.first).fill_null(True)
+    rows = lake.optional_rows("ad_alerts", lasted, pl.col("opened_on") <= period.last)
+    rules = rows.filter(severity="urgent").collect()["rule"].unique().sort().to_list()
+    return [f"The period has urgent incidents: {name_some(rules)}."] if rules else []

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from meta_ads_dagster.catalog.sent_reports import KEPT_FIGURES, SENT, SENT_REPORTS
+from meta_ads_dagster.catalog.sent_reports import KEPT_FIGURES, RESULTS, SENT, SENT_REPORTS
 from meta_ads_dagster.lake.errors import storage_errors
 from meta_ads_dagster.lake.rows import exchange_files, scan_files
 from meta_ads_dagster.lake.schema import conform
 from meta_ads_dagster.lake.tables import Lake, retry_conflicts
 from meta_ads_dagster.marts.conversions import CONVERSIONS
-from meta_ads_dagster.tools.report.measures import total
+from meta_ads_dagster.tools.report.measures import total, with_summable_results
 from meta_ads_dagster.tools.report.period import Period
 from meta_ads_dagster.tools.report.sources import ReportLake
 from meta_ads_dagster.wording import short_digest
@@ -22,34 +22,42 @@ def read_sent(lake: Lake) -> pl.DataFrame:
         return scan_files(table, table.files).collect() if table else SENT_REPORTS.schema.to_frame()
 
 
+def is_of_client(lake: ReportLake) -> pl.Expr:
+    """Whether a row is of this client, though its name or its accounts have changed since."""
+    clients, name, account = lake.state.settings.clients, pl.col("client"), pl.col("account_id")
+    others = [id_ for other, c in clients.items() if other != lake.client for id_ in c.accounts]
+    has_recipient = pl.col("recipients").list.eval(pl.element().is_in(lake.options.report_to))
+    is_renamed = ~name.is_in(list(clients)) | has_recipient.list.any()
+    is_own = account.is_in(list(lake.accounts))
+    return (is_renamed & is_own) | ((name == lake.client) & ~account.is_in(others))
+
+
 def is_record_of(lake: ReportLake, period: Period) -> pl.Expr:
-    """Whether a row is of this report. A client that was renamed is known by its accounts."""
-    is_renamed = ~pl.col("client").is_in(list(lake.state.settings.clients))
-    is_own = is_renamed & pl.col("account_id").is_in(list(lake.accounts))
     is_period = (pl.col("first_day") == period.first) & (pl.col("last_day") == period.last)
-    return is_period & (is_own | (pl.col("client") == lake.client))
+    return is_period & is_of_client(lake)
 
 
 def figures_to_keep(lake: ReportLake, period: Period) -> pl.DataFrame:
     """Each account's figures for the period, as they are now."""
     conversions = {**CONVERSIONS, **lake.state.settings.conversions, **lake.options.conversions}
     digest = short_digest(repr([conversions["purchases"], conversions["leads"]]))
-    sums = (
-        lake.performance(period)
-        .group_by("account_id")
-        .agg(*map(total, KEPT_FIGURES), has_rows=True)
-    )
+    rows = with_summable_results(lake.performance(period).lazy()).collect()
+    sums = rows.group_by("account_id").agg(*map(total, KEPT_FIGURES), has_rows=True)
+    kinds = rows.group_by("account_id", "result_indicator").agg(total("results")).drop_nulls()
+    results = kinds.group_by("account_id").agg(results=pl.struct("result_indicator", "results"))
     accounts = pl.DataFrame(
         [(id_, each.currency) for id_, each in lake.accounts.items()],
         ["account_id", "account_currency"],
         orient="row",
     )
+    sums = sums.join(results, on="account_id", how="left")
     return accounts.join(sums, on="account_id", how="left").select(
         *accounts.columns,
         *(
             pl.when("has_rows").then(n).otherwise(0).cast(dtype)
             for n, dtype in KEPT_FIGURES.items()
         ),
+        pl.col("results").cast(RESULTS),
         conversions_digest=pl.lit(digest),
     )
 

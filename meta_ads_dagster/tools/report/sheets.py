@@ -26,7 +26,7 @@ _TITLES = {
     "sales_spend": "Spend on sales ads",
     "sales_value": "Purchase value of sales ads",
     "is_in_doubt": "Confirmed",
-    "holder_type": "Budget of",
+    "holder_type": "Level",
     "holder_id": "Campaign or ad set id",
     "holder_name": "Campaign or ad set",
     "period_budget": "Daily budgets, summed",
@@ -64,14 +64,22 @@ def write_sheets(report: Report, target: IO[bytes]) -> None:
         for name, dtype in frame.schema.items()
         if dtype.is_numeric()
     }
-    tiles = [(block, tile) for block in blocks(figures) for tile in block.tiles]
+    tiles = [
+        (", ".join(block.accounts) or "All, converted", tile)
+        for block in blocks(figures)
+        for tile in block.tiles
+    ]
     overview = pl.DataFrame(
         [
             (
-                ", ".join(block.accounts) or "All, converted",
-                *(tile.measure.label, tile.currency, tile.value, tile.previous, tile.change),
+                *(
+                    whose,
+                    tile.measure.label,
+                    tile.currency if tile.measure.unit == "money" else None,
+                ),
+                *(tile.value, tile.previous, tile.change),
             )
-            for block, tile in tiles
+            for whose, tile in tiles
         ],
         {
             **dict.fromkeys(("Accounts", "Figure", "Currency"), pl.String),
@@ -91,7 +99,7 @@ def write_sheets(report: Report, target: IO[bytes]) -> None:
             f"{report.title}: Meta Ads report, {period}, {report.comparison}",
             *cautions(figures),
             *report.notes,
-            *(tile.note for _, tile in tiles if tile.note),
+            *(f"{whose}: {tile.note}" for whose, tile in tiles if tile.note),
         ],
     )
 
@@ -119,6 +127,6 @@ def _title(column: str) -> str:
 def _number_format(column: str, dtype: pl.DataType) -> pl.Expr:
     if re.search(r"_(ctr|rate|change)$|_share_", column):
         return pl.lit(_SHARE)
-    if dtype.is_integer() or column.endswith("results"):
+    if dtype.is_integer() or column.endswith(("results", "purchases")):
         return pl.lit(_COUNT)
     return pl.lit(_DECIMAL) if column.endswith("roas") else _MONEY

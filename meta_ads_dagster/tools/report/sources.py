@@ -1,5 +1,6 @@
 """Reads what a report needs from the lake, for the report's own accounts only."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import date, datetime
@@ -12,6 +13,7 @@ from meta_ads_dagster.config.model import Client
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.errors import MetaAdsError
 from meta_ads_dagster.lake.days import EVERY_DAY, Days
+from meta_ads_dagster.lake.errors import LakeError, storage_errors
 from meta_ads_dagster.lake.schema import ACCOUNT, DAY
 from meta_ads_dagster.lake.scope import Scope
 from meta_ads_dagster.lake.tables import Lake
@@ -24,14 +26,23 @@ from meta_ads_dagster.sync.lake_state import LakeState, open_lake
 from meta_ads_dagster.sync.published_rates import RatesError
 from meta_ads_dagster.sync.rates import read_rates
 from meta_ads_dagster.tools.report.figures import Sources
+from meta_ads_dagster.tools.report.measures import SUMMED
 from meta_ads_dagster.tools.report.period import Period, choose_period, last_period
 from meta_ads_dagster.tools.report.reconciliation import DAY_SCHEMA, account_days, check_days
+
+log = logging.getLogger(__name__)
 
 PERFORMANCE = "ad_performance_daily"
 _TABLES = (
     *(PERFORMANCE, "basic_ad_report", "budget_pacing_daily", "account_totals", "conversion_lag"),
-    *("creative_directory", "creative_thumbnails", "custom_conversions", "campaigns"),
+    *("creative_directory", "creative_thumbnails", "custom_conversions", "campaigns", "ad_alerts"),
 )
+_COLUMNS = (
+    *(ACCOUNT, "account_name", "account_currency", DAY, "campaign_id", "campaign_name", "adset_id"),
+    *("ad_id", "ad_name", "creative_id", "is_creative_certain", "optimization_goal", *SUMMED),
+    *("results", "result_indicator", "leads", "purchases_action_type", "leads_action_type"),
+)
+"""Users name the table's other columns, so those could collide with any that a report adds."""
 
 
 def open_for_reports(settings: Settings, lake: Lake) -> LakeState:
@@ -41,10 +52,7 @@ def open_for_reports(settings: Settings, lake: Lake) -> LakeState:
             f"A report is made from {PERFORMANCE}, which is not enabled. Add it and "
             "basic_ad_report to extra_tables, and run `meta-ads sync`."
         )
-    state = open_lake(lake, settings, (c for c in settings.tables if c.table.name in _TABLES))
-    for error in state.errors.values():
-        raise error
-    return state
+    return open_lake(lake, settings, (c for c in settings.tables if c.table.name in _TABLES))
 
 
 class ReportLake:
@@ -56,10 +64,17 @@ class ReportLake:
         self.state, self.client, self.now = state, client, now
         self.options = state.settings.clients[client] if client else Client()
         self.accounts = {id_: state.ledger.account_state(id_) for id_ in accounts}
-        (first, *others) = self.accounts.values()
-        whole = client or f"{len(accounts)} ad accounts"
-        self.title = whole if others else first.name or f"Account {first.account_id}"
         self._configs = [c for c in state.settings.derived if c.table.name == PERFORMANCE]
+
+    @property
+    def title(self) -> str:
+        """The client's name, unless the report is of only some of its accounts."""
+        (first, *others), excluded = self.accounts.values(), self.state.settings.excluded_accounts
+        if self.client and set(self.options.accounts) <= {*self.accounts, *excluded}:
+            return self.client
+        if others:
+            return self.client or f"{len(self.accounts)} ad accounts"
+        return first.name or f"Account {first.account_id}"
 
     def date_at(self, moment: datetime) -> date:
         """The earliest of the accounts' dates, so that the days before it are over for all."""
@@ -76,10 +91,10 @@ class ReportLake:
         return last_period(self.options.report_every, max([self.now.date(), *dates]))
 
     def sources(self, period: Period, group_by: str | None) -> Sources:
+        both, group_by = period.with_previous, self._column(group_by or self.options.report_by)
+        performance = self.performance(both, group_by)
         if not any(config.sources[0] in self.state.snapshots for config in self._configs):
             raise MetaAdsError(f"{PERFORMANCE} is not built yet. Run `meta-ads sync` first.")
-        both = period.with_previous
-        performance = self.performance(both)
         totals = self.rows("account_totals").filter(both.contains())
         checks = check_days(self.days(both).lazy(), performance.lazy(), totals)
         if checks.filter(period.contains())["spend"].is_null().all():
@@ -92,42 +107,58 @@ class ReportLake:
         )
         converted_to = target if currencies - {target} else None
         objectives = self.rows("campaigns").select(ACCOUNT, "objective", campaign_id="id")
-        creatives = self.rows("creative_directory").filter(variant_number=1)
-        names = self.rows("custom_conversions").select("id", "name").drop_nulls().collect()
+        creatives = self.optional_rows("creative_directory", pl.col("variant_number") == 1)
+        names = self.optional_rows("custom_conversions").select("id", "name").drop_nulls().collect()
         return Sources(
             performance=self._with_rates(performance, both, converted_to).join(
                 objectives, on=[ACCOUNT, "campaign_id"], how="left"
             ),
             checks=checks,
-            pacing=self.rows("budget_pacing_daily"),
+            pacing=self.optional_rows("budget_pacing_daily", period.contains()),
             creatives=creatives.select(
                 ACCOUNT, "creative_id", "format", "headline", text="primary_text"
             ),
             custom_conversions=dict(names.rows()),
             converted_to=converted_to,
-            group_by=self._column(group_by or self.options.report_by),
+            group_by=group_by,
         )
 
-    def performance(self, period: Period) -> pl.DataFrame:
-        rows = self.rows(PERFORMANCE, EVERY_DAY.since(period.first))
-        return rows.filter(period.contains()).collect()
+    def performance(self, period: Period, group_by: str | None = None) -> pl.DataFrame:
+        """The ads' days, with the column `group_by` as `group`."""
+        rows = self.rows(PERFORMANCE, EVERY_DAY.since(period.first)).filter(period.contains())
+        rate = ["exchange_rate"] if self.state.settings.reporting_currency else []
+        return rows.select(*_COLUMNS, *rate, group=group_by or pl.lit("")).collect()
 
     def pictures(self, creative_ids: Sequence[str | None]) -> dict[str, tuple[str, bytes]]:
         """Each stored picture's content type and bytes, by creative id."""
-        stored = self.rows("creative_thumbnails").drop_nulls("image")
-        rows = stored.filter(pl.col("id").is_in(list(filter(None, creative_ids))))
+        is_shown = pl.col("id").is_in(list(filter(None, creative_ids)))
+        rows = self.optional_rows("creative_thumbnails", is_shown).drop_nulls("image")
         found = rows.select("id", "content_type", "image").collect()
         return {id_: (kind, image) for id_, kind, image in found.iter_rows()}
 
     def rows(self, name: str, days: Days = EVERY_DAY) -> pl.LazyFrame:
-        """A table's current rows, or none if it is not enabled."""
+        """A table's current rows, or none if it is not enabled. Raises `LakeError`."""
         accounts = defaultdict(list)
         for account in self.accounts:
             if config := self.state.settings.table_for(name, account):
                 accounts[config].append(account)
+        needed = list(accounts)
+        for config in needed:
+            if error := self.state.errors.get(config.path):
+                raise error
+            needed += config.inputs.values()
         parts = (up_to_date_rows(self.state, config, own, days) for config, own in accounts.items())
         empty = pl.LazyFrame(schema=INPUT_TABLES[name].schema)
         return pl.concat([empty, *parts], how="diagonal_relaxed")
+
+    def optional_rows(self, name: str, *filters: pl.Expr) -> pl.LazyFrame:
+        """The rows of a table that no total depends on, or none if it cannot be read."""
+        try:
+            with storage_errors("read", name):
+                return self.rows(name).filter(True, *filters).collect().lazy()
+        except LakeError as error:
+            log.warning("Note: the report is made without %s. %s", name, error)
+            return pl.LazyFrame(schema=INPUT_TABLES[name].schema)
 
     def days(self, period: Period) -> pl.DataFrame:
         """The `account_days`. They come from the ledger alone."""
@@ -147,7 +178,7 @@ class ReportLake:
         return pl.LazyFrame(reads, [ACCOUNT, "read_on"], orient="row")
 
     def table_states(self) -> Iterator[tuple[TableState, TableState]]:
-        """Each account's report and totals, since a report has all that follows from them."""
+        """The state of each account's `basic_ad_report` and totals."""
         settings, ledger = self.state.settings, self.state.ledger
         for account in self.accounts:
             due = Due(settings, ledger, SyncRequest.at(Mode.REFRESH, self.now, ledger), account)
@@ -199,5 +230,4 @@ def client_lake(
         excluded -= set(lake.days(period).filter("is_stored")[ACCOUNT])
         kept = [id_ for id_ in lake.accounts if id_ not in excluded]
         lake = ReportLake(state, kept or list(lake.accounts), client, now)
-    lake.title = client
     return lake, period

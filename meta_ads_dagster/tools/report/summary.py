@@ -1,17 +1,27 @@
 """The top of a report, which the page, the workbook and the mail share: its notes and its tiles."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from typing import Any
 
 import polars as pl
 
+from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.tools.report.figures import Figures
-from meta_ads_dagster.tools.report.measures import MEASURES, Measure, cost_label, number
+from meta_ads_dagster.tools.report.measures import (
+    COUNTS_PEOPLE,
+    MEASURES,
+    Measure,
+    lacks_value,
+    number,
+    singular,
+)
+from meta_ads_dagster.tools.report.period import spell_days
 from meta_ads_dagster.tools.report.reconciliation import IN_DOUBT, doubts
+from meta_ads_dagster.wording import name_some
 
-_MOST_TILES, _MOST_KINDS, _MOST_CAUTIONS = 8, 2, 4
+_MOST_TILES, _KINDS_IN_TILES, _MOST_CAUTIONS = 8, 2, 4
 _DELIVERY = ("link_clicks", "link_ctr", "impressions", "cpm", "cost_per_link_click")
 
 
@@ -51,7 +61,7 @@ class Tile:
 
     @property
     def unit(self) -> str:
-        return self.currency if self.measure.unit == "money" else ""
+        return self.currency if self.measure.unit == "money" and self.value is not None else ""
 
 
 @dataclass(frozen=True)
@@ -86,9 +96,15 @@ def _tiles(headline: dict[str, Any], results: pl.DataFrame) -> list[Tile]:
         figures = (row[name], row[f"previous_{name}"], row[f"{name}_change"])
         return Tile(measure or MEASURES[name], currency, *figures)
 
-    def bought(kind: dict[str, Any]) -> Iterator[Tile]:
-        yield tile("results", kind, Measure(kind["result_name"], "count", 1))
-        yield tile("cost_per_result", kind, Measure(cost_label(kind["result_name"]), "money", -1))
+    def bought(kind: dict[str, Any]) -> list[Tile]:
+        one = singular(kind["result_name"])
+        # A result is only some of the purchases, which would mislead beside the value of all.
+        if one.endswith("purchase") and headline["purchases"]:
+            return [tile("purchases"), tile("cost_per_purchase")]
+        return [
+            tile("results", kind, Measure(kind["result_name"], "count", 1)),
+            tile("cost_per_result", kind, Measure(f"Cost per {one}", "money", -1)),
+        ]
 
     sales = []
     if headline["roas"] is not None:
@@ -97,10 +113,10 @@ def _tiles(headline: dict[str, Any], results: pl.DataFrame) -> list[Tile]:
             value, spend = (
                 number(headline[name], "money", currency) for name in ("sales_value", "sales_spend")
             )
-            note = f"Return on ad spend counts only the ads that aim at sales: they made {value} "
-            note += f"{currency} from {spend} {currency}."
+            note = "Return on ad spend and cost per purchase count only the ads that aim at sales: "
+            note += f"they made {value} {currency} from {spend} {currency}."
         sales = [tile("purchase_value"), replace(tile("roas"), note=note)]
-    kinds = results.drop_nulls("results").head(_MOST_KINDS).to_dicts()
+    kinds = results.drop_nulls("results").head(_KINDS_IN_TILES).to_dicts()
     main, other = (
         [each for kind in part for each in bought(kind)] for part in (kinds[:1], kinds[1:])
     )
@@ -112,7 +128,7 @@ def _tiles(headline: dict[str, Any], results: pl.DataFrame) -> list[Tile]:
     labels = {each.measure.label for each in tiles}
     rest = ("purchase_value", *_DELIVERY) if headline["purchase_value"] else _DELIVERY
     tiles += (tile(name) for name in rest if MEASURES[name].label not in labels)
-    return tiles[:_MOST_TILES]
+    return list(dict.fromkeys(tiles))[:_MOST_TILES]
 
 
 def cautions(figures: Figures) -> list[str]:
@@ -131,7 +147,19 @@ def cautions(figures: Figures) -> list[str]:
     )
     if len(found) > _MOST_CAUTIONS:
         more = len(found) - _MOST_CAUTIONS + 1
-        found[_MOST_CAUTIONS - 1 :] = [f"There are {more} more gaps, listed at the report's end."]
+        found[_MOST_CAUTIONS - 1 :] = [f"There are {more} more gaps in the data."]
+    if days := Days.of(figures.days.filter(lacks_value(), ~pl.col("is_in_doubt"))["date_start"]):
+        found.append(
+            f"Meta gives no value for the purchases of {spell_days(days)}, so purchase value and "
+            "return on ad spend may be too low, and are not compared."
+        )
+    is_uncounted = pl.col("results").is_null() & ~pl.col("result_indicator").str.contains(
+        COUNTS_PEOPLE
+    )
+    if names := figures.results.filter(is_uncounted)["result_name"].unique().sort().to_list():
+        found.append(
+            f"{name_some(names)}: Meta's count is missing on some days, so it is left out."
+        )
     if figures.combined["spend"].has_nulls():
         found.append("Some days have no exchange rate, so the converted amounts are left out.")
     return found

@@ -6,6 +6,7 @@ import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
+import time_machine
 
 from meta_ads_dagster import MetaAds
 from meta_ads_dagster.tools.report import sending
@@ -19,52 +20,105 @@ pytestmark = pytest.mark.slow
 ADDRESSES = ("ann@acme.test", "bo@bolt.test", "cy@crane.test")
 
 
-def test_nothing_goes_without_the_variable_and_failures_are_told(make_workspace, make_ticker, mail):
-    workspace = agency(make_workspace, report_to="ann@acme.test", report_format="xlsx")
-    edit_client(workspace, "Crane", currency="CHF")
-    workspace.configure(ecb_url=workspace.meta.url)
-    workspace.sync()
+def turned_on_a_week_ago(workspace, make_ticker):
+    """A ticker whose sensor began during the week that has now ended."""
+    os.environ["META_ADS_SEND_REPORTS"] = "1"
+    ticker = make_ticker()
+    workspace.wait(days=-7)
+    ticker.sensor("reports")
+    workspace.wait(days=7)
+    return ticker
+
+
+def subjects(mail):
+    return [each["Subject"].removeprefix("[meta_ads] ") for each in mail.received]
+
+
+def test_turning_it_on_sends_no_backlog(make_workspace, make_ticker, mail):
+    workspace = agency(make_workspace, days=50, report_to="ann@acme.test", report_format="xlsx")
+    workspace.configure(clients={"Acme": workspace.config["clients"]["Acme"]})
+    workspace.sync("--client", "acme")
     ticker = make_ticker()
     assert not ticker.sensor("reports")
     os.environ["META_ADS_SEND_REPORTS"] = "1"
-    [request] = ticker.sensor("reports")
-    del os.environ["META_ADS_SEND_REPORTS"]
-    assert not ticker.run([request], "send_reports")[0].success
-    assert not mail.received
-
-    os.environ["META_ADS_SEND_REPORTS"] = "1"
+    address = os.environ.pop("META_ADS_ALERT_EMAIL_TO")
+    ticker.reload()
+    with pytest.raises(Exception, match="nobody would hear"):
+        ticker.sensor("reports")
+    os.environ["META_ADS_ALERT_EMAIL_TO"] = address
+    ticker.reload()
     assert not ticker.sensor("reports")
+    assert "8 to 14 March 2027: not sent" in mail.received[0].get_content()
+
+    workspace.wait(days=7)
+    workspace.sync("--client", "acme")
+    requests = ticker.sensor("reports")
+    del os.environ["META_ADS_SEND_REPORTS"]
+    assert not ticker.run(requests, "send_reports")[0].success
+    os.environ["META_ADS_SEND_REPORTS"] = "1"
+    ticker.run(requests, "send_reports")
     workspace.wait(minutes=16)
+    assert not ticker.sensor("reports")
+
+    # Neither the loss of its record nor a new cadence makes an ended period due.
+    MetaAds().purge(client="acme")
+    workspace.sync("--client", "acme")
+    for every in ("week", "month"):
+        edit_client(workspace, "Acme", report_every=every)
+        ticker.reload()
+        workspace.wait(minutes=16)
+        assert not ticker.sensor("reports")
+    skipped = "A report will not be sent by itself"
+    assert subjects(mail) == [skipped, "Acme: Meta Ads report, 15 to 21 March 2027", *[skipped] * 2]
+
+
+def test_a_failure_is_told_and_retried(make_workspace, make_ticker, mail):
+    workspace = agency(make_workspace, report_to="ann@acme.test", report_format="xlsx")
+    edit_client(workspace, "Crane", currency="CHF")
+    workspace.configure(ecb_url=workspace.meta.url)
+    ticker = turned_on_a_week_ago(workspace, make_ticker)
+    mail.received.clear()
+    workspace.sync()
     ticker.run(ticker.sensor("reports"), "send_reports")
     ticker.sensor("alerts")
     assert [each["To"] for each in mail.received] == [*["ann@acme.test"] * 2, "ops@example.com"]
     assert "Crane, 8 to 14 March 2027: not sent" in mail.received[-1].get_content()
+    keys = set()
+    for _ in range(2):
+        workspace.wait(minutes=16)
+        [request] = ticker.sensor("reports")
+        assert request.run_config["ops"]["meta_ads_mail_reports"]["config"]["clients"] == ["Crane"]
+        keys.add(request.run_key)
+    assert len(keys) == 2
 
 
-def test_the_agency_hears_once_of_a_crash_and_of_a_held_report(
+def test_the_agency_hears_once_of_a_crash_and_of_a_report_that_never_goes(
     make_workspace, make_ticker, mail, monkeypatch
 ):
     workspace = agency(make_workspace, report_to="ann@acme.test", report_format="xlsx")
-    workspace.configure(agency={"email": "desk@agency.test"})
+    ticker = turned_on_a_week_ago(workspace, make_ticker)
+    mail.received.clear()
     workspace.sync("--client", "acme")
-    del os.environ["META_ADS_ALERT_EMAIL_TO"]
-    os.environ["META_ADS_SEND_REPORTS"] = "1"
     monkeypatch.setattr(sending, "settle", lambda *_: sys.exit())
     with pytest.raises(SystemExit):
         MetaAds().send_reports()
-    ticker = make_ticker()
-    for _ in range(3):
+    for minutes in (0, 16, 16, 7 * 24 * 60):
+        workspace.wait(minutes=minutes)
         assert not ticker.sensor("reports")
-        workspace.wait(minutes=16)
-    assert [(each["To"], each["Subject"]) for each in mail.received] == [
-        ("ann@acme.test", "Acme: Meta Ads report, 8 to 14 March 2027"),
-        ("desk@agency.test", "[meta_ads] A report cannot be sent yet"),
-        ("desk@agency.test", "[meta_ads] A report may not have arrived"),
+    assert subjects(mail) == [
+        "Acme: Meta Ads report, 8 to 14 March 2027",
+        "A report cannot be sent yet",
+        "A report may not have arrived",
+        "A report cannot be sent yet",
+        "A report will not be sent by itself",
     ]
     assert mail.received[0]["Message-ID"].strip() in mail.received[2].get_content()
+    assert mail.received[4].get_content().startswith("Bolt/Co, 8 to 14 March 2027: not sent")
 
 
-def test_under_the_daemon_each_client_gets_exactly_its_own_report(make_workspace, mail):
+def test_under_the_daemon_each_client_gets_exactly_its_own_report(
+    make_workspace, make_ticker, mail
+):
     # The daemon is on the real clock, so this takes a period that is not just ending.
     now, day = datetime.now(UTC).date(), timedelta(1)
     settled = (
@@ -81,6 +135,9 @@ def test_under_the_daemon_each_client_gets_exactly_its_own_report(make_workspace
     world.withdraw_day(crane, period.last)
     assert MetaAds().sync(since=period.last, until=period.last).states["held back"]
     os.environ["META_ADS_SEND_REPORTS"] = "1"
+    ticker = make_ticker()
+    with time_machine.travel(period.last - 3 * day):
+        ticker.sensor("reports")
 
     def to(address, subject=""):
         return [m for m in mail.received if m["To"] == address and subject in m["Subject"]]
@@ -92,7 +149,18 @@ def test_under_the_daemon_each_client_gets_exactly_its_own_report(make_workspace
                 pytest.fail((workspace.folder / "dagster/daemon.log").read_text())
             time.sleep(1)
 
-    with daemon(workspace.folder):
+    def set_cursor(instance):
+        """Gives the daemon's sensor the state of one that was turned on during the period."""
+        states = instance.all_instigator_state()
+        state = next((s for s in states if s.instigator_name == "meta_ads_reports"), None)
+        if is_idle := state and state.instigator_data.cursor:
+            data = state.instigator_data._replace(cursor=ticker.cursors["reports"])
+            instance.update_instigator_state(state.with_data(data))
+        return is_idle
+
+    with daemon(workspace.folder) as instance:
+        wait_for(lambda: set_cursor(instance))
+        assert not any(map(to, ADDRESSES))
         wait_for(lambda: to(ADDRESSES[0]) and to(ADDRESSES[1]))
         assert not to(ADDRESSES[2])
         MetaAds().accept()

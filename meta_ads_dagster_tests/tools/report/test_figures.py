@@ -9,6 +9,7 @@ import openpyxl
 import polars as pl
 import pytest
 
+from meta_ads_dagster.catalog.sent_reports import KEPT_FIGURES, SENT_REPORTS
 from meta_ads_dagster.config.derived import INPUT_TABLES
 from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.config.load import load_settings
@@ -18,7 +19,7 @@ from meta_ads_dagster.tools.report.measures import SUMMED, result_name
 from meta_ads_dagster.tools.report.page import featured_creatives, render_page
 from meta_ads_dagster.tools.report.period import Period, choose_period, last_period
 from meta_ads_dagster.tools.report.reconciliation import DAY_SCHEMA, check_days, labelled
-from meta_ads_dagster.tools.report.revisions import late_conversions
+from meta_ads_dagster.tools.report.revisions import _changes, late_conversions
 from meta_ads_dagster.tools.report.sheets import write_sheets
 from meta_ads_dagster.tools.report.summary import Report, blocks, cautions
 from meta_ads_dagster_tests.marts.frames import march
@@ -36,6 +37,7 @@ def row(ad, spend, results=1, indicator=LEAD, *, day=3, account="1", campaign="c
         **dict.fromkeys(("ad_id", "ad_name", "adset_id", "creative_id"), ad),
         **dict.fromkeys(("campaign_id", "campaign_name"), campaign),
         "account_id": account,
+        "group": "",
         "is_creative_certain": True,
         "account_currency": CURRENCIES[account],
         "date_start": march(day),
@@ -46,7 +48,7 @@ def row(ad, spend, results=1, indicator=LEAD, *, day=3, account="1", campaign="c
 
 
 def figures(*rows, totals=None, schema=PERFORMANCE.schema, states=None, gaps=None, **options):
-    performance = pl.LazyFrame(list(rows), {**schema, "objective": pl.String, "market": pl.String})
+    performance = pl.LazyFrame(list(rows), {**schema, "objective": pl.String, "group": pl.String})
     days = pl.LazyFrame(
         [
             {"account_id": id_, "account_name": id_, "currency": currency, "date_start": day}
@@ -56,7 +58,12 @@ def figures(*rows, totals=None, schema=PERFORMANCE.schema, states=None, gaps=Non
             for day in PERIOD.with_previous.days
         ],
         DAY_SCHEMA,
-    ).with_columns(is_stored=pl.col("state") != State.MISSING, has_total=True)
+    ).with_columns(
+        pl.col("is_trusted").fill_null(pl.col("state") == State.LOADED),
+        pl.col("is_far_off").fill_null(False),
+        is_stored=pl.col("state") != State.MISSING,
+        has_total=True,
+    )
     meta = pl.LazyFrame(totals, schema) if totals else performance
     texts = ("account_id", "creative_id", "format", "headline", "text")
     sources = Sources(
@@ -143,17 +150,18 @@ def test_currencies_kinds_of_result_and_reach_are_never_added():
 
 
 @pytest.mark.parametrize(("rate", "total"), [(Decimal("0.006"), 15), (None, None)])
-def test_currencies_are_combined_only_at_known_rates(rate, total):
+@pytest.mark.parametrize(("before", "previous"), [(Decimal("0.75"), 3), (None, None)])
+def test_currencies_are_combined_only_at_known_rates(rate, total, before, previous):
     schema = load_settings({"reporting_currency": "EUR"}).table(PERFORMANCE.name).table.schema
     found = figures(
         row("a", 10, exchange_rate=Decimal("0.9")),
         row("b", 1000, account="3", exchange_rate=rate),
-        row("c", 4, day=1, campaign="stopped", exchange_rate=Decimal("0.75")),
+        row("c", 4, day=1, campaign="stopped", exchange_rate=before),
         schema=schema,
         converted_to="EUR",
     )
     assert found.combined.select("currency", "spend", "previous_spend").rows() == [
-        ("EUR", total, 3)
+        ("EUR", total, previous)
     ]
     page = page_of(found)
     assert ("15.00 <small>EUR" in page) == bool(total)
@@ -164,11 +172,26 @@ def test_an_unknown_figure_makes_its_sum_unknown_and_a_stopped_campaign_stays():
         row("a", 10, purchase_value=None),
         row("a", 10, 0, CLICK, day=4, purchase_value=Decimal(5)),
         row("a", 5, day=1),
-        row("b", 35, day=2, campaign="stopped"),
+        row("b", 35, 1, PURCHASE, day=2, campaign="stopped"),
     )
     assert found.headline.select("spend_change", "purchase_value").row(0) == (-0.5, None)
     columns = ("campaign_id", "spend", "spend_change", "cost_per_result")
     assert found.campaigns.select(columns).rows() == [("c", 20, 3, 20), ("stopped", 0, -1, None)]
+    assert found.campaign_lines.filter(line="total")["cost_per_result"].item() == 20
+
+
+def test_a_figure_that_meta_left_out_is_named_and_not_compared():
+    sales = (
+        row("a", 10, 2, PURCHASE, day=day, purchases=2, purchase_value=Decimal(30 * (day != 3)))
+        for day in (1, 2, 3, 4)
+    )
+    found = figures(*sales, row("b", 5), row("b", 5, None, None, day=4), row("c", 1, 9, "reach"))
+    assert [line.partition(",")[0] for line in cautions(found)] == [
+        "Meta gives no value for the purchases of 3 March",
+        "Leads: Meta's count is missing on some days",
+    ]
+    changes = found.headline.select("purchase_value_change", "roas_change", "purchases_change")
+    assert changes.row(0) == (None, None, 0)
 
 
 @pytest.mark.parametrize(
@@ -199,6 +222,12 @@ def test_an_unknown_figure_makes_its_sum_unknown_and_a_stopped_campaign_stays():
             {"figure": "leads", "gap": -4},
             "On 2 March, the number of leads for 1 is 4 above Meta's own total, so there is no "
             "comparison with the period before.",
+        ),
+        (
+            State.MISSING,
+            (1, 2),
+            {"first_wanted": march(3)},
+            "Our figures for 1 start on 3 March, so there is no comparison with the period before.",
         ),
         (
             State.HELD_BACK,
@@ -262,13 +291,50 @@ def test_the_tiles_follow_what_the_client_buys():
     assert list(tiles(shop))[:3] == ["Purchase value", "Return on ad spend", "Spend"]
     assert dict(shop.campaigns["campaign_id", "roas"].rows()) == {"shop": 3.01, "dud": 0, "c": None}
     without_value = figures(row("a", 100, 4, PURCHASE, purchases=4))
-    assert list(tiles(without_value))[:2] == ["Website purchases", "Cost per website purchase"]
+    assert list(tiles(without_value))[:2] == ["Purchases", "Cost per purchase"]
+
+
+def test_the_purchases_beside_their_value_are_the_same_purchases():
+    web = row("a", 100, 2, PURCHASE, purchases=2, purchase_value=Decimal(200))
+    app = row("b", 50, 9, "actions:mobile_app_install", purchases=3, purchase_value=Decimal(90))
+    shown = tiles(figures(web, app))
+    assert (shown["Purchase value"], shown["Purchases"]) == ("290.00", "5")
+    assert shown["Cost per purchase"] == "50.00"
+    assert "Website purchases" not in shown
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "said"),
+    [
+        ({"spend": 5000}, {"spend": 5000.01}, []),
+        ({"spend": 5000}, {"spend": 4990}, [(-10, "10.00 USD of spend")]),
+        ({"leads": 8, LEAD: 8}, {"leads": 11, LEAD: 11}, [(3, "3 leads")]),
+        ({"actions:like": 8}, {"actions:like": 7}, [(-1, "1 page like")]),
+        ({"actions:custom.x": 8}, {"actions:custom.x": 10}, [(2, "2 results (X)")]),
+        ({CLICK: 9000}, {CLICK: 9002}, []),
+        ({"purchases": 1}, {"purchases": 3}, [(2, "2 purchases")]),
+        ({"purchases": 1}, {"purchases": 3, "conversions_digest": "edited"}, []),
+        (
+            {PURCHASE: 0},
+            {PURCHASE: 1, "purchases": 1, "purchase_value": 600},
+            [(600, "600.00 USD of purchases")],
+        ),
+    ],
+)
+def test_each_notable_restatement_is_mentioned_once(before, now, said):
+    def kept(own):
+        results = [{"result_indicator": k, "results": n} for k, n in own.items() if ":" in k]
+        common = {"account_id": "1", "account_currency": "USD", "conversions_digest": ""}
+        rows = [dict.fromkeys(KEPT_FIGURES, 0) | common | own | {"results": results or None}]
+        return pl.DataFrame(rows, SENT_REPORTS.schema)
+
+    assert _changes(kept(before), kept(now), {}) == said
 
 
 def test_a_long_table_sums_its_other_rows_and_has_a_total():
     markets = ("DE", "FR", None)
-    rows = [row(str(n), n, campaign=str(n), market=markets[n % 3]) for n in range(1, 31)]
-    found = figures(*rows, row("old", 5, day=1, campaign="1", market="US"), group_by="market")
+    rows = [row(str(n), n, campaign=str(n), group=markets[n % 3]) for n in range(1, 31)]
+    found = figures(*rows, row("old", 5, day=1, campaign="1", group="US"), group_by="market")
     assert found.campaign_lines["line", "spend", "results"].rows()[-3:] == [
         (None, 6, 1),
         ("others", 15, 5),

@@ -10,6 +10,9 @@ import pytest
 from PIL import Image
 
 from meta_ads_dagster import MetaAds
+from meta_ads_dagster.tools.report.formats import NoPdf, as_pdf
+from meta_ads_dagster.tools.report.period import Period
+from meta_ads_dagster.tools.report.sources import ReportLake, open_for_reports
 from meta_ads_dagster_tests import bad_answers as bad
 from meta_ads_dagster_tests.marts.frames import march
 
@@ -101,6 +104,43 @@ def test_a_client_has_its_totals_in_its_own_currency(make_workspace):
     assert "Some days have no exchange rate" in read(workspace, "acme.html")
 
 
+def test_a_part_of_a_name_replaces_none_of_the_reports_own_columns(make_workspace):
+    workspace = agency(make_workspace)
+    workspace.configure(tables=[*TABLES, "campaigns"])
+    for campaign in workspace.world.true_objects(workspace.account, "campaigns"):
+        workspace.world.edit(workspace.account, campaign["id"], name="Reach_Gold_A_B")
+    workspace.sync("--client", "acme")
+    MetaAds().report("plain.html", client="acme")
+    workspace.configure(naming={"campaign": "{objective}_{currency}_{read_on}_{group}"})
+    MetaAds().report("named.html", client="acme")
+    assert read(workspace, "named.html") == read(workspace, "plain.html")
+    MetaAds().report("named.html", client="acme", by="currency")
+    assert "<th>Gold" in read(workspace, "named.html")
+    meta, period = MetaAds(), Period(*WEEK)
+    state = open_for_reports(meta.settings, meta.lake)
+    rows = ReportLake(state, [workspace.account], "Acme", datetime.now(UTC)).sources(period, None)
+    assert all(each.startswith("OUTCOME_") for each in rows.performance.collect()["objective"])
+
+
+def test_an_unreadable_table_stops_only_a_report_whose_totals_need_it(make_workspace, caplog):
+    workspace = agency(make_workspace)
+    workspace.configure(tables=[*TABLES, "conversion_lag"])
+    workspace.sync("--client", "acme")
+    for table, status in (("conversion_lag", 0), ("basic_ad_report", 1)):
+        for file in (workspace.lake / table / "_delta_log").glob("*.json"):
+            file.write_text("{")
+        output = workspace.run("report", "--out", "a.html", "--client", "acme", status=status)
+        assert table in (output if status else caplog.text)
+    assert f"{spend(workspace, 0):,.2f} <small>USD" in read(workspace, "a.html")
+
+
+def test_a_pdf_never_shows_a_box_for_a_character():
+    # No font has this private symbol, or these Khitan letters.
+    assert pdf_pages(as_pdf("<p>Sale\U0010fffd now</p>")) == ["Sale now"]
+    with pytest.raises(NoPdf, match="No font on this machine"):
+        as_pdf("<p>\U00018b00\U00018b01</p>")
+
+
 def test_monday_morning_gives_the_week_that_is_ending(make_workspace):
     workspace = agency(make_workspace, now=datetime(2027, 3, 15, 6, tzinfo=UTC))
     workspace.sync()
@@ -115,7 +155,7 @@ def test_days_before_the_start_date_point_to_that_setting(make_workspace):
     workspace.configure(start_date=march(11))
     workspace.sync()
     output = workspace.run("report", "--out", "acme.html", "--client", "acme")
-    assert "8 to 10 March are missing." in output
+    assert "Our figures start on 11 March." in output
     assert "start_date" in output
     assert "status" not in output
 

@@ -1,16 +1,18 @@
 """`meta-ads report --send`, with a real mail server."""
 
 import smtplib
+import sys
 from datetime import UTC, datetime
 
 import pytest
 
 from meta_ads_dagster import MetaAds
-from meta_ads_dagster.tools.report import sending
+from meta_ads_dagster.demo.incidents import stop_delivery
+from meta_ads_dagster.tools.report import sent
 from meta_ads_dagster_tests import bad_answers as bad
 from meta_ads_dagster_tests.marts.frames import march
 from meta_ads_dagster_tests.orchestration.automation.inboxes import mail_server
-from meta_ads_dagster_tests.tools.report.test_files import agency, edit_client, spend
+from meta_ads_dagster_tests.tools.report.test_files import TABLES, agency, edit_client, spend
 
 pytestmark = pytest.mark.slow
 
@@ -76,18 +78,21 @@ def test_a_period_goes_once_and_the_next_says_what_changed(make_workspace, mail)
     clients = workspace.config["clients"]
     workspace.configure(clients={"Acme Ltd": clients["Acme"]})
     assert stages() == ["sent before"]
-    workspace.configure(clients=clients)
+    workspace.configure(clients={"Acme Ltd": clients["Acme"], "Acme": clients["Crane"]})
+    planned = {each.client: each.stage for each in MetaAds().send_reports(dry_run=True)}
+    assert planned == {"Acme Ltd": "sent before", "Acme": "ready"}
+    workspace.configure(clients={"Acme Ltd": clients["Acme"]})
 
     workspace.world.add_purchase(workspace.account, workspace.ad, march(13), 600)
     workspace.wait(days=7)
     workspace.sync()
-    workspace.run(*SEND)
+    assert stages() == ["sent"]
     news = "Since our last report, Meta has added 600.00 USD of purchases to that week (8 to 14"
     assert news in body(mail.received[1])
     assert news in next(mail.received[1].iter_attachments()).get_content()
 
     assert "sent_reports: " in workspace.run("maintain")
-    MetaAds().purge(client="acme")
+    MetaAds().purge(client="acme ltd")
     assert workspace.table("sent_reports").is_empty()
 
 
@@ -99,14 +104,42 @@ def test_a_doubtful_day_holds_only_its_own_client(make_workspace, mail):
         lambda call: bad.is_report(call) and call.account_id == workspace.account,
     )
     MetaAds().sync()
-    assert stages() == ["held", "sent", "sent"]
+    assert stages() == ["overdue", "sent", "sent"]
     assert "below Meta's own total" in workspace.run(*SEND, status=1)
     workspace.wait(hours=25)
     MetaAds().sync()
-    assert stages()[0] == "held"
+    assert stages()[0] == "overdue"
     MetaAds().accept()
     assert stages()[0] == "sent"
     assert "so these totals are too low" in body(mail.received[-1])
+
+
+def test_a_small_gap_that_has_settled_is_confirmed_and_compared(make_workspace, mail):
+    workspace = mailing_agency(make_workspace)
+    workspace.meta.fail_next(bad.scaled("0.995"), bad.ALWAYS, bad.is_report)
+    MetaAds().sync(client="acme")
+    assert "not sent" in workspace.run(*SEND, status=1)
+    workspace.wait(hours=25)
+    MetaAds().sync(client="acme")
+    workspace.run(*SEND)
+    [message] = mail.received
+    assert "the week before)" in body(message)
+    assert "too low" not in body(message)
+    top, footer = next(message.iter_attachments()).get_content().split("<footer")
+    assert "Every day is confirmed" in top
+    assert "USD below Meta" in footer
+
+
+def test_the_agency_learns_of_an_incident_and_of_a_missing_pdf(make_workspace, mail, monkeypatch):
+    workspace = agency(make_workspace, days=45, report_to="o'brien@client.test")
+    workspace.configure(tables=[*TABLES, "campaigns", "ad_sets", "ads", "ad_alerts"])
+    stop_delivery(workspace.world, workspace.account, march(12), march(13))
+    MetaAds().sync(client="acme")
+    monkeypatch.setitem(sys.modules, "weasyprint", None)
+    output = workspace.run(*SEND)
+    assert "sent to o'brien@client.test. The period has urgent incidents: delivery_st" in output
+    assert "The attachment is HTML. A PDF needs" in output
+    assert next(mail.received[0].iter_attachments()).get_content_type() == "text/html"
 
 
 def test_a_refusal_is_retried_but_silence_and_a_crash_are_not(make_workspace, mail, monkeypatch):
@@ -136,14 +169,14 @@ def test_a_refusal_is_retried_but_silence_and_a_crash_are_not(make_workspace, ma
 def test_of_two_processes_only_one_sends(make_workspace, mail, monkeypatch):
     workspace = mailing_agency(make_workspace)
     workspace.sync()
-    record = sending.record
+    commit = sent.exchange_files
 
-    def record_after_another_has_sent(*arguments):
-        monkeypatch.setattr(sending, "record", record)
+    def commit_after_another_has_sent(*arguments):
+        monkeypatch.setattr(sent, "exchange_files", commit)
         workspace.run(*SEND)
-        return record(*arguments)
+        return commit(*arguments)
 
-    monkeypatch.setattr(sending, "record", record_after_another_has_sent)
+    monkeypatch.setattr(sent, "exchange_files", commit_after_another_has_sent)
     assert "Another process came first" in workspace.run(*SEND)
     assert len(mail.received) == 1
 
