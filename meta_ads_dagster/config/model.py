@@ -327,7 +327,7 @@ class Options(_FileSection):
     mirror_schema: Annotated[str, single(values.parse_name), Field(max_length=63)] = "meta_ads"
     """The schema that holds the mirror, in the database of META_ADS_MIRROR_URL."""
     mirror_tables: Words = ()
-    """Tables to mirror besides the analyst tables. One that is taken off the list is emptied."""
+    """Tables to mirror besides the analyst tables. Personal data goes only while it is named."""
     automation: Automation = Field(default_factory=Automation)
     """When Dagster syncs by itself."""
     alerts: Alerts = Field(default_factory=Alerts)

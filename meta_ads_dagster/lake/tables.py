@@ -17,7 +17,7 @@ import polars as pl
 from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
 from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
 
-from meta_ads_dagster.catalog.table import REPORT_MONTH, Table
+from meta_ads_dagster.catalog.table import REPORT_MONTH, Column, Grain, Table
 from meta_ads_dagster.lake.errors import DefinitionChanged, LakeError, storage_errors
 from meta_ads_dagster.lake.files import DataFile, data_files
 from meta_ads_dagster.lake.log import Log, LogCopy, LogEntry
@@ -208,6 +208,17 @@ class Snapshot:
     def comments(self) -> dict[str, str]:
         """Each column's description."""
         return {f.name: str(f.metadata.get("comment", "")) for f in self.log.schema().fields}
+
+    def as_table(self, comments: dict[str, str] | None = None) -> Table:
+        """A definition of the table as it is stored, with all of its columns or just these."""
+        described = (comments or self.comments).items()
+        return Table(
+            name=self.path,
+            description=self.log.metadata().description or "",
+            columns=tuple(Column(name, self.schema[name], text) for name, text in described),
+            key=(),
+            grain=Grain.DAY if self.partition_columns else Grain.OBJECT,
+        )
 
     @property
     def is_plain_parquet(self) -> bool:

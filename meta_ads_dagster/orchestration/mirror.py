@@ -5,6 +5,7 @@ failed, and since a database that is down must not fail the load.
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
@@ -12,20 +13,23 @@ import dagster as dg
 
 from meta_ads_dagster.config.variables import MIRROR_URL, read_variable
 from meta_ads_dagster.errors import MetaAdsError
-from meta_ads_dagster.ledger.store import LEDGER_PATH
+from meta_ads_dagster.lake.errors import LakeError
 from meta_ads_dagster.orchestration.project import Job, Project
 from meta_ads_dagster.orchestration.runs import pending_runs
 from meta_ads_dagster.tools.mirror import mirror_lake, mirrored_tables
 from meta_ads_dagster.tools.mirror.values import postgres_name
+from meta_ads_dagster.wording import short_digest
 
-_LEDGER_TAG = "meta_ads/ledger_version"
+_VERSIONS_TAG = "meta_ads/table_versions"
 _BETWEEN_RETRIES = timedelta(minutes=10)
+_LONGEST_PAUSE = timedelta(hours=1)
+"""Only a run can see that a table of the mirror was dropped."""
 _DESCRIPTION = "Copies what has changed in the lake to PostgreSQL."
 
 
 def mirror_definitions(project: Project, status: dg.DefaultSensorStatus) -> dg.Definitions:
     """The definitions, or none if no database is set."""
-    if not (read_variable(MIRROR_URL) and mirrored_tables(project.settings)):
+    if not (read_variable(MIRROR_URL) and mirrored_tables(project.settings)[0]):
         return dg.Definitions()
     assets = _assets(project)
     job = dg.define_asset_job(
@@ -51,7 +55,7 @@ def _assets(project: Project) -> dg.AssetsDefinition:
                 "dagster/table_name": f"{settings.mirror_schema}.{postgres_name(config.path)}"
             },
         )
-        for config in mirrored_tables(settings)
+        for config in mirrored_tables(settings)[0]
     }
 
     @dg.multi_asset(
@@ -85,7 +89,7 @@ def _assets(project: Project) -> dg.AssetsDefinition:
 def _sensor(project: Project, job: Job, status: dg.DefaultSensorStatus) -> dg.SensorDefinition:
     @dg.sensor(
         name=project.name("update_mirror"),
-        description="Updates the mirror after each write to the lake, and again after a failure.",
+        description="Updates the mirror when one of its tables has changed, and after a failure.",
         job=job,
         minimum_interval_seconds=60,
         default_status=status,
@@ -94,15 +98,20 @@ def _sensor(project: Project, job: Job, status: dg.DefaultSensorStatus) -> dg.Se
     def request_run(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         if pending_runs(context.instance, project, job.name):
             return dg.SkipReason("The last run is not done.")
-        # Every sync, import and purge commits to the ledger after its tables.
-        if not (ledger := project.lake(context.resources).open(LEDGER_PATH)):
+        lake, versions = project.lake(context.resources), []
+        for config in mirrored_tables(project.settings)[0]:
+            # The run reports a table that cannot be opened, and copies the others.
+            with suppress(LakeError):
+                if table := lake.open(config.path):
+                    versions.append((table.identity, table.version))
+        if not versions:
             return dg.SkipReason("Nothing has been loaded yet.")
-        tags = {_LEDGER_TAG: str(ledger.version)}
+        tags = {_VERSIONS_TAG: short_digest(str(versions))}
         for last in context.instance.get_run_records(dg.RunsFilter(job_name=job.name), limit=1):
-            if not last.dagster_run.is_success:
-                if datetime.now(UTC) < last.update_timestamp + _BETWEEN_RETRIES:
-                    return dg.SkipReason("The last run failed, and will be tried again.")
-            elif tags.items() <= last.dagster_run.tags.items():
+            run, age = last.dagster_run, datetime.now(UTC) - last.update_timestamp
+            if not run.is_success and age < _BETWEEN_RETRIES:
+                return dg.SkipReason("The last run failed, and will be tried again.")
+            if run.is_success and age < _LONGEST_PAUSE and tags.items() <= run.tags.items():
                 return dg.SkipReason("The mirror is up to date.")
         return dg.RunRequest(tags=tags)
 

@@ -48,7 +48,7 @@ def sql(statement):
 
 
 def assert_mirrored(workspace):
-    for config in mirrored_tables(MetaAds().settings):
+    for config in mirrored_tables(MetaAds().settings)[0]:
         stored = workspace.table(config.path)
         columns = ", ".join(f'"{postgres_name(name)}"' for name in stored.columns)
         copied = sql(f"SELECT {columns} FROM meta_ads.{postgres_name(config.path)}")
@@ -173,7 +173,7 @@ def test_it_follows_another_writer_and_a_restored_lake(make_workspace):
 def test_a_table_that_is_not_ours_is_never_touched(make_workspace):
     workspace = make_workspace(days=3, tables=FEW)
     sql("CREATE SCHEMA meta_ads; CREATE TABLE meta_ads.ad_directory AS SELECT 7 AS mine")
-    assert "meta_ads.ad_directory is not the mirror's own" in workspace.sync(status=1)
+    assert "meta_ads.ad_directory was not created by meta-ads" in workspace.sync(status=1)
     assert sql("SELECT * FROM meta_ads.ad_directory") == [(7,)]
     spend = sql(SPEND)
     assert spend == [(workspace.table("ad_performance_daily")["spend"].sum(),)]
@@ -186,12 +186,60 @@ def test_a_table_that_is_not_ours_is_never_touched(make_workspace):
     assert sql(SPEND) == sql("SELECT sum(spend) FROM meta_ads.backup") == spend
 
 
-def test_a_table_that_is_no_longer_named_is_emptied(make_workspace):
-    workspace = make_workspace(days=3, tables=FEW, mirror_tables=["ads"], mirror_schema="Ads")
-    for named, rows in ((["ads"], 4), (None, 0), (["ads"], 4)):
-        workspace.configure(mirror_tables=named)
-        workspace.sync()
-        assert sql("SELECT count(*) FROM ads.ads") == [(rows,)]
+def test_narrower_settings_keep_the_other_copies_up_to_date(make_workspace):
+    workspace = make_workspace(accounts=2, days=3, tables=FEW, mirror_tables=["ads"])
+    workspace.sync()
+    workspace.configure(tables=["campaigns"], mirror_tables=None)
+    workspace.sync()
+    workspace.run("purge", "--accounts", workspace.world.account_ids[1], "--yes")
+    assert sql("SELECT DISTINCT account_id FROM meta_ads.ads") == [(workspace.account,)]
+    workspace.configure(tables=FEW, mirror_tables=["ads"])
+    assert_mirrored(workspace)
+
+
+@pytest.fixture
+def with_leads(make_workspace):
+    """Eve's and Bob's leads are in the mirror."""
+    options = {"mirror_tables": ["leads"], "meta": {"scopes": LEAD_SCOPES}}
+    workspace = make_workspace(ads=2, days=2, tables=[*FEW, "leads"], **options)
+    pages, ad = workspace.meta.pages, workspace.world.true_objects(workspace.account, "ads")[0]
+    form = pages.add_form(pages.add_page())
+    for name in ("eve", "bob"):
+        pages.add_lead(form, ad, {"email": [f"{name}@x.example"]})
+    workspace.sync()
+    return workspace
+
+
+def emails_in(schema):
+    return sorted(each for (each,) in sql(f"SELECT email FROM {schema}.leads WHERE email ~ '@x'"))
+
+
+def test_erasures_reach_an_earlier_schema_and_leads_go_only_while_named(with_leads):
+    with_leads.configure(mirror_schema="BI")
+    with_leads.run("purge", "--lead", "eve@x.example", "--yes")
+    assert emails_in("meta_ads") == emails_in("bi") == ["bob@x.example"]
+
+    # Leads are turned off, and their name under mirror_tables is forgotten.
+    with_leads.configure(tables=FEW)
+    assert build_definitions().resolve_job_def("meta_ads_sync")
+    with_leads.world.restate_spend(with_leads.account, with_leads.ad, with_leads.day(1), 77)
+    with_leads.wait(hours=1)
+    assert "mirror_tables: The table leads is not enabled" in with_leads.sync(status=1)
+    assert emails_in("meta_ads") == emails_in("bi") == []
+    assert_mirrored(with_leads)
+
+
+def test_a_users_foreign_key_loses_only_the_rows_of_the_erased(with_leads):
+    sql("CREATE TABLE crm (id text REFERENCES meta_ads.leads ON DELETE CASCADE, email text)")
+    sql("INSERT INTO crm SELECT id, email FROM meta_ads.leads WHERE email ~ '@x'")
+    with_leads.run("purge", "--lead", "eve@x.example", "--yes")
+    with_leads.configure(tables=dict.fromkeys(FEW) | {"leads": {"hash": ["email"]}})
+    with_leads.sync()
+    hashed = sql("SELECT l.email FROM meta_ads.leads l JOIN crm USING (id)")
+    assert hashed == [(sha256(b"bob@x.example").hexdigest(),)]
+    with_leads.configure(mirror_tables=None)
+    assert "crm has a foreign key" in with_leads.run("mirror", status=1)
+    assert sql("SELECT email FROM crm") == [("bob@x.example",)]
 
 
 def test_a_reader_sees_the_old_rows_until_all_new_ones_are_there(make_workspace, monkeypatch):
@@ -263,40 +311,59 @@ def test_no_error_shows_the_password(make_workspace, server, url):
     assert "hunter2" not in output
 
 
+def run(instance, job, **options):
+    job = build_definitions().resolve_job_def(job)
+    return job.execute_in_process(instance=instance, raise_on_error=False, **options)
+
+
+def tick(instance):
+    """The run that the sensor asks for, if any."""
+    definitions = build_definitions()
+    sensor = definitions.resolve_sensor_def("meta_ads_update_mirror")
+    with dg.build_sensor_context(
+        instance, definitions=definitions, resources=definitions.resources
+    ) as context:
+        for request in sensor.evaluate_tick(context).run_requests:
+            return run(instance, "meta_ads_mirror", tags=request.tags)
+    return None
+
+
+def test_the_sensor_follows_an_erasure_elsewhere_and_refills_a_table(with_leads, monkeypatch):
+    with dg.DagsterInstance.ephemeral() as instance:
+        assert tick(instance).success
+        with monkeypatch.context() as patch:
+            patch.delenv("META_ADS_MIRROR_URL")
+            with_leads.sync("--tables", "campaigns")
+        assert tick(instance) is None
+        with monkeypatch.context() as patch:
+            patch.delenv("META_ADS_MIRROR_URL")
+            with_leads.run("purge", "--lead", "eve@x.example", "--yes")
+        assert tick(instance).success
+        assert emails_in("meta_ads") == ["bob@x.example"]
+        sql("DROP TABLE meta_ads.leads")
+        with_leads.wait(minutes=61)
+        assert tick(instance).success
+        assert emails_in("meta_ads") == ["bob@x.example"]
+
+
 def test_dagster_mirrors_after_a_sync_in_which_an_account_failed(make_workspace, server):
     workspace = make_workspace(accounts=2, days=3, tables=FEW)
     workspace.world.deny(workspace.world.account_ids[1])
-    definitions = build_definitions()
-    sensor = definitions.resolve_sensor_def("meta_ads_update_mirror")
-
-    def tick():
-        """The run that the sensor asks for, if any."""
-        with dg.build_sensor_context(
-            instance, definitions=definitions, resources=definitions.resources
-        ) as context:
-            for request in sensor.evaluate_tick(context).run_requests:
-                return run("meta_ads_mirror", tags=request.tags)
-        return None
-
-    def run(job, **options):
-        job = definitions.resolve_job_def(job)
-        return job.execute_in_process(instance=instance, raise_on_error=False, **options)
-
     with dg.DagsterInstance.ephemeral() as instance:
-        assert tick() is None
-        assert not run("meta_ads_sync", partition_key=str(workspace.day(1))).success
+        assert tick(instance) is None
+        assert not run(instance, "meta_ads_sync", partition_key=str(workspace.day(1))).success
         with server[1]():
-            failed = tick()
+            failed = tick(instance)
             assert not failed.success
             assert PASSWORD not in repr(instance.all_logs(failed.run_id))
-        assert tick() is None
+        assert tick(instance) is None
         workspace.wait(minutes=11)
-        events = tick().get_asset_materialization_events()
+        events = tick(instance).get_asset_materialization_events()
         assert {event.asset_key.to_user_string() for event in events} == {
             "meta_ads/mirror/ad_directory",
             "meta_ads/mirror/ad_performance_daily",
         }
-        assert tick() is None
+        assert tick(instance) is None
     assert_mirrored(workspace)
     assert [row[:2] for row in row_versions()] == [(workspace.account, workspace.day(1))]
 

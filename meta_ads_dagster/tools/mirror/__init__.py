@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from meta_ads_dagster.catalog.table import Table
 from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.config.settings import Settings
-from meta_ads_dagster.config.table_config import TableConfig
+from meta_ads_dagster.config.table_config import ANALYST_TABLES, TableConfig
 from meta_ads_dagster.config.variables import MIRROR_URL, read_variable
 from meta_ads_dagster.errors import MetaAdsError
 from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.ledger.store import LEDGER_PATH
-from meta_ads_dagster.operations.selection import analyst_tables_and
+from meta_ads_dagster.operations.selection import select_tables
 from meta_ads_dagster.wording import count
 
 
@@ -29,12 +29,20 @@ class Mirrored:
         return f"{self.path}: {self.error or done}"
 
 
-def mirrored_tables(settings: Settings) -> list[TableConfig[Table]]:
-    return analyst_tables_and(settings, settings.mirror_tables)
+def mirrored_tables(settings: Settings) -> tuple[list[TableConfig[Table]], list[Mirrored]]:
+    """The tables to copy, and an error for each wrong name, which must stop nothing else."""
+    names, errors = [], []
+    for name in settings.mirror_tables:
+        try:
+            names += select_tables(settings, name) or ()
+        except SettingsError as error:
+            errors.append(Mirrored("mirror_tables", error=str(error)))
+    configs = settings.tables
+    return [c for c in configs if c.table.name in ANALYST_TABLES or c.path in names], errors
 
 
 def mirror_errors(settings: Settings, lake: Lake) -> list[str]:
-    """Updates the mirror, if one is set, after a write that its failure must not undo or hide."""
+    """Updates the mirror, if one is set, and returns its errors instead of raising them."""
     try:
         results = mirror_lake(settings, lake) if read_variable(MIRROR_URL) else ()
         return [str(result) for result in results if result.error]
@@ -47,7 +55,8 @@ def mirror_lake(
 ) -> Iterator[Mirrored]:
     """Brings these tables of the mirror, or all, up to date. One's error does not stop the rest.
 
-    A table that is no longer to be mirrored is emptied, or it would keep rows that the lake erases.
+    It also updates the copies that these settings do not name, since other settings may name them,
+    and since they would otherwise keep rows that the lake erases.
     """
     if not (url := read_variable(MIRROR_URL)):
         raise SettingsError(
@@ -59,14 +68,19 @@ def mirror_lake(
         raise SettingsError(
             "The mirror needs its extra: pip install 'meta-ads-dagster[mirror]'."
         ) from None
-    tables = {config.path: config.table for config in mirrored_tables(settings)}
+    configs, errors = mirrored_tables(settings)
+    yield from errors
+    tables = {config.path: config.table for config in configs}
     if not lake.open(LEDGER_PATH):
         raise MetaAdsError(f"{lake.root} has nothing to mirror. Run `meta-ads sync` first.")
-    with open_mirror(url, settings.mirror_schema, lake) as mirror:
-        chosen = (path for path in tables if paths is None or path in paths)
-        for path in (*mirror.paths().difference(tables), *chosen):
+    own = settings.mirror_schema
+    with open_mirror(url, lake) as mirror:
+        others = mirror.copies(own) - {(own, path) for path in tables}
+        chosen = ((own, path) for path in tables if paths is None or path in paths)
+        for schema, path in (*sorted(others), *chosen):
+            name = path if schema == own else f"{path} (in {schema})"
             try:
-                if counts := mirror.update(path, tables.get(path)):
-                    yield Mirrored(path, *counts)
+                if counts := mirror.update(schema, path, tables.get(path)):
+                    yield Mirrored(name, *counts)
             except MetaAdsError as error:
-                yield Mirrored(path, error=str(error))
+                yield Mirrored(name, error=str(error))

@@ -8,6 +8,7 @@ import io
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -18,6 +19,7 @@ from psycopg.sql import quote
 from sqlalchemy import make_url
 from sqlalchemy.exc import ArgumentError
 
+from meta_ads_dagster.catalog.objects import personal_table
 from meta_ads_dagster.catalog.table import Table
 from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.config.variables import MIRROR_URL
@@ -32,22 +34,24 @@ from meta_ads_dagster.tools.mirror.values import for_copy, postgres_name, postgr
 from meta_ads_dagster.wording import short_digest
 
 _MARK = "meta_ads_mirror"
+_NOT_OURS = "was not created by meta-ads"
 _DEFAULTS = {"connect_timeout": "10", "keepalives_idle": "30", "application_name": "meta-ads"}
 _LONGEST_WAIT = "60s"
 """For a lock. While a new column waits for a long query, every other query waits behind it."""
 _ROWS_PER_BATCH = 50_000
 _TABLES = f"""
-    SELECT relname, obj_description(k.oid, 'pg_constraint'), pg_relation_filenode(c.oid)
+    SELECT nspname, relname, obj_description(k.oid, 'pg_constraint'), pg_relation_filenode(c.oid)
     FROM pg_class c
     JOIN pg_namespace n ON n.oid = relnamespace
     LEFT JOIN pg_constraint k ON conrelid = c.oid AND conname = '{_MARK}'
-    WHERE nspname = %s
+    WHERE nspname = %s OR (conname IS NOT NULL AND pg_has_role(relowner, 'USAGE'))
 """
 _COLUMNS = """
     SELECT attname, format_type(atttypid, atttypmod), col_description(attrelid, attnum)
     FROM pg_attribute WHERE attrelid = %s::regclass AND attnum > 0 AND NOT attisdropped
 """
 _PRIMARY_KEY = "SELECT conname FROM pg_constraint WHERE conrelid = %s::regclass AND contype = 'p'"
+_REFERRING = "SELECT conrelid::regclass::text FROM pg_constraint WHERE confrelid = %s::regclass"
 
 
 class MirrorError(MetaAdsError):
@@ -69,10 +73,10 @@ class _Mark(msgspec.Struct):
 
 
 @contextmanager
-def open_mirror(url: str, schema: str, lake: Lake) -> Iterator["Mirror"]:
+def open_mirror(url: str, lake: Lake) -> Iterator["Mirror"]:
     options: dict[str, Any] = _DEFAULTS | _connection_options(url) | {"client_encoding": "utf8"}
     with _postgres_errors(), psycopg.connect(autocommit=True, **options) as connection:
-        yield Mirror(connection, schema, lake)
+        yield Mirror(connection, lake)
 
 
 def _connection_options(url: str) -> dict[str, Any]:
@@ -103,44 +107,55 @@ def _postgres_errors() -> Iterator[None]:
 
 
 class Mirror:
-    """The schema that holds one lake's copy."""
+    """One lake's copies in a database."""
 
-    def __init__(self, connection: psycopg.Connection[Any], schema: str, lake: Lake) -> None:
-        self._connection, self._schema, self._lake = connection, schema, lake
+    def __init__(self, connection: psycopg.Connection[Any], lake: Lake) -> None:
+        self._connection, self._lake = connection, lake
 
-    def paths(self) -> set[str]:
-        """The lake's tables that it has a copy of."""
-        marks = (mark for mark, _ in self._tables().values())
-        return {mark.path for mark in marks if mark and mark.lake == self._lake.root}
+    def copies(self, schema: str) -> set[tuple[str, str]]:
+        """The schema and the lake's folder of each copy, in this schema or an earlier one."""
+        marks = ((where, mark) for (where, _), (mark, _) in self._tables(schema).items())
+        return {(where, m.path) for where, m in marks if m and m.lake == self._lake.root}
 
-    def update(self, path: str, table: Table | None) -> tuple[int, int] | None:
-        """Returns the rows written and deleted, or None if there is nothing to be a copy of.
+    def update(self, schema: str, path: str, table: Table | None) -> tuple[int, int] | None:
+        """Returns the rows written and deleted, or None if there is nothing to copy or delete.
+
+        The copy of a table that the lake has lost is emptied, not dropped, so that views survive.
 
         Args:
-            table: Without one, the copy is emptied. It is not dropped, so that views survive.
+            table: None if the settings do not name it. A copy of personal data is then emptied.
         """
-        name = postgres_name(path)
-        target = identifier(self._schema, name)
+        name = (schema, postgres_name(path))
+        target = identifier(*name)
         with _postgres_errors(), self._connection.transaction():
             # Runs take turns, and each opens the lake in its turn, so none writes an older version.
             self._run("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
-            self._run("SELECT pg_advisory_xact_lock(hashtext(%s))", [f"{_MARK} {self._schema}"])
+            self._run("SELECT pg_advisory_xact_lock(hashtext(%s))", [f"{_MARK} {schema}"])
             self._run(f"SET LOCAL lock_timeout = '{_LONGEST_WAIT}'")
-            snapshot, found = self._lake.open(path) if table else None, self._tables()
+            snapshot, found = self._lake.open(path), self._tables(schema)
             old, file_node = found.get(name, (None, 0))
             if name in found and not self._is_copy_of(old, path, snapshot):
-                origin = f"is a copy of {old.lake}/{old.path}" if old else "is not the mirror's own"
+                origin = f"is a copy of {old.lake}/{old.path}" if old else _NOT_OURS
                 raise MirrorError(
-                    f"{self._schema}.{name} {origin}, so it was left as it is. Set mirror_schema "
+                    f"{'.'.join(name)} {origin}, so it was left as it is. Set mirror_schema "
                     "to another schema, or drop or rename that table."
                 )
+            if snapshot and old and not table and not personal_table(snapshot.definition):
+                table = replace(snapshot.as_table(), key=old.key)
             if table and snapshot:
+                if not old:
+                    self._create(schema, target)
                 with storage_errors("read", snapshot.uri):
                     written, deleted = self._copy(target, table, snapshot, old, file_node)
                 files = _digest({file.path for file in snapshot.files})
                 held = (snapshot.identity, snapshot.version, files, table.key)
-                new = _Mark(self._lake.root, path, *held, self._tables()[name][1])
+                new = _Mark(self._lake.root, path, *held, self._tables(schema)[name][1])
             elif old and old.identity:
+                if referrer := self._run(_REFERRING, [target]).fetchone():
+                    raise MirrorError(
+                        f"{'.'.join(name)} should be emptied, but {referrer[0]} has a foreign key "
+                        "to it. Drop that key, or name the table under mirror_tables."
+                    )
                 written, deleted = 0, self._delete(target, None)
                 new = _Mark(self._lake.root, path, key=old.key)
             else:
@@ -158,21 +173,24 @@ class Mirror:
     def _copy(
         self, target: str, table: Table, snapshot: Snapshot, old: _Mark | None, file_node: int
     ) -> tuple[int, int]:
-        if not old:
-            self._create(target)
         columns = {row[0]: row[1:] for row in self._run(_COLUMNS, [target])}
         changes = list(_column_changes(columns, table, snapshot.schema))
         has_new_key = not old or old.key != table.key
         scope = None
         if old and old.file_node == file_node and not (changes or has_new_key):
             scope = self._changed(target, snapshot, old)
-        deleted = self._delete(target, scope)
+        is_referred_to = not has_new_key and self._run(_REFERRING, [target]).rowcount
+        deleted = 0 if is_referred_to else self._delete(target, scope)
         if has_new_key:
             for (key,) in self._run(_PRIMARY_KEY, [target]).fetchall():
                 self._run(f"ALTER TABLE {target} DROP CONSTRAINT {identifier(key)}")
         if changes:
             self._run(f"ALTER TABLE {target} {', '.join(changes)}")
-        written = self._insert(target, snapshot, scope) if scope is None or scope else 0
+        written = 0
+        if (scope is None or scope) and is_referred_to:
+            written, deleted = self._merge(target, table, snapshot, scope)
+        elif scope is None or scope:
+            written = self._insert(target, snapshot, scope)
         if has_new_key:
             # An index is built much faster after the rows. Dashboards filter by day, as we do.
             key = sorted(table.key, key=lambda name: name != DAY)
@@ -187,10 +205,10 @@ class Mirror:
             self._comment(f"TABLE {target}", table.description)
         return written, deleted
 
-    def _create(self, target: str) -> None:
+    def _create(self, schema: str, target: str) -> None:
         # Even with IF NOT EXISTS, this takes a right that the schema's owner need not have.
-        if not self._run("SELECT FROM pg_namespace WHERE nspname = %s", [self._schema]).rowcount:
-            self._run(f"CREATE SCHEMA {identifier(self._schema)}")
+        if not self._run("SELECT FROM pg_namespace WHERE nspname = %s", [schema]).rowcount:
+            self._run(f"CREATE SCHEMA {identifier(schema)}")
         self._run(f"CREATE TABLE {target} (CONSTRAINT {_MARK} CHECK (true))")
 
     def _changed(self, target: str, snapshot: Snapshot, old: _Mark) -> Scope | None:
@@ -210,10 +228,27 @@ class Mirror:
             scope |= Scope.union(purge.touched(held) for purge in purges)
         return scope
 
-    def _delete(self, target: str, scope: Scope | None) -> int:
+    def _merge(
+        self, target: str, table: Table, snapshot: Snapshot, scope: Scope | None
+    ) -> tuple[int, int]:
+        """Deletes only the rows that are gone, since a user's foreign key may cascade."""
+        key, names = _listed(list(table.key)), snapshot.schema.names()
+        self._run(f"CREATE TEMP TABLE staged (LIKE {target}) ON COMMIT DROP")
+        written = self._insert("staged", snapshot, scope)
+        same = " AND ".join(f"s.{_listed([n])} = t.{_listed([n])}" for n in table.key)
+        gone = f"NOT EXISTS (SELECT FROM staged s WHERE {same})"
+        deleted, values = self._delete(target, scope, gone), [_listed([n]) for n in names]
+        self._run(
+            f"INSERT INTO {target} ({_listed(names)}) SELECT {_listed(names)} FROM staged "
+            f"ON CONFLICT ({key}) DO UPDATE SET {', '.join(f'{n} = excluded.{n}' for n in values)}"
+        )
+        return written, deleted
+
+    def _delete(self, target: str, scope: Scope | None, only: str = "true") -> int:
         """Readers keep seeing the rows until the commit, whereas a TRUNCATE would block them."""
+        statement = f"DELETE FROM {target} t WHERE {only}"
         if scope is None:
-            return self._run(f"DELETE FROM {target}").rowcount
+            return self._run(statement).rowcount
         alike: dict[Days, list[str]] = defaultdict(list)
         for account, days in scope.items():
             alike[days].append(account)
@@ -224,7 +259,7 @@ class Mirror:
                 where = f"({where} OR {ACCOUNT} IS NULL)"
             if days != EVERY_DAY:
                 where += f" AND {DAY} IN ({', '.join(literal(str(day)) for day in days)})"
-            deleted += self._run(f"DELETE FROM {target} WHERE {where}").rowcount
+            deleted += self._run(f"{statement} AND {where}").rowcount
         return deleted
 
     def _insert(self, target: str, snapshot: Snapshot, scope: Scope | None) -> int:
@@ -240,15 +275,16 @@ class Mirror:
                 copy.write(text.getbuffer())
         return cursor.rowcount
 
-    def _tables(self) -> dict[str, tuple[_Mark | None, int]]:
-        """All that has a name in the schema, with its mark and the number of its file."""
+    def _tables(self, schema: str) -> dict[tuple[str, str], tuple[_Mark | None, int]]:
+        """All that has a name in the schema, and our tables in others: its mark and file number."""
         found = {}
-        for name, comment, file_node in self._run(_TABLES, [self._schema]):
+        for where, name, comment, file_node in self._run(_TABLES, [schema]):
             mark = None
             with suppress(msgspec.DecodeError):
                 mark = msgspec.json.decode(comment or "", type=_Mark)
             # A user's copy of one of our tables has its mark too, under another name.
-            found[name] = (mark if mark and postgres_name(mark.path) == name else None, file_node)
+            mark = mark if mark and postgres_name(mark.path) == name else None
+            found[where, name] = (mark, file_node)
         return found
 
     def _comment(self, what: str, text: str) -> None:
