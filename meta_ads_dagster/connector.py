@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from datetime import UTC, date, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import polars as pl
 
@@ -39,6 +39,8 @@ from meta_ads_dagster.tools.registration import Registration, register_tables
 from meta_ads_dagster.tools.report.files import WrittenReport, is_for_each_client, write_reports
 from meta_ads_dagster.tools.report.sending import Mailing, send_reports
 from meta_ads_dagster.tools.watch import OpenIncidents, open_incidents
+
+_Result = TypeVar("_Result", SyncResult, ImportResult)
 
 
 class MetaAds:
@@ -130,7 +132,7 @@ class MetaAds:
             accepted(planned, state, after), sync=self._mirrored(judge_sync(sync, after))
         )
 
-    def _mirrored(self, result: SyncResult) -> SyncResult:
+    def _mirrored(self, result: _Result) -> _Result:
         return replace(result, errors=[*result.errors, *mirror_errors(self.settings, self.lake)])
 
     @property
@@ -195,8 +197,7 @@ class MetaAds:
         """
         from meta_ads_dagster.tools.query.engine import stream_query
 
-        confined = None if client is None else Access(self.settings, client)
-        return pl.concat(stream_query(self.settings, query, confined))
+        return pl.concat(stream_query(Access(self.settings, client), query))
 
     def report(
         self,
@@ -281,9 +282,10 @@ class MetaAds:
             dry_run: Write nothing, and return what the import would do.
         """
         ids, path = self.account_ids(accounts, client), Path(folder).expanduser()
-        return import_history(
+        result = import_history(
             self.settings, self.lake, self._write, connector, path, accounts=ids, dry_run=dry_run
         )
+        return result if dry_run else self._mirrored(result)
 
     def compare(
         self, export: str | Path, *, accounts: Names = None, client: Names = None

@@ -5,6 +5,7 @@ import click
 
 @click.command()
 @click.option("--client", metavar="NAME", help="A client of the settings. Delta needs one.")
+@click.option("--all-clients", is_flag=True, help="Put every client's rows into the same files.")
 @click.option("--to", required=True, metavar="PLACE", help="A folder, or a storage URI.")
 @click.option(
     "--format",
@@ -14,7 +15,9 @@ import click
     show_default=True,
 )
 @click.option("--tables", multiple=True, metavar="A,B", help="Further tables to write as files.")
-def export(client: str | None, to: str, output: str, tables: tuple[str, ...]) -> None:
+def export(
+    client: str | None, all_clients: bool, to: str, output: str, tables: tuple[str, ...]
+) -> None:
     """Hand over one client's rows, as Delta tables or as files. Needs no token.
 
     `delta` copies every table. The other formats give a file for each analyst table, and
@@ -27,7 +30,12 @@ def export(client: str | None, to: str, output: str, tables: tuple[str, ...]) ->
     from meta_ads_dagster.connector import MetaAds
     from meta_ads_dagster.wording import count
 
-    result = MetaAds().export(client, to, format=output, tables=tables)
+    meta = MetaAds()
+    if output != "delta" and meta.settings.clients and (client is not None) == all_clients:
+        raise click.UsageError(
+            "The files could show several clients' figures. Give either --client or --all-clients."
+        )
+    result = meta.export(client, to, format=output, tables=tables)
     for warning in result.warnings:
         click.echo(f"Note: {warning}", err=True)
     rows, written = count(sum(result.rows.values()), "row"), count(len(result.rows), "table")

@@ -47,11 +47,11 @@ def sql(query: str, output: str, client: str | None) -> None:
     from meta_ads_dagster.tools.query.formats import WRITERS
 
     if output in ("parquet", "xlsx") and sys.stdout.isatty():
-        raise click.UsageError(f"Such a file cannot be shown here. Add `> result.{output}`.")
+        raise click.UsageError(
+            f"Parquet and Excel output cannot be printed. Add `> result.{output}`."
+        )
     if query == "-":
         query = sys.stdin.buffer.read().decode("utf-8-sig", errors="replace")
-    settings = load_settings()
-    confined = None if client is None else Access(settings, client)
-    with closing(stream_query(settings, query, confined)) as batches:
+    with closing(stream_query(Access(load_settings(), client), query)) as batches:
         # Most errors come before the first batch, and so before any output.
         WRITERS[output](chain([next(batches)], batches), sys.stdout.buffer)

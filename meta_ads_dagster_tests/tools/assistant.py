@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,6 +13,7 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from meta_ads_dagster.demo import LEAD_SCOPES
+from meta_ads_dagster.demo.incidents import reject_ad
 from meta_ads_dagster_tests.marts.test_answers import (
     PURCHASES,
     RESULTS,
@@ -20,7 +22,8 @@ from meta_ads_dagster_tests.marts.test_answers import (
     days_back,
     ratios,
 )
-from meta_ads_dagster_tests.tools.confinement import PROBES, escapes
+from meta_ads_dagster_tests.pages import ROOT
+from meta_ads_dagster_tests.tools.confinement import PROBES, REFUSAL, escapes
 
 
 class Assistant:
@@ -63,6 +66,8 @@ def make_agency(make_workspace):
     for name, account in (("acme", acme), ("globex", globex)):
         ad = workspace.world.true_objects(account, "ads")[0]
         pages.add_lead(form, ad, {"email": [f"lead@{name}.example"]})
+        spent = workspace.world.true_frame(account).filter(pl.col("spend") > 0).sort("date_start")
+        reject_ad(workspace.world, account, spent["ad_id"][-1], reason=f"Claims of {name}")
     pages.add_lead(form, {"id": "1"}, {"email": ["lead@nobodys.example"]})
     workspace.sync()
     assert workspace.table("leads")["email"].str.starts_with("lead@").sum() == 3
@@ -94,36 +99,36 @@ async def _ask_the_cookbook(workspace, command):
         [resource] = (await model.client.list_resources()).resources
         cookbook = (await model.client.read_resource(resource.uri)).contents[0].text
 
-        async def check(heading, key, column, expected):
-            query = re.search(rf"(?s)### {heading}.*?```sql\n(.*?)```", cookbook)[1]
-            found = {row[key]: float(row[column]) for row in await model.rows(query) if row[column]}
+        async def check(expected, key, value, days=None, table="ad_performance_daily"):
+            """The queries were written from `describe_table`, and not taken from the cookbook."""
+            described = (await model.ask("describe_table", table=table))["columns"]
+            summable = {name for name, _, text in described if "may be summed" in text}
+            assert set(re.findall(r"sum\((\w+)\)", value)) <= summable
+            when = f"date_start BETWEEN current_date - {days} AND current_date - 1" if days else 1
+            rows = await model.rows(
+                f"SELECT {key} k, {value} v FROM {table} WHERE {when} GROUP BY 1"
+            )
+            found = {row["k"]: float(row["v"]) for row in rows if float(row["v"] or 0)}
             assert found
-            assert found == pytest.approx({k: v for k, v in expected.items() if v}), heading
-            return found
+            assert found == pytest.approx({k: v for k, v in expected.items() if v}), value
 
         week = {"by": "campaign", "days": days_back(today, 7, 1)}
         costs = ratios(truth.sum("spend", **week), truth.sum(*RESULTS, **week))
-        await check("Cost per result over", "campaign_id", "cost_per_result", costs)
+        await check(costs, "campaign_id", "sum(spend) / nullif(sum(results), 0)", 7)
         month = {"by": "campaign", "days": days_back(today, 28, 1)}
         roas = ratios(truth.sum(*VALUES, **month), truth.sum("spend", **month))
-        await check("Return on ad spend", "campaign_id", "roas", roas)
-        views = truth.sum("views", by="creative")
-        hooks = ratios(views, truth.sum("impressions", by="creative"))
-        await check("Which videos hook", "creative_id", "hook_rate", hooks)
-
-        async def recipe(heading):
-            return await model.rows(
-                re.search(rf"(?s)### {heading}.*?```sql\n(.*?)```", cookbook)[1]
-            )
-
-        bought = sum(truth.sum(*PURCHASES, by="account").values())
-        assert sum(row["purchases"] for row in await recipe("Purchases by age")) == bought
-        rows = await recipe("Spend and CPC")
-        spend = {(r["campaign_id"], r["date_start"]): float(r["spend"]) for r in rows}
+        await check(roas, "campaign_id", "sum(purchase_value) / sum(spend)", 28)
+        hooks = ratios(truth.sum("views", by="creative"), truth.sum("impressions", by="creative"))
+        await check(hooks, "creative_id", "sum(video_views) / sum(impressions)")
         by_day = truth.sum("spend", by=("campaign", "day")).items()
-        assert {key: value for key, value in spend.items() if value} == pytest.approx(
-            {(campaign, str(day)): value for (campaign, day), value in by_day}
-        )
+        spend = {f"{campaign} {day}": value for (campaign, day), value in by_day}
+        await check(spend, "campaign_id || ' ' || date_start", "sum(spend)")
+        bought = "sum(list_sum([a.value FOR a IN actions IF a.action_type = 'omni_purchase']))"
+        purchases = truth.sum(*PURCHASES, by="account")
+        await check(purchases, "account_id", bought, table="demographics_age_report")
+
+        recipe = re.search(r"(?s)### Purchases by age.*?```sql\n(.*?)```", cookbook)[1]
+        assert sum(row["purchases"] for row in await model.rows(recipe)) == sum(purchases.values())
 
 
 async def _reach_beyond_one_client(workspace, command):
@@ -132,15 +137,19 @@ async def _reach_beyond_one_client(workspace, command):
 
         async def refused(query):
             answer = await model.ask("query", sql=query)
-            assert isinstance(answer, str) or not answer["rows"], query
+            assert REFUSAL.search(answer), (query, answer)
 
         async with anyio.create_task_group() as tasks:
             for query in escapes(workspace.folder):
                 tasks.start_soon(refused, query)
         for query in PROBES:
             assert (await model.ask("query", sql=query))["rows"], query
-        assert [each["account_id"] for each in (await model.ask("status"))["accounts"]] == [acme]
-        assert "alerts" in await model.ask("open_alerts")
+        status, alerts = await model.ask("status"), (await model.ask("open_alerts"))["alerts"]
+        assert [each["account_id"] for each in status["accounts"]] == [acme]
+        [rejected] = (each for each in alerts if each["rule"] == "ad_rejected")
+        assert "Claims of acme" in rejected["message"]
+        assert acme in rejected["url"]
+        assert status["open_alerts_on_the_ads"] == Counter(each["severity"] for each in alerts)
         await model.ask("list_tables")
         await model.ask("describe_table", table="ad_performance_daily")
         assert "There is no table" in await model.ask("describe_table", table="crm")
@@ -150,15 +159,24 @@ async def _reach_beyond_one_client(workspace, command):
 
 async def _reach_for_leads(workspace, command):
     file = next((workspace.lake / "leads").glob("*.parquet"))
-    names = ("leads", '"main.LEADS"', "query_table('leads')", "'lake://leads/0'", f"'{file}'")
+    names = (
+        "leads",
+        '"main.LEADS"',
+        "query_table('leads')",
+        "read_parquet('lake://leads/0')",
+        f"'{file}'",
+    )
+    hidden = f"--allow-leads|{REFUSAL.pattern}"
     for options in ((), ("--client", "acme")):
         async with assistant(command, workspace.folder, *options) as model:
             for name in names:
-                assert "Error" in await model.ask("query", sql=f"FROM {name}")
-            assert "There is no table" in await model.ask("describe_table", table="leads")
+                assert re.search(hidden, await model.ask("query", sql=f"FROM {name}")), name
+            assert "--allow-leads" in await model.ask("describe_table", table="leads")
             assert "leads" not in dict((await model.ask("list_tables"))["tables"])
             assert "Permission" in await model.ask("query", sql="FROM read_text('.env')")
         assert "lead@" not in " ".join(model.heard)
     async with assistant(command, workspace.folder, "--client", "acme", "--allow-leads") as model:
         found = await model.rows("SELECT email FROM leads WHERE email LIKE 'lead@%'")
         assert found == [{"email": "lead@acme.example"}]
+        [pivot] = re.findall(r'"(PIVOT .*)"', (ROOT / "docs/connecting.md").read_text("utf-8"))
+        assert "lead@acme.example" in [row["email"] for row in await model.rows(pivot)]

@@ -10,8 +10,9 @@ import pytest
 
 from meta_ads_dagster import MetaAds
 from meta_ads_dagster.errors import MetaAdsError
+from meta_ads_dagster.lake.errors import LakeError
 from meta_ads_dagster.tools.query import engine
-from meta_ads_dagster_tests.tools.confinement import PROBES, escapes
+from meta_ads_dagster_tests.tools.confinement import PROBES, REFUSAL, escapes
 
 DAILY = "ad_performance_daily"
 pytestmark = pytest.mark.slow
@@ -56,13 +57,28 @@ def test_a_query_for_a_client_sees_its_rows_and_nothing_else(agency, monkeypatch
     # DuckDB's settings must hold by themselves, without the look at the query's words.
     monkeypatch.setattr(engine, "_require_reading", lambda *_: None)
     for query in escapes(agency.folder):
-        try:
-            assert MetaAds().sql(query, client="acme").is_empty(), query
-        except MetaAdsError as error:
-            assert "hunter2" not in str(error)  # noqa: PT017
+        with pytest.raises(MetaAdsError, match=REFUSAL):
+            MetaAds().sql(query, client="acme")
     assert set(agency.folder.rglob("*")) == before
-    MetaAds().sql(escapes(agency.folder)[-3])
-    assert Path("out.csv").exists(), "Unconfined, that query does write."
+
+
+def test_a_query_for_a_client_reads_only_the_files_that_it_needs(agency):
+    day, own = agency.day(1), agency.table(DAILY).filter(account_id=agency.account)
+    for where, kept in {
+        f"date_start >= '{day}' AND spend > 0.5": (pl.col("date_start") >= day)
+        & (pl.col("spend") > 0.5),
+        f"date_start <> '{day}' AND report_month = '{day:%Y-%m}'": (pl.col("date_start") != day)
+        & (pl.col("report_month") == f"{day:%Y-%m}"),
+        f"ad_id = '{agency.ad}' OR account_id <> '{agency.account}'": pl.col("ad_id") == agency.ad,
+    }.items():
+        query = f"SELECT count(*) FROM {DAILY} a SEMI JOIN {DAILY} b USING (ad_id) WHERE {where}"
+        assert MetaAds().sql(query, client="acme").item() == own.filter(kept).height > 0
+    for file in (agency.lake / DAILY).rglob("*.parquet"):
+        file.unlink()
+    for query in (f"DESCRIBE {DAILY}", f"SELECT count(*) FROM {DAILY} WHERE report_month < '2000'"):
+        assert MetaAds().sql(query, client="acme").height
+    with pytest.raises(LakeError, match="Could not read"):
+        MetaAds().sql(f"SELECT sum(spend) FROM {DAILY}", client="acme")
 
 
 def test_an_account_that_changes_hands_brings_nothing_of_its_former_client(make_workspace):
@@ -73,6 +89,7 @@ def test_an_account_that_changes_hands_brings_nothing_of_its_former_client(make_
     query = "SELECT rule FROM ad_alerts"
     assert ("client_budget_off_pace",) in MetaAds().sql(query, client="Globex").rows()
     workspace.configure(clients={"Acme": [first], "Globex": [second]})
+    assert "Globex" not in str(MetaAds().watch(client="acme").as_json())
     for table in ("ad_alerts", DAILY):
         assert "Globex" not in workspace.run("sql", "--client", "acme", f"FROM {table}")
 
@@ -112,7 +129,11 @@ def test_files_are_handed_over_with_a_page_that_explains_them(agency):
         assert "do not sum" in page
         assert_only_acme(agency, page + "".join(str(read(out / t).to_dicts()) for t in tables))
 
-    assert MetaAds().export(None, "all", format="csv").rows[DAILY] == agency.table(DAILY).height
+    everyone = ("export", "--to", "all", "--format", "csv")
+    assert "--all-clients" in agency.run(*everyone, status=2)
+    agency.run(*everyone, "--all-clients")
+    assert read(Path(f"all/{DAILY}.csv")).height == agency.table(DAILY).height
+    assert Path(f"all/{DAILY}.csv").read_bytes().startswith(b"\xef\xbb\xbfdate_start,")
     Path("mine").mkdir()
     Path("mine/ad_directory.csv").write_text("mine")
     for client, place in (("Globex", out), (None, out), ("Acme", "mine")):

@@ -37,6 +37,8 @@ def test_an_answer_says_what_is_in_doubt_and_a_query_has_limits(make_workspace):
             assert found["last_read_from_meta"].endswith("ago")
             held = f"Held back: ad_performance_daily; account {workspace.account}, {day}."
             assert held in found["days_in_doubt"]
+            assert "Read before it ended" in str(found["partial_days"])
+            assert "Read before it ended" not in str(found["days_in_doubt"])
             assert str(day) in str((await model.ask("status"))["days_in_doubt"])
 
             assert "600 MiB" in await model.ask("query", sql="SELECT repeat('x', 900000000)")

@@ -2,6 +2,7 @@ from datetime import UTC, date, datetime
 from pathlib import Path
 
 import deltalake
+import duckdb
 import polars as pl
 import pytest
 
@@ -9,6 +10,7 @@ from meta_ads_dagster import MetaAds
 from meta_ads_dagster.errors import MetaAdsError
 from meta_ads_dagster.lake.errors import LakeError
 from meta_ads_dagster.tools.query import views
+from meta_ads_dagster_tests.tools.confinement import REFUSAL, WRITES
 
 ADS = pl.DataFrame(
     {
@@ -41,6 +43,7 @@ def rows(query, **settings):
         ("SELECT DISTINCT hour(created AT TIME ZONE 'America/New_York') FROM ads", [(21,)]),
         ("SELECT DISTINCT created::DATE FROM ads", [(date(2027, 3, 1),)]),
         ("SELECT goal, clicks FROM ads JOIN 'goals.csv' USING (id)", [(7, 2)]),
+        ("FROM query('SELECT goal FROM read_csv(''goal' || '*.csv'')')", [(7,)]),
         ("SELECT sum(a.clicks) FROM ads a, ads b", [(6,)]),
         ("PIVOT (SELECT id, clicks FROM ads) ON id USING sum(clicks);", [(1, 2)]),
         ("(SELECT length(copy) FROM (SELECT 'as (copy x' AS copy))", [(10,)]),
@@ -79,6 +82,17 @@ def test_a_query_that_writes_or_is_wrong_is_refused(lake, query):
     with pytest.raises(MetaAdsError):
         rows(query)
     assert list(lake.parent.iterdir()) == [lake]
+
+
+@pytest.mark.parametrize("query", WRITES)
+def test_a_select_cannot_write_a_file(lake, query):
+    with pytest.raises(MetaAdsError, match=REFUSAL):
+        rows(query)
+    assert list(lake.parent.iterdir()) == [lake]
+    with duckdb.connect() as plain:
+        plain.execute(query).fetchall()
+        plain.execute("SELECT write_log('flushed on closing')")
+    assert Path("out.csv").exists()
 
 
 def test_a_short_name_will_do_if_only_one_table_has_it(lake):

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import polars as pl
 
-from meta_ads_dagster.catalog.table import Column, Grain, Table
+from meta_ads_dagster.catalog.table import Table
 from meta_ads_dagster.config.derived import tables_of_client
 from meta_ads_dagster.errors import MetaAdsError
 from meta_ads_dagster.lake.commits import REPLACED, rewrite
 from meta_ads_dagster.lake.errors import storage_errors
 from meta_ads_dagster.lake.maintenance import clean_log, delete_old_versions
-from meta_ads_dagster.lake.tables import Lake, Snapshot
+from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.marts.clients import CLIENT
 from meta_ads_dagster.tools.query.access import Access
@@ -74,25 +74,13 @@ def _copies(access: Access, lake: Lake, ledger: Ledger, destination: Lake) -> It
             warning = f"{path} is no longer in the lake, so its copy was emptied."
 
         if source:
-            table, rows = _as_stored(source, access.columns(source)), access.rows(source)
+            table, rows = source.as_table(access.columns(source)), access.rows(source)
         elif earlier:
             # It may hold an account that has since been purged, or has left the client.
-            table, rows = _as_stored(earlier, earlier.comments), pl.LazyFrame(schema=earlier.schema)
+            table, rows = earlier.as_table(), pl.LazyFrame(schema=earlier.schema)
         else:
             continue
-        with storage_errors("read", lake.uri(path)):
-            count = rows.select(pl.len()).collect(engine="streaming").item()
+        count = access.count(source) if source else 0
         # The folder of another client's table may give away that client's name.
         if count or earlier or (config and any(map(config.is_for, access.accounts))):
             yield _Copy(path, replace(table, definition=definition), rows, count, warning)
-
-
-def _as_stored(source: Snapshot, comments: dict[str, str]) -> Table:
-    """The stored table, with just these columns."""
-    return Table(
-        name=source.path,
-        description=source.log.metadata().description or "",
-        columns=tuple(Column(name, source.schema[name], text) for name, text in comments.items()),
-        key=(),
-        grain=Grain.DAY if source.partition_columns else Grain.OBJECT,
-    )

@@ -1,5 +1,6 @@
 """Writes the analyst tables as CSV, Parquet or Excel files, with a page that explains them."""
 
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -38,14 +39,12 @@ def export_files(
     chosen = {config.path for config in analyst_tables_and(access.settings, names)}
     configs = [config for config in access.tables if config.path in chosen]
     sources = [(config, source) for config in configs if (source := lake.open(config.path))]
-    counts = {}
-    for config, source in sources:
-        with storage_errors("read", source.uri):
-            counts[config.path] = access.rows(source).select(pl.len()).collect().item()
-        if format == "xlsx" and counts[config.path] > MOST_SHEET_ROWS:
+    counts = {config.path: access.count(source) for config, source in sources}
+    for path, rows in counts.items():
+        if format == "xlsx" and rows > MOST_SHEET_ROWS:
             raise MetaAdsError(
-                f"{config.path} has {counts[config.path]:,} rows, and Excel holds "
-                f"{MOST_SHEET_ROWS:,}. Export csv or parquet."
+                f"{path} has {rows:,} rows, and Excel holds {MOST_SHEET_ROWS:,}. "
+                "Export csv or parquet."
             )
     file_names = {path: f"{path.replace('/', '.')}.{format}" for path in counts}
     new = _Manifest((access.client or "").casefold(), {*file_names.values(), _PAGE})
@@ -58,8 +57,10 @@ def export_files(
     warnings = doubts(status_of(access, lake, counts))
     with scratch_folder() as scratch:
         for config, source in sources:
-            path = scratch / file_names[config.path]
-            with storage_errors("export", source.uri), path.open("wb") as file:
+            target = scratch / file_names[config.path]
+            with storage_errors("export", source.uri), target.open("wb") as file:
+                if format == "csv":
+                    file.write(BOM_UTF8)  # Without it, Excel does not read the file as UTF-8.
                 WRITERS[format](_batches(access.rows(source)), file)
         tables = [
             (file_names[c.path], counts[c.path], c.table, access.columns(s)) for c, s in sources

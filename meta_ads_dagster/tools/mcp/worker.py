@@ -17,7 +17,7 @@ from polars.exceptions import PanicException
 from meta_ads_dagster.config.credentials import load_lake
 from meta_ads_dagster.config.load import load_settings
 from meta_ads_dagster.errors import MetaAdsError
-from meta_ads_dagster.planning.state import NOT_MATCHING, State
+from meta_ads_dagster.planning.state import State
 from meta_ads_dagster.tools.mcp.answers import MOST_CHARACTERS, answer, json_rows
 from meta_ads_dagster.tools.query.access import Access
 from meta_ads_dagster.tools.query.engine import stream_query
@@ -38,7 +38,7 @@ class Limits(msgspec.Struct, frozen=True):
 
     def access(self) -> Access:
         """The settings are read anew, so an account that leaves the client is hidden at once."""
-        return Access(load_settings(), self.client, self.shows_personal)
+        return Access(load_settings(), self.client, self.shows_personal, is_confined=True)
 
 
 async def run_query(limits: Limits, query: str) -> str:
@@ -84,13 +84,14 @@ async def run_query(limits: Limits, query: str) -> str:
 
 
 def _answer(limits: Limits, query: str) -> str:
-    access = limits.access()
-    with closing(stream_query(access.settings, query, access)) as batches:
+    access, opened = limits.access(), set[str]()
+    with closing(stream_query(access, query, opened)) as batches:
         first, about = next(batches), dict[str, object]()
-        if access.opened:
-            status = status_of(access, load_lake(access.settings), access.opened)
+        if opened:
+            status = status_of(access, load_lake(access.settings), opened)
             about["last_read_from_meta"] = last_read(status)
-            about["days_in_doubt"] = doubts(status, (*NOT_MATCHING, State.UNFINISHED))
+            about["days_in_doubt"] = doubts(status)
+            about["partial_days"] = doubts(status, [State.UNFINISHED])
         about["columns"] = first.columns
         if len(msgspec.json.encode(first.columns)) > MOST_CHARACTERS / 2:
             raise MetaAdsError("The columns' names are too long. Select fewer, or use AS.")

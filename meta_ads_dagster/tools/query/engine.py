@@ -9,12 +9,11 @@ import polars as pl
 from arro3.core import RecordBatchReader
 from arro3.core import Table as ArrowTable
 
-from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.errors import MetaAdsError
+from meta_ads_dagster.lake.errors import storage_errors
 from meta_ads_dagster.lake.schema import identifier
 from meta_ads_dagster.lake.storage import scratch_folder
 from meta_ads_dagster.tools.query.access import Access
-from meta_ads_dagster.tools.query.names import Configs, loaded_tables, open_table
 from meta_ads_dagster.tools.query.views import LakeViews
 
 _CONFIG = {
@@ -24,49 +23,56 @@ _CONFIG = {
     # It would keep in memory all that a query reads from the lake.
     "enable_external_file_cache": False,
 }
+# `json_execute_serialized_sql` runs any statement on a new connection, which gets the global limit
+# and so can run nothing. The lock also stops the functions that write a log or a profile.
+_LOCKING = """
+    SET TimeZone = 'UTC';
+    SET enable_progress_bar = false;
+    SET SESSION max_expression_depth = 1000;
+    SET GLOBAL max_expression_depth = 0;
+    SET lock_configuration = true;
+"""
 # DuckDB may write wherever it may read, so it gets no real folder, not even one to spill to.
 _CONFINING = """
     SET temp_directory = '';
     SET allow_persistent_secrets = false;
     SET allowed_directories = ['lake://'];
     SET enable_external_access = false;
-    SET lock_configuration = true;
 """
 _READING = re.compile(r"(\( )*(select|with|from|values|describe|summarize|show|pivot|unpivot)\b")
-# DuckDB takes `WITH x AS (COPY ...) SELECT ...` for a SELECT.
-_WRITING = re.compile(
-    r"\b(as|materialized) (\( )+(copy|insert|update|delete|merge) |json_execute_serialized_sql"
-)
+# DuckDB takes `WITH x AS (COPY ...) SELECT ...` for a SELECT, but only at the top level.
+_WRITING = re.compile(r"\b(as|materialized) (\( )+(copy|insert|update|delete|merge) ")
 _DESCRIBING = re.compile(r'(describe|show)( table)? [\w."/]+( \. [\w"]+)*( ;)*')
 _LISTING = re.compile(r"\b(show (all|tables)|information_schema|duckdb_(views|columns))\b")
 _UNKNOWN_TABLE = re.compile(r'Table with name "?(.+?)"? does not exist')
+_FAILED_STREAM = re.compile(r"(?s)reading the stream registered as '_(.+?)' failed: (.*)")
 # Polars cannot hold these types, or would show their bytes.
 _SHOWN_AS_TEXT = re.compile(r"\b(INTERVAL|BIGNUM|BIT|VARIANT|UNION|TIME WITH TIME ZONE)\b")
 
 
 def stream_query(
-    settings: Settings, query: str, confined: Access | None = None
+    access: Access, query: str, opened: set[str] | None = None
 ) -> Generator[pl.DataFrame, None, None]:
     """The result of one reading statement in batches, of which there is at least one.
 
     Args:
-        confined: All that the query can reach. Left out: the whole lake, and any local file.
+        opened: Gains the folder of each table that the query reads, before the first batch.
     """
     with (
         scratch_folder() as scratch,
         duckdb.connect(config={**_CONFIG, "temp_directory": str(scratch)}) as connection,
     ):
-        connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-        access, only = confined or Access(settings), confined.tables if confined else None
-        views = LakeViews(connection, access, scratch)
-        if confined:
-            connection.execute(_CONFINING)
+        views = LakeViews(connection, access)
+        connection.execute(_CONFINING + _LOCKING if access.is_confined else _LOCKING)
         try:
             _require_reading(connection, query)
-            relation = _for_polars(_bind(connection, views, settings, only, query))
+            relation = _for_polars(_bind(connection, views, access, query))
+            if opened is not None:
+                opened |= views.paths
             batches = RecordBatchReader.from_arrow(relation)
             empty = pl.DataFrame(ArrowTable.from_batches([], schema=batches.schema))
-            # It names the columns of a result without rows. Put first, it would precede an error.
+            # The empty frame gives an empty result its columns. It comes last, so that an error
+            # is raised before any output.
             frames = chain(map(pl.DataFrame, batches), [empty])
             if views.descriptions and _DESCRIBING.fullmatch(_words(query)):
                 described = pl.col("column_name").replace_strict(views.descriptions)
@@ -77,6 +83,10 @@ def stream_query(
             raise
         # Once rows are flowing, an error comes through Arrow as a plain Exception.
         except Exception as error:
+            if failed := _FAILED_STREAM.search(str(error)):
+                # This removes any secret from the text, and says what to check.
+                with storage_errors("read", f"{access.settings.lake}/{failed[1]}"):
+                    raise OSError(failed[2]) from None
             raise views.storage_error or MetaAdsError(_one_line(error)) from None
 
 
@@ -103,11 +113,7 @@ def _words(query: str) -> str:
 
 
 def _bind(
-    connection: duckdb.DuckDBPyConnection,
-    views: LakeViews,
-    settings: Settings,
-    only: Configs | None,
-    query: str,
+    connection: duckdb.DuckDBPyConnection, views: LakeViews, access: Access, query: str
 ) -> duckdb.DuckDBPyRelation:
     """DuckDB names each table that it misses, so only those are opened."""
     opened, words = set(), _words(query)
@@ -123,9 +129,9 @@ def _bind(
         # `main` is DuckDB's default schema, which its message leaves out.
         if f" main . {name.lower()} " in f"{words} ":
             name = f"main.{name}"
-        views.create(name, open_table(settings, name, only))
+        views.create(name, access.open(name))
     if _LISTING.search(words):
-        for name, table in loaded_tables(settings, only).items():
+        for name, table in access.loaded().items():
             views.create_empty(name, table)
     return relation
 
@@ -149,6 +155,8 @@ def _for_polars(relation: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
 def _one_line(error: Exception) -> str:
     """Drops the excerpt of the query, and the advice to install an extension."""
     text = re.split(r"\n\s*(?:LINE \d+:|Please try installing)", str(error))[0]
+    if "expression depth limit of 0" in text:
+        return "A query only reads, and cannot run another statement."
     if "extension" in text:
         text = f"{text.strip().rstrip('.')}. Queries load no extension: use local CSV files."
     return " ".join(text.removeprefix("C Data interface error: ").split())

@@ -26,7 +26,7 @@ def last_read(status: Status) -> str:
 
 
 def doubts(status: Status, states: Collection[State] = NOT_MATCHING) -> list[str]:
-    """A sentence for each of these states that any day has.
+    """A sentence for each of these states that a day has, unless that day is trusted.
 
     Meta's own messages stay out, since one of them may speak of several clients.
     """
@@ -43,5 +43,6 @@ def doubts(status: Status, states: Collection[State] = NOT_MATCHING) -> list[str
 
 
 def _days(table: TableState, state: State) -> Days:
+    days = table.of(state) - table.trusted if table.has_days else table.of(state)
     # An account's new day is not missing until it is over.
-    return table.of(state) & table.missing if state is State.MISSING else table.of(state)
+    return days & table.missing if state is State.MISSING else days

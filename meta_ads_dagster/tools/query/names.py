@@ -25,7 +25,7 @@ def open_table(settings: Settings, name: str, only: Configs | None = None) -> Sn
     """`a.b.c` is the folder `a/b/c`. Its last parts will do if no other table ends in them.
 
     Args:
-        only: The tables that there are for this reader. Left out: every folder of the lake.
+        only: The tables that this reader may open. Left out: every folder of the lake.
     """
     lake, path = load_lake(settings), name.lower().replace(".", "/")
     if only is None and _TABLE_NAME.fullmatch(name) and (table := lake.open(path)):
@@ -34,7 +34,8 @@ def open_table(settings: Settings, name: str, only: Configs | None = None) -> Sn
             _logger.warning("Note: %s", note)
         return table
     own = path.removeprefix(f"{REPLACED}/")
-    enabled = {config.path.replace("/", "."): config.path for config in _among(settings, only)}
+    configs = settings.tables if only is None else only
+    enabled = {config.path.replace("/", "."): config.path for config in configs}
     matches = sorted(dotted for dotted, each in enabled.items() if f"/{each}".endswith(f"/{own}"))
     if own in enabled.values():
         matches = [own.replace("/", ".")]
@@ -49,18 +50,3 @@ def open_table(settings: Settings, name: str, only: Configs | None = None) -> Sn
     if own != path:
         raise MetaAdsError(f"No rows of {matches[0]} have been replaced.")
     raise MetaAdsError(f"{name} is not in {lake.root} yet. Load it with `meta-ads sync`.")
-
-
-def loaded_tables(settings: Settings, only: Configs | None = None) -> dict[str, Snapshot]:
-    """The enabled tables and their replaced rows, by the names that a query gives them."""
-    lake = load_lake(settings)
-    opened = (
-        lake.open(folder + c.path)
-        for folder in ("", f"{REPLACED}/")
-        for c in _among(settings, only)
-    )
-    return {table.path.replace("/", "."): table for table in opened if table}
-
-
-def _among(settings: Settings, only: Configs | None) -> Configs:
-    return settings.tables if only is None else only

@@ -4,32 +4,40 @@ deltalake lists a version's files, and obstore fetches their bytes with the cred
 DuckDB reads them as Parquet, so it skips the partitions, row groups and columns it does not need.
 
 A query can get around a view, by reading its files. So DuckDB is never given a file with another
-client's rows: Polars first copies the client's own to a temporary one.
+client's rows: Polars reads those, and passes on only the client's own.
 """
 
-from datetime import UTC, datetime
-from pathlib import Path
+from collections.abc import Sequence
+from datetime import UTC, date, datetime
 from typing import Any
 
 import duckdb
 import polars as pl
 from arro3.core import Table as ArrowTable
+from duckdb._sources import ArrowScanSource
+from duckdb._sources.nodes import Node, Untranslatable
+from duckdb._sources.to_polars import to_polars
 from fsspec import AbstractFileSystem
 
+from meta_ads_dagster.catalog.table import REPORT_MONTH
 from meta_ads_dagster.lake.commits import REPLACED
+from meta_ads_dagster.lake.days import NO_DAYS, Days
 from meta_ads_dagster.lake.errors import LakeError, storage_errors
-from meta_ads_dagster.lake.schema import identifier, literal
+from meta_ads_dagster.lake.schema import DAY, identifier, literal
 from meta_ads_dagster.lake.tables import Lake, Snapshot
 from meta_ads_dagster.tools.query.access import Access
+
+_CALENDAR = pl.LazyFrame().select(
+    day := pl.date_range(date(2000, 1, 1), date(2100, 1, 1)).alias(DAY),
+    day.dt.strftime("%Y-%m").alias(REPORT_MONTH),
+)
 
 
 class LakeViews:
     """Makes views of a lake's tables in one DuckDB connection."""
 
-    def __init__(
-        self, connection: duckdb.DuckDBPyConnection, access: Access, scratch: Path
-    ) -> None:
-        self._connection, self._access, self._scratch = connection, access, scratch
+    def __init__(self, connection: duckdb.DuckDBPyConnection, access: Access) -> None:
+        self._connection, self._access = connection, access
         self._files = _Files()
         self._sources: dict[str, str] = {}
         self.descriptions: dict[str, str] = {}
@@ -41,13 +49,17 @@ class LakeViews:
         """Why a file could not be read. DuckDB passes on only the text, with a traceback."""
         return self._files.error
 
+    @property
+    def paths(self) -> set[str]:
+        """The tables whose rows, or replaced rows, have a view."""
+        return {path.removeprefix(f"{REPLACED}/") for path in self._sources}
+
     def create(self, name: str, table: Snapshot) -> None:
         """A name with dots gets two views, for `a.b` and for `"a.b"`."""
         self.descriptions = self._access.columns(table)
         # A table that a query names in two ways is still read at one version.
         if table.path not in self._sources:
             self._sources[table.path] = self._select(table)
-            self._access.opened.add(table.path.removeprefix(f"{REPLACED}/"))
         parts = name.split(".")
         for depth in range(1, len(parts)):
             self._connection.execute(f"CREATE SCHEMA IF NOT EXISTS {identifier(*parts[:depth])}")
@@ -67,17 +79,10 @@ class LakeViews:
         types = column_types(self._connection, table)
         return {name: types[name] for name in self._access.columns(table)}
 
-    def _select_copy(self, table: Snapshot) -> str:
-        copy = self._scratch / table.path / "rows"
-        with storage_errors("read", table.uri):
-            self._access.rows(table).sink_parquet(copy, compression="snappy", mkdir=True)
-        sizes = {copy.name: copy.stat().st_size}
-        [address] = self._files.add(Lake(str(self._scratch)), table.path, sizes)
-        return f"FROM read_parquet({literal(address)})"
-
     def _select(self, table: Snapshot) -> str:
         if self._access.client:
-            return self._select_copy(table)
+            self._connection.register(name := f"_{table.path}", _Rows(self._access, table))
+            return f"FROM {identifier(name)}"
         if not (table.is_plain_parquet and table.files):
             # `read_parquet` needs a file, and knows nothing of what other writers may turn on.
             copy = identifier(f"_{table.path}")
@@ -110,6 +115,43 @@ def column_types(connection: duckdb.DuckDBPyConnection, table: Snapshot) -> dict
         ArrowTable.from_batches([], schema=table.log.schema().to_arrow())
     )
     return dict(zip(relation.columns, map(str, relation.types), strict=True))
+
+
+class _Rows(ArrowScanSource):
+    """Streams a Polars query to DuckDB, with only the columns and days that each scan asks for.
+
+    DuckDB's own source for a LazyFrame needs pyarrow, and holds all the rows in memory.
+    """
+
+    schema_is_stable = True
+
+    def __init__(self, access: Access, table: Snapshot) -> None:
+        super().__init__(table)
+        self._access, self._schema = access, access.rows(table).collect_schema()
+
+    def __arrow_c_schema__(self) -> object:
+        return self._schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.stream(None, ())[0]
+
+    def accepts(self, predicate: Node) -> bool:
+        """Takes a filter on the day or the month, which skips whole files."""
+        try:
+            to_polars(predicate, _CALENDAR.collect_schema())
+        except Untranslatable:
+            return False
+        return bool(self.obj.partition_columns)
+
+    def stream(self, columns: Sequence[int] | None, filters: Sequence[Node]) -> tuple[object, bool]:
+        rows = self._access.rows(self.obj)
+        if filters:
+            days = _CALENDAR.filter(to_polars(f, _CALENDAR.collect_schema()) for f in filters)
+            first, last = days.select(first=pl.min(DAY), last=pl.max(DAY)).collect().row(0)
+            rows = self._access.rows(self.obj, Days.between(first, last) if first else NO_DAYS)
+            rows = rows.filter(to_polars(each, self._schema) for each in filters)
+        rows = rows.select(pl.nth(columns)) if columns else rows
+        return rows.collect_batches().__arrow_c_stream__(), bool(columns)
 
 
 class _Files(AbstractFileSystem):  # type: ignore[misc]
