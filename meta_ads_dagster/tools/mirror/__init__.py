@@ -31,7 +31,7 @@ class Mirrored:
 
 def mirrored_tables(settings: Settings) -> tuple[list[TableConfig[Table]], list[Mirrored]]:
     """The tables to copy, and an error for each wrong name, which must stop nothing else."""
-    names, errors = [], []
+    names, errors = list[str](), []
     for name in settings.mirror_tables:
         try:
             names += select_tables(settings, name) or ()
