@@ -6,6 +6,7 @@ from functools import cached_property
 import polars as pl
 
 from meta_ads_dagster.catalog.objects import personal_table
+from meta_ads_dagster.catalog.sent_reports import SENT_REPORTS
 from meta_ads_dagster.catalog.table import Table
 from meta_ads_dagster.config.accounts import client_named
 from meta_ads_dagster.config.credentials import load_lake
@@ -70,8 +71,10 @@ class Access:
         return open_table(self.settings, name, self.tables if self.is_confined else None)
 
     def loaded(self) -> dict[str, Snapshot]:
-        """`tables` and their replaced rows, by the names that a query gives them."""
-        paths = (folder + c.path for folder in ("", f"{REPLACED}/") for c in self.tables)
+        """The tables that a listing shows, by the names that a query gives them."""
+        paths = [folder + c.path for folder in ("", f"{REPLACED}/") for c in self.tables]
+        if not self.is_confined:
+            paths.append(SENT_REPORTS.name)
         opened = map(load_lake(self.settings).open, paths)
         return {table.path.replace("/", "."): table for table in opened if table}
 

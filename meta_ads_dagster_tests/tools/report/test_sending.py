@@ -75,6 +75,8 @@ def test_a_period_goes_once_and_the_next_says_what_changed(make_workspace, mail)
     assert attachment.get_filename() == "Acme 2027-03-08 to 2027-03-14.html"
     kept = MetaAds().sql("SELECT client, last_day, status, recipients, spend FROM sent_reports")
     assert kept.rows() == [("Acme", march(14), "sent", ["ann@client.test"], spend(workspace, 0))]
+    assert "sent_reports" in MetaAds().sql("SHOW TABLES")["name"]
+    assert "sent_reports" not in MetaAds().sql("SHOW TABLES", client="crane")["name"]
     clients = workspace.config["clients"]
     workspace.configure(clients={"Acme Ltd": clients["Acme"]})
     assert stages() == ["sent before"]
