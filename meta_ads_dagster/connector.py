@@ -20,7 +20,7 @@ from meta_ads_dagster.ledger.store import load_ledger, load_ledger_for_writing
 from meta_ads_dagster.operations.accept import Acceptance, accept_damage, accepted, to_accept
 from meta_ads_dagster.operations.check import CheckReport, check_setup
 from meta_ads_dagster.operations.maintain import Maintained, maintain_lake
-from meta_ads_dagster.operations.purge import Purged, person_marks, purge_accounts, purge_people
+from meta_ads_dagster.operations.purge import Purged, named_people, purge_accounts, purge_people
 from meta_ads_dagster.operations.selection import select_account_ids, select_mode, select_tables
 from meta_ads_dagster.operations.status import Status, lake_status
 from meta_ads_dagster.operations.sync import Sync, SyncPlan, plan_sync, prepare_sync
@@ -313,12 +313,12 @@ class MetaAds:
         """Removes these ad accounts from the lake for good, with every table's earlier versions.
 
         Args:
-            lead: Erase these people instead, each given by a lead's id or an e-mail address.
+            lead: Erase these people instead, each given by a lead's id, address or phone number.
         """
-        if marks := person_marks([lead] if isinstance(lead, str | int) else lead or ()):
+        if people := named_people([lead] if isinstance(lead, str | int) else lead or ()):
             if accounts or client:
                 raise SettingsError("Purge either ad accounts or leads, not both at once.")
-            return self._purged_from_mirror(purge_people(self.settings, self.lake, marks))
+            return self._purged_from_mirror(purge_people(self.settings, self.lake, people))
         ledger = load_ledger_for_writing(self.lake)
         if not (ids := select_account_ids(self.settings, ledger, accounts, client)):
             raise SettingsError("Name the ad account to purge.")

@@ -6,6 +6,9 @@ from meta_ads_dagster.catalog.choices import names
 from meta_ads_dagster.catalog.object_table import ObjectTable, Reader
 from meta_ads_dagster.catalog.table import Column, Personal
 
+IS_TEST = "is_test"
+"""It is set once Meta has given the lead's answers, and stays when they expire."""
+
 _TEXT = pl.String()
 _ADS = ("ads", "ad_sets", "ad_creatives")
 
@@ -36,7 +39,7 @@ LEADS = ObjectTable(
     attributes=names("created_time form_id ad_id adset_id campaign_id is_organic platform"),
     own_columns=(
         Column("page_id", _TEXT, "The Facebook Page of its form."),
-        Column("is_test", pl.Boolean(), "Whether Meta's testing tool made it."),
+        Column(IS_TEST, pl.Boolean(), "Whether Meta's testing tool made it; null without answers."),
         Column("email", _TEXT, "The e-mail address.", personal=Personal.EMAIL),
         Column("phone", _TEXT, "The phone number.", personal=Personal.PHONE),
         Column("name", _TEXT, "The full name, or the first and last.", personal=Personal.NAME),

@@ -15,7 +15,8 @@ from meta_ads_dagster.cli.options import account_options
     "leads",
     multiple=True,
     metavar="ID_OR_EMAIL",
-    help="Erase this person's leads instead, and never load them again. May be repeated.",
+    help="Erase this person's leads instead, and never load them again. A phone number with its + "
+    "will do too. May be repeated.",
 )
 @click.option("--yes", is_flag=True, help="Do not ask for confirmation.")
 def purge(
@@ -38,7 +39,7 @@ def purge(
     from meta_ads_dagster.lake.maintenance import LONGEST_WRITE_HOURS
     from meta_ads_dagster.ledger.history import Ledger
     from meta_ads_dagster.ledger.store import load_ledger
-    from meta_ads_dagster.operations.purge import person_marks, purge_notes
+    from meta_ads_dagster.operations.purge import named_people, people_notes, purge_notes
     from meta_ads_dagster.operations.selection import select_account_ids
     from meta_ads_dagster.wording import count
 
@@ -49,8 +50,8 @@ def purge(
     ids = select_account_ids(meta.settings, ledger, accounts, client)
     if bool(ids) == bool(leads):
         raise click.UsageError("Give --accounts or --client, or else --lead.")
-    if person_marks(leads):
-        click.echo("Note: an export keeps the person's leads until you export again.")
+    if people := named_people(leads):
+        click.echo("\n".join(people_notes(meta.settings, lake, people)))
         what = "the person's leads, and the earlier versions of their table,"
     else:
         click.echo("\n".join(purge_notes(meta.settings, ledger, ids)))

@@ -46,6 +46,7 @@ _NO_ROLE = (
     "In Meta's business settings, let the token's user advertise on the Page, and give it leads "
     "access under Integrations."
 )
+_NO_FIELD = "If the table's `fields` name it, take it out."
 
 
 class MissingPermission(AccessDenied):
@@ -190,8 +191,14 @@ class PageClient:
                     self._accepted = token
                     return answer
         first, missing = next(iter(refusals.values())), await self.missing_permissions()
-        kind = MissingPermission if missing else AccessDenied
-        raise kind(first.problem, hint=missing or _NO_ROLE, code=first.code, subcode=first.subcode)
+        if not missing and any(f"({n})" in first.problem for n in str(params["fields"]).split(",")):
+            raise Refused(first.problem, hint=_NO_FIELD, code=first.code, subcode=first.subcode)
+        # Meta's words ask for a Page token, which no user has to set, so the cure comes first.
+        kind, said = (
+            MissingPermission if missing else AccessDenied,
+            f"Meta said: {first.problem.rstrip('.')}.",
+        )
+        raise kind(missing or _NO_ROLE, hint=said, code=first.code, subcode=first.subcode)
 
     async def _tokens(self) -> AsyncIterator[Token]:
         if self._accepted:

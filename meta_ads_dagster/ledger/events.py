@@ -6,7 +6,7 @@ from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from enum import Enum, StrEnum, auto
 from functools import cache
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import msgspec
@@ -236,6 +236,9 @@ class Notice(Event, frozen=True, kw_only=True):
     message: str
     fields: frozenset[str] = frozenset()
     """Those that the read lacked, for one object or for all."""
+
+    SHORTFALL: ClassVar[str] = "shortfall"
+    """The cause that needs attention: Meta gives far fewer rows than it counts elsewhere."""
 
 
 class Change(Event, frozen=True, kw_only=True):

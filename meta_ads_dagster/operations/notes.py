@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from meta_ads_dagster.catalog.objects import personal_table
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.lake.errors import LakeError
 from meta_ads_dagster.lake.tables import Lake
@@ -37,18 +38,31 @@ def not_refreshed_notes(settings: Settings, lake: Lake, ledger: Ledger) -> list[
     """
     paths = sorted(path for path in ledger.paths_written if not settings.excluded_by(path))
     notes = {path: settings.not_refreshed(path) for path in paths}
-    stale = {path: note for path, note in notes.items() if note and _is_there(lake, path)}
-    if len(stale) <= _MOST_NOTES:
-        return list(stale.values())
+    found = {path: _definition(lake, path) for path, note in notes.items() if note}
+    personal = [path for path, definition in found.items() if personal_table(definition or "")]
+    stale = [path for path in found if found[path] is not None and path not in personal]
     return [
-        f"{len(stale)} tables are not enabled, so they are no longer refreshed: "
-        f"{name_some(list(stale))}. `tables` turns off all that it does not name. To add a table "
-        "or set its options, use extra_tables instead."
+        *(
+            f"{path} has personal data, and is no longer refreshed, so hash and keep_days do not "
+            "reach it. It is the only copy of the leads that Meta has deleted. To refresh it, "
+            f"{settings.how_to_enable(path)}."
+            for path in personal
+        ),
+        *([notes[p] or "" for p in stale] if len(stale) <= _MOST_NOTES else [_summary(stale)]),
     ]
 
 
-def _is_there(lake: Lake, path: str) -> bool:
+def _summary(stale: list[str]) -> str:
+    return (
+        f"{len(stale)} tables are not enabled, so they are no longer refreshed: "
+        f"{name_some(stale)}. `tables` turns off all that it does not name. To add a table "
+        "or set its options, use extra_tables instead."
+    )
+
+
+def _definition(lake: Lake, path: str) -> str | None:
+    """None if the lake has no such table, and empty if it cannot be opened."""
     try:
-        return lake.open(path) is not None
+        return snapshot.definition if (snapshot := lake.open(path)) else None
     except LakeError:
-        return True
+        return ""

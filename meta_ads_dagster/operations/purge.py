@@ -1,7 +1,9 @@
 """Removing all that the lake holds of some ad accounts, or of some people."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +14,7 @@ from meta_ads_dagster.catalog.objects import personal_table
 from meta_ads_dagster.catalog.table import Personal
 from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.config.settings import Settings
+from meta_ads_dagster.lake.commits import commit
 from meta_ads_dagster.lake.damage import remove_damaged_files
 from meta_ads_dagster.lake.errors import LakeError, storage_errors
 from meta_ads_dagster.lake.maintenance import (
@@ -28,14 +31,24 @@ from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.ledger.store import LEDGER_PATH, append
 from meta_ads_dagster.operations.maintain import known_paths, open_own
 from meta_ads_dagster.planning.request import known_accounts
+from meta_ads_dagster.sync.contacts import has_phone_digits
 from meta_ads_dagster.sync.lake_state import depth
-from meta_ads_dagster.sync.personal import PATTERNS, add_erased, mark, marks_of, redact_stored
+from meta_ads_dagster.sync.personal import (
+    add_erased,
+    erased_keys,
+    erasure_key,
+    keys_of,
+    redact_stored,
+)
 from meta_ads_dagster.sync.repair import Writer, open_for_writing
+from meta_ads_dagster.wording import count, name_some
 
 _LOADED_AGAIN = (
     "A sync loaded the accounts during the purge, so some tables may hold them again. List the "
     "accounts under exclude_accounts."
 )
+_NO_CONTACT = "The lead is deleted, but had no address or number that leads to their other leads"
+_KEYS = pl.Schema(dict.fromkeys(("id", "key", "kind", "account_id"), pl.String) | {"day": pl.Date})
 
 
 class Purged(NamedTuple):
@@ -60,7 +73,7 @@ def purge_notes(settings: Settings, ledger: Ledger, accounts: Sequence[str]) -> 
         if id_ in known_accounts(settings, ledger, accounts):
             yield (
                 f"Note: the settings still cover account {id_}, so the next sync would load it "
-                "again. List it under exclude_accounts, or take it out of the accounts."
+                "again. List it under exclude_accounts."
             )
         if owner := settings.client_of(id_):
             yield f"Note: an export for {owner} keeps its rows until you export again."
@@ -112,46 +125,123 @@ def purge_accounts(
         yield again._replace(rows=events + again.rows, error=overlap)
 
 
-def person_marks(people: Iterable[str | int]) -> set[str]:
-    """The marks of people who are each given by a lead's id or an e-mail address."""
-    marks = set()
-    for text in (str(each).strip() for each in people):
-        if text.removeprefix("l:").isdecimal():  # Meta's own downloads put `l:` before an id.
-            marks.add(mark("id", text.removeprefix("l:")))
-        elif len(found := PATTERNS[Personal.EMAIL].findall(text)) == 1:
-            marks.add(mark(Personal.EMAIL, found[0]))
-        else:
-            raise SettingsError("Give each person to erase as one lead's id or one e-mail address.")
-    return marks
+class Person(NamedTuple):
+    """Someone to erase, as a user has given them."""
+
+    kind: str
+    text: str
+
+    @property
+    def key(self) -> str:
+        return erasure_key(self.kind, self.text)
 
 
-def purge_people(settings: Settings, lake: Lake, marks: set[str]) -> Iterator[Purged]:
+def named_people(people: Iterable[str | int]) -> list[Person]:
+    """People who are each given by a lead's id, an address or a phone number, as its whole text."""
+
+    def person(text: str) -> Person:
+        if found := re.fullmatch(r"(?:l:)?(\d+)", text):  # Meta's downloads put `l:` before an id.
+            return Person("id", found[1])
+        if found := re.fullmatch(r"(?:[^<>@]*<|mailto:)?([^\s<>@]+@[^\s<>@]+)>?", text):
+            return Person(Personal.EMAIL, found[1])
+        if re.fullmatch(r"[+(\d][\d\W]+", text) and has_phone_digits(text):
+            return Person(Personal.PHONE, text)
+        raise SettingsError("Give each person as one lead's id or e-mail address or phone number.")
+
+    return [person(str(each).strip()) for each in people]
+
+
+def people_notes(settings: Settings, lake: Lake, people: Sequence[Person]) -> Iterator[str]:
+    """What to tell a user before these people are erased, so that a typo shows."""
+    found = _Leads(settings, lake, None)
+    for person in people:
+        leads = found.of(person)[0]
+        days = name_some(sorted({str(day) for day in leads["day"]}))
+        owners = {settings.client_of(id_) or id_ or "no account" for id_ in leads["account_id"]}
+        details = f" of {days} ({name_some(sorted(owners))})" if owners else ""
+        yield f"{person.text}: {count(leads.height, 'stored lead')}{details}."
+    yield "Note: an export keeps the person's leads until you export again."
+
+
+def purge_people(settings: Settings, lake: Lake, people: Sequence[Person]) -> Iterator[Purged]:
     """Erases these people from every table of personal data, with its earlier versions.
 
-    Their marks are stored first, so that any later sync finishes a purge that has crashed.
+    Their keys are stored first, so that any later sync finishes a purge that has crashed.
     """
-    configured = {config.path: config.table for config in settings.objects}
-    tables: dict[str, ObjectTable] = {}
-    if not (paths := _found_paths(lake) if "://" in lake.root or Path(lake.root).is_dir() else []):
-        raise SettingsError(f"{lake.root} has no tables. Check that it is the right lake.")
-    add_erased(lake, marks)
-    for path in paths:
+    found, erased = _Leads(settings, lake, partial(commit, lake)), erased_keys(lake)
+    matches = {person: found.of(person) for person in people}
+    add_erased(lake, {key for _, keys in matches.values() for key in keys} - erased)
+    yield from (Purged(path, error=error) for path, error in found.errors.items())
+    for path, table in found.tables.items():
         try:
-            if (snapshot := lake.open(path)) and (table := personal_table(snapshot.definition)):
-                tables[path] = table
-                with storage_errors("read", snapshot.uri):
-                    found = marks_of(table, stored_rows(snapshot))
-                # A lead's id leads to its person's address, and that to their other leads.
-                is_theirs = pl.col("mark").is_in(list(marks)).any().over("id")
-                add_erased(lake, set(found.filter(is_theirs, "is_own")["mark"]) - marks)
-        except LakeError as error:
-            if path in tables or path not in configured or configured[path].is_personal:
-                yield Purged(path, error=error)
-    for path, table in tables.items():
-        try:
-            yield Purged(path, redact_stored(lake, path, table, datetime.now(UTC), always=True))
+            rows = redact_stored(lake, path, table, datetime.now(UTC), always=True)
+            yield Purged(path, rows, had_damage=path in found.damaged)
         except LakeError as error:
             yield Purged(path, error=error)
+    for person, (leads, keys) in matches.items():
+        if person.kind == "id" and keys == {person.key} and person.key not in erased:
+            problem = "No stored lead has this id" if leads.is_empty() else _NO_CONTACT
+            cure = "To erase the person, give their address, or their phone number with its +."
+            yield Purged(f"lead {person.text}", error=LakeError(f"{problem}. {cure}"))
+
+
+class _Leads:
+    """The stored leads in any of the lake's folders, with their erasure keys.
+
+    Args:
+        write: If given, each table is mended first, since an erasure deletes all set-aside files.
+    """
+
+    def __init__(self, settings: Settings, lake: Lake, write: Writer | None) -> None:
+        if not (paths := ("://" in lake.root or Path(lake.root).is_dir()) and _found_paths(lake)):
+            raise SettingsError(f"{lake.root} has no tables. Check that it is the right lake.")
+        self.tables: dict[str, ObjectTable] = {}
+        self.errors: dict[str, LakeError] = {}
+        self.damaged = set[str]()
+        self._keys = pl.DataFrame(schema=_KEYS)
+        configs = {config.path: config for config in settings.objects}
+        for path in paths:
+            config = configs.get(path)
+            try:
+                if write and config and config.table.is_personal:
+                    self.damaged |= {path} if remove_damaged_files(lake, path) else set()
+                    open_for_writing(lake, settings, [config], write)
+                self._read(lake, path)
+            except LakeError as error:
+                if not config or config.table.is_personal:
+                    self.errors[path] = error
+
+    def _read(self, lake: Lake, path: str) -> None:
+        if (snapshot := lake.open(path)) and (table := personal_table(snapshot.definition)):
+            with storage_errors("read", snapshot.uri):
+                rows = stored_rows(snapshot)
+                leads = rows.select("id", "account_id", day=pl.col("created_time").dt.date())
+                keys = keys_of(table, rows, every_phone=True).join(leads.collect(), on="id")
+            self._keys, self.tables[path] = pl.concat([self._keys, keys]), table
+
+    def of(self, person: Person) -> tuple[pl.DataFrame, set[str]]:
+        """The person's leads, and the keys that erase them.
+
+        An id or a number leads to an address, and that to the numbers given with it. An address in
+        another's answers erases only that lead, and a number only the leads without an address.
+        """
+        all_, kind = self._keys, pl.col("kind")
+        is_address, is_phone = kind == Personal.EMAIL.value, kind == Personal.PHONE.value
+        is_own = kind != Personal.ANSWERS.value
+
+        def own_keys(keys: Iterable[str]) -> pl.DataFrame:
+            found = all_.filter(is_own, pl.col("key").is_in(list(keys)))
+            return all_.filter(is_own).join(found, on="id", how="semi")
+
+        addresses = set(own_keys([person.key]).filter(is_address)["key"])
+        if len(addresses) > 1:
+            raise SettingsError(
+                f"Leads with {len(addresses)} addresses have the number {person.text}, so nothing "
+                "was erased. Give each address that is the person's."
+            )
+        keys = {person.key, *own_keys([person.key, *addresses])["key"]}
+        is_shared = is_phone & is_address.any().over("id")
+        return all_.filter(~is_shared, pl.col("key").is_in(list(keys))).unique("id"), keys
 
 
 def _mark(lake: Lake, accounts: Collection[str]) -> None:

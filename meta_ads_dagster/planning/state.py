@@ -81,11 +81,17 @@ class TableState:
         return days_of_all(self.held)
 
     @property
+    def is_short(self) -> bool:
+        """Whether Meta gives far fewer rows than it counts elsewhere."""
+        return any(isinstance(e, Notice) and e.cause == Notice.SHORTFALL for e in self.notices)
+
+    @property
     def needs_attention(self) -> bool:
         accepted = days_of_all(each for each in self.mismatches if not each.needs_attention)
         troubled = self.of(*NOT_MATCHING) - self.of(State.MISSING)
         is_unread = not (self.last_read_at or self.of(State.IMPORTED))
-        return bool(troubled - accepted or self.failures or self.held or self.missing or is_unread)
+        lacks_rows = self.missing or is_unread or self.is_short
+        return bool(troubled - accepted or self.failures or self.held or lacks_rows)
 
 
 def worst_states(states: Iterable[TableState]) -> dict[State, Days]:

@@ -20,78 +20,56 @@ from meta_ads_dagster.lake.log import commit_metadata
 from meta_ads_dagster.lake.rows import by_file, exchange_files, scan_files, stored_rows
 from meta_ads_dagster.lake.scope import Scope
 from meta_ads_dagster.lake.tables import Lake, retry_conflicts
+from meta_ads_dagster.sync.contacts import hashed, hashed_answers, hashed_in
 from meta_ads_dagster.sync.objects.normalize import series_of
 from meta_ads_dagster.wording import short_digest
 
 ERASED = "_erased"
-"""The lake's folder with a file named for each erased person's `mark`. It outlives any table."""
-PATTERNS = {
-    Personal.EMAIL: re.compile(r"(?<!\w)\w[\w.%+'-]{0,99}@[\w-]+(?:\.[\w-]+)+"),
-    Personal.PHONE: re.compile(r"(?<![\w@])\+?\(?\d\)?(?:[ ./-]?\(?\d\)?){8,16}(?![\w@])"),
-}
-"""What counts as such a value inside any other text."""
+"""The lake's folder with a file named for each `erasure_key`. It outlives any table."""
 
-_NORMAL_FORMS: dict[str, Callable[[str], str]] = {
-    Personal.EMAIL: lambda text: text.strip().lower(),
-    Personal.PHONE: lambda text: re.sub(r"\D", "", text).lstrip("0") or text,
-    Personal.NAME: lambda text: " ".join(text.lower().split()),
-}
-_SHA_256 = re.compile("[0-9a-f]{64}")
 _BATCH_ROWS = 10_000
-_SHORTEST_SOUGHT = 6
-"""A shorter name or number could stand in another answer by chance."""
 
 
-def hashed(kind: str, value: str) -> str:
-    """The SHA-256 of the normalized value. One that is a hash already stays as it is."""
-    if _SHA_256.fullmatch(value):
-        return value
-    return hashlib.sha256(_NORMAL_FORMS.get(kind, str)(value).encode()).hexdigest()
-
-
-def mark(kind: str, value: str) -> str:
+def erasure_key(kind: str, value: str) -> str:
     """Stands for an id, e-mail address or phone number, whether that is stored hashed or not."""
     return hashlib.sha256(f"{kind} {hashed(kind, value)}".encode()).hexdigest()
 
 
-def erased_marks(lake: Lake) -> set[str]:
+def erased_keys(lake: Lake) -> set[str]:
     with storage_errors("read", lake.uri(ERASED)):
         return set(lake.folder(ERASED).list())
 
 
-def add_erased(lake: Lake, marks: Iterable[str]) -> None:
+def add_erased(lake: Lake, keys: Iterable[str]) -> None:
     with storage_errors("write", lake.uri(ERASED)):
-        for each in marks:
+        for each in keys:
             lake.folder(ERASED).write(each, b"Keep this file, or the person is loaded again.\n")
 
 
-def marks_of(table: ObjectTable, rows: pl.LazyFrame) -> pl.DataFrame:
-    """Each row's `id` with each `mark` by which it is found, and whether that `is_own`.
+def keys_of(table: ObjectTable, rows: pl.LazyFrame, *, every_phone: bool = False) -> pl.DataFrame:
+    """Each row's `id` with each `key` that erases it, and that key's `kind`.
 
-    A phone number counts only without an e-mail address, since people share numbers. A further
-    address finds the row, but is not its own: it may be a colleague's, or just "none".
+    People share phone numbers, so by default one counts only in a row without an address. Any
+    further address is of the kind `answers`: it may be a colleague's, or just "none".
     """
     names = {column.personal: column.name for column in table.columns}
     email, answers = pl.col(names[Personal.EMAIL]), pl.col(names[Personal.ANSWERS])
     entry = pl.element().struct
     addresses = answers.list.filter(entry["kind"] == Personal.EMAIL.value).list.eval(entry["value"])
     further = rows.select("id", email, value=addresses).explode("value", empty_as_null=False)
-    parts = (
-        ("id", True, rows.select("id", value="id")),
-        (Personal.EMAIL, True, rows.select("id", value=email)),
-        (
-            Personal.PHONE,
-            True,
-            rows.filter(email.is_null()).select("id", value=names[Personal.PHONE]),
-        ),
-        (Personal.EMAIL, False, further.filter(pl.col("value") != email).select("id", "value")),
-    )
-    marks = []
-    for kind, is_own, values in parts:
+    by_phone = rows.filter(email.is_null() | every_phone)
+    parts = {
+        "id": rows.select("id", value="id"),
+        Personal.EMAIL.value: rows.select("id", value=email),
+        Personal.PHONE.value: by_phone.select("id", value=names[Personal.PHONE]),
+        Personal.ANSWERS.value: further.filter(pl.col("value") != email).select("id", "value"),
+    }
+    keys = []
+    for kind, values in parts.items():
         found = values.drop_nulls().collect()
-        own = _each(found["value"], partial(mark, kind)).alias("mark")
-        marks.append(found.with_columns(own, is_own=is_own).drop("value"))
-    return pl.concat(marks)
+        key = partial(erasure_key, Personal.EMAIL if kind == Personal.ANSWERS else kind)
+        keys.append(found.select("id", key=_each(found["value"], key), kind=pl.lit(kind)))
+    return pl.concat(keys)
 
 
 def redacted(
@@ -113,9 +91,9 @@ def redacted(
         if column.personal in table.hashed:
             hashes.append(pl.lit(_each(values, partial(hashed, column.personal))))
         elif column.personal is Personal.ANSWERS:
-            hashes.append(pl.lit(_each(values, partial(_hashed_answers, table.hashed))))
+            hashes.append(pl.lit(_each(values, partial(hashed_answers, table.hashed))))
         elif column.dtype == pl.String:
-            hashes.append(pl.lit(_each(values, partial(_hashed_inside, table.hashed))))
+            hashes.append(pl.lit(_each(values, partial(hashed_in, table.hashed))))
     return pl.concat([rest, plain.with_columns(hashes)])
 
 
@@ -128,7 +106,7 @@ def redact_stored(
         always: Commit even if no row needs it, so that a sync that is under way looks again.
     """
     # If a crash comes between the commit and the deletion, this file has the next call finish.
-    unfinished, erased = f"unfinished-{short_digest(path)}", erased_marks(lake)
+    unfinished, erased = f"unfinished-{short_digest(path)}", erased_keys(lake)
 
     def attempt() -> int:
         # A commit that follows ours has files of its own, and one that precedes it makes us retry.
@@ -150,7 +128,7 @@ def redact_stored(
         metadata = commit_metadata(Scope.of_rows(due.lazy(), by_day=False), is_redaction=True)
         after = exchange_files(snapshot, old, [pl.concat(new).lazy()] if old else [], metadata)
         lake.folder(path).delete(set(earlier).difference(file.path for file in after.files))
-        lake.folder(ERASED).delete({unfinished} & erased_marks(lake))
+        lake.folder(ERASED).delete({unfinished} & erased_keys(lake))
         return due.height
 
     with storage_errors("redact", lake.uri(path)):
@@ -160,7 +138,7 @@ def redact_stored(
 def _is_erased(table: ObjectTable, rows: pl.LazyFrame, erased: Collection[str]) -> pl.Expr:
     if not erased:
         return pl.col("id").is_null()
-    found = marks_of(table, rows).filter(pl.col("mark").is_in(list(erased)))
+    found = keys_of(table, rows).filter(pl.col("key").is_in(list(erased)))
     return pl.col("id").is_in(found["id"].implode())
 
 
@@ -175,38 +153,6 @@ def _is_expired(table: ObjectTable, now: datetime) -> pl.Expr:
 def _lacks_hash(table: ObjectTable) -> pl.Expr:
     has = (pl.col(HASHED).list.contains(kind).fill_null(False) for kind in table.hashed)
     return ~pl.all_horizontal(pl.col("id").is_not_null(), *has)
-
-
-def _hashed_answers(kinds: Collection[str], answers: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The answers with these kinds of values hashed, also where they stand in another answer."""
-    own = [
-        (each["kind"], each["value"].strip())
-        for each in answers
-        if each["kind"] in kinds and len(each["value"] or "") >= _SHORTEST_SOUGHT
-    ]
-
-    def in_text(text: str) -> str:
-        text = _hashed_inside(kinds, text)
-        for kind, value in own:
-            if value.lower() in text.lower():
-                text = re.sub(f"(?i){re.escape(value)}", partial(_hashed_match, kind), text)
-        return text
-
-    for each in answers:
-        if value := each["value"]:
-            each["value"] = hashed(each["kind"], value) if each["kind"] in kinds else in_text(value)
-    return answers
-
-
-def _hashed_inside(kinds: Collection[str], text: str) -> str:
-    for kind, pattern in PATTERNS.items():
-        if kind in kinds:
-            text = pattern.sub(partial(_hashed_match, kind), text)
-    return text
-
-
-def _hashed_match(kind: str, found: re.Match[str]) -> str:
-    return hashed(kind, found[0])
 
 
 def _each(values: pl.Series, change: Callable[[Any], Any]) -> pl.Series:

@@ -65,3 +65,12 @@ def make_lead_ads(make_workspace):
         return LeadAds(make_workspace(meta={"scopes": LEAD_SCOPES} | (meta or {}), **options))
 
     return make
+
+
+@pytest.fixture
+def ads(make_lead_ads):
+    """One `form`, which `the_ad` uses."""
+    ads = make_lead_ads()
+    ads.form = ads.pages.add_form(ads.page)
+    ads.the_ad = ads.ad(ads.form)
+    return ads

@@ -32,3 +32,14 @@ def test_cost_per_qualified_lead(make_lead_ads, hashed):
     found = [rows[ad["campaign_id"]] for ad in (first, second)]
     assert [(row["form_leads"], row["qualified"]) for row in found] == [(3, 2), (2, 0)]
     assert [row["cost_per_qualified_lead"] for row in found] == [pytest.approx(spend / 2), None]
+
+    workspace.run("purge", "--lead", "dee@example.com", "--lead", "ann@example.com", "--yes")
+    rows = {row["campaign_id"]: row for row in MetaAds().sql(query).to_dicts()}
+    assert rows[second["campaign_id"]]["form_leads"] == 0
+
+
+def test_a_column_for_each_question(ads):
+    ads.lead(ads.form, plan=["a", "b"], city="Graz")
+    ads.sync()
+    (query,) = examples("leads.md", "sql")
+    assert MetaAds().sql(query).select("plan", "city").rows() == [("a; b", "Graz")]

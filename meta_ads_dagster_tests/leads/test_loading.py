@@ -12,6 +12,7 @@ from deltalake import DeltaTable
 from meta_ads_dagster.demo import LEAD_SCOPES, GraphError, Token, rewrite
 from meta_ads_dagster.demo.faults import Fault
 from meta_ads_dagster.sync.objects import shared_step
+from meta_ads_dagster.tools.mcp.worker import Limits, _answer
 from meta_ads_dagster_tests.leads.conftest import DAY
 
 
@@ -224,11 +225,11 @@ def test_a_lead_belongs_to_a_client_only_where_that_is_certain(make_lead_ads, tm
         ads.lead(of_both, ads.ad(of_both, 2, 1)): b,
         ads.lead(of_both): None,
         ads.lead(unused): None,
-        ads.lead(on_page_of_b): b,
-        ads.lead(outside, ads.ad(outside, 3)): None,
+        ads.lead(on_page_of_b): None,
         ads.lead(outside): None,
     }
-    ads.sync()
+    strangers = ads.lead(outside, ads.ad(outside, 3))
+    assert f"Form {of_both} has 1 recent lead whose client" in " ".join(ads.sync().split())
     assert ads.owners() == true
     assert len(ads.lead_calls()) == 5
 
@@ -245,13 +246,82 @@ def test_a_lead_belongs_to_a_client_only_where_that_is_certain(make_lead_ads, tm
     for exported in (ads.workspace.table("../out/leads"), as_csv):
         assert set(exported["id"]) == {id_ for id_, account in true.items() if account == b}
 
-    ads.workspace.configure(accounts=[a, a2], exclude_accounts=[b], clients=None)
+    ads.workspace.configure(accounts=[a, a2], clients=None)
     ads.workspace.run("purge", "--accounts", b, "--yes")
     ads.workspace.configure(accounts=[a, a2, stranger])
     ads.sync("--full-refresh")
-    left = {id_ for id_, account in true.items() if account != b}
-    assert ads.owners().keys() == left
-    assert set(ads.owners().values()) == {a, a2, stranger, None}
+    left = {id_: account for id_, account in true.items() if account != b}
+    assert ads.owners() == left | {strangers: stranger}
+
+
+@pytest.mark.slow
+def test_an_organic_lead_never_moves_to_another_client(make_lead_ads):
+    ads = make_lead_ads(accounts=2)
+    a, b = ads.accounts
+    ads.workspace.configure(clients={"A": [a], "B": [b]})
+    form, other, unused = (ads.pages.add_form(ads.page) for _ in range(3))
+    ads.ad(form)
+    of_a, of_nobody = ads.lead(form), ads.lead(unused)
+    ads.sync()
+    assert ads.owners() == {of_a: a, of_nobody: None}
+    ads.ad(other), ads.ad(form, 1), ads.ad(unused, 1, 1)
+    for _ in range(2):
+        ads.sync("--full-refresh")
+        assert ads.owners() == {of_a: None, of_nobody: None}
+
+
+@pytest.mark.slow
+def test_a_lead_waits_while_its_ads_account_cannot_be_asked_for(make_lead_ads):
+    ads = make_lead_ads(accounts=2)
+    ads.workspace.configure(accounts=ads.accounts[:1], exclude_accounts=ads.accounts[1:])
+    form = ads.pages.add_form(ads.page)
+    ours, theirs = ads.lead(form, ads.ad(form)), ads.ad(form, 1)
+    ads.lead(form, theirs)
+    ads.workspace.meta.fail_next(GraphError(2), math.inf, lambda c: c.target == theirs["id"])
+    ads.sync(status=1)
+    assert ads.rows() == {}
+    ads.workspace.meta.clear_faults()
+    ads.sync()
+    assert ads.rows().keys() == {ours}
+
+
+@pytest.mark.slow
+def test_a_page_is_still_read_when_no_ad_uses_it_any_more(ads):
+    ads.sync()
+    last, other = ads.lead(ads.form, ads.the_ad), ads.pages.add_form(ads.pages.add_page())
+    for number in range(3):
+        ads.ad(other, number=number)
+    ads.sync("--full-refresh")
+    assert ads.owners() == {last: ads.accounts[0]}
+
+
+@pytest.mark.slow
+def test_a_lead_dated_in_the_future_does_not_move_the_cursor(ads):
+    ids = {ads.lead(ads.form, days_ago=-400)}
+    ads.sync()
+    ads.workspace.wait(hours=6)
+    ids.add(ads.lead(ads.form, days_ago=0.2))
+    ads.sync()
+    assert ads.rows().keys() == ids
+
+
+@pytest.mark.slow
+def test_a_refused_page_fails_while_a_paused_ad_has_leads_to_save(make_workspace):
+    options = {"steady": True, "tables": ["leads"], "meta": {"scopes": LEAD_SCOPES}}
+    workspace = make_workspace(accounts=2, ads=8, days=9, **options)
+    for account in workspace.world.account_ids:
+        for ad in workspace.world.ad_ids(account):
+            workspace.world.edit(account, ad, status="PAUSED")
+    workspace.meta.pages.refused.add("104000000000001")
+    output = " ".join(
+        workspace.sync("--tables", "ads,ad_sets,ad_creatives,leads", status=1).split()
+    )
+    assert output.count("Could not read Page 104000000000001: In Meta's business settings") == 1
+
+
+def test_a_field_that_meta_lacks_is_not_taken_for_a_missing_role(ads):
+    ads.options(fields=["campaign_name"])
+    assert "`fields` name it" in " ".join(ads.sync(status=1).split())
 
 
 @pytest.mark.slow
@@ -338,12 +408,26 @@ def test_an_app_in_development_mode_is_found_out_and_caught_up_with(make_workspa
     assert "development mode" in workspace.sync()
     pages.add_lead(min(pages.forms), answers={"name": ["<test lead: dummy data for name>"]})
     workspace.sync()
-    assert "development mode" in " ".join(workspace.run("status").split())
+    assert "development mode" in " ".join(workspace.run("status", "--strict", status=1).split())
+
+    assert "Far fewer rows" in _answer(Limits(None, True), "SELECT count(*) FROM leads")
 
     pages.in_development = False
     workspace.sync()
     assert workspace.table("leads").height == len(pages.leads[min(pages.forms)]) > 20
     assert "development mode" not in " ".join(workspace.run("status").split())
+
+
+@pytest.mark.slow
+def test_no_lead_of_a_few_is_a_shortfall_even_beside_a_refused_form(ads):
+    ads.ad(refused := ads.pages.add_form(ads.page), number=1)
+    ads.sync()
+    ads.workspace.wait(days=1)
+    ads.pages.refused.add(refused)
+    actions = [{"action_type": "onsite_conversion.lead_grouped", "value": "3"}]
+    counted = rewrite(lambda page: {"data": [{"ad_id": ads.the_ad["id"], "actions": actions}]})
+    ads.workspace.meta.fail_next(counted, when=lambda call: call.edge == "insights")
+    assert "Insights count 3 leads" in " ".join(ads.sync("--tables", "leads", status=1).split())
 
 
 def test_check_warns_of_a_permission_that_nothing_has_needed_yet(make_lead_ads):

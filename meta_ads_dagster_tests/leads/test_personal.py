@@ -1,6 +1,7 @@
 """Leads are personal data: they can be hashed, expired and erased, and go nowhere else."""
 
 import logging
+import math
 import shutil
 from hashlib import sha256
 from io import BytesIO
@@ -14,23 +15,15 @@ from meta_ads_dagster import MetaAds
 from meta_ads_dagster.cli import main
 from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.config.load import load_settings
-from meta_ads_dagster.demo import GraphError
+from meta_ads_dagster.demo import GraphError, rewrite
 from meta_ads_dagster.lake.storage import Folder
+from meta_ads_dagster.sync.contacts import hashed, hashed_answers
 from meta_ads_dagster.sync.objects import shared_step
 from meta_ads_dagster.sync.objects.answers import question_types, with_answers
-from meta_ads_dagster.sync.personal import _hashed_answers
 
 
 def digest(text):
     return sha256(text.encode()).hexdigest()
-
-
-@pytest.fixture
-def ads(make_lead_ads):
-    ads = make_lead_ads()
-    ads.form = ads.pages.add_form(ads.page)
-    ads.ad(ads.form)
-    return ads
 
 
 @pytest.mark.parametrize(
@@ -47,11 +40,25 @@ def ads(make_lead_ads):
             {"budget": "1000000000", "seu_celular": "(11) 91234-5678"},
             (None, "(11) 91234-5678", None),
         ),
+        *(
+            ({"your_phone?": typed}, (None, typed, None))
+            for typed in (
+                "20 12 34 56",
+                "0170 / 1234567",
+                "415\xa0555\u20130123",
+                "415 555 0123x12",
+            )
+        ),
+        ({"your_email?": "r&d@acme.example"}, ("r&d@acme.example", None, None)),
+        ({"immobilienwert": "500000", "when_to_phone": "2027-01-15 10:30"}, (None, None, None)),
+        ({"phone_budget": "50000-100000", "site": "tiktok.com/@a.b"}, (None, None, None)),
         ({"email": "", "note": "write to a@b.c"}, (None, None, None)),
     ],
 )
 def test_contact_columns_are_found_whatever_the_form_calls_them(answers, columns):
-    types = question_types({"questions": [{"key": "q1", "label": "Vorname", "type": "FIRST_NAME"}]})
+    choice = {"key": "phone_budget", "type": "CUSTOM", "options": [{"key": "50000-100000"}]}
+    first_name = {"key": "q1", "label": "Vorname", "type": "FIRST_NAME"}
+    types = question_types({"questions": [first_name, choice]})
     lead = {"field_data": [{"name": name, "values": [value]} for name, value in answers.items()]}
     row = with_answers(lead, types)
     assert (row["email"], row["phone"], row["name"]) == columns
@@ -69,15 +76,136 @@ def test_answers_of_another_shape_are_kept_as_text(odd):
     ("text", "stored"),
     [
         ("Or Bo.B@Work.example.", f"Or {digest('bo.b@work.example')}."),
-        ("call (415) 555-0123!", f"call {digest('4155550123')}!"),
-        ("0049 170/1234567", digest("491701234567")),
-        ("as said, 55512345", f"as said, {digest('55512345')}"),
-        *((kept, kept) for kept in ("1990-01-15", "100000 - 200000", "94107", digest("x"))),
+        ("ask r&d@acme.example", f"ask {digest('r&d@acme.example')}"),
+        ("call +1 (415) 555-0123!", f"call {digest('14155550123')}!"),
+        ("office 030 / 123456 78", f"office {digest('493012345678')}"),
+        ("as said, 0170 1234567", f"as said, {digest('491701234567')}"),
+        (digest("x"), digest("x")),
     ],
 )
 def test_a_hashed_kind_is_hashed_inside_any_other_answer(text, stored):
-    answers = [{"kind": "phone", "value": "55512345"}, {"kind": None, "value": text}]
-    assert _hashed_answers(("email", "phone"), answers)[1]["value"] == stored
+    answers = [{"kind": "phone", "value": "+491701234567"}, {"kind": None, "value": text}]
+    assert hashed_answers(("email", "phone"), answers)[1]["value"] == stored
+
+
+@pytest.mark.parametrize(
+    "own", ["+491701234567", "+14155550123", "+919812345678", "+4520123456", "55512345"]
+)
+def test_a_hash_destroys_no_amount_or_date(own):
+    amounts = ("50000-100000", "75000-90000", "100000 - 200000", "1.000.000.000", "DE123456789")
+    for text in (*amounts, "2027-01-15 10:30", "15/01/2027 14:00", "1990-01-15", "94107"):
+        answers = [{"kind": "phone", "value": own}, {"kind": None, "value": text}]
+        assert hashed_answers(("phone",), answers)[1]["value"] == text
+
+
+@pytest.mark.parametrize("typed", ["+49 170 1234567", "0049 170/1234567", "+49 (0)170 123-4567"])
+def test_an_international_number_has_one_hash(typed):
+    assert hashed("phone", typed) == digest("491701234567")
+
+
+@pytest.mark.slow
+def test_no_later_read_changes_stored_answers(ads):
+    ads.options(hash=["email"], keep_days=30)
+    ads.lead(ads.form, days_ago=40), ads.lead(ads.form, email="a@b.de", plan="Rosebud")
+    ads.sync()
+    before, late = ads.rows(), ads.lead(ads.form, email="late@b.de")
+
+    def without_values(page):
+        for lead in page["data"]:
+            lead["field_data"] = [{"name": "plan"}]
+
+    ads.options()
+    ads.workspace.meta.fail_next(rewrite(without_values), when=lambda call: call.edge == "leads")
+    ads.sync()
+    assert ads.rows()[late]["answers"] is None
+    ads.sync("--full-refresh")
+    rows = ads.rows()
+    assert (rows.pop(late)["email"], rows) == ("late@b.de", before)
+
+
+@pytest.mark.slow
+def test_a_form_listed_without_its_questions_stores_no_plain_name(ads):
+    ads.options(hash=["name"])
+    known = ads.pages.add_form(ads.page, {"nachname": "LAST_NAME"})
+    ads.sync()
+    unknown = ads.pages.add_form(ads.page, {"apellido": "LAST_NAME"})
+    ids = [ads.lead(known, nachname="Geheimrat"), ads.lead(unknown, apellido="Geheimrat")]
+
+    def without_questions(page):
+        for form in page["data"]:
+            del form["questions"]
+
+    meta = ads.workspace.meta
+    meta.fail_next(rewrite(without_questions), math.inf, lambda c: c.edge == "leadgen_forms")
+    ads.sync(status=1)
+    assert list(ads.rows()) == ids[:1]
+    meta.clear_faults()
+    ads.sync()
+    assert [ads.rows()[id_]["name"] for id_ in ids] == [digest("geheimrat")] * 2
+    assert ads.files_with("Geheimrat") == []
+
+
+@pytest.mark.slow
+def test_a_former_destination_is_named_as_out_of_reach(ads):
+    ads.lead(ads.form)
+    ads.sync()
+    ads.options(destination="crm/leads", hash=["email"])
+    assert "hash and keep_days do not reach it" in " ".join(ads.sync().split())
+
+
+@pytest.mark.slow
+def test_purge_erases_exactly_the_people_given(ads):
+    def lead(email=None, phone=None, **more):
+        return ads.lead(ads.form, email=email or [], phone_number=phone or [], **more)
+
+    given = ["r&d@acme.example", "eve@x.example.", "-kim@x.example"]
+    for address in given:
+        lead(address, "+14155550100")
+    lead(phone="+1 415 555 0100"), lead("jo@x.example", "+14155550111"), lead("jo@x.example")
+    lead("al@x.example", **{"a_friend?": given[0]})
+    kept = {lead(a, "+14155550100") for a in ("d@acme.example", "kim@x.example", "al@x.example")}
+    ads.sync()
+
+    output = ads.workspace.run("purge", "--lead", "+14155550100", "--yes", status=2)
+    assert "nothing was erased" in " ".join(output.split())
+    asked = CliRunner().invoke(main, ["purge", "--lead", given[0]], input="n").output
+    assert f"{given[0]}: 3 stored leads of {ads.rows()[min(kept)]['created_time'].date()}" in asked
+    ads.workspace.run("purge", *(f"--lead={p}" for p in (*given, "+1 415 555 0111")), "--yes")
+    assert ads.rows().keys() == kept
+    ads.sync("--full-refresh")
+    assert ads.rows().keys() == kept
+
+
+@pytest.mark.slow
+def test_purge_fails_for_an_id_that_leads_to_no_person(ads):
+    ads.options(keep_days=30)
+    expired = ads.lead(ads.form, days_ago=40)
+    ads.sync()
+    for id_, said in {expired: "had no address or number", "4917012345": "No stored lead"}.items():
+        assert said in ads.workspace.run("purge", "--lead", id_, "--yes", status=1)
+    assert ads.rows() == {}
+
+
+@pytest.mark.slow
+def test_purge_mends_the_table_first(ads, tmp_path):
+    old = ads.lead(ads.form, days_ago=89)
+    ads.sync()
+    [file] = (folder := ads.workspace.lake / "leads").glob("*.parquet")
+    ads.workspace.wait(days=2)
+    ads.lead(ads.form, email="eve@x.example")
+    file.rename(tmp_path / "away")
+    ads.sync()
+    (tmp_path / "away").rename(file)
+    ads.workspace.run("purge", "--lead", "eve@x.example", "--yes")
+    assert ads.rows().keys() == {old}
+
+    before = set(folder.glob("*.parquet"))
+    ads.lead(ads.form)
+    ads.sync()
+    [new] = set(folder.glob("*.parquet")) - before
+    new.write_text("damaged")
+    assert "had a damaged" in ads.workspace.run("purge", "--lead", old, "--yes")
+    assert ads.rows() == {}
 
 
 @pytest.mark.slow

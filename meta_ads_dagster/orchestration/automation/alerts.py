@@ -34,6 +34,7 @@ from meta_ads_dagster.orchestration.automation.problems import (
     no_client_problems,
     open_problems,
     problem,
+    shortfall_problems,
     token_problem,
 )
 from meta_ads_dagster.orchestration.project import Project
@@ -301,6 +302,7 @@ def _look(
     cursor.in_ledger = [
         *failure_problems(failures, mended),
         *flaw_problems(flawed),
+        *shortfall_problems(settings, ledger),
         *no_client_problems(settings, ledger),
     ]
     try:

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.config.variables import ACCESS_TOKEN
 from meta_ads_dagster.lake.days import Days
-from meta_ads_dagster.ledger.events import Cause, Extent, Failure, HeldBack, Mismatch
+from meta_ads_dagster.ledger.events import Cause, Extent, Failure, HeldBack, Mismatch, Notice
 from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.ledger.messages import describe
 from meta_ads_dagster.operations.notes import account_notes, without_client
@@ -62,6 +62,19 @@ def no_client_problems(settings: Settings, ledger: Ledger) -> list[Problem]:
     accounts = without_client(settings, known_accounts(settings, ledger))
     lines = account_notes(settings, accounts)
     return [problem("client", "An ad account has no client", lines, accounts)] if accounts else []
+
+
+def shortfall_problems(settings: Settings, ledger: Ledger) -> list[Problem]:
+    """The problem of leads that Meta counts but does not give, while every run succeeds."""
+    short = [
+        notice
+        for account in known_accounts(settings, ledger)
+        for config in settings.objects
+        for notice in ledger.history(config.path, account).notices
+        if notice.cause == Notice.SHORTFALL and config.is_for(account)
+    ]
+    title, accounts = "Meta gives fewer leads than it counts", (each.account_id for each in short)
+    return [problem(Notice.SHORTFALL, title, describe(short), accounts)] if short else []
 
 
 def tokens_of(failure: Failure) -> list[str]:

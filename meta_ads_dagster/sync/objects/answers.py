@@ -7,7 +7,7 @@ from typing import Any
 
 from meta_ads_dagster.catalog.table import Personal
 from meta_ads_dagster.graph.http.bodies import Row
-from meta_ads_dagster.sync.personal import PATTERNS
+from meta_ads_dagster.sync.contacts import has_phone_digits, international_number, is_address
 
 FIELDS = ("field_data", "custom_disclaimer_responses")
 
@@ -21,16 +21,21 @@ _TYPES = {
     Personal.NAME: ("full_name", "name", "first_name", "last_name"),
 }
 _KINDS = {name: kind.value for kind, names in _TYPES.items() for name in names}
-_ASKS_FOR_PHONE = re.compile(r"phone|t[eé]l[eé]f|\btel\b|mobil|m[oó]vil|celular|handy|whatsapp")
+_ASKS_FOR_PHONE = re.compile(
+    r"\b(?:(?:cell|t[eé]l[eé])?phone|t[eé]l[eé]f|t[eé]l\b|mobil(?:e?\b|[nft])|m[oó]vil\b|cell?ular"
+    r"|handy(?:\b|n)|whatsapp)|rufnummer"
+)
+_DATE_OR_TIME = re.compile(r"\d:\d\d|^(?:\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4})$")
+_CHOICE = "choice"
 _TEST_ANSWER = "<test lead:"
 
 
 def question_types(form: Row) -> dict[str, str]:
-    """Meta's type of each of the form's contact questions, by its key and by its label."""
+    """Meta's type of each of the form's questions, by its key and by its label."""
     return {
-        _folded(question[name]): type_
+        _folded(question[name]): _CHOICE if question.get("options") else type_
         for question in _objects(form.get("questions"))
-        if (type_ := _folded(question.get("type"))) in _KINDS
+        if (type_ := _folded(question.get("type"))) in _KINDS or question.get("options")
         for name in ("label", "key")
         if question.get(name)
     }
@@ -42,13 +47,16 @@ def with_answers(lead: Row, types: dict[str, str]) -> Row:
     by_type: dict[str, str] = {}
     for question, value in _pairs(lead.get("field_data")):
         type_ = types.get(key := _folded(question), key)
-        answers.append({"question": question, "kind": _KINDS.get(type_), "value": value})
-        if value and value.strip():
-            by_type.setdefault(type_, value.strip())
+        kind, text = _KINDS.get(type_), (value or "").strip()
+        if not kind and type_ != _CHOICE and (kind := _custom_kind(key, text)):
+            type_ = f"custom {kind}"
+        answers.append({"question": question, "kind": kind, "value": value})
+        if text:
+            by_type.setdefault(type_, text)
     if parts := [by_type[type_] for type_ in ("first_name", "last_name") if type_ in by_type]:
         by_type["first_name"] = " ".join(parts)
     columns = {
-        kind.value: next((by_type[t] for t in order if t in by_type), None) or _guess(kind, answers)
+        kind.value: next((by_type[t] for t in (*order, f"custom {kind}") if t in by_type), None)
         for kind, order in _TYPES.items()
     }
     consents = [
@@ -59,22 +67,21 @@ def with_answers(lead: Row, types: dict[str, str]) -> Row:
         for box in _objects(lead.get("custom_disclaimer_responses"))
     ]
     is_test = any((each["value"] or "").startswith(_TEST_ANSWER) for each in answers)
-    # Null keeps what is stored, should Meta give a lead again without its answers.
-    lists = {"answers": answers or None, "consents": consents or None}
-    return lead | columns | lists | {"is_test": is_test if answers else None}
+    if not by_type:
+        return lead | {"consents": consents or None}  # A later read may still bring the answers.
+    return lead | columns | {"answers": answers, "consents": consents or None, "is_test": is_test}
 
 
-def _guess(kind: Personal, answers: list[Row]) -> str | None:
-    """The first answer to a custom question that is such a value, which gets this kind."""
-    for each in answers if kind in PATTERNS else ():
-        value: str = (each["value"] or "").strip()
-        if not each["kind"] and PATTERNS[kind].fullmatch(value):
-            # Digits alone may be a budget or a customer's number.
-            is_asked_for = _ASKS_FOR_PHONE.search(_folded(each["question"]).replace("_", " "))
-            if kind is Personal.EMAIL or value.startswith("+") or is_asked_for:
-                each["kind"] = kind.value
-                return value
-    return None
+def _custom_kind(question: str, text: str) -> str | None:
+    """Whether the answer to a question of the advertiser's own is an address or a phone number."""
+    if is_address(text):
+        return Personal.EMAIL.value
+    if not has_phone_digits(text) or _DATE_OR_TIME.search(text):
+        return None
+    # Digits alone may be a budget or a customer's number.
+    is_number = re.fullmatch(r"\+[\d\W]+", text) and international_number(text)
+    is_phone = is_number or _ASKS_FOR_PHONE.search(question.replace("_", " "))
+    return Personal.PHONE.value if is_phone else None
 
 
 def _pairs(field_data: Any) -> Iterator[tuple[str | None, str | None]]:

@@ -4,12 +4,12 @@ A form's cursor is its newest stored lead. Its leads are stored only once its la
 neither a failure nor a kill can move the cursor past a lead.
 """
 
+import json
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from typing import ClassVar
 
 import polars as pl
@@ -17,15 +17,17 @@ import polars as pl
 from meta_ads_dagster.catalog.leads import LEAD_FORMS
 from meta_ads_dagster.catalog.object_table import ObjectTable
 from meta_ads_dagster.catalog.objects import OBJECTS
+from meta_ads_dagster.catalog.table import READ_AT
 from meta_ads_dagster.config.table_config import TableConfig
 from meta_ads_dagster.graph.account import AccountClient
-from meta_ads_dagster.graph.errors import AccessDenied, ReadFailed
+from meta_ads_dagster.graph.errors import AccessDenied, ReadFailed, Refused
 from meta_ads_dagster.graph.http.bodies import Row
 from meta_ads_dagster.graph.objects.listing import Listing
 from meta_ads_dagster.graph.objects.salvage import Skipped
 from meta_ads_dagster.graph.pages import LEADS_PER_PAGE, MissingPermission, PageClient
 from meta_ads_dagster.graph.running import together
 from meta_ads_dagster.lake.schema import ACCOUNT, conform
+from meta_ads_dagster.ledger.events import Notice
 from meta_ads_dagster.ledger.history import History
 from meta_ads_dagster.planning.request import Mode, known_accounts
 from meta_ads_dagster.sync.accounts import Account
@@ -39,9 +41,8 @@ _OVERLAP = timedelta(hours=1)
 """Meta may list a lead late. One that is later still is found by the weekly audit."""
 _KEPT_BY_META = timedelta(days=90)
 _CLOSED = ("ARCHIVED", "DELETED")
-_SHORTFALL = "few_leads"
-_FEWEST_MISSING = 10
-_LEAD_ACTIONS = ("onsite_conversion.lead_grouped", "lead")
+_FEWEST_MISSING, _FEWEST_IF_NONE_CAME = 10, 3
+_FORM_LEADS = "onsite_conversion.lead_grouped"
 
 
 @dataclass
@@ -65,16 +66,22 @@ class _Search:
     fields: tuple[str, ...]
     forms: dict[str, _Form] = field(default_factory=dict)
     findings: dict[str, Findings] = field(default_factory=lambda: defaultdict(Findings))
+    unread: set[str] = field(default_factory=set)
+    """The Pages and forms that could not be read."""
 
-    async def run(self, from_scratch: Collection[str], busy_pages: Collection[str] = ()) -> None:
+    async def run(self, from_scratch: Collection[str], earlier: pl.DataFrame | None = None) -> None:
         """Lists each Page's forms, and asks for any other that an ad names.
 
-        Ads also use Pages that have no forms, such as a partner's. So a refusal is a failure only
-        where leads are to be expected: from a running lead ad, or in the `busy_pages`.
+        Args:
+            earlier: The `page_id` and account of stored rows, and whether they show that the Page
+                `is_busy`. A Page may still have leads when no ad uses it any more.
         """
         ads = self.ads.filter(pl.col(ACCOUNT).is_in(list(self.clients)))
-        running = ads.filter("is_running", "is_lead_ad")
-        expected = accounts_by(running, "pages") | accounts_by(running, "forms")
+        pages, busy = accounts_by(ads, "pages"), set()
+        for page_id, account, is_busy in () if earlier is None else earlier.iter_rows():
+            if page_id and account in self.clients:
+                pages.setdefault(page_id, set()).add(account)
+            busy |= {page_id} if is_busy else set()
 
         async def find(page_id: str, form_id: str | None, accounts: set[str]) -> None:
             page = self.clients[min(accounts)].page(page_id)
@@ -83,15 +90,17 @@ class _Search:
                 rows = await read
             except ReadFailed as error:
                 subject = f"form {form_id}" if form_id else f"Page {page_id}"
-                is_minor = type(error) is AccessDenied and (form_id or page_id) not in busy_pages
-                failing = expected.get(form_id or page_id, set()) if is_minor else accounts
+                id_, failing = form_id or page_id, accounts
+                if type(error) is AccessDenied and id_ not in busy:
+                    failing = {each for each in accounts if await self._expects_leads(each, id_)}
                 self.note(subject, error, accounts, failing)
+                self.unread.add(id_)
                 return
             for row in rows if isinstance(rows, list) else [rows]:
                 if row.get("id"):
                     self.forms[str(row["id"])] = _Form(row, page, set(accounts))
 
-        await together(find(id_, None, own) for id_, own in accounts_by(ads, "pages").items())
+        await together(find(id_, None, own) for id_, own in pages.items())
         named = ads.filter(pl.col("is_running") | pl.col(ACCOUNT).is_in(list(from_scratch)))
         page_ids = named.select("forms", pl.col("pages").list.first().fill_null(""))
         page_of = dict(page_ids.explode("forms", empty_as_null=False).iter_rows())
@@ -100,17 +109,38 @@ class _Search:
         for id_ in users.keys() & self.forms:
             self.forms[id_].accounts |= users[id_]
 
+    async def _expects_leads(self, account: str, id_: str) -> bool:
+        """Whether the account has a lead ad on this Page or form that runs, or has unexpired leads.
+
+        Ads also use Pages that have no forms, such as a partner's, whose refusal loses nothing.
+        """
+        uses_it = pl.concat_list("pages", "forms").list.contains(id_)
+        ads = self.ads.filter("is_lead_ad", uses_it, account_id=account)
+        if ads.is_empty() or ads["is_running"].any():
+            return not ads.is_empty()
+        today = datetime.now(UTC).date()
+        try:
+            counted = await _counted(self.clients[account], ads, today - _KEPT_BY_META, today)
+        except ReadFailed:
+            return True
+        return any(counted.values())
+
+    def fail(self, form: _Form, error: ReadFailed) -> None:
+        self.note(f"the leads of form {form.id}", error, form.accounts, form.accounts)
+        self.unread.add(form.id)
+
     def note(
         self, subject: str, error: ReadFailed, accounts: Iterable[str], failing: Collection[str]
     ) -> None:
         """Tells each account that a Page or a form was not read, which fails only some."""
         problem = f"Could not read {subject}: {error.problem}"
-        named = type(error)(problem, hint=error.hint, code=error.code, subcode=error.subcode)
+        # A Page's refusal is no denial of the account. Without a code, equal words share one line.
+        named = (Refused if type(error) is AccessDenied else type(error))(problem, hint=error.hint)
         for account in accounts:
             if account in failing:
                 self.findings[account].errors.append(named)
             else:
-                message = f"{named} No running lead ad uses it."
+                message = f"{named} No lead ad has used it lately."
                 self.findings[account].notices[subject] = message
 
 
@@ -126,11 +156,13 @@ class FormsReader:
         search = await self._search(visit, self.config.table.fields)
         forms = [form.row for form in search.forms.values()]
         rows, _ = parse_objects(self.config.table, forms, "", visit.now)
-        stored = visit.stored.select("id", ACCOUNT, "page_id").collect()
-        # A form belongs to whoever an organic lead of it would.
-        both, no_ad = _with_fresh(stored, rows), pl.lit(None, pl.String)
-        both = both.with_columns(form_id="id", ad_id=no_ad, of_ad=no_ad, is_ad_less=True)
-        owners = _Owners(visit, self.config, search.ads).of(both)
+        # A form that no ad names any more stays with its account.
+        users = accounts_by(search.ads, "forms")
+        accounts = dict(visit.stored.select("id", ACCOUNT).collect().rows())
+        accounts |= {id_: sole_owner(own, visit.settings.client_of) for id_, own in users.items()}
+        owner = pl.col("id").replace_strict(accounts, default=None, return_dtype=pl.String)
+        wanted = _wanted_accounts(visit, self.config)
+        owners = rows.select("id", account_id=pl.when(owner.is_in(wanted)).then(owner))
         return SharedRead(rows, owners, search.findings)
 
     async def trial(self, client: AccountClient) -> Listing:
@@ -143,9 +175,13 @@ class FormsReader:
     async def _search(self, visit: Visit, fields: tuple[str, ...]) -> _Search:
         clients = {account.id: account.client for account in visit.accounts}
         search = _Search(ads_with_pages(visit.needed), clients, fields)
-        recent = visit.stored.filter(pl.col("created_time") > visit.now - _KEPT_BY_META)
-        busy_pages = recent.select(pl.col("page_id").unique()).collect().to_series()
-        await search.run(visit.from_scratch, set(busy_pages))
+        is_recent = pl.col("created_time") > visit.now - _KEPT_BY_META
+        forms = visit.needed.get(LEAD_FORMS.name, visit.stored)
+        earlier = (
+            forms.select("page_id", ACCOUNT, is_busy=False),
+            visit.stored.filter(is_recent).select("page_id", ACCOUNT, is_busy=True),
+        )
+        await search.run(visit.from_scratch, pl.concat(earlier).unique().collect())
         return search
 
     async def _trial_search(self, client: AccountClient) -> _Search:
@@ -174,19 +210,22 @@ class LeadsReader(FormsReader):
     async def read(self, visit: Visit) -> SharedRead:
         table, search = self.config.table, await self._search(visit, LEAD_FORMS.fields)
         known = ("id", ACCOUNT, "page_id", "form_id", "ad_id", "is_organic", "created_time")
-        stored = visit.stored.select(known).collect()
+        stored = visit.stored.select(*known, READ_AT).collect()
         pages = await self._new_leads(visit, search, stored)
         # A list that grows while it is read repeats a lead at the top of the next page.
         rows = pl.concat([pl.DataFrame(schema=table.schema), *pages]).unique("id", keep="last")
 
-        both = _with_fresh(stored, rows)
-        accounts = await _accounts_of_ads(search, stored, both)
-        both = both.with_columns(
+        accounts = await _accounts_of_ads(search, stored, rows)
+        rows = rows.filter(~pl.col("form_id").is_in(list(search.unread)))
+        news = conform(rows.drop(ACCOUNT).lazy(), stored.schema).collect()
+        both = stored.update(news, on="id", how="full").with_columns(
+            is_new=~pl.col("id").is_in(stored["id"].implode()),
+            is_fresh=pl.col("id").is_in(rows["id"].implode()),
             of_ad=pl.col("ad_id").replace_strict(accounts, default=None, return_dtype=pl.String),
-            # A paid lead without an ad is from an account that the token may not see.
-            is_ad_less=pl.col("ad_id").is_null() & pl.col("is_organic").fill_null(True),
         )
-        owners = _Owners(visit, self.config, search.ads).of(both)
+        kept = _with_owners(visit, self.config, search.ads, both)
+        owners = kept.filter(pl.col("is_fresh") | pl.col("moves")).select("id", ACCOUNT)
+        _note_unowned(visit, search, kept)
         await together(self._reconcile(visit, search, each, both) for each in visit.accounts)
         return SharedRead(rows, owners, search.findings)
 
@@ -214,8 +253,11 @@ class LeadsReader(FormsReader):
     async def _new_leads(
         self, visit: Visit, search: _Search, stored: pl.DataFrame
     ) -> list[pl.DataFrame]:
-        by_form = stored.group_by("form_id").agg(pl.col("created_time").max(), pl.len())
+        # A lead that is dated in the future would move the cursor past those that are yet to come.
+        past = stored.filter(pl.col("created_time") <= pl.col(READ_AT))
+        by_form = past.group_by("form_id").agg(pl.col("created_time").max(), pl.len())
         cursors = {form: (newest, number) for form, newest, number in by_form.iter_rows()}
+        questions = dict(visit.needed[LEAD_FORMS.name].select("id", "questions").collect().rows())
         running = search.ads.filter("is_running")
         # An ad that still runs may get leads through an archived form.
         in_use = {*accounts_by(running, "forms"), *stored.join(running, on="ad_id")["form_id"]}
@@ -231,7 +273,8 @@ class LeadsReader(FormsReader):
                 h.reads and form.id in h.reads[0].finished for h in histories
             )
             since = None if is_whole or not newest else min(newest, visit.now) - _OVERLAP
-            types, pages = answers.question_types(form.row), []
+            asked = form.row.get("questions") or [*map(json.loads, questions.get(form.id) or ())]
+            types, pages = answers.question_types({"questions": asked}), []
             own = {"form_id": form.id, "page_id": form.row["page_id"]}
 
             def parsed(leads: list[Row]) -> pl.DataFrame:
@@ -244,10 +287,12 @@ class LeadsReader(FormsReader):
 
             try:
                 if is_whole or not is_read:
+                    if self.config.table.hashed and not asked:
+                        raise Refused("Meta gave no questions, which say what to hash")
                     async with form.page.channel.reads:
                         pages = await form.page.leads(form.id, self._fields, since, parsed)
             except ReadFailed as error:
-                search.note(f"the leads of form {form.id}", error, form.accounts, form.accounts)
+                search.fail(form, error)
                 return []
             for account in form.accounts if is_closed else ():
                 search.findings[account].finished.add(form.id)
@@ -263,12 +308,18 @@ class LeadsReader(FormsReader):
         is_done = history.reads and history.reads[0].today == account.today
         if is_done and not (account.id in visit.from_scratch or _has_shortfall(history)):
             return
-        lead_ads = list(search.ads.filter("is_lead_ad", account_id=account.id)["ad_id"])
-        if findings.errors or not lead_ads:
+        # An ad that names no form may use any of its Page's.
+        unread = list(search.unread)
+        pages = [form.page.id for form in search.forms.values() if form.id in unread]
+        is_unread = _has_any(pl.concat_list("pages", "forms"), unread) | (
+            (pl.col("forms").list.len() == 0) & _has_any(pl.col("pages"), pages)
+        )
+        lead_ads = search.ads.filter("is_lead_ad", ~is_unread, account_id=account.id)
+        if lead_ads.is_empty():
             return
         first, last = account.today - timedelta(days=7), account.today - timedelta(days=1)
         try:
-            actions = await account.client.actions_by_ad(lead_ads, first, last)
+            counted = await _counted(account.client, lead_ads, first, last)
         except ReadFailed as error:
             message = f"The leads were not compared with Insights. {error}"
             findings.notices["not_compared"] = message
@@ -276,87 +327,100 @@ class LeadsReader(FormsReader):
         # Insights go by the day of the impression, and in the account's time zone.
         start = datetime.combine(first - timedelta(days=1), time(), visit.now.tzinfo)
         found = dict(leads.filter(pl.col("created_time") >= start)["ad_id"].value_counts().rows())
-        counted = {
-            ad: next((own[type_] for type_ in _LEAD_ACTIONS if type_ in own), 0)
-            for ad, own in actions.items()
-        }
         short = sorted(ad for ad, number in counted.items() if found.get(ad, 0) < number / 2)
         given, due = sum(found.get(ad, 0) for ad in short), round(sum(counted[ad] for ad in short))
-        if due - given >= _FEWEST_MISSING:
+        has_any = any(ad in found for ad in counted)
+        if due - given >= (_FEWEST_MISSING if has_any else _FEWEST_IF_NONE_CAME):
             message = (
                 f"Insights count {count(due, 'lead')} from {first} to {last} for "
                 f"{count(len(short), 'ad')} ({name_some(short)}), but Meta gave {given:,}. An app "
                 "in development mode gets only its own people's leads: set it to live at "
                 "developers.facebook.com, since Meta deletes leads after 90 days."
             )
-            findings.notices[_SHORTFALL] = message
+            findings.notices[Notice.SHORTFALL] = message
 
 
-class _Owners:
-    """Gives each row its account, where that is certain."""
-
-    def __init__(self, visit: Visit, config: TableConfig[ObjectTable], ads: pl.DataFrame) -> None:
-        settings, self._ads = visit.settings, ads
-        self._client_of = settings.client_of
-        known = known_accounts(settings, visit.ledger, (each.id for each in visit.accounts))
-        self._wanted = [id_ for id_ in known if config.is_for(id_)]
-        self._unwanted = list({*known, *settings.excluded_accounts}.difference(self._wanted))
-        self._unread = {
-            id_
-            for id_ in known
-            for each in settings.tables_named("ads", id_)
-            if not visit.ledger.grouped.get((each.path, id_))
-        }
-
-    def of(self, rows: pl.DataFrame) -> pl.DataFrame:
-        """The `id` and `account_id` of the fresh rows that are wanted, and of those that move.
-
-        A row with an ad is that ad's account's. One without is the client's that alone uses its
-        form, or else its Page. It loses its account if another client turns out to use it too. It
-        gains one only as it is read, or a purge would hand it to the client that is left.
-        """
-        by_form, by_page = (accounts_by(self._ads, column) for column in ("forms", "pages"))
-        seen = pl.col("of_ad").filter(pl.col("ad_id").is_not_null()).unique()
-        owners, certain = {}, []
-        for form, page, accounts in rows.group_by("form_id").agg(pl.last("page_id"), seen).rows():
-            users = {*by_form.get(form, ()), *accounts} or {*by_page.get(page, ())}
-            owners[form] = sole_owner(users, self._client_of)
-            if sole_owner(users | self._unread, self._client_of):
-                certain.append(form)
-        may_have_one = pl.col(ACCOUNT).is_not_null() | (
-            pl.col("is_fresh") & pl.col("form_id").is_in(certain)
-        )
-        of_form = pl.col("form_id").replace_strict(owners, default=None, return_dtype=pl.String)
-        owner = pl.when("is_ad_less", may_have_one).then(of_form).otherwise("of_ad")
-        account = pl.when(owner.is_in(self._wanted) | (owner == pl.col(ACCOUNT))).then(owner)
-        is_wanted = pl.col("is_fresh") & ~owner.is_in(self._unwanted).fill_null(False)
-        moves = account.ne_missing(pl.col(ACCOUNT))
-        return rows.filter(is_wanted | moves).select("id", account.alias(ACCOUNT))
+def _wanted_accounts(visit: Visit, config: TableConfig[ObjectTable]) -> list[str]:
+    known = known_accounts(visit.settings, visit.ledger, (each.id for each in visit.accounts))
+    return [id_ for id_ in known if config.is_for(id_)]
 
 
-def _with_fresh(stored: pl.DataFrame, fresh: pl.DataFrame) -> pl.DataFrame:
-    """These columns of the stored and the fresh rows, with the stored account and `is_fresh`."""
-    news = conform(fresh.drop(ACCOUNT).lazy(), stored.schema).collect()
-    both = stored.update(news, on="id", how="full")
-    return both.with_columns(is_fresh=pl.col("id").is_in(fresh["id"].implode()))
+def _with_owners(
+    visit: Visit, config: TableConfig[ObjectTable], ads: pl.DataFrame, leads: pl.DataFrame
+) -> pl.DataFrame:
+    """The leads with their accounts and whether that `moves`, less other advertisers' new ones.
+
+    A paid lead is its ad's account's. An organic lead goes to the one client that uses its form,
+    and only when it is first stored, so that neither a purge nor a new ad can hand it to another.
+    It loses its account if another advertiser turns out to use the form too.
+    """
+    client_of, users = visit.settings.client_of, defaultdict[str, set[str | None]](set)
+    # A paid lead without an ad is from an account that the token may not see.
+    is_organic = pl.col("ad_id").is_null() & pl.col("is_organic").fill_null(True)
+    named = ads.select("forms", ACCOUNT).explode("forms", empty_as_null=False).unique().rows()
+    paid = leads.filter(~is_organic).select("form_id", "of_ad").unique().rows()
+    for form, account in (*named, *paid):
+        users[form].add(account)
+    owners = {form: sole_owner(own, client_of) for form, own in users.items()}
+    of_form = pl.col("form_id").replace_strict(owners, default=None, return_dtype=pl.String)
+    found = pl.when(is_organic).then(of_form).otherwise("of_ad")
+    is_ours = found.is_in(_wanted_accounts(visit, config))
+
+    pairs = leads.filter(is_organic).select("form_id", ACCOUNT).drop_nulls().unique().rows()
+    disputed = [form for form, own in pairs if not sole_owner({*users[form], own}, client_of)]
+    account = pl.coalesce(
+        pl.when(~(is_organic & pl.col("form_id").is_in(disputed))).then(ACCOUNT),
+        pl.when(is_ours & (pl.col("is_new") | ~is_organic)).then(found),
+    )
+    kept = leads.filter(~pl.col("is_new") | is_ours.fill_null(True))
+    return kept.with_columns(account, moves=account.ne_missing(pl.col(ACCOUNT)))
+
+
+def _note_unowned(visit: Visit, search: _Search, leads: pl.DataFrame) -> None:
+    """Tells an agency of the recent leads that no client's export has."""
+    is_recent = pl.col("created_time") > visit.now - _KEPT_BY_META
+    unowned = leads.filter(is_recent, pl.col(ACCOUNT).is_null())["form_id"].value_counts()
+    for id_, number in unowned.rows() if visit.settings.clients else ():
+        for account in search.forms[id_].accounts if id_ in search.forms else ():
+            search.findings[account].notices[f"no client {id_}"] = (
+                f"Form {id_} has {count(number, 'recent lead')} whose client is not certain. Such "
+                "a lead has no account_id, and is in no client's export."
+            )
 
 
 async def _accounts_of_ads(
-    search: _Search, stored: pl.DataFrame, leads: pl.DataFrame
+    search: _Search, stored: pl.DataFrame, fresh: pl.DataFrame
 ) -> dict[str, str | None]:
     """The account of each ad. Meta is asked only about one that the lake has never seen."""
     pairs = pl.concat(each.select("ad_id", ACCOUNT) for each in (stored, search.ads))
     accounts = dict(pairs.drop_nulls("ad_id").group_by("ad_id").agg(pl.max(ACCOUNT)).rows())
-    for ad, form in leads.filter("is_fresh").select("ad_id", "form_id").unique().rows():
-        if ad and ad not in accounts:
-            accounts[ad] = None
-            with suppress(ReadFailed):
-                accounts[ad] = await search.clients[min(search.forms[form].accounts)].account_of(ad)
+    for ad, form_id in fresh.select("ad_id", "form_id").unique().rows():
+        if ad and ad not in accounts and form_id not in search.unread:
+            form = search.forms[form_id]
+            try:
+                accounts[ad] = await search.clients[min(form.accounts)].account_of(ad)
+            except (AccessDenied, Refused):
+                accounts[ad] = None
+            except ReadFailed as error:  # The lead may be one that must not be stored.
+                search.fail(form, error)
     return accounts
 
 
+async def _counted(
+    client: AccountClient, ads: pl.DataFrame, first: date, last: date
+) -> dict[str, float]:
+    """The form leads that Insights count for each of these ads."""
+    actions = await client.actions_by_ad(ads["ad_id"], first, last)
+    # `lead` includes pixel leads, but a false alarm costs less than leads that expire unseen.
+    return {ad: own.get(_FORM_LEADS, own.get("lead", 0)) for ad, own in actions.items()}
+
+
+def _has_any(lists: pl.Expr, ids: list[str]) -> pl.Expr:
+    return lists.list.eval(pl.element().is_in(ids)).list.any()
+
+
 def _has_shortfall(history: History) -> bool:
-    return any(notice.cause == _SHORTFALL for notice in history.notices)
+    return any(notice.cause == Notice.SHORTFALL for notice in history.notices)
 
 
 def _tried(search: _Search) -> Listing:

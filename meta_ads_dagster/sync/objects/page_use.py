@@ -77,7 +77,7 @@ def accounts_by(ads: pl.DataFrame, column: str) -> dict[str, set[str]]:
 
 
 def sole_owner(users: Collection[str | None], client_of: Callable[[str], str | None]) -> str | None:
-    """The first of these accounts, if all are one client's. None among them is a stranger's."""
+    """The first of these accounts, if all are one client's. A `None` is an unknown account."""
     known = [id_ for id_ in users if id_]
     is_certain = len(known) == len(users) and len({client_of(id_) or id_ for id_ in known}) == 1
     return min(known) if is_certain else None

@@ -10,7 +10,8 @@ from datetime import datetime
 
 import polars as pl
 
-from meta_ads_dagster.catalog.object_table import ObjectTable
+from meta_ads_dagster.catalog.leads import IS_TEST
+from meta_ads_dagster.catalog.object_table import HASHED, ObjectTable
 from meta_ads_dagster.catalog.table import READ_AT
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.config.table_config import TableConfig
@@ -20,7 +21,7 @@ from meta_ads_dagster.lake.scope import Scope
 from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.sync.accounts import Account
 from meta_ads_dagster.sync.load import Load
-from meta_ads_dagster.sync.personal import erased_marks, redacted
+from meta_ads_dagster.sync.personal import erased_keys, redacted
 from meta_ads_dagster.sync.step import Step
 
 
@@ -66,8 +67,12 @@ def shared_load(step: Step, config: TableConfig[ObjectTable], read: SharedRead) 
     old = stored.filter(pl.col("id").is_in(read.owners["id"].implode())).collect()
     new = old.update(conform(read.rows.lazy(), schema).collect(), on="id", how="full")
     new = new.drop(ACCOUNT).join(read.owners, on="id").select(schema.names())
-    erased = erased_marks(step.run.lake) if table.is_personal else ()
-    new = redacted(table, new, erased, step.read_at)
+    if table.is_personal:
+        # Answers never change, so a later read can only have lost some, or undo a redaction.
+        personal = (column.name for column in table.columns if column.personal)
+        final = old.drop_nulls(IS_TEST).select("id", HASHED, *personal)
+        new = new.update(final, on="id", include_nulls=True)
+        new = redacted(table, new, erased_keys(step.run.lake), step.read_at)
 
     content = pl.struct(pl.exclude(READ_AT)).hash()
     new = new.filter(~content.is_in(old.select(content).to_series().implode()))

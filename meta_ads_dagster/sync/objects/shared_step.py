@@ -93,7 +93,7 @@ async def _read(
 
 
 def _unloaded(state: LakeState, config: _Config, account: str) -> Exception | None:
-    """Why the first of the needed tables has nothing to go by for this account, if it has not."""
+    """The error if the first of the needed tables is not loaded for this account."""
     name = config.table.needs[0]
     if table := state.settings.table_for(name, account):
         history = state.ledger.history(table.path, account)
@@ -117,6 +117,8 @@ def _load(step: Step, config: _Config, visit: Visit, read: SharedRead) -> None:
             if step.fail(config.path, wanted, error):
                 return
         step.reopen(config)
+    else:
+        step.fail(config.path, wanted, LakeError(f"Other runs kept writing to {config.path}."))
     for account, days in wanted.items():
         if errors := sorted(read.findings[account].errors, key=str):
             step.note([failure(config.path, account, days, errors[0], _others(errors[1:]))])
@@ -125,14 +127,16 @@ def _load(step: Step, config: _Config, visit: Visit, read: SharedRead) -> None:
 def _events(step: Step, config: _Config, visit: Visit, read: SharedRead) -> Iterator[Event]:
     """Each account's read and notices.
 
-    One that lacks a part gets them only for a read from scratch, which need not be repeated. With
-    any other, its failures would never add up to a longer wait.
+    If a part has failed, no read is recorded, so that the backoff grows. A read from scratch is
+    recorded anyway, so that the other parts are not read whole again.
     """
     stored = step.state.rows(config).select("id", ACCOUNT).collect()
     totals = dict(stored.update(read.owners, on="id", how="full")[ACCOUNT].value_counts().rows())
     for account in visit.accounts:
         findings, id_ = read.findings[account.id], account.id
+        still_open = {each.cause for each in visit.ledger.history(config.path, id_).notices}
         if id_ in visit.from_scratch or not findings.errors:
+            still_open.clear()
             yield Read(
                 account_id=id_,
                 days=step.due(id_).wanted(config),
@@ -141,11 +145,12 @@ def _events(step: Step, config: _Config, visit: Visit, read: SharedRead) -> Iter
                 fields=fields_read(config.table),
                 finished=frozenset(findings.finished),
             )
-            for cause, message in findings.notices.items():
+        for cause, message in findings.notices.items():
+            if cause not in still_open:
                 yield Notice(account_id=id_, days=UNTIL_THE_NEXT_READ, cause=cause, message=message)
 
 
 def _others(errors: list[ReadFailed]) -> str:
     shown = [f"{error.problem.rstrip('.')}." for error in errors[: _MOST_ERRORS_SHOWN - 1]]
     more = len(errors) - len(shown)
-    return " ".join([*shown, *([f"So it was for {more:,} more."] if more else [])])
+    return " ".join([*shown, *([f"{more:,} more Pages or forms failed."] if more else [])])

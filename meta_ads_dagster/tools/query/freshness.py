@@ -39,6 +39,8 @@ def doubts(status: Status, states: Collection[State] = NOT_MATCHING) -> list[str
             accounts = name_accounts(sorted({table.account for table in own}))
             when = f", {name_days(days)}" if days else ""
             found.append(f"{state.capitalize()}: {paths}; {accounts}{when}.")
+    for table in (each for each in tables if each.is_short):
+        found.append(f"Far fewer rows than Meta counts: {table.path}; account {table.account}.")
     return found + [f"{path} cannot be refreshed." for path in status.table_errors]
 
 

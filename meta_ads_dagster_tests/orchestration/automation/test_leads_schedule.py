@@ -31,3 +31,15 @@ def test_it_reads_only_the_leads_and_leaves_no_repair(make_workspace, make_ticke
     # It neither waits for a refresh nor passes for one, which would send the heartbeat.
     assert request.tags[GROUP_TAG] != ticker.schedule("refresh")[0].tags[GROUP_TAG]
     assert REFRESH_TAG not in request.tags
+
+
+@pytest.mark.slow
+def test_an_app_in_development_mode_is_alerted(make_workspace, make_ticker, webhook):
+    meta = {"scopes": LEAD_SCOPES}
+    workspace = make_workspace(ads=8, days=9, steady=True, tables=["leads"], meta=meta)
+    workspace.meta.pages.in_development = True
+    workspace.sync()
+    ticker = make_ticker()
+    ticker.sensor("alerts")
+    assert "Meta gives fewer leads than it counts" in ticker.tick.skip_message
+    assert "development mode" in str(webhook.received)

@@ -1,0 +1,106 @@
+"""Recognizing, normalizing and hashing e-mail addresses, phone numbers and names."""
+
+import hashlib
+import re
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+import phonenumbers
+
+from meta_ads_dagster.catalog.table import Personal
+
+_DOMAIN = r"@[\w-]+(?:\.[\w-]+)+"
+_ADDRESS = re.compile(rf"[^\s@/:;,<>]+{_DOMAIN}\.?")
+_ADDRESS_IN_TEXT = re.compile(rf"(?<!\w)\w[\w.%+'&=!#*~$-]{{0,99}}{_DOMAIN}")
+_SHA_256 = re.compile("[0-9a-f]{64}")
+_SHORTEST = 6
+"""A shorter name or number could stand in another answer by chance."""
+
+
+def is_address(text: str) -> bool:
+    """Whether the whole text is an e-mail address."""
+    return bool(_ADDRESS.fullmatch(text))
+
+
+def has_phone_digits(text: str) -> bool:
+    return sum(map(str.isdecimal, text)) >= _SHORTEST
+
+
+@lru_cache(maxsize=1 << 15)
+def international_number(text: str) -> phonenumbers.PhoneNumber | None:
+    """The phone number that the text is, if it begins with `+` or `00` and a country code."""
+    if (text := re.sub("^00", "+", text.strip())).startswith("+"):
+        with suppress(phonenumbers.NumberParseException):
+            if phonenumbers.is_possible_number(number := phonenumbers.parse(text)):
+                return number
+    return None
+
+
+def _e164(number: phonenumbers.PhoneNumber) -> str:
+    return phonenumbers.format_number(number, phonenumbers.PhoneNumberFormat.E164)
+
+
+def _phone_digits(text: str) -> str:
+    number = international_number(text)
+    return re.sub(r"\D", "", _e164(number) if number else text).lstrip("0") or text
+
+
+_NORMAL_FORMS: dict[str, Callable[[str], str]] = {
+    Personal.EMAIL: lambda text: text.strip().lower(),
+    Personal.PHONE: _phone_digits,
+    Personal.NAME: lambda text: " ".join(text.lower().split()),
+}
+
+
+def hashed(kind: str, value: str) -> str:
+    """The SHA-256 of the normalized value. One that is a hash already stays as it is."""
+    if _SHA_256.fullmatch(value):
+        return value
+    return hashlib.sha256(_NORMAL_FORMS.get(kind, str)(value).encode()).hexdigest()
+
+
+def hashed_answers(kinds: Collection[str], answers: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The answers with these kinds of values hashed, also where they stand in another answer."""
+    own = [(e["kind"], e["value"].strip()) for e in answers if e["kind"] in kinds and e["value"]]
+    for each in answers:
+        if value := each["value"]:
+            kind = each["kind"]
+            each["value"] = hashed(kind, value) if kind in kinds else hashed_in(kinds, value, own)
+    return answers
+
+
+def hashed_in(kinds: Collection[str], text: str, own: Collection[tuple[str, str]] = ()) -> str:
+    """The text with such values hashed. `own` has the kind and value of the lead's own ones."""
+    if Personal.EMAIL in kinds and "@" in text:
+        text = _ADDRESS_IN_TEXT.sub(lambda found: hashed(Personal.EMAIL, found[0]), text)
+    if Personal.PHONE in kinds and has_phone_digits(text):
+        text = _with_hashed_numbers(text, [value for kind, value in own if kind == Personal.PHONE])
+    for kind, value in own:
+        if len(value) >= _SHORTEST and value.lower() in text.lower():
+            text = re.sub(f"(?i){re.escape(value)}", hashed(kind, value), text)
+    return text
+
+
+def _with_hashed_numbers(text: str, own: Collection[str]) -> str:
+    """Hashes international numbers, those of the lead's own country, and the lead's own.
+
+    Digits alone may be a budget or a date, and a hash cannot be undone.
+    """
+    numbers = filter(None, map(international_number, own))
+    regions = {phonenumbers.region_code_for_country_code(n.country_code or 0) for n in numbers}
+    for region in (None, *sorted(regions)):
+        leniency = phonenumbers.Leniency.VALID if region else phonenumbers.Leniency.POSSIBLE
+        for found in reversed(list(phonenumbers.PhoneNumberMatcher(text, region, leniency))):
+            # Where numbers have no trunk prefix, as in India, 75000-90000 is a valid one.
+            if not re.fullmatch(r"[1-9].*000", found.raw_string):
+                digest = hashed(Personal.PHONE, _e164(found.number))
+                text = text[: found.start] + digest + text[found.end :]
+    for value in own:
+        number = international_number(value)
+        digits = str(number.national_number) if number else re.sub(r"\D", "", value).lstrip("0")
+        if len(digits) >= _SHORTEST:
+            pattern = r"(?<!\w)\(?0?" + r"\W{0,3}".join(digits) + r"(?!\w)"
+            text = re.sub(pattern, hashed(Personal.PHONE, value), text)
+    return text
