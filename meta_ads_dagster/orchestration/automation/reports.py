@@ -23,6 +23,8 @@ from meta_ads_dagster.wording import short_digest
 
 _BETWEEN_LOOKS = timedelta(minutes=15)
 """This holds while the ledger is unchanged. It is also the pause before a report is retried."""
+_CURRENT_FOR = timedelta(days=7)
+"""When sending is turned on, a period that ended longer ago is a backlog, and is not sent."""
 _IS_OFF = f"Reports are mailed only where {SEND_REPORTS}=1."
 _NO_CHANNEL = (
     "No report is mailed, since nobody would hear of one that cannot go. "
@@ -44,7 +46,7 @@ class _Cursor(BaseModel):
     ledger_version: int = -1
     look_again_at: datetime = NEVER
     started: dict[str, datetime] = {}
-    """When the sensor first saw each client with its `report_every`, or last saw it up to date."""
+    """By client and `report_every`, the time before which no period that ended is sent."""
     told: dict[str, list[str]] = {}
     """By channel, the reports that it has been told of."""
 
@@ -118,7 +120,7 @@ def _sensor(
         cursor.ledger_version, cursor.look_again_at = version, now + _BETWEEN_LOOKS
         clients = project.settings.clients
         keys = {name: f"{name} {c.report_every}" for name, c in clients.items() if c.report_to}
-        cursor.started = {key: cursor.started.get(key, now) for key in keys.values()}
+        cursor.started = {key: cursor.started.get(key, now - _CURRENT_FOR) for key in keys.values()}
         started = {name: cursor.started[key] for name, key in keys.items()}
         try:
             mailings = [each for each, _ in plan_mailings(project.settings, lake, started=started)]

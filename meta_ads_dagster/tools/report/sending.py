@@ -100,8 +100,8 @@ def plan_mailings(
     """Where the report of each of these clients, or of all, stands. It reads no ad's rows.
 
     Args:
-        started: When the automation took over each client. It skips a period that had ended by
-            then, and also lists the period before if it should have sent that one.
+        started: By client, from when the automation is to send. It skips a period that had ended
+            by then, and also lists the period before if it should have sent that one.
     """
     names = clients or [name for name, client in settings.clients.items() if client.report_to]
     if not names:
@@ -153,20 +153,26 @@ def _readiness(lake: ReportLake, period: Period) -> tuple[Stage, str]:
     if not is_over(lake.now):
         return Stage.WAITING, "The period has not been over for six hours in every time zone."
     days, config = Days.between(period.first, period.last), lake.state.settings.totals
-    unread, troubled = NO_DAYS, NO_DAYS
+    unread = empty = troubled = NO_DAYS
     for report, totals in lake.table_states():
         for table in (report, totals):
             troubled |= found_since_the_end(*table.held, *table.mismatches, *table.failures)
         # A late read of the totals is enough: had they changed, the report's days would no longer
         # count as loaded. Days before the lookback need no new read.
         recent = days.since(min(totals.today - timedelta(config.lookback_days), period.last))
-        reads = lake.state.ledger.history(config.path, totals.account).reads
-        unread |= recent - found_since_the_end(*reads)
+        history = lake.state.ledger.history(config.path, totals.account)
+        unread |= recent - found_since_the_end(*history.reads)
+        # One sync's answers may share a fault, so a day that went empty waits for another sync.
+        empty |= days & days_of_all(
+            look for look in history.second_looks if look.at == look.since and not look.by_day
+        )
     checks = lake.days(period).filter(~pl.col("is_trusted"))
     if found := doubts(checks, period, names_accounts=len(lake.accounts) > 1):
         reason = " ".join([*(f"{each.cause}." for each in found), where_to_look(checks)])
     elif unread:
         reason = "No sync has read it six hours or more after its end. Run `meta-ads sync`."
+    elif empty:
+        reason = f"Only one sync has found no delivery on {empty}. Run `meta-ads sync` again."
     else:
         return Stage.READY, ""
     return Stage.OVERDUE if troubled or is_over(lake.now, _LATE) else Stage.WAITING, reason

@@ -206,3 +206,30 @@ def test_a_monthly_client_gets_the_last_month(make_workspace, mail):
 )
 def test_a_mistake_sends_nothing(make_workspace, mail, arguments, hint):
     assert hint in agency(make_workspace).run("report", *arguments, status=2)
+
+
+def test_a_last_day_that_one_sync_found_empty_waits_for_another(make_workspace, mail):
+    workspace = mailing_agency(make_workspace, now=datetime(2027, 3, 13, 20, tzinfo=UTC))
+    workspace.sync("--client", "acme")
+    workspace.wait(days=2)
+    without_sunday = bad.each_row(lambda row: row["date_start"] < "2027-03-14")
+    workspace.meta.fail_next(without_sunday, bad.ALWAYS, bad.is_insights)
+    workspace.sync("--client", "acme")
+    assert "Only one sync has found no delivery on 2027-03-14" in workspace.run(*SEND)
+    assert not mail.received
+
+    workspace.meta.clear_faults()
+    workspace.wait(hours=6)
+    workspace.sync("--client", "acme")
+    workspace.run(*SEND)
+    assert f"- Spend: {spend(workspace, 0):,.2f} USD (" in body(mail.received[0])
+
+
+def test_a_true_stop_on_the_last_day_is_sent_after_the_second_sync(make_workspace, mail):
+    workspace = mailing_agency(make_workspace, now=datetime(2027, 3, 15, 20, tzinfo=UTC))
+    stop_delivery(workspace.world, workspace.account, march(14))
+    for count in (0, 1):
+        workspace.sync("--client", "acme")
+        workspace.run(*SEND)
+        assert len(mail.received) == count
+        workspace.wait(minutes=1)
