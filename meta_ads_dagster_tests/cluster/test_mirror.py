@@ -21,6 +21,7 @@ from meta_ads_dagster.tools.mirror.values import postgres_name
 from meta_ads_dagster_tests.cluster.postgres import postgres_server
 from meta_ads_dagster_tests.cluster.processes import free_port
 from meta_ads_dagster_tests.pages import examples
+from meta_ads_dagster_tests.tools.importing.test_import import history, write
 
 PASSWORD = "hunter2-hunter2"
 FEW = ["campaigns", "ad_sets", "ads", "basic_ad_report", "ad_performance_daily", "ad_directory"]
@@ -168,6 +169,15 @@ def test_it_follows_another_writer_and_a_restored_lake(make_workspace):
     deltalake.DeltaTable(workspace.lake / "ad_directory").delete(f"ad_id = '{workspace.ad}'")
     workspace.run("mirror")
     assert_mirrored(workspace)
+
+
+def test_an_import_reaches_it(make_workspace):
+    workspace = make_workspace(days=2, tables=FEW)
+    workspace.sync()
+    workspace.run(
+        "import", "fivetran", write(workspace.folder / "old", **history(workspace.account))
+    )
+    assert sql(f"{SPEND} WHERE date_start < '2017-01-01'") == [(Decimal("30.30"),)]
 
 
 def test_a_table_that_is_not_ours_is_never_touched(make_workspace):
