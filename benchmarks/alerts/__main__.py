@@ -20,7 +20,7 @@ from benchmarks.alerts.lake import Lake
 from meta_ads_dagster.marts.alerts.incidents import Watch, Watched, ad_alerts
 from meta_ads_dagster.marts.alerts.rules import RULES, URGENT
 
-TUNING_SEEDS, REPORTED_SEEDS = (1, 2, 3), (101, 102)
+TUNING_SEEDS, REPORTED_SEEDS = (1, 2, 3, 101, 102), (201, 202)
 _OURS, _Z, _WEEKDAYS = _METHODS = ("These rules", "z-score of 3", "75% from 3 weekdays")
 _CLIENT_RULE, _CLIENT_KIND = "client_budget_off_pace", "A month ends 15% off its budget"
 _ONE_DAY = timedelta(1)

@@ -28,7 +28,7 @@ def watch(as_json: bool, accounts: tuple[str, ...], client: tuple[str, ...]) -> 
 
     found = MetaAds().watch(accounts=accounts, client=client)
     if as_json:
-        click.echo(json.dumps(found.as_json(), indent=2))
+        click.echo(json.dumps(found.as_json(), indent=2, ensure_ascii=False))
     else:
         print_incidents(found)
     if found.is_urgent:

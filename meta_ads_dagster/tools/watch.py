@@ -14,16 +14,16 @@ from meta_ads_dagster.config.table_config import TableConfig
 from meta_ads_dagster.errors import MetaAdsError
 from meta_ads_dagster.lake.errors import storage_errors
 from meta_ads_dagster.lake.rows import stored_rows
+from meta_ads_dagster.lake.scope import Scope
 from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.marts.alerts.incidents import ALERTS
 from meta_ads_dagster.marts.alerts.rules import RULES, URGENT
+from meta_ads_dagster.planning.backlog import source_days
 from meta_ads_dagster.planning.request import known_accounts
 from meta_ads_dagster.sync.inputs import up_to_date_rows
-from meta_ads_dagster.sync.lake_state import LakeState, open_lake
+from meta_ads_dagster.sync.lake_state import open_lake
 from meta_ads_dagster.wording import name_accounts
-
-_ONE_DAY = timedelta(days=1)
 
 
 class Incident(BaseModel, frozen=True):
@@ -42,6 +42,7 @@ class Incident(BaseModel, frozen=True):
     seen: float | None
     expected: float | None
     unit: str | None
+    stake: float | None
     message: str
     url: str
 
@@ -93,14 +94,12 @@ def open_incidents(
     with storage_errors("read", settings.lake):
         rows = (up_to_date_rows(state, c, list(filter(c.is_for, ids))) for c in configs)
         incidents = _worst_first(each.filter(pl.col("closed_on").is_null()) for each in rows)
-    return OpenIncidents(incidents, list(_notes(state, configs, ids, now)))
+    return OpenIncidents(incidents, list(notes(settings, state.ledger, ids, now)))
 
 
-def recent_incidents(
-    settings: Settings, lake: Lake, ledger: Ledger, now: datetime
-) -> list[Incident]:
-    """The stored incidents that are open, or that ended so lately that they may be news."""
-    is_recent = (pl.col("closed_on") >= now.date() - _ONE_DAY).fill_null(True)
+def recent_incidents(settings: Settings, lake: Lake, ledger: Ledger, since: date) -> list[Incident]:
+    """The stored incidents that are open, or that ended on that day or later."""
+    is_recent = (pl.col("closed_on") >= since).fill_null(True)
     is_loaded = pl.col("account_id").is_in(known_accounts(settings, ledger))
     with storage_errors("read", settings.lake):
         snapshots = filter(None, (lake.open(config.path) for config in _configs(settings)))
@@ -112,32 +111,49 @@ def _configs(settings: Settings) -> list[TableConfig[DerivedTable]]:
 
 
 def _worst_first(tables: Iterable[pl.LazyFrame]) -> list[Incident]:
-    """In the order of the rules, and then the oldest first. Two folders may have one incident."""
+    """The urgent first, and then by the spend at stake. Two folders may have one incident."""
     rows = (row for table in tables for row in table.collect().iter_rows(named=True))
     incidents = {each.key: each for each in map(Incident.model_validate, rows)}
     rank = {name: place for place, name in enumerate(RULES)}
-    return sorted(incidents.values(), key=lambda i: (rank.get(i.rule, 0), i.opened_on, i.key))
+    return sorted(
+        incidents.values(),
+        key=lambda i: (not i.is_urgent, -(i.stake or 0), rank.get(i.rule, 0), i.opened_on, i.key),
+    )
 
 
-def _notes(
-    state: LakeState,
-    configs: Sequence[TableConfig[DerivedTable]],
-    accounts: Collection[str],
-    now: datetime,
+def notes(
+    settings: Settings, ledger: Ledger, accounts: Collection[str], now: datetime, days: int = 1
 ) -> Iterator[str]:
+    """What could not be judged. An account is named if none of its last `days` days was."""
+    if not (configs := _configs(settings)):
+        return
+    judged = Scope.union(source_days(settings, ledger, config, now).loaded for config in configs)
+
     def is_judged(account: str) -> bool:
-        yesterday = state.ledger.account_state(account).date_at(now) - _ONE_DAY
-        return any(yesterday in state.loaded(config).of(account) for config in configs)
+        today = ledger.account_state(account).date_at(now)
+        return bool(judged.of(account).since(today - timedelta(days)))
 
     if unjudged := [account for account in accounts if not is_judged(account)]:
         yield (
             f"Yesterday is not judged for {name_accounts(unjudged)}, since it is not loaded and "
             "confirmed. Run `meta-ads sync`, or see `meta-ads status`."
         )
-    for name, client in state.settings.clients.items():
+    for config in (each for each in configs if any(map(each.is_for, accounts))):
+        switches = [settings.watch, *(client.watch for client in settings.clients.values())]
+        lacking = {
+            name: [table for table in rule.needs if table not in config.inputs]
+            for name, rule in RULES.items()
+            if settings.watch.get(name) is not False or any(own.get(name) for own in switches)
+        }
+        if tables := sorted({table for own in lacking.values() for table in own}):
+            yield (
+                f"These rules are not judged: {', '.join(filter(lacking.get, lacking))}. Enable "
+                f"{', '.join(tables)} beside {config.path}, or turn the rules off under watch."
+            )
+    for name, client in settings.clients.items():
         own = set(accounts).intersection(client.accounts)
-        currencies = {state.ledger.account_state(account).currency for account in own} - {""}
-        if client.monthly_budget and len(currencies) > 1 and not state.settings.reporting_currency:
+        currencies = {ledger.account_state(account).currency for account in own} - {""}
+        if client.monthly_budget and len(currencies) > 1 and not settings.reporting_currency:
             yield (
                 f"The monthly_budget of {name} is not judged, since its accounts' currencies "
                 "differ. Set reporting_currency."

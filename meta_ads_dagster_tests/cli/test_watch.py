@@ -8,6 +8,7 @@ import pytest
 
 from meta_ads_dagster import MetaAds
 from meta_ads_dagster.demo import fit_budgets, incidents
+from meta_ads_dagster_tests import bad_answers
 
 WATCHED = [
     *("ad_accounts", "campaigns", "ad_sets", "ads", "basic_ad_report", "object_changes"),
@@ -43,15 +44,15 @@ def test_each_of_an_agencys_troubles_is_one_incident(make_workspace):
     workspace.wait(days=2)
     workspace.sync()
     assert rules() == [
+        (spiking, "spend_spike"),
         (blocked, "account_blocked"),
         (capped, "spend_cap_near"),
-        (rejected, "ad_rejected"),
         (stopped, "delivery_stopped"),
-        (spiking, "spend_spike"),
         (untracked, "conversions_stopped"),
+        (rejected, "ad_rejected"),
     ]
     said = workspace.run("watch", status=1)
-    assert said.startswith("Urgent: Acme, ")
+    assert "\nUrgent: Acme, " in said
     assert "System user changed the daily budget" in said
     assert said.endswith("Open: 6 urgent, and 0 notices.\n")
     assert not workspace.meta.calls
@@ -122,6 +123,28 @@ def test_a_clients_month_follows_a_sync_of_any_of_its_accounts(make_workspace):
     shutil.rmtree(workspace.lake / "ad_alerts")
     assert (first, "client_budget_off_pace") in rules(accounts=first)
     assert (first, "client_budget_off_pace") not in rules(accounts=second)
+
+
+@pytest.mark.slow
+def test_days_that_are_always_a_little_off_are_judged_once_they_have_settled(make_workspace):
+    workspace = make_workspace(days=12, ads=1, steady=True, tables=WATCHED)
+    fit_budgets(workspace.world)
+    incidents.spike_spend(workspace.world, workspace.account, workspace.day(1))
+    workspace.meta.fail_next(bad_answers.scaled("0.995"), bad_answers.ALWAYS, bad_answers.is_report)
+    for _ in range(2):
+        MetaAds().sync()
+        workspace.wait(hours=25)
+    assert rules() == [(workspace.account, "spend_spike")]
+
+
+@pytest.mark.slow
+def test_it_names_the_rules_that_lack_a_table(make_workspace):
+    workspace = make_workspace(days=2, ads=1, tables=[t for t in WATCHED if t != "ad_sets"])
+    workspace.configure(watch={"ad_rejected": "off"})
+    workspace.sync()
+    [note] = MetaAds().watch().notes
+    assert note.startswith("These rules are not judged: spend_cap_near, delivery_stopped, creative")
+    assert "Enable ad_sets beside ad_alerts" in note
 
 
 def test_it_says_how_to_turn_the_table_on(make_workspace):

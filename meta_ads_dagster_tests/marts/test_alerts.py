@@ -32,6 +32,8 @@ class Account:
         self.not_whole, self.changes, self.lag, self.pacing = set(), [], [], []
         on = {"status": "ACTIVE", "created_time": ago(99, 0), "updated_time": ago(99, 0)}
         self.objects = {key: {"id": key, "name": key.upper(), **on} for key in "csab"}
+        for ad in "ab":
+            self.objects[ad] |= {"campaign_id": "c", "adset_id": "s"}
         self.own = {"name": "Shop", "account_status": 1, "currency": currency}
 
     def set(self, *days_ago, ads="ab", **figures):
@@ -95,6 +97,11 @@ class Account:
         rows = self.alerts(days_ago, **more).select("rule", "opened_on", "closed_on").rows()
         return [(rule, (TODAY - a).days, b and (TODAY - b).days) for rule, a, b in rows]
 
+    def rules(self, *days_ago, **more):
+        """Each incident's rule and whether it is open, after a build on each of these days."""
+        found = [self.found(each, **more) for each in days_ago or [0]][-1]
+        return [(rule, closed is None) for rule, _, closed in found]
+
     def with_lag(self, one, two):
         shares = {"known_after_1_day": one, "known_after_2_days": two, "known_after_7_days": 1.0}
         self.lag = [{"action_type": "purchase", **shares}]
@@ -154,6 +161,171 @@ def test_a_pause_between_two_syncs_is_no_incident():
     account = Account().set(3, 2, **NOTHING)
     account.edit("c", "other", 1, None, None, old_seen_at=ago(5, 3))
     assert account.found() == []
+
+
+def test_an_edit_does_not_excuse_a_stop_that_goes_on():
+    account = Account().set(2, 1, **NOTHING)
+    account.objects["c"]["updated_time"] = ago(0, 1)
+    assert account.found() == [("delivery_stopped", 2, None)]
+
+
+def test_a_pause_beside_an_ad_that_rests_on_weekends_is_no_stop():
+    account = Account().set(*(n for n in range(1, 61) if ago(n).weekday() > 4), ads="b", **NOTHING)
+    account.set(3, 2, 1, ads="a", **NOTHING).edit("a", "status", 4, "ACTIVE", "PAUSED")
+    assert account.found() == []
+
+
+def test_a_restart_that_never_delivers_is_a_stop():
+    account = Account().set(*range(1, 25), **NOTHING).edit("c", "status", 25, "ACTIVE", "PAUSED")
+    account.edit("c", "status", 4, "PAUSED", "ACTIVE")
+    assert account.found() == [("delivery_stopped", 3, None)]
+
+
+@pytest.mark.parametrize(
+    ("status", "age", "is_found"), [("ACTIVE", 4, 1), ("DISAPPROVED", 4, 1), ("ACTIVE", 20, 0)]
+)
+def test_a_new_ad_that_never_delivers_in_place_of_the_old_is_a_stop(status, age, is_found):
+    account = Account().set(3, 2, 1, **NOTHING)
+    new = account.objects["a"] | dict.fromkeys(("created_time", "updated_time"), ago(age, 12))
+    for id_ in "ab":
+        account.edit(id_, "status", 4, "ACTIVE", "PAUSED")
+    ads = account.tables(TODAY)["ads"]
+    ads.append(ads[0] | new | {"id": "n", "effective_status": status})
+    assert account.found(ads=ads) == [("delivery_stopped", 3, None)] * is_found
+
+
+def test_a_stop_may_begin_slowly_and_leave_a_trickle():
+    account = Account()
+    for n in range(1, 15):
+        account.set(n, impressions=max(int(10_000 * 0.7 ** (15 - n)), 150))
+    assert account.found(6) == account.found() == [("delivery_stopped", 8, None)]
+
+
+@pytest.mark.parametrize(("late", "expected"), [(8, [(8, 7), (3, 2)]), (4, [(3, 2)])])
+def test_a_stop_on_a_day_that_loads_late_is_kept_once(late, expected):
+    account = Account().set(late, 3, **NOTHING)
+    account.not_whole = {ago(late)}
+    account.found(1)
+    account.not_whole = set()
+    assert [days for _, *days in account.found()] == list(map(list, expected))
+
+
+def test_the_incidents_of_an_excluded_account_close():
+    account = Account().set(2, 1, **NOTHING)
+    account.found(1)
+    account.config = {"exclude_accounts": [1]}
+    assert account.rules() == [("delivery_stopped", False)]
+
+
+def times(factor):
+    return {name: int(figure * factor) for name, figure in USUAL.items()}
+
+
+def test_an_account_that_wakes_is_compared_with_its_former_spend():
+    account = Account().set(*range(70, 80), **USUAL).set(*range(2, 61), **NOTHING)
+    assert account.found() == []
+    assert account.set(1, **times(50)).alerts().select("rule", "expected").rows() == [
+        ("spend_spike", 200)
+    ]
+
+
+def test_the_end_of_a_long_pause_is_no_spike():
+    account = Account().set(*range(1, 61), ads="b", **times(0.2))
+    account.set(*range(2, 20), ads="a", **NOTHING).edit("a", "status", 20, "ACTIVE", "PAUSED")
+    assert account.edit("a", "status", 1, "PAUSED", "ACTIVE").found() == []
+
+
+def test_a_spike_stays_open_shows_its_peak_and_is_told_again_if_it_multiplies():
+    account = Account().set(*range(2, 8), **times(3)).set(6, **times(4))
+    assert account.rules(6, 2) == [("spend_spike", True)]
+    assert account.stored.select("seen", "expected", "stake").row(0) == (800, 200, 3)
+    account.set(1, **times(50))
+    assert account.found() == [("spend_spike", 7, 1), ("spend_spike", 1, None)]
+
+
+@pytest.mark.parametrize(("purchases", "is_dead"), [(0, 1), (20, 0)])
+def test_a_spike_neither_hides_nor_feigns_dead_tracking(purchases, is_dead):
+    account = Account().with_lag(1.0, 1.0).set(2, 1, **times(30) | {"purchases": purchases})
+    assert account.rules() == [("conversions_stopped", True)] * is_dead + [("spend_spike", True)]
+
+
+def test_pausing_the_ad_that_sells_is_no_dead_tracking():
+    account = Account().with_lag(1.0, 1.0).set(*range(1, 61), ads="b", purchases=0)
+    account.set(2, 1, ads="a", **NOTHING).edit("a", "status", 3, "ACTIVE", "PAUSED")
+    assert account.found() == []
+
+
+@pytest.mark.parametrize(("leads", "is_found"), [(0, 1), (2, 0)])
+def test_rare_kinds_that_stop_together_add_up(leads, is_found):
+    account = Account().set(*range(1, 61), purchases=2, leads=2, leads_action_type="purchase")
+    rows = account.with_lag(1.0, 1.0).set(1, purchases=0, leads=leads).alerts()
+    assert ["missing: purchases, leads." in text for text in rows["message"]] == [True] * is_found
+
+
+def test_tracking_that_is_nearly_dead_is_one_incident():
+    account = Account().with_lag(1.0, 1.0)
+    for n, count in zip(range(14, 0, -1), [1, 2, 4, 1, 0, 5, 2, 1, 4, 1, 2, 3, 1, 2], strict=True):
+        account.set(n, purchases=0).set(n, ads="a", purchases=count)
+    assert account.rules(13, 7, 0) == [("conversions_stopped", True)]
+
+
+def test_a_kind_that_stops_later_is_a_new_incident():
+    account = Account().with_lag(1.0, 1.0).set(*range(21, 61), add_to_carts=60)
+    account.set(*range(1, 21), add_to_carts=0).set(*range(1, 7), purchases=0).found(10)
+    assert account.found() == [("conversions_stopped", 20, 6), ("conversions_stopped", 6, None)]
+
+
+def test_a_grace_period_hides_neither_a_stop_nor_the_block_that_follows():
+    account = Account().set(2, 1, **NOTHING)
+    account.own["account_status"] = 9
+    assert account.rules(4, 1) == [("account_blocked", True), ("delivery_stopped", True)]
+    account.own["account_status"] = 2
+    assert account.found()[:2] == [("account_blocked", 4, 0), ("account_blocked", 0, None)]
+
+
+def test_an_answer_without_a_status_closes_nothing():
+    blocked, rejected = Account(), Account()
+    for days_ago, status, verdict in ((3, 2, "DISAPPROVED"), (2, None, None)):
+        blocked.own["account_status"], rejected.objects["a"]["effective_status"] = status, verdict
+        assert blocked.found(days_ago) == [("account_blocked", 3, None)]
+        assert rejected.found(days_ago) == [("ad_rejected", 3, None)]
+
+
+@pytest.mark.parametrize(
+    ("left", "expected"),
+    [
+        (0, [("spend_cap_near", 5, 0), ("spend_cap_near", 0, None)]),
+        (50_000, [("delivery_stopped", 2, None), ("spend_cap_near", 5, None)]),
+    ],
+)
+def test_a_stop_under_a_near_cap_is_told_once(left, expected):
+    account = Account().set(2, 1, **NOTHING)
+    account.own |= {"spend_cap": 10**6, "amount_spent": 10**6 - 50_000}
+    account.found(5)
+    account.own["amount_spent"] = 10**6 - left
+    assert account.found() == expected
+
+
+def test_ads_that_are_rejected_alike_are_one_incident_until_they_are_long_idle():
+    account = Account().set(*range(1, 41), **NOTHING)
+    for id_ in "ab":
+        account.objects[id_]["effective_status"] = "DISAPPROVED"
+    assert account.alerts(40)["message"].item() == (
+        "Meta has rejected the ad A and 1 more of its campaign, which spent 1,400 USD in their "
+        "last week. It gives no reason."
+    )
+    assert account.rules() == [("ad_rejected", False)]
+
+
+@pytest.mark.parametrize(
+    ("attribute", "old", "new", "factor"),
+    [("daily_budget", 200, 140, 0), ("lifetime_budget", 50_000, 55_000, 10)],
+)
+def test_an_edit_that_is_too_small_is_not_the_cause(attribute, old, new, factor):
+    amounts = {"old_amount": Decimal(old), "new_amount": Decimal(new), "actor_name": "Ann"}
+    account = Account().set(1, **times(factor)).edit("c", attribute, 6, "1", "2", **amounts)
+    account.objects["c"][attribute] = 100 * new
+    assert "Ann" not in account.alerts()["message"].item()
 
 
 @pytest.mark.parametrize(("id_", "column"), [("c", "stop_time"), ("s", "end_time")])
@@ -271,6 +443,15 @@ def test_a_budget_ends_with_its_schedule_or_its_money(terms, days_left):
     assert rows == [("budget_ending", each) for each in days_left]
 
 
+@pytest.mark.parametrize(("spent", "is_found"), [(0.2, 1), (0.3, 0), (0.8, 1)])
+def test_a_lifetime_budget_is_off_pace_beside_its_schedule(spent, is_found):
+    account = Account()
+    account.objects["s"]["lifetime_budget"] = 10**7
+    shares = {"lifetime_share_spent": spent, "lifetime_share_elapsed": 0.5}
+    account.pacing = [shares | {"holder_id": "s", "date_start": ago(1)}]
+    assert account.rules() == [("budget_off_pace", True)] * is_found
+
+
 def client(budget, **more):
     return {"clients": {"Acme": {"accounts": [1, 2], "monthly_budget": budget}}, **more}
 
@@ -284,6 +465,16 @@ def test_a_clients_month_is_forecast_over_all_its_accounts(budget, is_found, mon
         *[("client_budget_off_pace", "Acme", 31 * 400, budget)] * is_found,
         ("delivery_stopped", None, 0, 20_000),
     ]
+
+
+@pytest.mark.parametrize(("budget", "expected"), [(100, ["New"]), (200, ["New", "Old"])])
+def test_a_clients_incidents_follow_a_rename_and_no_other_change_of_hands(budget, expected):
+    account = Account(clients={"Old": {"accounts": [1], "monthly_budget": 100}})
+    assert account.found(20) == []  # On the first, the month that is over is no news.
+    account.found(5)
+    account.config = {"clients": {"New": {"accounts": [1], "monthly_budget": budget}}}
+    rows = account.alerts()
+    assert rows["client"].to_list() == rows["object_id"].to_list() == expected
 
 
 def test_a_clients_month_needs_every_account_and_one_currency():

@@ -56,10 +56,11 @@ def calendar(inputs: Inputs) -> pl.DataFrame:
 def with_pauses(
     ads: pl.DataFrame, objects: pl.DataFrame, days: pl.DataFrame, inputs: Inputs
 ) -> pl.DataFrame:
-    """Adds three flags to the ads' days, from the ad, its ad set and its campaign.
+    """Adds four flags to the ads' days, from the ad, its ad set and its campaign.
 
     `is_switched_on`: at the day's end, none was paused, deleted or outside its schedule.
-    `is_on`: nor had Meta rejected the ad. `is_surely_on`: the lake shows that for all of the day.
+    `is_on`: nor had Meta rejected the ad. `is_on_all_day`: no sync saw that change during the day.
+    `is_surely_on`: nor was there an edit that may hide a pause.
     """
     states = _states(objects.lazy(), days.lazy(), inputs).collect()
     flags = states.drop(*_OBJECT, DAY).columns
@@ -83,18 +84,23 @@ def _states(objects: pl.LazyFrame, days: pl.LazyFrame, inputs: Inputs) -> pl.Laz
     switched = in_local_time(switches, inputs, "changed_at").select(
         *_OBJECT, date_start=pl.col("changed_at").dt.date(), was_switched=True
     )
-    start, end = (pl.col(name).dt.date() for name in ("start_time", "end_time"))
+    start = pl.max_horizontal("created_time", "start_time").dt.date()
+    end = pl.col("end_time").dt.date()
     is_scheduled = (start <= day).fill_null(True) & (day <= end).fill_null(True)
-    # Nothing else tells of a campaign or ad set with issues, so it still ought to deliver.
+    # No rule covers a campaign or ad set with issues, so we expect delivery and report a stop.
     is_rejected = pl.col(REJECTION).is_not_null() & (pl.col("object_type") == "ad")
-    is_sure = pl.col("is_on") & pl.col("is_certain")
+
+    def since_yesterday(flag: str) -> pl.Expr:
+        return pl.col(flag) & pl.col(flag).shift().over(_OBJECT, order_by=DAY)
+
+    all_day = since_yesterday("is_on") & end.ne_missing(day) & pl.col("was_switched").is_null()
     return (
-        objects.select(*_OBJECT, "object_type", *_STATE)
-        .join(days.filter(pl.col("days_ago") <= JUDGED_DAYS + 1).select(ACCOUNT, DAY), on=ACCOUNT)
+        objects.select(*_OBJECT, "object_type", "created_time", *_STATE)
+        .join(days.select(ACCOUNT, DAY), on=ACCOUNT)
         .pipe(as_of.as_of_day, inputs, "object_id", _STATE)
         # An edit that left no other trace may have been a pause and its end.
         .pipe(as_of.with_certainty, inputs, by_id, "object_id", (*_STATE, OTHER), "is_certain")
-        .pipe(in_local_time, inputs, "start_time", "end_time")
+        .pipe(in_local_time, inputs, "created_time", "start_time", "end_time")
         .join(switched.unique(), on=[*_OBJECT, DAY], how="left")
         .with_columns(
             is_switched_on=(pl.col("status") == "ACTIVE") & is_scheduled & pl.col("is_listed")
@@ -102,9 +108,7 @@ def _states(objects: pl.LazyFrame, days: pl.LazyFrame, inputs: Inputs) -> pl.Laz
         .with_columns(is_on=pl.col("is_switched_on") & ~is_rejected)
         .select(
             *(*_OBJECT, DAY, "is_switched_on", "is_on"),
-            is_surely_on=is_sure
-            & is_sure.shift().over(_OBJECT, order_by=DAY)
-            & end.ne_missing(day)
-            & pl.col("was_switched").is_null(),
+            is_on_all_day=all_day,
+            is_surely_on=all_day & since_yesterday("is_certain"),
         )
     )

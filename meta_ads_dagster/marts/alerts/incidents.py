@@ -5,7 +5,6 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date, timedelta
 from functools import partial
-from typing import Any
 
 import polars as pl
 
@@ -14,7 +13,7 @@ from meta_ads_dagster.catalog.table import ACCOUNT_ID_COLUMN, NO_SUM, Column, Gr
 from meta_ads_dagster.marts.ad_days import REPORT
 from meta_ads_dagster.marts.alerts.days import ACCOUNT, DAY, JUDGED_DAYS, calendar
 from meta_ads_dagster.marts.alerts.measures import NEEDS, Measures
-from meta_ads_dagster.marts.alerts.rules import NOTICE, RULES, URGENT, Judges, Rule
+from meta_ads_dagster.marts.alerts.rules import NOTICE, RULES, URGENT, Judges, Row, Rule
 from meta_ads_dagster.marts.clients import CLIENT
 from meta_ads_dagster.wording import short_digest
 
@@ -22,7 +21,6 @@ ALERTS = "ad_alerts"
 
 Overrides = Mapping[str, bool | Mapping[str, float]]
 """By rule: whether it is on, or other values for some of its limits."""
-_Row = dict[str, Any]
 _CLIENT = CLIENT.name
 _ADS_MANAGER = "https://adsmanager.facebook.com/adsmanager/manage/"
 _PAGES = {
@@ -30,8 +28,6 @@ _PAGES = {
     "ad_set": "adsets?act={}&selected_adset_ids={}",
     "ad": "ads?act={}&selected_ad_ids={}",
 }
-_KINDS = {"conversions": "campaign", "client_months": _CLIENT}
-"""By measure, what its rows are about if no object table has their id."""
 _LONGEST_TEXT = 400
 _ROWS_PER_PASS = 100_000
 
@@ -72,7 +68,8 @@ class Watch:
                 if (own := overrides.get(rule.name)) is not None:
                     is_on = own is not False
                     values |= {} if isinstance(own, bool) else own
-            rows += [{ACCOUNT: account, **values}] * is_on
+            if is_on and account not in self.excluded_accounts:
+                rows.append({ACCOUNT: account, **values})
         return pl.DataFrame(rows, {ACCOUNT: pl.String, **dict.fromkeys(rule.limits, pl.Float64)})
 
 
@@ -85,7 +82,7 @@ def ad_alerts(watch: Watch) -> DerivedTable:
         columns=_COLUMNS,
         key=(ACCOUNT, "rule", "object_id", "opened_on"),
         definition="incidents, format 1",
-        options=f"revision=1 {short_digest(repr(watch))}",
+        options=f"revision=2 {short_digest(repr(watch))}",
         grain=Grain.OBJECT,
         keeps_rows=True,
         has_running_sums=True,
@@ -101,11 +98,9 @@ def ad_alerts(watch: Watch) -> DerivedTable:
 def _build(watch: Watch, inputs: Inputs) -> pl.LazyFrame:
     clients, days = watch.accounts(), calendar(inputs)
     client_of = dict(clients.select(ACCOUNT, _CLIENT).iter_rows())
-    incidents: dict[str, list[_Row]] = defaultdict(list)
-    for row in inputs[ALERTS].sort("opened_on").collect().iter_rows(named=True):
-        # An account that has moved to another client must not show that client the former's budget.
-        if row["object_type"] != _CLIENT or row["object_id"] == client_of.get(row[ACCOUNT]):
-            incidents[row[ACCOUNT]].append(row)
+    incidents: dict[str, list[Row]] = defaultdict(list)
+    for row in _stored(watch, inputs[ALERTS], client_of):
+        incidents[row[ACCOUNT]].append(row)
     names: dict[str, str] = {}
     for accounts in _passes(inputs, days, clients):
         is_own = pl.col(ACCOUNT).is_in(accounts)
@@ -116,18 +111,35 @@ def _build(watch: Watch, inputs: Inputs) -> pl.LazyFrame:
             limits = watch.limits(rule, accounts)
             verdicts = _verdicts(rule, measures, limits)
             for account, ends in _closing_days(rule, measures, limits[ACCOUNT].to_list()).items():
-                _follow(rule, verdicts[account], ends, incidents[account])
+                _follow_account(rule, verdicts[account], ends, incidents[account])
     rows = [
         row
         | {
             "object_name": names.get(row["object_id"], row["object_name"]),
             "account_name": names.get(account, row.get("account_name")),
-            _CLIENT: client_of.get(account),
+            _CLIENT: row["object_id"] if row["object_type"] == _CLIENT else client_of.get(account),
         }
         for account, of_account in incidents.items()
         for row in of_account
     ]
     return pl.LazyFrame(rows, {column.name: column.dtype for column in _COLUMNS})
+
+
+def _stored(watch: Watch, table: pl.LazyFrame, client_of: Mapping[str, str]) -> list[Row]:
+    """The stored incidents. Those on a client's budget follow it to a new name.
+
+    A client counts as renamed if its name is gone, and its account's client has the same budget.
+    Any other keeps its name, by which readers hide its budget from the account's next client.
+    """
+    rows = table.sort("opened_on").collect().to_dicts()
+    of_clients = [row for row in rows if row["object_type"] == _CLIENT]
+    last_budget = {(row[ACCOUNT], row["object_id"]): row["expected"] for row in of_clients}
+    for row in of_clients:
+        old, new = (row[ACCOUNT], row["object_id"]), client_of.get(row[ACCOUNT])
+        is_new_name = old[1] not in watch.clients and (row[ACCOUNT], new) not in last_budget
+        if new and is_new_name and watch.clients[new].monthly_budget == last_budget[old]:
+            row["object_id"] = row["object_name"] = new
+    return rows
 
 
 def _passes(inputs: Inputs, days: pl.DataFrame, clients: pl.DataFrame) -> list[list[str]]:
@@ -149,13 +161,12 @@ def _passes(inputs: Inputs, days: pl.DataFrame, clients: pl.DataFrame) -> list[l
 
 def _verdicts(
     rule: Rule, measures: Measures, limits: pl.DataFrame
-) -> dict[str, dict[str, dict[date, _Row]]]:
+) -> dict[str, dict[str, dict[date, Row]]]:
     """By account, object and day, the rows on which the rule opens or holds."""
-    rows = (
-        getattr(measures, rule.measure).lazy().join(limits.lazy(), ACCOUNT, maintain_order="left")
-    )
-    if "currency" not in rows.collect_schema():
-        rows = rows.join(measures.currencies.lazy(), ACCOUNT, "left", maintain_order="left")
+    rows = rule.measure(measures).lazy().join(limits.lazy(), ACCOUNT, maintain_order="left")
+    # A measure's own `currency` comes first.
+    rows = rows.join(measures.currencies.lazy(), ACCOUNT, "left", maintain_order="left")
+    rows = rows.with_columns(pl.col("decimals").fill_null(2))
     for name, column in rule.columns.items():
         rows = rows.with_columns(column.alias(name))
     objects = measures.objects.lazy().select(ACCOUNT, "object_id", "object_type", "name")
@@ -164,10 +175,10 @@ def _verdicts(
         .filter(pl.col("opens") | rule.holds)
         .filter(pl.col("days_ago") <= (0 if rule.judges is Judges.NOW else JUDGED_DAYS))
         .join(objects, [ACCOUNT, "object_id"], "left", maintain_order="left")
-        # Of an object's rows on one day, the first that opens is the one to tell.
+        # If an object has several rows for a day, use the first that breaks the rule.
         .sort("opens", descending=True, maintain_order=True)
     )
-    found: dict[str, dict[str, dict[date, _Row]]] = defaultdict(lambda: defaultdict(dict))
+    found: dict[str, dict[str, dict[date, Row]]] = defaultdict(lambda: defaultdict(dict))
     for row in rows.collect().iter_rows(named=True):
         found[row[ACCOUNT]][row["object_id"]].setdefault(row[DAY], row)
     return found
@@ -185,46 +196,71 @@ def _closing_days(rule: Rule, measures: Measures, watched: list[str]) -> dict[st
     return dict(measures.calendar.group_by(ACCOUNT).agg(days).iter_rows())
 
 
-def _follow(
+def _follow_account(
     rule: Rule,
-    verdicts: Mapping[str, Mapping[date, _Row]],
+    verdicts: Mapping[str, Mapping[date, Row]],
     closing_days: Sequence[date],
-    incidents: list[_Row],
+    incidents: list[Row],
 ) -> None:
     """Brings one account's incidents of one rule up to date."""
-    causes = [each for each in incidents if each["rule"] in rule.yields_to]
-    latest = {each["object_id"]: each for each in incidents if each["rule"] == rule.name}
-    for object_id in sorted({*verdicts, *latest}):
-        rows, incident = verdicts.get(object_id, {}), latest.get(object_id)
-        opening = sorted(day for day, row in rows.items() if row["opens"])
-        clear = [day for day in closing_days if day not in rows]
-        while True:
-            if incident is None or incident["closed_on"]:
-                since = incident["closed_on"] if incident else date.min
-                days = (day for day in opening if day >= since)
-                first = next(
-                    (d for d in days if not _is_explained(rule, rows[d], clear, causes)), None
-                )
-                if first is None:
-                    break
-                if not (incident and incident["opened_on"] == first):
-                    incidents.append(incident := {"opened_on": first})
-                incident["seen_on"] = first
+    causes = [i for i in incidents if i["rule"] in rule.yields_to and RULES[i["rule"]].explains(i)]
+    by_object = defaultdict(list)
+    for each in (each for each in incidents if each["rule"] == rule.name):
+        by_object[each["object_id"]].append(each)
+    for id_ in sorted({*verdicts, *by_object}):
+        incidents += _follow(rule, verdicts.get(id_, {}), closing_days, by_object[id_], causes)
+
+
+def _follow(
+    rule: Rule,
+    rows: Mapping[date, Row],
+    closing_days: Sequence[date],
+    stored: Sequence[Row],
+    causes: Sequence[Row],
+) -> list[Row]:
+    """Takes one object through the days. Updates its stored incidents, and returns the new ones."""
+    clear, new = [day for day in closing_days if day not in rows], list[Row]()
+    for day in sorted({*rows, *clear}):
+        incident, *doubles = [each for each in (*stored, *new) if _covers(each, day)] or [{}]
+        if doubles:
+            # A day that was judged late has led up to an incident that is known already.
+            new = [each for each in new if each not in doubles]
+        row = rows.get(day)
+        if incident and (incident["closed_on"] or day < incident["seen_on"]):
+            continue
+        if row is None:
             # Later figures may clear the newest day. An earlier one is not judged twice, or a
             # fault that Meta is slow to make good would close and open again each day.
-            after = (
-                d
-                for d in clear
-                if d > incident["seen_on"] or d == closing_days[-1] == incident["seen_on"]
-            )
-            incident["closed_on"] = end = next(after, None)
-            if shown := [day for day in opening if incident["seen_on"] <= day < (end or date.max)]:
-                incident |= _described(rule, rows[shown[-1]])
-            if end is None:
-                break
+            if incident and (day > incident["seen_on"] or day == closing_days[-1]):
+                incident["closed_on"] = day
+        elif incident and not (row["opens"] and _replaces(rule, row, incident)):
+            incident |= _described(rule, row) if _updates(rule, row, incident) else {}
+        elif incident or (row["opens"] and not _is_explained(rule, row, clear, causes)):
+            incident["closed_on"] = day
+            # One that closed on the day on which it opened has this key, so it opens again.
+            if not (opened := next((i for i in stored if i["opened_on"] == day), {})):
+                new.append(opened)
+            opened |= {"opened_on": day, "closed_on": None, **_described(rule, row)}
+    return new
 
 
-def _is_explained(rule: Rule, row: _Row, clear: Sequence[date], causes: Sequence[_Row]) -> bool:
+def _covers(incident: Row, day: date) -> bool:
+    return bool(incident["opened_on"] <= day < (incident["closed_on"] or date.max))
+
+
+def _replaces(rule: Rule, row: Row, incident: Row) -> bool:
+    return row[DAY] > incident["opened_on"] and rule.is_worse(row, incident)
+
+
+def _updates(rule: Rule, row: Row, incident: Row) -> bool:
+    """Whether the incident is to show this day's figures. A week's move on with each whole day."""
+    if rule.keeps_peak and row[DAY] > incident["seen_on"] and row["seen"] < incident["seen"]:
+        return False
+    is_known = rule.days > 1 and row["is_whole"] and None not in (row["seen"], row["expected"])
+    return bool(row["opens"] or is_known)
+
+
+def _is_explained(rule: Rule, row: Row, clear: Sequence[date], causes: Sequence[Row]) -> bool:
     """Whether another incident is the cause of this day's figures."""
     day = row[DAY]
     end = next((each for each in clear if each > day), date.max)
@@ -237,9 +273,9 @@ def _is_explained(rule: Rule, row: _Row, clear: Sequence[date], causes: Sequence
     )
 
 
-def _described(rule: Rule, row: _Row) -> _Row:
+def _described(rule: Rule, row: Row) -> Row:
     account, object_id = row[ACCOUNT], row["object_id"]
-    kind = row["object_type"] or _KINDS.get(rule.measure, "account")
+    kind = row["object_type"] or rule.object_type
     name = row["name"] or object_id
     words = {key: _one_line(value) for key, value in (row | {"name": name}).items()}
     return {
@@ -247,6 +283,7 @@ def _described(rule: Rule, row: _Row) -> _Row:
             key: row.get(key)
             for key in (ACCOUNT, "object_id", "campaign_id", "seen", "expected", "unit")
         },
+        "stake": row.get("stake", 1),
         "rule": rule.name,
         "severity": rule.severity,
         "object_type": kind,
@@ -278,7 +315,7 @@ _COLUMNS = (
     Column("campaign_id", pl.String(), "The object's campaign; null for an account or a client."),
     Column("opened_on", pl.Date(), "The incident's first day, in the account's time zone."),
     Column("closed_on", pl.Date(), "The day on which it was over; null while it is open."),
-    Column("seen_on", pl.Date(), "The last day that broke the rule, which the figures are for."),
+    Column("seen_on", pl.Date(), "The day of the figures: the latest, or a spike's highest."),
     Column(
         "seen", pl.Float64(), "What was seen. A count or an amount of currency, in `unit`", NO_SUM
     ),
@@ -289,6 +326,12 @@ _COLUMNS = (
         NO_SUM,
     ),
     Column("unit", pl.String(), "Such as `impressions`, `purchases` or the account's currency."),
+    Column(
+        "stake",
+        pl.Float64(),
+        "The spend at stake, where 1 is all that the account or client usually spends. A ratio",
+        NO_SUM,
+    ),
     Column("message", pl.String(), "What happened, in plain sentences on one line."),
     Column("url", pl.String(), "The object's page in Ads Manager."),
 )

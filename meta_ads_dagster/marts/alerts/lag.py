@@ -24,7 +24,7 @@ _UNJUDGED_DAYS = 3
 
 def _build(inputs: Inputs) -> pl.LazyFrame:
     versions = inputs[_TOTALS].with_columns(read_at=START_AT)
-    # The first read of a day sees the least. One that reads only today restates no earlier day.
+    # Use each day's first sync, which knows the fewest conversions. Skip those of today alone.
     first_reads = (
         lookups.in_local_time(versions.drop("actions"), inputs, "read_at")
         .filter(pl.col("date_start") < pl.col("read_at").dt.date())

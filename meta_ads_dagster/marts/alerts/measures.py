@@ -10,6 +10,7 @@ from functools import cached_property
 import polars as pl
 
 from meta_ads_dagster.catalog.derived import Inputs
+from meta_ads_dagster.catalog.object_table import REJECTED
 from meta_ads_dagster.catalog.table import READ_AT
 from meta_ads_dagster.marts import as_of, lookups, reviews
 from meta_ads_dagster.marts.ad_days import CUSTOM_EVENT, REPORT
@@ -19,21 +20,27 @@ from meta_ads_dagster.marts.alerts.days import (
     DAY,
     IDS,
     JUDGED_DAYS,
+    RECENT_DAYS,
     WEEK,
     with_pauses,
 )
 from meta_ads_dagster.marts.alerts.lag import CONVERSION_LAG, known_share
 from meta_ads_dagster.marts.currency import RATES_TABLE
+from meta_ads_dagster.marts.object_changes import REJECTION
 
 _PERFORMANCE, _PACING = "ad_performance_daily", "budget_pacing_daily"
 _ACCOUNT_DAY, _OBJECT = [ACCOUNT, DAY], [ACCOUNT, "object_id"]
 _LEVELS = {"campaigns": "campaign", "ad_sets": "ad_set", "ads": "ad"}
 # Columns of `ad_performance_daily`, the most telling first. Each has one with its action type.
-_GOALS, _ALL_GOALS = ("purchases", "leads", "app_installs"), "purchases, leads and installs"
-_CONVERSIONS = (*_GOALS, "results", "add_to_carts", "landing_page_views")
-_KIND = pl.Enum([*_CONVERSIONS, _ALL_GOALS])
+_GOALS, _STEPS = ("purchases", "leads", "app_installs"), ("add_to_carts", "landing_page_views")
+_CONVERSIONS = (*_GOALS, "results", *_STEPS)
+POOLS = {"purchases, leads and installs": _GOALS, "events of any kind": (*_GOALS, *_STEPS)}
+"""Kinds that are too rare to judge alone may be enough together. `results` would count twice."""
+_KIND = pl.Enum([*_CONVERSIONS, *POOLS])
+KIND = [ACCOUNT, "conversion", "indicator"]
 _TYPES = {name: f"{name}_action_type" for name in _CONVERSIONS} | {"results": "result_indicator"}
-_LEAST_EXPLAINED = 0.25
+_LOWEST_TREND = 0.8
+_LEAST_EXPLAINED = 0.5
 """A budget edit is named as a cause if it is worth this share of the change in spend."""
 _AD_DAY = (*_ACCOUNT_DAY, "ad_id", "spend")
 _STATE = (*as_of.OBJECT_COLUMNS, "name", "status", "effective_status")
@@ -53,7 +60,7 @@ NEEDS = {
     ),
     "campaigns": (*_STATE, *_BUDGET, "stop_time"),
     "ad_sets": (*_STATE, *_BUDGET, "end_time"),
-    "ads": (*_STATE, "ad_review_feedback", "issues_info"),
+    "ads": (*_STATE, "campaign_id", "adset_id", "ad_review_feedback", "issues_info"),
     **as_of.NEEDS,
     as_of.CHANGES: (
         *as_of.NEEDS[as_of.CHANGES],
@@ -63,6 +70,7 @@ NEEDS = {
 
 _SPEND, _IMPRESSIONS, _AGO = pl.col("spend"), pl.col("impressions"), pl.col("days_ago")
 _IS_WHOLE, _IS_TODAY = pl.col("is_whole"), _AGO == 0
+_SPENT = pl.when(_IS_WHOLE, _SPEND > 0).then(_SPEND)
 
 
 def _sum(figure: pl.Expr, days: int, ending_ago: int = 0) -> pl.Expr:
@@ -72,11 +80,24 @@ def _sum(figure: pl.Expr, days: int, ending_ago: int = 0) -> pl.Expr:
 
 
 def _median(figure: pl.Expr, days_ago: Iterable[int]) -> pl.Expr:
-    return pl.concat_list(figure.shift(days) for days in days_ago).list.median()
+    """A series has one row for each day of the calendar, so no shift reaches another's days."""
+    has = (pl.when(_AGO + days <= RECENT_DAYS).then(figure.shift(days)) for days in days_ago)
+    return pl.concat_list(has).list.median()
 
 
 def _same_weekdays(figure: pl.Expr) -> pl.Expr:
     return _median(figure, range(WEEK, BASELINE_DAYS + 1, WEEK))
+
+
+def _last_week(figure: pl.Expr) -> pl.Expr:
+    return _median(figure, range(1, WEEK + 1))
+
+
+def _meant_impressions(keys: list[str]) -> pl.Expr:
+    """A day without any shows what is usual only if it was no pause, and delivery had begun."""
+    has_begun = _sum(_IMPRESSIONS, RECENT_DAYS).over(keys) > 0
+    is_meant = (_IMPRESSIONS > 0) | (pl.col("is_on_all_day") & has_begun)
+    return pl.when(_IS_WHOLE, is_meant).then(_IMPRESSIONS)
 
 
 def _daily_spend(keys: list[str]) -> pl.Expr:
@@ -98,12 +119,13 @@ class Measures:
 
     @cached_property
     def objects(self) -> pl.DataFrame:
-        """The accounts, and the campaigns, ad sets and ads that have recent rows."""
-        inputs, spent = self._inputs, self._rows.lazy().select(ACCOUNT, *IDS).unique()
+        """The accounts, and the campaigns, ad sets and ads that are new or have recent rows."""
+        inputs, ids = self._inputs, self._ad_ids.lazy()
         levels = (
             inputs[table]
             .rename({"stop_time": "end_time"}, strict=False)
-            .join(spent.with_columns(id=id_), on=[ACCOUNT, "id"])
+            .drop(IDS, strict=False)
+            .join(ids.with_columns(id=id_), on=[ACCOUNT, "id"])
             .unique([ACCOUNT, "id"])
             .with_columns(object_type=pl.lit(kind))
             for (table, kind), id_ in zip(_LEVELS.items(), IDS, strict=True)
@@ -112,20 +134,34 @@ class Measures:
         return pl.concat([*levels, accounts], how="diagonal").rename({"id": "object_id"}).collect()
 
     @cached_property
-    def ads(self) -> pl.DataFrame:
-        """Each ad's week beside its four weeks before, and whether it was meant to deliver."""
+    def _ad_days(self) -> pl.DataFrame:
+        """Each ad's day beside its earlier ones, and whether it was meant to deliver."""
         figures = ("spend", "impressions", "link_clicks")
-        rows = self._every_day(self._rows, list(IDS), figures)
+        rows = self._every_day(self._rows, list(IDS), figures, self._ad_ids)
+        rows = with_pauses(rows, self.objects, self.calendar, self._inputs)
         clicks, is_known = pl.col("link_clicks"), pl.col("link_clicks").is_not_null()
         shown, ad = pl.when(is_known).then(_IMPRESSIONS), [ACCOUNT, *IDS]
         click_rate = _ratio(*(_sum(each, BASELINE_DAYS, WEEK) for each in (clicks, shown)))
-        rows = rows.with_columns(
+        rows = rows.with_columns(meant=_meant_impressions(ad))
+        impressions, is_on = pl.col("meant"), pl.col("is_switched_on")
+        # Meta may leave an ad on for good, and give all the delivery to the others.
+        is_starved = _sum(impressions == 0, WEEK, 1).over(ad) == WEEK
+        is_new = (_sum(is_on, WEEK, 1) > 0) & (_sum(is_on, RECENT_DAYS, WEEK + 1) == 0)
+        return rows.with_columns(
             week_spend=_sum(_SPEND, WEEK).over(ad),
             week_clicks=_sum(clicks, WEEK).over(ad),
             earlier_clicks=_sum(clicks, BASELINE_DAYS, WEEK).over(ad),
             usual_clicks=(_sum(shown, WEEK) * click_rate).over(ad),
-            impressions_before=_sum(pl.when(_IS_WHOLE).then(_IMPRESSIONS), WEEK, 1).over(ad),
-        ).filter(_AGO <= JUDGED_DAYS)
+            usual_impressions=pl.when(~is_starved).then(
+                pl.coalesce(_same_weekdays(impressions), _last_week(impressions))
+            ),
+            is_failed_launch=is_on & (is_new & (_sum(_IMPRESSIONS, RECENT_DAYS) == 0)).over(ad),
+            resumed_spend=pl.when(_SPEND > 0, _last_week(_SPEND) == 0).then(_same_weekdays(_SPENT)),
+        )
+
+    @cached_property
+    def ads(self) -> pl.DataFrame:
+        """Each ad's week beside its four weeks before."""
 
         def of_other_ads(name: str) -> pl.Expr:
             own = pl.when(pl.col("usual_clicks").is_not_null()).then(name)
@@ -133,7 +169,7 @@ class Measures:
 
         # What befalls all of an account's ads is the season or the auction, and not fatigue.
         season = _ratio(of_other_ads("week_clicks"), of_other_ads("usual_clicks"))
-        return with_pauses(rows, self.objects, self.calendar, self._inputs).with_columns(
+        return self._ad_days.filter(_AGO <= JUDGED_DAYS).with_columns(
             pl.col("usual_clicks") * season.fill_null(1).clip(upper_bound=1),
             object_id="ad_id",
             share_of_spend=_ratio(pl.col("week_spend"), pl.sum("week_spend").over(_ACCOUNT_DAY)),
@@ -142,83 +178,116 @@ class Measures:
     @cached_property
     def accounts(self) -> pl.DataFrame:
         """Each account's day beside its same weekdays and its last week."""
-        rows = self._every_day(self._rows, [], ("spend", "impressions"))
-        spend, impressions = (pl.when(_IS_WHOLE).then(each) for each in (_SPEND, _IMPRESSIONS))
-        # After a pause, it is the days with delivery that show what is usual.
-        spent = pl.when(spend > 0).then(spend)
-        in_running_week = pl.when(_sum(impressions, WEEK) > 0).then(impressions)
-        rows = rows.with_columns(
-            usual_impressions=_same_weekdays(in_running_week).over(ACCOUNT),
-            usual_spend=pl.max_horizontal(
-                _same_weekdays(spent), _median(spent, range(1, WEEK + 1))
-            ).over(ACCOUNT),
-            days_with_spend=_sum(spent > 0, BASELINE_DAYS, 1).over(ACCOUNT),
-            days_before=_sum(impressions > 0, WEEK, 1).over(ACCOUNT),
-            recent_spend=_sum(_SPEND, BASELINE_DAYS).over(ACCOUNT),
-        ).filter(_AGO <= JUDGED_DAYS)
-        of_ads = self.ads.group_by(_ACCOUNT_DAY).agg(
-            pl.col("is_on").any(),
-            of_ads_on=pl.col("impressions_before").filter("is_surely_on").sum(),
+        usual = pl.col("usual_impressions")
+        of_ads = self._ad_days.group_by(_ACCOUNT_DAY).agg(
+            pl.col("is_on", "is_on_all_day", "is_failed_launch").any(),
+            pl.sum("resumed_spend"),
+            of_ads_on=usual.filter("is_on_all_day").sum(),
+            of_ads_surely_on=usual.filter("is_surely_on").sum(),
         )
-        # What was paused is not expected to deliver.
-        level = _ratio(pl.col("of_ads_on"), pl.col("days_before")).fill_null(0)
+        rows = self._every_day(self._rows, [], ("spend", "impressions"))
+        rows = rows.join(of_ads, _ACCOUNT_DAY, "left", maintain_order="left")
+        rows = rows.with_columns(meant=_meant_impressions([ACCOUNT]))
+        weekdays = _same_weekdays(pl.col("meant"))
+        has_weekdays = _same_weekdays(pl.when(_IS_WHOLE).then(1)).is_not_null()
+        # People edit ads that have stopped, so an edit excuses only a stop that has since ended.
+        lasts = _IMPRESSIONS.fill_null(0).cum_sum(reverse=True).over(ACCOUNT) == _IMPRESSIONS
+
+        def expected(of_ads: pl.Expr) -> pl.Expr:
+            """What was paused is not expected to deliver. A new ad stands in for it."""
+            return (
+                pl.when(pl.col("is_failed_launch") & (_IMPRESSIONS == 0))
+                .then(weekdays)
+                .when(has_weekdays)
+                .then(pl.min_horizontal(weekdays, of_ads))
+            )
+
+        rows = rows.with_columns(
+            usual_impressions=expected(pl.col("of_ads_on")),
+            sure_impressions=expected(
+                pl.when(lasts).then("of_ads_on").otherwise("of_ads_surely_on")
+            ),
+            weekday_spend=_same_weekdays(_SPENT),
+            level=_last_week(_SPEND) + pl.col("resumed_spend"),
+            earlier_level=_median(_SPENT, range(1, BASELINE_DAYS + 1)),
+            days_with_spend=_sum(_SPENT > 0, BASELINE_DAYS, 1).over(ACCOUNT),
+            recent_spend=_sum(_SPEND, BASELINE_DAYS).over(ACCOUNT),
+            object_id=ACCOUNT,
+        )
+        # The weekday's spend moves with the last week's level. The end of a lull is no spike.
+        trend = (pl.col("level") / pl.col("earlier_level")).clip(lower_bound=_LOWEST_TREND)
+        spend = pl.max_horizontal("level", pl.col("weekday_spend") * trend)
         return (
-            rows.join(of_ads, on=_ACCOUNT_DAY, how="left")
-            .with_columns(pl.col("usual_impressions").clip(upper_bound=level), object_id=ACCOUNT)
+            rows.filter(_AGO <= JUDGED_DAYS)
+            .with_columns(
+                usual_spend=pl.when(pl.col("days_with_spend") >= WEEK, spend > 0).then(spend)
+            )
+            .pipe(self._with_spend_before_idling)
             .pipe(self._with_budget_edits)
         )
 
     @cached_property
-    def conversions(self) -> pl.DataFrame:
-        """Each campaign's conversions of each kind, beside what its spend usually brings."""
-        series, listed = [ACCOUNT, "campaign_id", "conversion", "indicator"], self._by_conversion()
-        types = listed.group_by(series).agg(pl.col("action_type").drop_nulls().mode().min())
-        rows = self._every_day(listed, series[1:], ("spend", "count"))
-        # The refresh that reads yesterday reads the days before it too.
-        age = _AGO - _AGO.filter(_IS_WHOLE).min().over(ACCOUNT) + 1
-        rows = (
-            rows.join(types, on=series, how="left", maintain_order="left")
-            .join(
-                self._inputs[CONVERSION_LAG.name].collect(),
-                on=[ACCOUNT, "action_type"],
-                how="left",
-                maintain_order="left",
+    def campaigns(self) -> pl.DataFrame:
+        """Each campaign's results in a week, and in the four weeks before."""
+        series = [ACCOUNT, "campaign_id", "indicator"]
+        results = self._conversions.filter(conversion="results")
+        rows = self._every_day(results, series[1:], ("spend", "known_spend", "count"))
+        spend = pl.when(pl.col("count").is_not_null()).then("known_spend")
+        count, week_spend = pl.when(spend.is_not_null()).then("count"), pl.col("week_spend")
+        return (
+            rows.with_columns(
+                week_spend=_sum(spend, WEEK).over(series),
+                week_count=_sum(count, WEEK).over(series),
+                earlier_spend=_sum(spend, BASELINE_DAYS, WEEK).over(series),
+                earlier_count=_sum(count, BASELINE_DAYS, WEEK).over(series),
+                object_id="campaign_id",
             )
-            .with_columns(
-                known=pl.when(_IS_WHOLE & pl.col("count").is_not_null()).then(known_share(age))
-            )
+            .filter(_IS_WHOLE)
+            .with_columns(share_of_spend=_ratio(week_spend, week_spend.sum().over(_ACCOUNT_DAY)))
         )
-        # The part of the spend whose conversions should be known by now.
-        judged = _SPEND * pl.col("known")
-        count = pl.when(judged.is_not_null()).then("count")
-        # Counting the day's own spend keeps a short history from promising much.
-        rate = _ratio(_sum(count, BASELINE_DAYS, 1), _sum(judged, BASELINE_DAYS + 1))
-        return rows.with_columns(
-            usual_count=(_SPEND * rate).over(series),
-            week_spend=_sum(judged, WEEK).over(series),
-            week_count=_sum(count, WEEK).over(series),
-            earlier_spend=_sum(judged, BASELINE_DAYS, WEEK).over(series),
-            earlier_count=_sum(count, BASELINE_DAYS, WEEK).over(series),
-            object_id="campaign_id",
-        ).filter(_IS_WHOLE)
 
     @cached_property
-    def account_conversions(self) -> pl.DataFrame:
-        """Each account's conversions of each kind, beside what its spend should bring."""
-        usual, known = pl.col("usual_count"), pl.col("known")
-        each = self.conversions.drop_nulls("count")
-        # Kinds that are too rare to judge alone may be enough together.
-        together = each.filter(pl.col("conversion").is_in(_GOALS))
-        return (
-            pl.concat([each, together.with_columns(conversion=pl.lit(_ALL_GOALS, _KIND))])
-            .group_by(ACCOUNT, "conversion", "indicator", DAY, "days_ago")
-            .agg(
-                pl.col("count", "week_spend").sum(),
-                expected_by_now=(usual * known).sum(),
-                expected_at_most=(usual * known.fill_null(1)).sum(),
+    def conversions(self) -> pl.DataFrame:
+        """Each account's conversions of each kind, beside what its ads' spend usually brings."""
+        ad, known = [*KIND, "ad_id"], pl.col("known")
+        # Each ad's days get numbers of their own, so that one window runs over all ads at once.
+        place = pl.struct(ad).rle_id().cast(pl.Int64) * 2 * RECENT_DAYS - _AGO
+
+        def before(figure: pl.Expr) -> pl.Expr:
+            judged = pl.when(known.is_not_null()).then(figure).otherwise(0)
+            return judged.rolling_sum_by("place", f"{BASELINE_DAYS}i", closed="left").fill_null(0)
+
+        # Spend beyond twice an ad's usual may be a fault of its own, and need bring nothing.
+        spend = pl.min_horizontal(_SPEND, 2 * _ratio(before(_SPEND), before(_SPEND > 0)))
+        # The divisor includes this day's spend, which lowers the count if the history is short.
+        rate = _ratio(before(pl.col("count")), before(pl.col("known_spend")) + spend)
+        usual = (spend * rate).fill_null(0)
+        figures = ("count", "spend", "expected_by_now", "on_a_slow_day")
+        each = (
+            self._conversions.sort(*ad, DAY)
+            .with_columns(place=place)
+            .with_columns(
+                expected_by_now=usual * known.fill_null(0),
+                # The share varies from day to day, and the more the lower it is.
+                on_a_slow_day=usual * known.fill_null(1) ** 2,
             )
+            .pipe(self._every_day, KIND[1:], figures)
+            .with_columns(spend=_sum(_SPEND, WEEK).over(KIND))
+            .filter(_IS_WHOLE, pl.col("count").is_not_null())
+        )
+        pools = (
+            each.filter(pl.col("conversion").is_in(kinds)).with_columns(
+                conversion=pl.lit(name, _KIND)
+            )
+            for name, kinds in POOLS.items()
+        )
+        return (
+            pl.concat([each, *pools])
+            .group_by(*KIND, DAY, "days_ago", "is_whole")
+            .agg(pl.col(figures).sum())
+            .rename({"spend": "week_spend"})
             .with_columns(object_id=ACCOUNT)
-            .sort(ACCOUNT, "conversion", "indicator", DAY)
+            .sort(*KIND, DAY)
         )
 
     @cached_property
@@ -276,22 +345,43 @@ class Measures:
             "currency_divisor",
         )
         left = pl.when(pl.col("spend_cap") > 0).then(pl.col("spend_cap") - pl.col("amount_spent"))
+        left /= pl.col("currency_divisor")
+        # Delivery may end just short of the cap.
+        is_used_up = left <= pl.col("daily_spend").fill_null(0) / 100
         return (
             self.accounts.sort(_ACCOUNT_DAY)
             .with_columns(daily_spend=_daily_spend([ACCOUNT]))
             .filter(_IS_TODAY)
             .join(self.objects.select(*_OBJECT, *state), on=_OBJECT)
-            .with_columns(cap_left=left.clip(0) / pl.col("currency_divisor"))
+            .with_columns(cap_left=pl.when(is_used_up).then(0).otherwise(left))
         )
 
     @cached_property
     def ad_states(self) -> pl.DataFrame:
-        """Each ad as it is now, with what Meta has against it."""
+        """Each ad that has spent lately, as it is now, with what Meta has against it.
+
+        Ads of one campaign that Meta rejected on one day for one reason are `alike`.
+        """
         reasons = pl.coalesce(reviews.review_feedback(), reviews.issues())
         state = self.objects.select(*_OBJECT, "effective_status", reasons=reasons)
+        rejections = self._inputs[as_of.CHANGES].filter(attribute=REJECTION).group_by(_OBJECT)
+        rejected_on = rejections.agg(rejected_on=pl.max("seen_at").dt.date()).collect()
         last_week = pl.col("week_spend").filter(_SPEND > 0).last().over(_OBJECT, order_by=DAY)
-        ads = self.ads.with_columns(last_week_spend=last_week)
-        return ads.filter(_IS_TODAY).join(state, on=_OBJECT)
+        alike = [ACCOUNT, "campaign_id", "is_rejected", "reasons", "rejected_on"]
+        return (
+            self.ads.with_columns(last_week_spend=last_week)
+            .filter(_IS_TODAY, pl.col("last_week_spend") > 0)
+            .join(state, on=_OBJECT)
+            .join(rejected_on, on=_OBJECT, how="left")
+            .with_columns(
+                is_rejected=pl.col("effective_status").is_in(REJECTED) & pl.col("is_switched_on")
+            )
+            .with_columns(
+                pl.col("week_spend", "last_week_spend", "share_of_spend").sum().over(alike),
+                alike=pl.len().over(alike),
+                is_first=pl.col("object_id") == pl.col("object_id").min().over(alike),
+            )
+        )
 
     @cached_property
     def client_months(self) -> pl.DataFrame:
@@ -334,7 +424,18 @@ class Measures:
     @cached_property
     def currencies(self) -> pl.DataFrame:
         accounts = self._inputs["ad_accounts"]
-        return accounts.select(ACCOUNT, "currency", divisor="currency_divisor").collect()
+        divisor = pl.col("currency_divisor")
+        decimals = pl.when(divisor == 1).then(0).otherwise(2)
+        return accounts.select(ACCOUNT, "currency", divisor=divisor, decimals=decimals).collect()
+
+    @cached_property
+    def _ad_ids(self) -> pl.DataFrame:
+        """The ads that have recent rows, and the new ones, which may never have delivered."""
+        ads = self._inputs["ads"].filter(
+            pl.col("created_time").dt.date() >= self.calendar[DAY].min()
+        )
+        new = ads.rename({"id": "ad_id"}).select(ACCOUNT, *IDS).drop_nulls().collect()
+        return pl.concat([self._rows.select(ACCOUNT, *IDS), new]).unique()
 
     @cached_property
     def _rows(self) -> pl.DataFrame:
@@ -351,16 +452,19 @@ class Measures:
         return self._inputs[table].filter(pl.col(DAY) >= self.calendar[DAY].min())
 
     def _every_day(
-        self, rows: pl.DataFrame, keys: list[str], figures: Iterable[str]
+        self,
+        rows: pl.DataFrame,
+        keys: list[str],
+        figures: Iterable[str],
+        of: pl.DataFrame | None = None,
     ) -> pl.DataFrame:
-        """The sums by account and keys. A whole day without rows has zeros."""
+        """The sums by account and keys, or for those in `of`. An empty whole day has zeros."""
         keys, figure = [ACCOUNT, *keys], pl.col(figures)
         sums = rows.group_by(*keys, DAY).agg(
             pl.when(figure.null_count() == 0).then(figure.sum()), has_rows=True
         )
-        series = (
-            self.calendar.join(sums.select(keys).unique(), ACCOUNT) if keys[1:] else self.calendar
-        )
+        of = sums.select(keys).unique() if of is None else of
+        series = self.calendar.join(of, ACCOUNT) if keys[1:] else self.calendar
         filled = pl.when("has_rows").then(figure).when(_IS_WHOLE).then(0)
         return (
             series.join(sums, on=[*keys, DAY], how="left")
@@ -368,8 +472,13 @@ class Measures:
             .sort(*keys, DAY)
         )
 
-    def _by_conversion(self) -> pl.DataFrame:
-        """The rows once for each conversion that their campaign has had."""
+    @cached_property
+    def _conversions(self) -> pl.DataFrame:
+        """The rows once for each kind of conversion that their campaign has had.
+
+        `known` is the share of the count that Meta should know by now, and `known_spend` that
+        share of the spend.
+        """
         sent, ad_set = pl.col("result_indicator"), [ACCOUNT, "adset_id"]
         # On a day without results, Meta may not say what it would have counted.
         counted = (
@@ -380,7 +489,7 @@ class Measures:
         )
         each = (
             rows.select(
-                *(*_ACCOUNT_DAY, "campaign_id", "spend"),
+                *(*_ACCOUNT_DAY, "campaign_id", "ad_id", "spend"),
                 conversion=pl.lit(name, _KIND),
                 indicator=sent if name == "results" else pl.lit(""),
                 count=name,
@@ -390,11 +499,43 @@ class Measures:
             for name, type_ in _TYPES.items()
         )
         has_any = pl.sum("count").over(ACCOUNT, "campaign_id", "conversion", "indicator") > 0
-        return pl.concat(rows.filter(pl.col("indicator") != "reach", has_any) for rows in each)
+        rows = pl.concat(rows.filter(pl.col("indicator") != "reach", has_any) for rows in each)
+        types = rows.group_by(KIND).agg(pl.col("action_type").drop_nulls().mode().min())
+        lag = self._inputs[CONVERSION_LAG.name].collect()
+        # The refresh that reads yesterday reads the days before it too.
+        age = _AGO - _AGO.min().over(ACCOUNT) + 1
+        shares = (
+            types.join(lag, [ACCOUNT, "action_type"], "left")
+            .join(self.calendar.filter(_IS_WHOLE), ACCOUNT)
+            .select(*KIND, DAY, "days_ago", known=known_share(age))
+        )
+        return (
+            rows.join(shares, [*KIND, DAY])
+            .with_columns(known=pl.when(pl.col("count").is_not_null()).then("known"))
+            .with_columns(known_spend=_SPEND * pl.col("known"))
+        )
+
+    def _with_spend_before_idling(self, days: pl.DataFrame) -> pl.DataFrame:
+        """An account that wakes is compared with its last seven days of spend, however old."""
+        woken = days.filter(_SPEND > 0, pl.col("usual_spend").is_null())[ACCOUNT].unique()
+        earlier = (
+            self._inputs[REPORT.name]
+            .filter(pl.col(ACCOUNT).is_in(woken.to_list()), _SPEND > 0)
+            .group_by(_ACCOUNT_DAY)
+            .agg(_SPEND.sum().cast(pl.Float64))
+            .sort(_ACCOUNT_DAY)
+            .select(*_ACCOUNT_DAY, earlier=_SPEND.rolling_median(WEEK).shift().over(ACCOUNT))
+        )
+        return days.join(earlier.collect(), _ACCOUNT_DAY, "left").with_columns(
+            pl.coalesce("usual_spend", "earlier")
+        )
 
     def _with_budget_edits(self, days: pl.DataFrame) -> pl.DataFrame:
         """Adds `cause`, a sentence on the last week's largest edit that fits the day's spend."""
-        step = (pl.col("new_amount") - pl.col("old_amount")).cast(pl.Float64)
+        old, new = (pl.col(name).cast(pl.Float64) for name in ("old_amount", "new_amount"))
+        # A lifetime budget is no amount for one day, so only its relative change counts.
+        scale = pl.when(attribute="daily_budget").then(1).otherwise(pl.col("usual_spend") / old)
+        step = (new - old) * scale
         gap = _SPEND - pl.col("usual_spend")
         what = pl.format(
             "the {} of {} from {} to {} on {}",

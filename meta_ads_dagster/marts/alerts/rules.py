@@ -1,16 +1,19 @@
 """The rules, as data. A rule comes after those that it yields to."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from datetime import timedelta
 from enum import Enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 
 from meta_ads_dagster.catalog.object_table import REJECTED
-from meta_ads_dagster.marts.alerts.days import WEEK
+from meta_ads_dagster.marts.alerts.days import ACCOUNT, DAY, WEEK
+from meta_ads_dagster.marts.alerts.measures import KIND, POOLS, Measures
 
 URGENT, NOTICE = "urgent", "notice"
+Row = dict[str, Any]
 
 
 class Limit(NamedTuple):
@@ -40,32 +43,44 @@ class Rule:
     name: str
     severity: str
     summary: str
-    measure: str
-    """The attribute of `Measures` whose rows it judges."""
+    measure: Callable[[Measures], pl.DataFrame]
+    object_type: str = "account"
+    """What a row is about, if no object table has its id."""
+    needs: tuple[str, ...] = ()
+    """The tables without which it never opens, besides the report."""
     judges: Judges = Judges.WHOLE_DAYS
     limits: Mapping[str, Limit] = field(default_factory=dict)
     columns: Mapping[str, pl.Expr]
-    """Added one by one. An incident keeps `seen`, `expected` and `unit`."""
+    """Added one by one. An incident keeps `seen`, `expected`, `unit` and `stake`."""
     opens: pl.Expr
     holds: pl.Expr
     message: str
     """For `str.format`, with the row's columns and the object's `name`."""
     yields_to: tuple[str, ...] = ()
     """It does not open during an incident of these rules in its account, or in its campaign."""
+    explains: Callable[[Row], bool] = lambda _: True
+    """Whether other rules yield to this incident."""
+    is_worse: Callable[[Row, Row], bool] = lambda _row, _incident: False
+    """Whether a day is so much worse than the open incident that a new one takes its place."""
+    keeps_peak: bool = False
+    """Whether an incident shows the day with the highest `seen`, and not the latest."""
     days: int = 1
     """How many days its figures cover, and so how long another incident shows in them."""
 
 
 c = pl.col
 _SEEN, _EXPECTED, _CURRENCY = c("seen"), c("expected"), c("currency")
-_CONVERSION = ["account_id", "conversion", "indicator"]
-_ACTIVE = 1
+_OBJECTS = ("campaigns", "ad_sets", "ads")
+_PERFORMANCE = "ad_performance_daily"
+_ACTIVE, _GRACE_PERIOD = 1, 9
+_ONE_FAULT = timedelta(days=2)
+"""Kinds of conversion that stop no further apart than this have one cause."""
 _ACCOUNT_STATUSES = {
     2: "disabled",
     3: "unsettled",
     7: "under risk review",
     8: "pending settlement",
-    9: "in a grace period",
+    _GRACE_PERIOD: "in a grace period",
     100: "pending closure",
     101: "closed",
 }
@@ -86,6 +101,20 @@ def _shortfall(seen: pl.Expr, expected: pl.Expr) -> pl.Expr:
     return (expected.sqrt() - seen.sqrt()).clip(0) ** 2
 
 
+def _runs(name: str, share: pl.Expr) -> dict[str, pl.Expr]:
+    """Columns on each run of days that have at most this share of the expected conversions."""
+    is_low, run = c("count") <= share * c("on_a_slow_day"), [*KIND, f"{name}_run"]
+    is_pool = c("conversion").is_in(list(POOLS))
+    least = pl.when(is_pool).then("min_together").otherwise("min_conversions")
+    return {
+        f"{name}_run": pl.when(is_low).then(is_low.rle_id().over(KIND)),
+        f"{name}_since": c(DAY).min().over(run),
+        f"{name}_seen": c("count").sum().over(run),
+        f"{name}_expected": pl.when(is_low).then(c("expected_by_now").sum().over(run)),
+        f"is_{name}": is_low & (_shortfall(c(f"{name}_seen"), c(f"{name}_expected")) >= least),
+    }
+
+
 def _off_pace(gap: pl.Expr) -> pl.Expr:
     """A daily budget that is not spent, or a lifetime budget that is off its schedule."""
     of_week = (c("week_days") == WEEK) & ((1 - gap) * _EXPECTED > _SEEN)
@@ -99,9 +128,12 @@ _RULES = (
         name="account_blocked",
         severity=URGENT,
         summary="The account has spent in the last four weeks, and is disabled, unpaid or closed.",
-        measure="account_states",
+        measure=lambda m: m.account_states,
+        needs=("ad_accounts",),
         judges=Judges.NOW,
         columns={
+            "seen": c("account_status"),
+            "unit": pl.lit("account_status"),
             "status": c("account_status").replace_strict(
                 _ACCOUNT_STATUSES, default=pl.format("in state {}", "account_status")
             ),
@@ -114,14 +146,17 @@ _RULES = (
             ),
         },
         opens=(c("account_status") != _ACTIVE) & (c("recent_spend") > 0),
-        holds=c("account_status") != _ACTIVE,
+        holds=c("account_status").ne_missing(_ACTIVE),
         message="The account is {status}.{reason}",
+        explains=lambda incident: incident["seen"] != _GRACE_PERIOD,
+        is_worse=lambda row, incident: row["seen"] not in (incident["seen"], _GRACE_PERIOD),
     ),
     Rule(
         name="spend_cap_near",
         severity=URGENT,
         summary="The account's spend cap is nearly used up.",
-        measure="account_states",
+        measure=lambda m: m.account_states,
+        needs=("ad_accounts", *_OBJECTS),
         judges=Judges.NOW,
         limits={"days": Limit(3, "The days of recent spend that are left.")},
         columns={
@@ -134,38 +169,46 @@ _RULES = (
         message="The spend cap leaves {seen:,.0f} {unit}, and the account spends about "
         "{daily_spend:,.0f} a day. Meta stops all ads at the cap.",
         yields_to=("account_blocked",),
+        explains=lambda incident: incident["seen"] == 0,
+        is_worse=lambda row, incident: row["seen"] == 0 < incident["seen"],
     ),
     Rule(
         name="ad_rejected",
         severity=URGENT,
         summary="An ad that has spent in the last week, and is not paused, is disapproved or has "
         "issues.",
-        measure="ad_states",
+        measure=lambda m: m.ad_states,
+        needs=_OBJECTS,
         judges=Judges.NOW,
         columns={
             "seen": c("last_week_spend"),
             "unit": _CURRENCY,
-            "is_rejected": c("effective_status").is_in(REJECTED) & c("is_switched_on"),
+            "stake": c("share_of_spend"),
+            "more": pl.when(c("alike") > 1).then(
+                pl.format(" and {} more of its campaign", c("alike") - 1)
+            ),
+            "its": pl.when(c("alike") > 1).then(pl.lit("their")).otherwise(pl.lit("its")),
             "verdict": c("effective_status").replace_strict(
                 dict(zip(REJECTED, ("rejected", "found issues with"), strict=True)), default=None
             ),
             "reasons": pl.format("Its reason: {}", "reasons").fill_null("It gives no reason."),
         },
-        opens=c("is_rejected") & (c("week_spend") > 0),
-        holds=c("is_rejected"),
-        message="Meta has {verdict} the ad {name}, which spent {seen:,.0f} {unit} in its last "
-        "week. {reasons}",
+        opens=c("is_rejected") & c("is_first") & (c("week_spend") > 0),
+        holds=c("is_rejected").fill_null(True),
+        message="Meta has {verdict} the ad {name}{more}, which spent {seen:,.0f} {unit} in {its} "
+        "last week. {reasons}",
         yields_to=("account_blocked",),
     ),
     Rule(
         name="delivery_stopped",
         severity=URGENT,
         summary="Ads are switched on, and a whole day had almost no impressions.",
-        measure="accounts",
+        measure=lambda m: m.accounts,
+        needs=_OBJECTS,
         judges=Judges.EVERY_DAY,
         limits={
             "drop": Limit(0.9, "The share of the usual impressions that is missing.", below=1),
-            "min_impressions": Limit(300, "The least that must be usual."),
+            "min_impressions": Limit(300, "An account with fewer usual impressions is not judged."),
         },
         columns={
             "seen": c("impressions"),
@@ -173,9 +216,9 @@ _RULES = (
             "unit": pl.lit("impressions"),
         },
         opens=c("is_whole")
-        & (c("min_impressions") <= _EXPECTED)
-        & ((1 - c("drop")) * _EXPECTED >= _SEEN),
-        holds=c("is_on")
+        & (c("min_impressions") <= c("sure_impressions"))
+        & ((1 - c("drop")) * c("sure_impressions") >= _SEEN),
+        holds=(c("is_on") | c("is_failed_launch"))
         & ((1 - c("drop")).sqrt() * _EXPECTED.fill_null(0) >= _SEEN).fill_null(True),
         message="Delivery has stopped: {seen:,.0f} impressions on {date_start}, where about "
         "{expected:,.0f} are usual.{cause}",
@@ -185,64 +228,85 @@ _RULES = (
         name="spend_spike",
         severity=URGENT,
         summary="A day's spend, even today's so far, is a multiple of the usual.",
-        measure="accounts",
+        measure=lambda m: m.accounts,
         limits={
-            "factor": Limit(2.2, "The multiple.", above=1),
-            "min_impressions": Limit(1000, "The least that the day must have had."),
+            "factor": Limit(2.2, "The multiple of the usual spend.", above=1),
+            "min_impressions": Limit(1000, "A day with fewer impressions is no spike."),
         },
-        columns={"seen": c("spend"), "expected": c("usual_spend"), "unit": _CURRENCY},
-        opens=(c("days_with_spend") >= WEEK)
-        & (c("impressions") >= c("min_impressions"))
-        & (c("factor") * _EXPECTED <= _SEEN),
-        holds=(1 + c("factor")) / 2 * _EXPECTED <= _SEEN,
-        message="Spend has jumped: {seen:,.0f} {unit} on {date_start}, where about {expected:,.0f} "
-        "a day is usual.{cause}",
+        columns={
+            "seen": c("spend"),
+            "expected": c("usual_spend"),
+            "unit": _CURRENCY,
+            "stake": _SEEN / _EXPECTED - 1,
+            "so_far": pl.when(~c("is_whole")).then(pl.lit(" so far")),
+            "is_spike": c("factor") * _EXPECTED <= _SEEN,
+            # What follows an edit is usual within days. Any other spike stays open for weeks.
+            "was_meant": (c("is_spike") & c("cause").is_not_null())
+            .cum_max()
+            .over(ACCOUNT, order_by=DAY),
+            "level": pl.min_horizontal(_EXPECTED, pl.when(~c("was_meant")).then("weekday_spend")),
+        },
+        opens=(c("impressions") >= c("min_impressions")) & c("is_spike"),
+        holds=(1 + c("factor")) / 2 * c("level") <= _SEEN,
+        message="Spend has jumped: {seen:,.0f} {unit}{so_far} on {date_start}, where about "
+        "{expected:,.0f} a day is usual.{cause}",
+        is_worse=lambda row, incident: row["seen"] >= row["factor"] * incident["seen"],
+        keeps_peak=True,
     ),
     Rule(
         name="conversions_stopped",
         severity=URGENT,
         summary="Spend goes on, and purchases, leads, installs, results, adds to cart or landing "
         "page views have all but ended.",
-        measure="account_conversions",
+        measure=lambda m: m.conversions,
+        needs=(_PERFORMANCE,),
         limits={
             "drop": Limit(0.9, "The share of the expected conversions that is missing.", below=1),
-            "min_conversions": Limit(12, "The least that must be missing, over one day or more."),
+            "min_conversions": Limit(20, "Fewer missing conversions of one kind may be chance."),
+            "min_together": Limit(7, "The same, for several kinds that stop together."),
         },
         columns={
-            "is_low": c("count") <= (1 - c("drop")) * c("expected_at_most"),
-            "stretch": c("is_low").rle_id().over(_CONVERSION),
-            "seen": c("count").sum().over(*_CONVERSION, "stretch"),
-            "expected": c("expected_by_now").sum().over(*_CONVERSION, "stretch"),
-            "since": c("date_start").min().over(*_CONVERSION, "stretch"),
-            "has_stopped": c("is_low") & (_shortfall(_SEEN, _EXPECTED) >= c("min_conversions")),
+            **_runs("dead", 1 - c("drop")),
+            **_runs("weak", (1 - c("drop")).sqrt()),
+            "seen": c("dead_seen"),
+            "expected": c("dead_expected"),
             "unit": pl.concat_str(
                 c("conversion").cast(pl.String).str.replace_all("_", " "),
                 pl.format("({})", c("indicator").replace("", None)),
                 separator=" ",
                 ignore_nulls=True,
             ),
+            "is_named": (_EXPECTED >= 1) & ~c("conversion").is_in(["results", *POOLS]),
+            "kinds": c("unit").filter("is_named").str.join(", ").over(ACCOUNT, DAY),
+            "all_kinds": pl.when(c("kinds") != "", c("kinds") != c("unit")).then(
+                pl.format(" These are missing: {}.", "kinds")
+            ),
+            "last_began": c("weak_since").filter("is_dead").max().over(ACCOUNT, DAY),
         },
-        opens=c("has_stopped") & (c("expected_by_now") > 0),
-        holds=c("has_stopped") & (c("week_spend") > 0),
-        message="Conversions have stopped while spend goes on: {seen:,.0f} {unit} since {since}, "
-        "where about {expected:,.0f} would be known by now. Check the tracking and the website.",
-        yields_to=("account_blocked", "delivery_stopped", "spend_spike"),
+        opens=c("is_dead") & (c("expected_by_now") > 0),
+        holds=c("is_weak") & (c("week_spend") > 0),
+        message="Conversions have stopped while spend goes on: the count of {unit} since "
+        "{dead_since} is {seen:,.0f}, where about {expected:,.0f} would be known by now."
+        "{all_kinds} Check the tracking, and the website, app or form.",
+        is_worse=lambda row, incident: row["last_began"] > incident["opened_on"] + _ONE_FAULT,
     ),
     Rule(
         name="creative_fatigue",
         severity=NOTICE,
         summary="An ad's click rate over a week has fallen from its four weeks before, beyond "
         "what the account's other ads have lost.",
-        measure="ads",
+        measure=lambda m: m.ads,
+        needs=(_PERFORMANCE, *_OBJECTS),
         limits={
             "drop": Limit(0.4, "The share of the click rate that is lost.", below=1),
-            "min_clicks": Limit(10, "The weight of the evidence, in missing link clicks."),
+            "min_clicks": Limit(10, "Fewer missing link clicks may be chance."),
             "min_share": Limit(0.05, "The ad's least share of the account's spend.", below=1),
         },
         columns={
             "seen": c("week_clicks"),
             "expected": c("usual_clicks"),
             "unit": pl.lit("link clicks"),
+            "stake": c("share_of_spend"),
         },
         opens=c("is_whole")
         & c("is_on")
@@ -259,24 +323,27 @@ _RULES = (
         name="cost_per_result_rise",
         severity=NOTICE,
         summary="A campaign's cost per result over a week is above that of its four weeks before.",
-        measure="conversions",
+        measure=lambda m: m.campaigns,
+        object_type="campaign",
+        needs=(_PERFORMANCE,),
         limits={
             "factor": Limit(1.6, "The multiple of the earlier cost.", above=1),
-            "min_results": Limit(7, "The weight of the evidence, in missing results."),
+            "min_results": Limit(7, "Fewer missing results may be chance."),
         },
         columns={
             "seen": c("week_spend") / c("week_count").clip(1),
             "expected": c("earlier_spend") / c("earlier_count"),
             "unit": pl.format("{} per result", _CURRENCY),
-            "is_judged": (c("conversion") == "results") & (c("earlier_spend") >= c("week_spend")),
+            "stake": c("share_of_spend"),
+            "is_judged": c("earlier_spend") >= c("week_spend"),
         },
         opens=c("is_judged")
         & (c("spend") > 0)
         & (c("factor") * _EXPECTED <= _SEEN)
         & (_shortfall(c("week_count"), c("week_spend") / _EXPECTED) >= c("min_results")),
         holds=c("is_judged") & ((1 + c("factor")) / 2 * _EXPECTED <= _SEEN),
-        message="Results cost more in the campaign {name}: {seen:,.2f} {currency} each in the week "
-        "to {date_start}, against {expected:,.2f} before.",
+        message="Results cost more in the campaign {name}: {seen:,.{decimals}f} {currency} each in "
+        "the week to {date_start}, against {expected:,.{decimals}f} before.",
         yields_to=("conversions_stopped", "spend_spike", "creative_fatigue"),
         days=WEEK,
     ),
@@ -285,7 +352,8 @@ _RULES = (
         severity=NOTICE,
         summary="A daily budget was underspent for a week, or a lifetime budget is ahead of or "
         "behind its schedule.",
-        measure="budgets",
+        measure=lambda m: m.budgets,
+        needs=("budget_pacing_daily", *_OBJECTS),
         limits={
             "gap": Limit(
                 0.5,
@@ -301,6 +369,7 @@ _RULES = (
             .then(100 * c("lifetime_share_elapsed"))
             .otherwise("week_budget"),
             "unit": pl.when("is_lifetime").then(pl.lit("percent")).otherwise(_CURRENCY),
+            "stake": c("share_of_budgets"),
             "span": pl.when("is_lifetime")
             .then(pl.lit("of its lifetime budget by"))
             .otherwise(pl.lit("in the week to")),
@@ -317,7 +386,8 @@ _RULES = (
         name="budget_ending",
         severity=NOTICE,
         summary="A campaign or ad set is near the end of its schedule or lifetime budget.",
-        measure="budgets",
+        measure=lambda m: m.budgets,
+        needs=_OBJECTS,
         judges=Judges.NOW,
         limits={
             "days": Limit(3, "The days that are left."),
@@ -327,6 +397,7 @@ _RULES = (
             "seen": c("days_left"),
             "expected": c("days"),
             "unit": pl.lit("days"),
+            "stake": c("share_of_spend"),
             "last_day": c("date_start")
             + pl.duration(days=_SEEN.floor().cast(pl.Int64).clip(0, 3650)),
         },
@@ -340,7 +411,8 @@ _RULES = (
         name="client_budget_off_pace",
         severity=NOTICE,
         summary="At the last week's rate, a client will miss its `monthly_budget`.",
-        measure="client_months",
+        measure=lambda m: m.client_months,
+        object_type="client",
         judges=Judges.NOW,
         limits={
             "gap": Limit(0.15, "How far away, as a share of the budget."),
@@ -350,11 +422,12 @@ _RULES = (
             "seen": c("forecast"),
             "expected": c("monthly_budget"),
             "unit": _CURRENCY,
-            "away": (_SEEN / _EXPECTED - 1).abs(),
-            "has_begun": c("last").dt.day() >= c("min_days"),
+            "stake": (_SEEN / _EXPECTED - 1).abs(),
+            "is_under_way": (c("last").dt.day() >= c("min_days"))
+            & (c("last").dt.month() == c(DAY).dt.month()),
         },
-        opens=c("has_begun") & (c("away") >= c("gap")),
-        holds=c("has_begun") & (c("away") >= c("gap") / 2).fill_null(True),
+        opens=c("is_under_way") & (c("stake") >= c("gap")),
+        holds=c("is_under_way") & (c("stake") >= c("gap") / 2).fill_null(True),
         message="{name} is on course to spend {seen:,.0f} {unit} in {last:%B}, against a budget of "
         "{expected:,.0f}. It had spent {spent:,.0f} by {last}.",
     ),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any
 
 import dagster as dg
@@ -20,7 +21,7 @@ from meta_ads_dagster.orchestration.automation.channels import (
     channels,
     send_heartbeat,
 )
-from meta_ads_dagster.orchestration.automation.incidents import Told, messages_due
+from meta_ads_dagster.orchestration.automation.incidents import Told, read_incidents, tell
 from meta_ads_dagster.orchestration.automation.meta_calls import (
     TokenState,
     check_tokens,
@@ -46,7 +47,7 @@ from meta_ads_dagster.orchestration.run_scope import (
     REFRESH_TAG,
 )
 from meta_ads_dagster.planning.request import NO_ACCOUNTS, Mode
-from meta_ads_dagster.tools.watch import Incident, recent_incidents
+from meta_ads_dagster.tools.watch import OpenIncidents
 from meta_ads_dagster.wording import count
 
 _DAY = timedelta(days=1)
@@ -91,7 +92,9 @@ class _Cursor(BaseModel):
     no_accounts: Problem | None = None
     sent: dict[str, dict[str, _Sent]] = {}
     """By channel and cause."""
-    incidents: list[Incident] = []
+    open_incidents: int = 0
+    unjudged: list[str] = []
+    """The notes on what the rules could not judge."""
     told: dict[str, Told] = {}
     """By channel."""
     is_heartbeat_due: bool = False
@@ -122,19 +125,22 @@ def alert_sensor(
             some_ended and any(token.is_rejected for token in cursor.tokens.values())
         ):
             cursor.ask_meta_at = now
+        cursor.told = {n: cursor.told.get(n) or Told(since=(now - _DAY).date()) for n in senders}
+        found = None
         if some_ended or now >= min(cursor.look_again_at, cursor.ask_meta_at):
-            _look(context, project, cursor, now)
+            found = _look(context, project, cursor, now)
         open_ = _open_problems(cursor, load_settings_again)
 
         # Raising would lose the cursor, and so repeat what another channel has sent.
         sender = "/".join(project.key_prefix)
-        errors = list(_deliver(project.settings, senders, sender, open_, cursor, now))
+        errors = list(_deliver(project.settings, senders, sender, open_, found, cursor, now))
         for error in errors:
             context.log.error(error)
         context.update_cursor(cursor.model_dump_json())
         titles = [each.title for each in open_.values()]
-        if incidents := sum(not each.closed_on for each in cursor.incidents):
-            titles.append(f"`meta-ads watch` lists {count(incidents, 'open incident')}")
+        if cursor.open_incidents:
+            titles.append(f"`meta-ads watch` lists {count(cursor.open_incidents, 'open incident')}")
+        titles += (note.removesuffix(".") for note in cursor.unjudged)
         summary = "; ".join(titles) or "Nothing is wrong"
         return dg.SkipReason(". ".join([summary, *errors]))
 
@@ -166,18 +172,24 @@ def _deliver(
     senders: dict[str, Send],
     sender: str,
     open_: dict[str, Problem],
+    found: OpenIncidents | None,
     cursor: _Cursor,
     now: datetime,
 ) -> Iterator[str]:
-    """Sends the alerts and the heartbeat that are due, and yields what could not be sent."""
+    """Sends the alerts and the heartbeat that are due, and yields what could not be sent.
+
+    Args:
+        found: The incidents, if this tick has read them.
+    """
     for name, send in senders.items():
         cursor.sent[name] = {c: sent for c, sent in cursor.sent.get(name, {}).items() if c in open_}
         try:
-            _send_news(send, sender, open_, cursor.sent[name], now)
-            told = cursor.told.setdefault(name, Told())
-            for title, text in messages_due(settings, cursor.incidents, told, now):
-                send(f"[{sender}] {title}", text)
+            _send_news(named := partial(_send_as, sender, send), open_, cursor.sent[name], now)
+            if found:
+                tell(named, settings, found, cursor.told[name], now)
         except NotDelivered as error:
+            if found:
+                cursor.look_again_at = now
             yield f"The {name} alert will be tried again: {error}"
     try:
         if cursor.is_heartbeat_due:
@@ -187,8 +199,12 @@ def _deliver(
         yield f"The heartbeat will be tried again: {error}"
 
 
+def _send_as(sender: str, send: Send, title: str, text: str) -> None:
+    send(f"[{sender}] {title}", text)
+
+
 def _send_news(
-    send: Send, sender: str, open_: dict[str, Problem], sent: dict[str, _Sent], now: datetime
+    send: Send, open_: dict[str, Problem], sent: dict[str, _Sent], now: datetime
 ) -> None:
     """Sends each new problem. One that reaches more accounts is sent again at most once a day."""
     for cause, each in open_.items():
@@ -196,7 +212,7 @@ def _send_news(
             before.subjects = [subject for subject in before.subjects if subject in each.subjects]
             if len(before.subjects) == len(each.subjects) or now < before.at + _DAY:
                 continue
-        send(f"[{sender}] {each.title}", each.text)
+        send(each.title, each.text)
         sent[cause] = _Sent(at=now, subjects=each.subjects)
 
 
@@ -279,7 +295,7 @@ def _note_new_tokens(digests: dict[str, str], cursor: _Cursor) -> bool:
 
 def _look(
     context: dg.SensorEvaluationContext, project: Project, cursor: _Cursor, now: datetime
-) -> None:
+) -> OpenIncidents | None:
     """Reads the ledger and the incidents, and asks Meta about the tokens if that is due."""
     cursor.look_again_at, settings = now + _BETWEEN_LEDGER_READS, project.settings
     try:
@@ -288,7 +304,7 @@ def _look(
         others = [each for each in cursor.in_ledger if each.cause != Cause.LAKE]
         cursor.in_ledger = [failure_problem(Cause.LAKE, [str(error)]), *others]
         _ask_meta(context, project, cursor, now)
-        return
+        return None
     failures, flawed = open_problems(settings, ledger, now)
     unseen = (cursor.ledger_version + 1) * EVENTS_PER_COMMIT
     if any(each.cause is Cause.TOKEN and each.sequence >= unseen for each in failures):
@@ -306,9 +322,13 @@ def _look(
         *no_client_problems(settings, ledger),
     ]
     try:
-        cursor.incidents = recent_incidents(settings, project.lake(context.resources), ledger, now)
+        found = read_incidents(settings, project.lake(context.resources), ledger, now)
     except LakeError as error:
         context.log.warning("Could not read the incidents. %s", error)
+        return None
+    cursor.open_incidents = sum(not each.closed_on for each in found.incidents)
+    cursor.unjudged = list(found.notes)
+    return found
 
 
 def _ask_meta(

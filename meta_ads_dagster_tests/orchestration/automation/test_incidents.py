@@ -1,13 +1,15 @@
 """Incidents in the ad accounts reach the alert channels, each once."""
 
+from contextlib import suppress
 from datetime import UTC, date, datetime
 
 import pytest
 
 from meta_ads_dagster.config.load import load_settings
 from meta_ads_dagster.demo import fit_budgets, incidents
-from meta_ads_dagster.orchestration.automation.incidents import Told, messages_due
-from meta_ads_dagster.tools.watch import Incident
+from meta_ads_dagster.orchestration.automation.channels import NotDelivered
+from meta_ads_dagster.orchestration.automation.incidents import Told, tell
+from meta_ads_dagster.tools.watch import Incident, OpenIncidents
 from meta_ads_dagster_tests.cli.test_watch import WATCHED
 from meta_ads_dagster_tests.orchestration.automation.test_alerts import news, refresh
 
@@ -15,7 +17,7 @@ from meta_ads_dagster_tests.orchestration.automation.test_alerts import news, re
 def incident(id_, severity="notice", client=None, closed_on=None):
     texts = dict.fromkeys(("account_id", "object_id", "object_name", "message", "url"), str(id_))
     return Incident(
-        **dict.fromkeys(("account_name", "seen", "expected", "unit")) | texts,
+        **dict.fromkeys(("account_name", "seen", "expected", "unit", "stake")) | texts,
         rule="rule",
         object_type="ad",
         opened_on=date(2027, 3, 1),
@@ -25,13 +27,26 @@ def incident(id_, severity="notice", client=None, closed_on=None):
     )
 
 
-def due(told, day, hour, found):
-    settings = load_settings({"automation": {"timezone": "Asia/Tokyo"}})
-    return messages_due(settings, found, told, datetime(2027, 3, day, hour, tzinfo=UTC))
+def due(told, day, hour, found, notes=(), most=99):
+    """The titles and texts that go to a channel which fails after `most` messages."""
+    settings, sent = load_settings({"automation": {"timezone": "Asia/Tokyo"}}), []
+
+    def send(*message):
+        if len(sent) == most:
+            raise NotDelivered("It is down.")
+        sent.append(message)
+
+    with suppress(NotDelivered):
+        now = datetime(2027, 3, day, hour, tzinfo=UTC)
+        tell(send, settings, OpenIncidents(found, notes), told, now)
+    return sent
 
 
 def test_notices_wait_for_the_local_morning_and_are_grouped_by_client():
-    told, found = Told(), [incident(1, client="B"), incident(2), incident(3, client="A")]
+    told, found = (
+        Told(since=date(2027, 3, 1)),
+        [incident(1, client="B"), incident(2), incident(3, client="A")],
+    )
     found += [incident(4, client="B"), incident(5, closed_on=date(2027, 3, 1))]
     assert not list(due(told, 1, 22, found))
     [(title, text)] = due(told, 1, 23, found)
@@ -54,11 +69,22 @@ def test_notices_wait_for_the_local_morning_and_are_grouped_by_client():
 
 
 def test_only_the_message_that_failed_is_sent_again():
-    told, found = Told(), [incident(n, "urgent") for n in range(45)]
-    messages = due(told, 1, 20, found)
-    assert [next(messages)[0][:9] for _ in range(2)] == ["40 urgent", "5 urgent "]
+    told, found = Told(since=date(2027, 3, 1)), [incident(n, "urgent") for n in range(45)]
+    assert [title[:9] for title, _ in due(told, 1, 20, found, most=1)] == ["40 urgent"]
     assert [title[:9] for title, _ in due(told, 1, 20, found)] == ["5 urgent "]
     assert not list(due(told, 1, 20, found))
+
+
+def test_an_incident_that_came_and_went_is_sent_unless_the_channel_is_newer():
+    found = [incident(n, "urgent", closed_on=date(2027, 3, n)) for n in (2, 4)]
+    [(title, text)] = due(Told(since=date(2027, 3, 3)), 8, 20, found)
+    assert (title[:8], "to 2027-03-04" in text) == ("1 urgent", True)
+
+
+def test_what_cannot_be_judged_is_told_once_in_the_morning():
+    told = Told(since=date(2027, 3, 1))
+    sent = [due(told, day, hour, [], ["No rates."]) for day, hour in ((1, 22), (1, 23), (2, 23))]
+    assert sent == [[], [("Some alerts cannot be judged", "No rates.")], []]
 
 
 @pytest.mark.slow
@@ -79,6 +105,7 @@ def test_an_urgent_incident_is_sent_once_after_the_refresh_that_finds_it(
     [alert] = news(ticker, webhook)
     assert alert.startswith("[meta_ads] 1 urgent incident in the ad accounts\n")
     assert "Unacceptable Business Practices" in alert
+    assert "Unacceptable" not in ticker.tick.cursor
     assert ticker.tick.skip_message == "`meta-ads watch` lists 2 open incidents"
 
     refresh(workspace, ticker, days=1)
@@ -86,3 +113,6 @@ def test_an_urgent_incident_is_sent_once_after_the_refresh_that_finds_it(
     assert ("1 new notice" in digest, "budget_ending" in digest) == (True, True)
     workspace.wait(days=1)
     assert not news(ticker, webhook)
+    workspace.wait(days=2)
+    assert "Yesterday is not judged" in news(ticker, webhook)[0]
+    assert "Yesterday is not judged" in ticker.tick.skip_message
