@@ -56,7 +56,7 @@ class Lake:
         if self._fresh:
             rows = pl.concat([self.ad_days, _frame(self._fresh, _REPORT)], how="diagonal")
             self.ad_days, self._fresh = rows.unique(["ad_id", "date_start"], keep="last"), []
-        last = today - timedelta(table.needs_whole_days)
+        last = today - timedelta(table.given_days == "trusted")
         days = pl.LazyFrame({"date_start": pl.date_range(self._world.first_day, last, eager=True)})
         accounts = pl.LazyFrame({"account_id": self._world.account_ids})
         found = {LOADED_DAYS: accounts.join(days, how="cross")}

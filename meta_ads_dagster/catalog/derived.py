@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Literal, Self
 
 import polars as pl
 
@@ -40,11 +40,10 @@ class DerivedTable(Table):
     build: Callable[[Inputs], pl.LazyFrame] = field(compare=False, repr=False)
     filters: Mapping[str, pl.Expr] = field(default_factory=dict, compare=False)
     """By lookup, the rows that it reads. Edits of the others then make nothing stale."""
-    has_running_sums: bool = False
-    """Whether one day's rows depend on other days. An account is then always built whole, and
-    `build` also gets `LOADED_DAYS`, to tell an empty day from an unread one."""
-    needs_whole_days: bool = False
-    """Whether those are only the days that had ended when their rows and its objects were read."""
+    given_days: Literal["loaded", "trusted"] | None = None
+    """Set if one day's rows depend on other days. An account is then always built whole, and
+    `build` also gets `LOADED_DAYS`, to tell an empty day from an unread one. With "trusted" that
+    leaves out a day until the report and the objects have been read after it ended."""
     built_together: tuple[tuple[str, ...], ...] = ()
     """Groups of accounts whose rows depend on one another's."""
     keeps_rows: bool = False
@@ -78,7 +77,7 @@ class DerivedTable(Table):
     @property
     def is_built_by_day(self) -> bool:
         """Whether some of an account's days can be built without the others."""
-        return self.has_days and not self.has_running_sums
+        return self.has_days and not self.given_days
 
     @property
     def marks_held_back(self) -> bool:

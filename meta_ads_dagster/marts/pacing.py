@@ -291,5 +291,5 @@ PACING = DerivedTable(
         **as_of.NEEDS,
     },
     build=_build,
-    has_running_sums=True,
+    given_days="loaded",
 )

@@ -86,13 +86,13 @@ def source_days(settings: Settings, ledger: Ledger, config: _Config, now: dateti
     """The states of every account's days, as `status` gives them."""
     table, request = config.table, SyncRequest.at(Mode.REFRESH, now, ledger)
     held_back, loaded = {}, {}
-    for account in ledger.accounts if table.marks_held_back or table.has_running_sums else ():
+    for account in ledger.accounts if table.marks_held_back or table.given_days else ():
         due = Due(settings, ledger, request, account)
         held_back[account] = marked_held_back(due, config)
-        if table.has_running_sums:
+        if table.given_days:
             source = table_state(due, settings.table(config.sources[0]))
             loaded[account] = source.stored - days_of_all((*source.held, *source.mismatches))
-            if table.needs_whole_days:
+            if table.given_days == "trusted":
                 loaded[account] = source.trusted.until(_last_day_of_objects(due, config))
     return SourceDays(Scope(held_back), Scope(loaded))
 

@@ -32,7 +32,7 @@ def inputs_of(
     table, (first, *lookups) = config.table, config.table.needs
     inputs = {name: input_rows(state, config, name, accounts) for name in lookups}
     inputs[first] = input_rows(state, config, first, accounts, days)
-    if table.has_running_sums:
+    if table.given_days:
         inputs[LOADED_DAYS] = days_as_rows(state.loaded(config) & Scope.whole(accounts))
     if table.keeps_rows:
         own = state.rows(config).filter(ACCOUNT_AS_TEXT.is_in(list(accounts)))

@@ -85,8 +85,7 @@ def ad_alerts(watch: Watch) -> DerivedTable:
         options=f"revision=2 {short_digest(repr(watch))}",
         grain=Grain.OBJECT,
         keeps_rows=True,
-        has_running_sums=True,
-        needs_whole_days=True,
+        given_days="trusted",
         built_together=tuple(
             tuple(client.accounts) for client in watch.clients.values() if client.monthly_budget
         ),

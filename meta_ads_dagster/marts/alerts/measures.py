@@ -298,7 +298,7 @@ class Measures:
                 *_ACCOUNT_DAY, "days_ago", "is_whole", "campaign_id", object_id=id_
             ).agg(
                 pl.col("is_on").any(),
-                pl.col("is_surely_on").any(),
+                pl.col("is_on_all_day").any(),
                 pl.col("spend", "share_of_spend").sum(),
             )
             for id_ in ("campaign_id", "adset_id")
@@ -312,7 +312,7 @@ class Measures:
             has_lifetime_budget=pl.col("lifetime_budget") > 0,
         )
         now = lookups.in_local_time(now, self._inputs, "end_time")
-        counts = _IS_WHOLE & pl.col("is_surely_on") & pl.col("is_budget_certain")
+        counts = _IS_WHOLE & pl.col("is_on_all_day") & pl.col("is_budget_certain")
         budget = pl.when(counts).then(pl.col("daily_budget").cast(pl.Float64))
         left = pl.when("has_lifetime_budget").then(pl.col("budget_remaining") / pl.col("divisor"))
         planned = pl.max_horizontal("week_budget", _sum(_SPEND, WEEK).over(_OBJECT))
@@ -344,8 +344,8 @@ class Measures:
             "amount_spent",
             "currency_divisor",
         )
-        left = pl.when(pl.col("spend_cap") > 0).then(pl.col("spend_cap") - pl.col("amount_spent"))
-        left /= pl.col("currency_divisor")
+        cap = pl.when(pl.col("spend_cap") > 0).then("spend_cap")
+        left = (cap - pl.col("amount_spent")) / pl.col("currency_divisor")
         # Delivery may end just short of the cap.
         is_used_up = left <= pl.col("daily_spend").fill_null(0) / 100
         return (
