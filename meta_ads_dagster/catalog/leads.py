@@ -3,7 +3,7 @@
 import polars as pl
 
 from meta_ads_dagster.catalog.choices import names
-from meta_ads_dagster.catalog.object_table import ObjectTable, Reader
+from meta_ads_dagster.catalog.object_table import Merge, ObjectTable, Reader
 from meta_ads_dagster.catalog.table import Column, Personal
 
 IS_TEST = "is_test"
@@ -20,7 +20,7 @@ LEAD_FORMS = ObjectTable(
     edge="leadgen_forms",
     reader=Reader.FORMS,
     default=False,
-    is_shared=True,
+    merge=Merge.BY_ID,
     needs=_ADS,
     attributes=names("page_id name status locale questions created_time"),
 )
@@ -34,7 +34,7 @@ LEADS = ObjectTable(
     reader=Reader.LEADS,
     cursor="created_time",
     default=False,
-    is_shared=True,
+    merge=Merge.BY_ID,
     needs=(*_ADS, LEAD_FORMS.name),
     attributes=names("created_time form_id ad_id adset_id campaign_id is_organic platform"),
     own_columns=(

@@ -88,6 +88,13 @@ class Reader(Enum):
     LEADS = "those of each form since its newest stored one"
 
 
+class Merge(Enum):
+    """How what was read joins the stored rows. `sync/objects/step.py` names a class for each."""
+
+    BY_ACCOUNT = "each account is read by itself, and its objects are compared with its rows"
+    BY_ID = "all accounts are read at once; a row is stored once for all, and is never dropped"
+
+
 @dataclass(frozen=True, kw_only=True)
 class ObjectTable(Table):
     """The objects of Meta's type `node`, listed on an account's `edge` (None: the account).
@@ -101,6 +108,7 @@ class ObjectTable(Table):
     edge: str | None
     attributes: tuple[str, ...]
     reader: Reader = Reader.LISTING
+    merge: Merge = Merge.BY_ACCOUNT
     cursor: str | None = None
     """The column by which its reader finds what is new, so that it cannot be excluded."""
     append_only: bool = False
@@ -109,19 +117,21 @@ class ObjectTable(Table):
     own_columns: tuple[Column, ...] = ()
     """Those that its reader works out, which are no fields of Meta's."""
     needs: tuple[str, ...] = ()
-    """The tables that come with it. Its reader gets their stored rows, and waits for the first."""
+    """Tables that are enabled with it. The first must be loaded before this one is read."""
     hashed: tuple[str, ...] = ()
     """The kinds of personal values that are stored only as hashes."""
     keep_days: int | None = None
     """How long after its `cursor` a row keeps its personal columns."""
 
     grain: Grain = field(default=Grain.OBJECT, init=False, repr=False)
+    is_shared: bool = field(init=False, compare=False, repr=False)
     description: str = field(init=False, compare=False, repr=False)
     columns: tuple[Column, ...] = field(init=False, compare=False, repr=False)
     key: tuple[str, ...] = field(init=False, compare=False, repr=False)
     definition: str = field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
+        self._derive(is_shared=self.merge is Merge.BY_ID)
         history = self.keeps_history
         grain = f"One row per {'version of each ' if history else ''}{self.noun}."
         current = f" Filter on `{END_AT} IS NULL` for the current ones." if history else ""

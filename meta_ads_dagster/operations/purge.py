@@ -166,7 +166,7 @@ def people_notes(settings: Settings, lake: Lake, people: Sequence[Person]) -> It
 def purge_people(settings: Settings, lake: Lake, people: Sequence[Person]) -> Iterator[Purged]:
     """Erases these people from every table of personal data, with its earlier versions.
 
-    Their keys are stored first, so that any later sync finishes a purge that has crashed.
+    Their keys are stored first, so that a sync finishes a purge that has crashed, within a day.
     """
     found, erased = _Leads(settings, lake, partial(commit, lake)), erased_keys(lake)
     matches = {person: found.of(person) for person in people}

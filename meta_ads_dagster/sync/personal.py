@@ -98,12 +98,19 @@ def redacted(
 
 
 def redact_stored(
-    lake: Lake, path: str, table: ObjectTable, now: datetime, *, always: bool = False
+    lake: Lake,
+    path: str,
+    table: ObjectTable,
+    now: datetime,
+    *,
+    always: bool = False,
+    is_erased: bool = False,
 ) -> int:
     """Redacts the stored rows that need it, deletes the earlier files, and counts those rows.
 
     Args:
         always: Commit even if no row needs it, so that a sync that is under way looks again.
+        is_erased: The rows were searched for erased people lately, which takes long.
     """
     # If a crash comes between the commit and the deletion, this file has the next call finish.
     unfinished, erased = f"unfinished-{short_digest(path)}", erased_keys(lake)
@@ -116,7 +123,8 @@ def redact_stored(
         has_answers = pl.any_horizontal(
             pl.col(column.name).is_not_null() for column in table.columns if column.personal
         )
-        is_due = _is_erased(table, rows, erased) | _lacks_hash(table)
+        sought = () if is_erased and unfinished not in erased else erased
+        is_due = _is_erased(table, rows, sought) | _lacks_hash(table)
         is_due |= _is_expired(table, now) & has_answers
         due = rows.filter(is_due).select("id", "account_id").collect()
         if not (due.height or always or unfinished in erased):

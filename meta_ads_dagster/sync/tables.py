@@ -5,7 +5,6 @@ from functools import partial
 
 from meta_ads_dagster.graph.errors import MetaError
 from meta_ads_dagster.sync.derive import sync_derived
-from meta_ads_dagster.sync.objects.shared_step import sync_shared
 from meta_ads_dagster.sync.objects.step import sync_objects
 from meta_ads_dagster.sync.rates import sync_rates
 from meta_ads_dagster.sync.reports.step import sync_reports
@@ -16,10 +15,9 @@ def load_tables(run: Run, paths: Collection[str], connect: Connect) -> list[Meta
     """Loads these tables, each after its sources. Returns the errors that stopped a whole step."""
     settings, steps, errors = run.settings, list[Callable[[], None]](), []
     objects = [config for config in settings.objects if config.path in paths]
-    if own := [config for config in objects if not config.table.is_shared]:
-        steps.append(partial(sync_objects, run, own, connect))
-    if shared := [config for config in objects if config.table.is_shared]:
-        steps.append(partial(sync_shared, run, shared, connect))
+    for has_needs in (False, True):
+        if some := [config for config in objects if bool(config.table.needs) == has_needs]:
+            steps.append(partial(sync_objects, run, some, connect))
     reports = [config for config in settings.reports if config.path in paths]
     if reports or settings.totals.path in paths:
         steps.append(partial(sync_reports, run, reports, connect))

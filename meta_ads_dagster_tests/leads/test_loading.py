@@ -11,7 +11,7 @@ from deltalake import DeltaTable
 
 from meta_ads_dagster.demo import LEAD_SCOPES, GraphError, Token, rewrite
 from meta_ads_dagster.demo.faults import Fault
-from meta_ads_dagster.sync.objects import shared_step
+from meta_ads_dagster.sync.objects import by_id
 from meta_ads_dagster.tools.mcp.worker import Limits, _answer
 from meta_ads_dagster_tests.leads.conftest import DAY
 
@@ -329,7 +329,7 @@ def test_a_sync_that_loses_its_commit_joins_its_leads_to_the_winners(make_lead_a
     ads = make_lead_ads(accounts=2, now=None)
     form = ads.pages.add_form(ads.page)
     ads.sync()
-    ids, load = {ads.lead(form, ads.ad(form)), ads.lead(form)}, shared_step._load
+    ids, load = {ads.lead(form, ads.ad(form)), ads.lead(form)}, by_id._load
 
     def overtaken(step, config, *read):
         if config.table.name == "leads":
@@ -339,7 +339,7 @@ def test_a_sync_that_loses_its_commit_joins_its_leads_to_the_winners(make_lead_a
                 assert other.wait() == 0
         load(step, config, *read)
 
-    monkeypatch.setattr(shared_step, "_load", overtaken)
+    monkeypatch.setattr(by_id, "_load", overtaken)
     ads.sync()
     assert ads.rows().keys() == ids
 
@@ -437,7 +437,7 @@ def test_check_warns_of_a_permission_that_nothing_has_needed_yet(make_lead_ads):
 
 @pytest.mark.slow
 def test_new_leads_rewrite_no_file_until_there_are_many(make_lead_ads, monkeypatch):
-    monkeypatch.setattr(shared_step, "_MOST_FILES", 3)
+    monkeypatch.setattr(by_id, "_MOST_FILES", 3)
     ads = make_lead_ads()
     form, ids, files = ads.pages.add_form(ads.page), set(), []
     for _ in range(4):

@@ -18,8 +18,9 @@ from meta_ads_dagster.config.load import load_settings
 from meta_ads_dagster.demo import GraphError, rewrite
 from meta_ads_dagster.lake.storage import Folder
 from meta_ads_dagster.sync.contacts import hashed, hashed_answers
-from meta_ads_dagster.sync.objects import shared_step
+from meta_ads_dagster.sync.objects import by_id
 from meta_ads_dagster.sync.objects.answers import question_types, with_answers
+from meta_ads_dagster.sync.personal import add_erased, erasure_key
 
 
 def digest(text):
@@ -187,6 +188,19 @@ def test_purge_fails_for_an_id_that_leads_to_no_person(ads):
 
 
 @pytest.mark.slow
+def test_stored_leads_are_searched_for_erased_people_once_a_day(ads):
+    id_ = ads.lead(ads.form, days_ago=1)
+    ads.lead(ads.form)
+    ads.sync()
+    add_erased(MetaAds().lake, [erasure_key("id", id_)])  # As by a purge that was killed then.
+    ads.sync()
+    assert id_ in ads.rows()
+    ads.workspace.wait(days=1)
+    ads.sync()
+    assert id_ not in ads.rows()
+
+
+@pytest.mark.slow
 def test_purge_mends_the_table_first(ads, tmp_path):
     old = ads.lead(ads.form, days_ago=89)
     ads.sync()
@@ -278,7 +292,7 @@ def test_an_erasure_wins_against_a_sync_that_has_read_the_person(ads, monkeypatc
     ads.sync()
     kept.add(ads.lead(ads.form))
     ads.lead(ads.form, email="eve@example.com")
-    prepared, purges = shared_step.shared_load, ["eve@example.com"]
+    prepared, purges = by_id.shared_load, ["eve@example.com"]
 
     def overtaken(step, config, read):
         load = prepared(step, config, read)
@@ -286,7 +300,7 @@ def test_an_erasure_wins_against_a_sync_that_has_read_the_person(ads, monkeypatc
             MetaAds().purge(lead=purges.pop())
         return load
 
-    monkeypatch.setattr(shared_step, "shared_load", overtaken)
+    monkeypatch.setattr(by_id, "shared_load", overtaken)
     ads.sync()
     assert ads.rows().keys() == kept
     assert ads.files_with("eve@") == []

@@ -1,3 +1,2 @@
-"""Loading the ad objects: `readers` asks Meta, `normalize` types the answer, and `merge` joins it
-to the stored rows. `step` takes each table through them. `shared_step` loads the tables that
-accounts have in common, such as the leads."""
+"""Loading the object tables: `readers` asks Meta, `normalize` types the answer, and `by_account` or
+`by_id` joins it to the stored rows. `step` takes each table through them."""

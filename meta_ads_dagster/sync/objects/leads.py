@@ -6,6 +6,7 @@ neither a failure nor a kill can move the cursor past a lead.
 
 import json
 import math
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
@@ -34,7 +35,7 @@ from meta_ads_dagster.sync.accounts import Account
 from meta_ads_dagster.sync.objects import answers
 from meta_ads_dagster.sync.objects.normalize import parse_objects
 from meta_ads_dagster.sync.objects.page_use import COLUMNS, accounts_by, ads_with_pages, sole_owner
-from meta_ads_dagster.sync.objects.shared import Findings, SharedRead, Visit
+from meta_ads_dagster.sync.objects.shared import Outcome, ReadInput, SharedRead
 from meta_ads_dagster.wording import count, name_some
 
 _OVERLAP = timedelta(hours=1)
@@ -65,7 +66,7 @@ class _Search:
     clients: dict[str, AccountClient]
     fields: tuple[str, ...]
     forms: dict[str, _Form] = field(default_factory=dict)
-    findings: dict[str, Findings] = field(default_factory=lambda: defaultdict(Findings))
+    outcomes: dict[str, Outcome] = field(default_factory=lambda: defaultdict(Outcome))
     unread: set[str] = field(default_factory=set)
     """The Pages and forms that could not be read."""
 
@@ -128,6 +129,8 @@ class _Search:
     def fail(self, form: _Form, error: ReadFailed) -> None:
         self.note(f"the leads of form {form.id}", error, form.accounts, form.accounts)
         self.unread.add(form.id)
+        for account in form.accounts:
+            self.outcomes[account].finished.discard(form.id)
 
     def note(
         self, subject: str, error: ReadFailed, accounts: Iterable[str], failing: Collection[str]
@@ -138,32 +141,22 @@ class _Search:
         named = (Refused if type(error) is AccessDenied else type(error))(problem, hint=error.hint)
         for account in accounts:
             if account in failing:
-                self.findings[account].errors.append(named)
+                self.outcomes[account].errors.append(named)
             else:
                 message = f"{named} No lead ad has used it lately."
-                self.findings[account].notices[subject] = message
+                self.outcomes[account].notices[subject] = message
 
 
 @dataclass(frozen=True)
-class FormsReader:
-    """Lists the forms of each Page that an ad uses."""
+class PagesReader(ABC):
+    """Reads from the Pages behind the accounts' ads, for all accounts at once."""
 
     config: TableConfig[ObjectTable]
 
     comes_first: ClassVar[bool] = False
 
-    async def read(self, visit: Visit) -> SharedRead:
-        search = await self._search(visit, self.config.table.fields)
-        forms = [form.row for form in search.forms.values()]
-        rows, _ = parse_objects(self.config.table, forms, "", visit.now)
-        # A form that no ad names any more stays with its account.
-        users = accounts_by(search.ads, "forms")
-        accounts = dict(visit.stored.select("id", ACCOUNT).collect().rows())
-        accounts |= {id_: sole_owner(own, visit.settings.client_of) for id_, own in users.items()}
-        owner = pl.col("id").replace_strict(accounts, default=None, return_dtype=pl.String)
-        wanted = _wanted_accounts(visit, self.config)
-        owners = rows.select("id", account_id=pl.when(owner.is_in(wanted)).then(owner))
-        return SharedRead(rows, owners, search.findings)
+    @abstractmethod
+    async def read(self, given: ReadInput) -> SharedRead: ...
 
     async def trial(self, client: AccountClient) -> Listing:
         """The forms behind the account's newest ads. Raises what would fail a sync."""
@@ -172,16 +165,16 @@ class FormsReader:
     def calls(self, objects: int, mode: Mode) -> int:
         return 2
 
-    async def _search(self, visit: Visit, fields: tuple[str, ...]) -> _Search:
-        clients = {account.id: account.client for account in visit.accounts}
-        search = _Search(ads_with_pages(visit.needed), clients, fields)
-        is_recent = pl.col("created_time") > visit.now - _KEPT_BY_META
-        forms = visit.needed.get(LEAD_FORMS.name, visit.stored)
+    async def _search(self, given: ReadInput, fields: tuple[str, ...]) -> _Search:
+        clients = {account.id: account.client for account in given.accounts}
+        search = _Search(ads_with_pages(given.needed), clients, fields)
+        is_recent = pl.col("created_time") > given.now - _KEPT_BY_META
+        forms = given.needed.get(LEAD_FORMS.name, given.stored)
         earlier = (
             forms.select("page_id", ACCOUNT, is_busy=False),
-            visit.stored.filter(is_recent).select("page_id", ACCOUNT, is_busy=True),
+            given.stored.filter(is_recent).select("page_id", ACCOUNT, is_busy=True),
         )
-        await search.run(visit.from_scratch, pl.concat(earlier).unique().collect())
+        await search.run(given.from_scratch, pl.concat(earlier).unique().collect())
         return search
 
     async def _trial_search(self, client: AccountClient) -> _Search:
@@ -204,14 +197,31 @@ class FormsReader:
         return search
 
 
-class LeadsReader(FormsReader):
+class FormsReader(PagesReader):
+    """Lists the forms of each Page that an ad uses."""
+
+    async def read(self, given: ReadInput) -> SharedRead:
+        search = await self._search(given, self.config.table.fields)
+        forms = [form.row for form in search.forms.values()]
+        rows, _ = parse_objects(self.config.table, forms, "", given.now)
+        # A form that no ad names any more stays with its account.
+        users = accounts_by(search.ads, "forms")
+        accounts = dict(given.stored.select("id", ACCOUNT).collect().rows())
+        accounts |= {id_: sole_owner(own, given.settings.client_of) for id_, own in users.items()}
+        owner = pl.col("id").replace_strict(accounts, default=None, return_dtype=pl.String)
+        wanted = _wanted_accounts(given, self.config)
+        owners = rows.select("id", account_id=pl.when(owner.is_in(wanted)).then(owner))
+        return SharedRead(rows, owners, search.outcomes)
+
+
+class LeadsReader(PagesReader):
     """Reads each form's leads since its cursor, and compares their number with Insights."""
 
-    async def read(self, visit: Visit) -> SharedRead:
-        table, search = self.config.table, await self._search(visit, LEAD_FORMS.fields)
+    async def read(self, given: ReadInput) -> SharedRead:
+        table, search = self.config.table, await self._search(given, LEAD_FORMS.fields)
         known = ("id", ACCOUNT, "page_id", "form_id", "ad_id", "is_organic", "created_time")
-        stored = visit.stored.select(*known, READ_AT).collect()
-        pages = await self._new_leads(visit, search, stored)
+        stored = given.stored.select(*known, READ_AT).collect()
+        pages = await self._new_leads(given, search, stored)
         # A list that grows while it is read repeats a lead at the top of the next page.
         rows = pl.concat([pl.DataFrame(schema=table.schema), *pages]).unique("id", keep="last")
 
@@ -223,11 +233,11 @@ class LeadsReader(FormsReader):
             is_fresh=pl.col("id").is_in(rows["id"].implode()),
             of_ad=pl.col("ad_id").replace_strict(accounts, default=None, return_dtype=pl.String),
         )
-        kept = _with_owners(visit, self.config, search.ads, both)
+        kept = _with_owners(given, self.config, search.ads, both)
         owners = kept.filter(pl.col("is_fresh") | pl.col("moves")).select("id", ACCOUNT)
-        _note_unowned(visit, search, kept)
-        await together(self._reconcile(visit, search, each, both) for each in visit.accounts)
-        return SharedRead(rows, owners, search.findings)
+        _note_unowned(given, search, kept)
+        await together(self._reconcile(given, search, each, both) for each in given.accounts)
+        return SharedRead(rows, owners, search.outcomes)
 
     async def trial(self, client: AccountClient) -> Listing:
         """One lead of a form of each Page. It keeps none."""
@@ -247,42 +257,42 @@ class LeadsReader(FormsReader):
     def _fields(self) -> tuple[str, ...]:
         return (*self.config.table.fields, *answers.FIELDS)
 
-    def _history(self, visit: Visit, account: str) -> History:
-        return visit.ledger.history(self.config.path, account)
+    def _history(self, given: ReadInput, account: str) -> History:
+        return given.ledger.history(self.config.path, account)
 
     async def _new_leads(
-        self, visit: Visit, search: _Search, stored: pl.DataFrame
+        self, given: ReadInput, search: _Search, stored: pl.DataFrame
     ) -> list[pl.DataFrame]:
         # A lead that is dated in the future would move the cursor past those that are yet to come.
         past = stored.filter(pl.col("created_time") <= pl.col(READ_AT))
         by_form = past.group_by("form_id").agg(pl.col("created_time").max(), pl.len())
         cursors = {form: (newest, number) for form, newest, number in by_form.iter_rows()}
-        questions = dict(visit.needed[LEAD_FORMS.name].select("id", "questions").collect().rows())
+        questions = dict(given.needed[LEAD_FORMS.name].select("id", "questions").collect().rows())
         running = search.ads.filter("is_running")
         # An ad that still runs may get leads through an archived form.
         in_use = {*accounts_by(running, "forms"), *stored.join(running, on="ad_id")["form_id"]}
 
         async def read(form: _Form) -> list[pl.DataFrame]:
-            histories = [self._history(visit, account) for account in form.accounts]
+            histories = [self._history(given, account) for account in form.accounts]
             newest, number = cursors.get(form.id, (None, 0))
             # Once an app leaves development mode, Meta shows older leads too.
             looks_again = number < LEADS_PER_PAGE and any(map(_has_shortfall, histories))
-            is_whole = looks_again or bool(form.accounts & visit.from_scratch)
+            is_whole = looks_again or bool(form.accounts & given.from_scratch)
             is_closed = form.row.get("status") in _CLOSED and form.id not in in_use
             is_read = is_closed and all(
                 h.reads and form.id in h.reads[0].finished for h in histories
             )
-            since = None if is_whole or not newest else min(newest, visit.now) - _OVERLAP
+            since = None if is_whole or not newest else min(newest, given.now) - _OVERLAP
             asked = form.row.get("questions") or [*map(json.loads, questions.get(form.id) or ())]
             types, pages = answers.question_types({"questions": asked}), []
             own = {"form_id": form.id, "page_id": form.row["page_id"]}
 
             def parsed(leads: list[Row]) -> pl.DataFrame:
                 rows = [answers.with_answers(lead, types) | own for lead in leads]
-                frame, bad_cells = parse_objects(self.config.table, rows, "", visit.now)
+                frame, bad_cells = parse_objects(self.config.table, rows, "", given.now)
                 for account in form.accounts if bad_cells else ():
                     message = f"{bad_cells[0].reason}, which does not fit its column."
-                    search.findings[account].notices["bad_value"] = message
+                    search.outcomes[account].notices["bad_value"] = message
                 return frame
 
             try:
@@ -295,18 +305,18 @@ class LeadsReader(FormsReader):
                 search.fail(form, error)
                 return []
             for account in form.accounts if is_closed else ():
-                search.findings[account].finished.add(form.id)
+                search.outcomes[account].finished.add(form.id)
             return pages
 
         return [page for some in await together(map(read, search.forms.values())) for page in some]
 
     async def _reconcile(
-        self, visit: Visit, search: _Search, account: Account, leads: pl.DataFrame
+        self, given: ReadInput, search: _Search, account: Account, leads: pl.DataFrame
     ) -> None:
         """Compares last week's leads with Insights, once a day and while they fall short."""
-        history, findings = self._history(visit, account.id), search.findings[account.id]
+        history, outcome = self._history(given, account.id), search.outcomes[account.id]
         is_done = history.reads and history.reads[0].today == account.today
-        if is_done and not (account.id in visit.from_scratch or _has_shortfall(history)):
+        if is_done and not (account.id in given.from_scratch or _has_shortfall(history)):
             return
         # An ad that names no form may use any of its Page's.
         unread = list(search.unread)
@@ -322,31 +332,31 @@ class LeadsReader(FormsReader):
             counted = await _counted(account.client, lead_ads, first, last)
         except ReadFailed as error:
             message = f"The leads were not compared with Insights. {error}"
-            findings.notices["not_compared"] = message
+            outcome.notices["not_compared"] = message
             return
         # Insights go by the day of the impression, and in the account's time zone.
-        start = datetime.combine(first - timedelta(days=1), time(), visit.now.tzinfo)
+        start = datetime.combine(first - timedelta(days=1), time(), given.now.tzinfo)
         found = dict(leads.filter(pl.col("created_time") >= start)["ad_id"].value_counts().rows())
         short = sorted(ad for ad, number in counted.items() if found.get(ad, 0) < number / 2)
-        given, due = sum(found.get(ad, 0) for ad in short), round(sum(counted[ad] for ad in short))
+        came, due = sum(found.get(ad, 0) for ad in short), round(sum(counted[ad] for ad in short))
         has_any = any(ad in found for ad in counted)
-        if due - given >= (_FEWEST_MISSING if has_any else _FEWEST_IF_NONE_CAME):
+        if due - came >= (_FEWEST_MISSING if has_any else _FEWEST_IF_NONE_CAME):
             message = (
                 f"Insights count {count(due, 'lead')} from {first} to {last} for "
-                f"{count(len(short), 'ad')} ({name_some(short)}), but Meta gave {given:,}. An app "
+                f"{count(len(short), 'ad')} ({name_some(short)}), but Meta gave {came:,}. An app "
                 "in development mode gets only its own people's leads: set it to live at "
                 "developers.facebook.com, since Meta deletes leads after 90 days."
             )
-            findings.notices[Notice.SHORTFALL] = message
+            outcome.notices[Notice.SHORTFALL] = message
 
 
-def _wanted_accounts(visit: Visit, config: TableConfig[ObjectTable]) -> list[str]:
-    known = known_accounts(visit.settings, visit.ledger, (each.id for each in visit.accounts))
+def _wanted_accounts(given: ReadInput, config: TableConfig[ObjectTable]) -> list[str]:
+    known = known_accounts(given.settings, given.ledger, (each.id for each in given.accounts))
     return [id_ for id_ in known if config.is_for(id_)]
 
 
 def _with_owners(
-    visit: Visit, config: TableConfig[ObjectTable], ads: pl.DataFrame, leads: pl.DataFrame
+    given: ReadInput, config: TableConfig[ObjectTable], ads: pl.DataFrame, leads: pl.DataFrame
 ) -> pl.DataFrame:
     """The leads with their accounts and whether that `moves`, less other advertisers' new ones.
 
@@ -354,7 +364,7 @@ def _with_owners(
     and only when it is first stored, so that neither a purge nor a new ad can hand it to another.
     It loses its account if another advertiser turns out to use the form too.
     """
-    client_of, users = visit.settings.client_of, defaultdict[str, set[str | None]](set)
+    client_of, users = given.settings.client_of, defaultdict[str, set[str | None]](set)
     # A paid lead without an ad is from an account that the token may not see.
     is_organic = pl.col("ad_id").is_null() & pl.col("is_organic").fill_null(True)
     named = ads.select("forms", ACCOUNT).explode("forms", empty_as_null=False).unique().rows()
@@ -364,7 +374,7 @@ def _with_owners(
     owners = {form: sole_owner(own, client_of) for form, own in users.items()}
     of_form = pl.col("form_id").replace_strict(owners, default=None, return_dtype=pl.String)
     found = pl.when(is_organic).then(of_form).otherwise("of_ad")
-    is_ours = found.is_in(_wanted_accounts(visit, config))
+    is_ours = found.is_in(_wanted_accounts(given, config))
 
     pairs = leads.filter(is_organic).select("form_id", ACCOUNT).drop_nulls().unique().rows()
     disputed = [form for form, own in pairs if not sole_owner({*users[form], own}, client_of)]
@@ -376,13 +386,13 @@ def _with_owners(
     return kept.with_columns(account, moves=account.ne_missing(pl.col(ACCOUNT)))
 
 
-def _note_unowned(visit: Visit, search: _Search, leads: pl.DataFrame) -> None:
+def _note_unowned(given: ReadInput, search: _Search, leads: pl.DataFrame) -> None:
     """Tells an agency of the recent leads that no client's export has."""
-    is_recent = pl.col("created_time") > visit.now - _KEPT_BY_META
+    is_recent = pl.col("created_time") > given.now - _KEPT_BY_META
     unowned = leads.filter(is_recent, pl.col(ACCOUNT).is_null())["form_id"].value_counts()
-    for id_, number in unowned.rows() if visit.settings.clients else ():
+    for id_, number in unowned.rows() if given.settings.clients else ():
         for account in search.forms[id_].accounts if id_ in search.forms else ():
-            search.findings[account].notices[f"no client {id_}"] = (
+            search.outcomes[account].notices[f"no client {id_}"] = (
                 f"Form {id_} has {count(number, 'recent lead')} whose client is not certain. Such "
                 "a lead has no account_id, and is in no client's export."
             )
@@ -425,10 +435,8 @@ def _has_shortfall(history: History) -> bool:
 
 def _tried(search: _Search) -> Listing:
     """What `check` is to show of a search."""
-    for findings in search.findings.values():
-        if findings.errors:
-            raise max(findings.errors, key=lambda error: isinstance(error, MissingPermission))
-    notices = (
-        notice for findings in search.findings.values() for notice in findings.notices.items()
-    )
+    for outcome in search.outcomes.values():
+        if outcome.errors:
+            raise max(outcome.errors, key=lambda error: isinstance(error, MissingPermission))
+    notices = (notice for outcome in search.outcomes.values() for notice in outcome.notices.items())
     return Listing([], [Skipped(subject, None, message) for subject, message in notices])

@@ -1,4 +1,4 @@
-"""Asking Meta for one account's objects of one table, in as few calls as will do.
+"""Asking Meta for the objects of one table, in as few calls as will do.
 
 Each table in the catalog names one of these readers.
 """
@@ -22,8 +22,9 @@ from meta_ads_dagster.ledger.events import fields_read
 from meta_ads_dagster.planning.due import Due
 from meta_ads_dagster.planning.request import Mode
 from meta_ads_dagster.sync.accounts import Account, described
-from meta_ads_dagster.sync.objects.leads import FormsReader, LeadsReader
+from meta_ads_dagster.sync.objects.leads import FormsReader, LeadsReader, PagesReader
 from meta_ads_dagster.sync.objects.normalize import timestamp_or_none
+from meta_ads_dagster.sync.step import Step
 
 MOST_PICTURES_PER_SYNC = 500
 """For one account. They are held in memory, and the newest ads come first."""
@@ -109,6 +110,14 @@ def changed_since(config: TableConfig[ObjectTable], due: Due) -> datetime | None
     # A field that was just added has to be read for every object.
     is_whole = last.fields >= fields_read(config.table) and last.at <= due.request.now
     return last.at - _OVERLAP if is_whole else None
+
+
+def is_repeat(step: Step, config: TableConfig[ObjectTable]) -> bool:
+    """Whether a refresh follows a good read of the same day, and so may skip the daily checks."""
+    histories = [step.ledger.history(config.path, id_) for id_ in step.ledger.accounts]
+    days = {each.last_read_at.date() for each in histories if each.last_read_at}
+    has_failed = any(each.failures for each in histories)
+    return step.run.request.mode is Mode.REFRESH and step.read_at.date() in days and not has_failed
 
 
 class _AccountReader(ListingReader):
@@ -228,24 +237,17 @@ class _EventsReader(ListingReader):
         return 1 if mode in _INCREMENTAL_MODES else super().calls(objects, mode)
 
 
-_READERS = {
+_READERS: dict[Reader, type[ListingReader | PagesReader]] = {
     Reader.ACCOUNT: _AccountReader,
     Reader.LISTING: ListingReader,
     Reader.EDITED: _EditedReader,
     Reader.CREATIVES: _CreativesReader,
     Reader.PICTURES: _PicturesReader,
     Reader.EVENTS: _EventsReader,
+    Reader.FORMS: FormsReader,
+    Reader.LEADS: LeadsReader,
 }
-_SHARED_READERS = {Reader.FORMS: FormsReader, Reader.LEADS: LeadsReader}
 
 
-def account_reader(config: TableConfig[ObjectTable]) -> ListingReader:
+def reader_of(config: TableConfig[ObjectTable]) -> ListingReader | PagesReader:
     return _READERS[config.table.reader](config)
-
-
-def shared_reader(config: TableConfig[ObjectTable]) -> FormsReader:
-    return _SHARED_READERS[config.table.reader](config)
-
-
-def reader_of(config: TableConfig[ObjectTable]) -> ListingReader | FormsReader:
-    return shared_reader(config) if config.table.is_shared else account_reader(config)

@@ -26,8 +26,8 @@ from meta_ads_dagster.sync.step import Step
 
 
 @dataclass(frozen=True)
-class Visit:
-    """One read of a shared table."""
+class ReadInput:
+    """What the reader of a shared table is given."""
 
     settings: Settings
     ledger: Ledger
@@ -42,7 +42,7 @@ class Visit:
 
 
 @dataclass
-class Findings:
+class Outcome:
     """What a read has to say about one account."""
 
     errors: list[ReadFailed] = field(default_factory=list)
@@ -57,7 +57,7 @@ class SharedRead:
     """Those that Meta gave. A null among them keeps the stored value."""
     owners: pl.DataFrame
     """The `id` and `account_id` of these rows, and of stored ones whose account has changed."""
-    findings: dict[str, Findings] = field(default_factory=lambda: defaultdict(Findings))
+    outcomes: dict[str, Outcome] = field(default_factory=lambda: defaultdict(Outcome))
 
 
 def shared_load(step: Step, config: TableConfig[ObjectTable], read: SharedRead) -> Load:

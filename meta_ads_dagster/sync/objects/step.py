@@ -1,224 +1,87 @@
-"""The step that loads the ad objects."""
+"""The step that loads the object tables. Each table names its reader, and how it is merged."""
 
-import asyncio
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from datetime import timedelta
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from typing import Protocol
 
-import msgspec
-import polars as pl
-
-from meta_ads_dagster.catalog.object_table import ObjectTable
-from meta_ads_dagster.catalog.table import IS_LISTED
+from meta_ads_dagster.catalog.object_table import Merge, ObjectTable
 from meta_ads_dagster.config.table_config import TableConfig
-from meta_ads_dagster.graph.errors import AccessDenied, ReadFailed
-from meta_ads_dagster.graph.objects.listing import Listing
-from meta_ads_dagster.graph.objects.salvage import Skipped
+from meta_ads_dagster.graph.errors import AccessDenied
 from meta_ads_dagster.graph.running import together
-from meta_ads_dagster.lake.damage import read_every_column
-from meta_ads_dagster.lake.days import Days
-from meta_ads_dagster.lake.schema import ACCOUNT
-from meta_ads_dagster.lake.scope import Scope
-from meta_ads_dagster.ledger.events import Event, Flaw, HeldBack, Notice, Read, fields_read
-from meta_ads_dagster.planning.buckets import FIRST_DAY
-from meta_ads_dagster.planning.due import Due
-from meta_ads_dagster.planning.request import Mode
+from meta_ads_dagster.ledger.events import DamagedFile
 from meta_ads_dagster.sync.accounts import Account, accounts_of, each_account, visit_accounts
-from meta_ads_dagster.sync.load import Load
-from meta_ads_dagster.sync.objects.merge import UNREAD, MergeInput, merged
-from meta_ads_dagster.sync.objects.normalize import parse_objects
-from meta_ads_dagster.sync.objects.readers import Listed, account_reader
-from meta_ads_dagster.sync.spool import Spooled, open_spool, scan_spooled
+from meta_ads_dagster.sync.objects.by_account import ByAccount
+from meta_ads_dagster.sync.objects.by_id import ById
+from meta_ads_dagster.sync.objects.readers import is_repeat, reader_of
+from meta_ads_dagster.sync.personal import redact_stored
+from meta_ads_dagster.sync.spool import open_spool
 from meta_ads_dagster.sync.step import Connect, Run, Step, failure, open_step
-from meta_ads_dagster.wording import count, name_some
 
 _Config = TableConfig[ObjectTable]
-_StoredIds = Mapping[str, bool]
-"""By id, whether the object is listed."""
-
-_SHORT_LISTING_WAIT = timedelta(days=7)
-UNTIL_THE_NEXT_READ = Days.of([FIRST_DAY])
-"""The days of a notice. Every read of objects covers this day, and so ends the notice."""
 
 
-@dataclass(frozen=True)
-class _Answer:
-    """One account's objects of one table, or why there are none."""
+class _Loader(Protocol):
+    """Takes one table through a step."""
 
     config: _Config
-    due: Due
-    page: Spooled | None = None
-    is_complete: bool = False
-    """Whether an object that it lacks is no longer listed."""
-    events: Sequence[Event] = ()
-    error: Exception | None = None
+
+    async def read(self, account: Account, accounts: Sequence[Account]) -> Exception | None:
+        """Reads for one of the step's `accounts`, and returns the error if nothing was read."""
+
+    def load(self, *, has_failures: bool) -> None:
+        """Commits what was read."""
+
+
+_LOADERS: dict[Merge, Callable[[Step, _Config, list[str]], _Loader]] = {
+    Merge.BY_ACCOUNT: ByAccount,
+    Merge.BY_ID: ById,
+}
 
 
 def sync_objects(run: Run, configs: Collection[_Config], connect: Connect) -> None:
     """Reads and loads the tables that are due. Objects have no days, so any range will do."""
     with open_step(run, configs) as step, open_spool() as spool:
+        # This comes first, so that personal data expires even if Meta does not answer.
+        for config in (each for each in configs if each.table.is_personal):
+            step.read(config, partial(_redact, step))
         ids = accounts_of(step, connect)
-        for config in configs:
-            step.convert(config)
-        stored = {c.path: step.read(c, lambda c: _stored_ids(step, c, ids)) for c in configs}
-        slots = {
-            c.path: asyncio.Semaphore(account_reader(c).accounts_at_once or len(ids))
-            for c in configs
-        }
+        loaders = [_LOADERS[config.table.merge](step, config, ids) for config in configs]
+        errors: dict[tuple[str, str], Exception | None] = {}
 
-        async def read(account: Account, config: _Config) -> _Answer:
-            due = step.due(account.id)
-            if error := step.error(config):
-                return _Answer(config, due, error=error)
-            async with slots[config.path]:
-                answer = _read(account, config, due, stored[config.path].get(account.id, {}))
-                return await account.reading([config.path], answer)
+        async def read_account(accounts: list[Account], account: Account) -> None:
+            due, denial = step.due(account.id), None
+            own = [each for each in loaders if due.days(each.config)]
+            first = [each for each in own if reader_of(each.config).comes_first]
 
-        async def read_account(account: Account) -> list[_Answer]:
-            due = step.due(account.id)
-            tables = [config for config in configs if due.days(config)]
-            later = [config for config in tables if not account_reader(config).comes_first]
-            first = await together(
-                read(account, c) for c in tables if account_reader(c).comes_first
-            )
-            if denial := next((a.error for a in first if isinstance(a.error, AccessDenied)), None):
-                return first + [_Answer(config, due, error=denial) for config in later]
-            return first + await together(read(account, config) for config in later)
+            async def read(loader: _Loader) -> Exception | None:
+                path = loader.config.path
+                error: Exception | None = denial or step.error(loader.config)
+                if not error:
+                    error = await account.reading([path], loader.read(account, accounts))
+                errors[path, account.id] = error
+                return error
 
-        by_account = visit_accounts(
-            step, connect, ids, spool, lambda accounts: each_account(accounts, read_account)
+            found = await together(map(read, first))
+            denial = next((error for error in found if isinstance(error, AccessDenied)), None)
+            await together(read(each) for each in own if each not in first)
+
+        visit_accounts(
+            step, connect, ids, spool, lambda all_: each_account(all_, partial(read_account, all_))
         )
-        for config in configs:
-            answers = [each for some in by_account for each in some if each.config is config]
-            for each in answers:
-                if each.error:
-                    days = each.due.wanted(config)
-                    step.note([failure(config.path, each.due.account, days, each.error)])
-            good = [each for each in answers if not each.error]
-            if good or not (answers or step.state.error(config)):
-                step.load(_load(step, config, good))
+        for loader in loaders:
+            config = loader.config
+            failures = [
+                failure(config.path, id_, step.due(id_).wanted(config), error)
+                for id_ in ids
+                if (error := errors.get((config.path, id_)))
+            ]
+            step.note(failures)
+            loader.load(has_failures=bool(failures))
 
 
-def _stored_ids(step: Step, config: _Config, accounts: list[str]) -> dict[str, _StoredIds]:
-    rows = config.table.current(step.state.rows(config)).filter(pl.col(ACCOUNT).is_in(accounts))
-    # This finds a damaged file before Meta is asked for only what has changed.
-    read_every_column(rows)
-    ids = rows.group_by(ACCOUNT).agg("id", IS_LISTED).collect().iter_rows()
-    return {account: dict(zip(each, listed, strict=True)) for account, each, listed in ids}
-
-
-async def _read(account: Account, config: _Config, due: Due, stored: _StoredIds) -> _Answer:
-    table, reader, history = config.table, account_reader(config), due.history(config)
-    try:
-        listed = await reader.read(account, due, stored)
-    except ReadFailed as error:
-        return _Answer(config, due, error=error)
-    rows, bad_cells = parse_objects(table, listed.listing.rows, account.id, account.read_at)
-    # An activity has no id of Meta's, so a listing names it by its time.
-    times = (str(row.get("event_time")) for row in listed.listing.rows)
-    unread = _unread_columns(table, listed, bad_cells, times if table.append_only else rows["id"])
-    page = account.spool.write(rows.with_columns(pl.Series(UNREAD, unread, pl.List(pl.String))))
-
-    notices = {notice.cause: notice for notice in _notices(listed.listing, bad_cells)}
-    if listed.keeps_notices:
-        notices |= {notice.cause: notice for notice in history.notices}
-    were_listed = {id_ for id_, is_listed in stored.items() if is_listed}
-    missing = set() if listed.is_partial else were_listed.difference(rows["id"])
-    if left_out := missing and await reader.still_listed(account.client, missing):
-        message = (
-            f"Meta's listing left out {name_some(sorted(left_out))}, which it still has. Their "
-            "stored rows stay until the next sync."
-        )
-        notices["left_out"], missing = Notice(cause="left_out", message=message), set()
-
-    days, today = Days.between(FIRST_DAY, account.today), account.today
-    total = len({*stored, *rows["id"]}) if listed.is_partial else rows.height
-    events: list[Event] = [Read(days=days, today=today, rows=total, fields=fields_read(table))]
-    since = min((each.since for each in history.held), default=account.read_at)
-    # If half of the objects vanish at once, the listing is more likely at fault than the account.
-    is_short = bool(missing) and 2 * len(missing) >= len(were_listed)
-    is_short &= (
-        account.read_at - since < _SHORT_LISTING_WAIT and due.request.mode is not Mode.ACCEPT
-    )
-    if is_short:
-        until = since + _SHORT_LISTING_WAIT
-        cause = Flaw.SHORT_LISTING
-        events.append(HeldBack(days=days, today=today, since=since, cause=cause, accepted_at=until))
-    events += (msgspec.structs.replace(n, days=UNTIL_THE_NEXT_READ) for n in notices.values())
-    return _Answer(
-        config,
-        due,
-        # Without a new row, the stored ones need not be written again.
-        page if rows.height or not listed.is_partial else None,
-        not (listed.is_partial or left_out or is_short),
-        [msgspec.structs.replace(event, account_id=account.id) for event in events],
-    )
-
-
-def _load(step: Step, config: _Config, answers: Sequence[_Answer]) -> Load:
-    table, with_rows = config.table, [each for each in answers if each.page is not None]
-    scope = Scope.whole(each.due.account for each in with_rows)
-    rows = step.state.rows(config).filter(scope.contains())
-    if with_rows:
-        known_columns, last_read_at = {}, {}
-        for each in with_rows:
-            if (history := each.due.history(config)).reads:
-                lacking = table.columns_from({f for n in history.notices for f in n.fields})
-                known_columns[each.due.account] = history.reads[0].fields.difference(lacking)
-                if history.last_read_at and not (history.notices or history.held):
-                    last_read_at[each.due.account] = history.last_read_at
-        snapshot = step.state.snapshots.get(config.path)
-        given = MergeInput(
-            step.read_at,
-            [each.due.account for each in with_rows if not each.is_complete],
-            known_columns,
-            last_read_at,
-            table.schema.keys() - (snapshot.schema if snapshot else table.schema).keys(),
-        )
-        pages = [each.page for each in with_rows if each.page is not None]
-        rows = merged(table, rows, scan_spooled(pages, table.schema), given)
-    return Load(config, rows, scope, [event for each in answers for event in each.events])
-
-
-def _unread_columns(
-    table: ObjectTable, listed: Listed, bad_cells: list[Skipped], ids: Iterable[str]
-) -> list[list[str]]:
-    fields: dict[str | None, set[str]] = defaultdict(set)
-    for each in (*listed.listing.skipped, *bad_cells):
-        fields[each.object_id].add(each.field)
-    for object_id in listed.light_only:
-        fields[object_id] |= set(table.fields) - set(table.light_fields)
-    return [table.columns_from(fields[None] | fields[object_id]) for object_id in ids]
-
-
-def _notices(listing: Listing, bad_cells: Sequence[Skipped]) -> Iterator[Notice]:
-    """One notice for each kind of missing value, however many objects it hit."""
-    if skipped := listing.skipped:
-        yield Notice(
-            cause="unreadable",
-            message=f"Meta would not give {_named(skipped)}; stored values stay. "
-            + skipped[0].reason,
-            fields=frozenset(each.field for each in skipped),
-        )
-    if bad_cells:
-        more = f", and {len(bad_cells) - 1:,} more such values" if len(bad_cells) > 1 else ""
-        yield Notice(
-            cause="bad_value",
-            message=f"{bad_cells[0].reason}{more}. A value that does not fit its column is left "
-            "as it was stored, or null.",
-            fields=frozenset(each.field for each in bad_cells),
-        )
-    if reason := listing.partial_reason:
-        message = f"Only the creatives that an ad uses were read. {reason}"
-        yield Notice(cause="through_ads", message=message)
-
-
-def _named(skipped: list[Skipped]) -> str:
-    parts = []
-    if for_all := sorted({each.field for each in skipped if each.object_id is None}):
-        parts.append(name_some(for_all))
-    if ids := sorted({each.object_id for each in skipped if each.object_id}):
-        fields = name_some(sorted({each.field for each in skipped if each.object_id}))
-        parts.append(f"{fields} of {count(len(ids), 'object')} ({name_some(ids)})")
-    return ", nor ".join(parts)
+def _redact(step: Step, config: _Config) -> None:
+    if config.path in step.state.snapshots and not step.error(config):
+        # A purge erases the stored rows itself, but a damaged file may bring some back.
+        is_erased = is_repeat(step, config) and not step.ledger.events(DamagedFile, config.path)
+        redact_stored(step.run.lake, config.path, config.table, step.read_at, is_erased=is_erased)
+        step.reopen(config)
