@@ -62,7 +62,7 @@ def test_a_query_for_a_client_sees_its_rows_and_nothing_else(agency, monkeypatch
     assert set(agency.folder.rglob("*")) == before
 
 
-def test_a_query_for_a_client_reads_only_the_files_that_it_needs(agency):
+def test_a_query_for_a_client_can_scan_a_table_twice_and_describe_it_unread(agency):
     day, own = agency.day(1), agency.table(DAILY).filter(account_id=agency.account)
     for where, kept in {
         f"date_start >= '{day}' AND spend > 0.5": (pl.col("date_start") >= day)
@@ -75,8 +75,7 @@ def test_a_query_for_a_client_reads_only_the_files_that_it_needs(agency):
         assert MetaAds().sql(query, client="acme").item() == own.filter(kept).height > 0
     for file in (agency.lake / DAILY).rglob("*.parquet"):
         file.unlink()
-    for query in (f"DESCRIBE {DAILY}", f"SELECT count(*) FROM {DAILY} WHERE report_month < '2000'"):
-        assert MetaAds().sql(query, client="acme").height
+    assert MetaAds().sql(f"DESCRIBE {DAILY}", client="acme").height
     with pytest.raises(LakeError, match="Could not read"):
         MetaAds().sql(f"SELECT sum(spend) FROM {DAILY}", client="acme")
 

@@ -15,7 +15,6 @@ from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.config.table_config import TableConfig
 from meta_ads_dagster.errors import MetaAdsError
 from meta_ads_dagster.lake.commits import REPLACED
-from meta_ads_dagster.lake.days import EVERY_DAY, Days
 from meta_ads_dagster.lake.errors import storage_errors
 from meta_ads_dagster.lake.rows import stored_rows
 from meta_ads_dagster.lake.schema import ACCOUNT_AS_TEXT
@@ -90,9 +89,9 @@ class Access:
         # A derived table also has the columns of other clients' conversions and names.
         return described if self.client and config and config.sources else stored | described
 
-    def rows(self, source: Snapshot, days: Days = EVERY_DAY) -> pl.LazyFrame:
+    def rows(self, source: Snapshot) -> pl.LazyFrame:
         """The stored rows that may be seen."""
-        rows = stored_rows(source, days=days).select(columns := list(self.columns(source)))
+        rows = stored_rows(source).select(columns := list(self.columns(source)))
         if self.client and CLIENT.name in columns:
             # Until the next sync, an account that has changed hands has its former client's name.
             rows = rows.with_columns(pl.lit(self.client).alias(CLIENT.name))

@@ -7,30 +7,19 @@ A query can get around a view, by reading its files. So DuckDB is never given a 
 client's rows: Polars reads those, and passes on only the client's own.
 """
 
-from collections.abc import Sequence
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 from typing import Any
 
 import duckdb
 import polars as pl
 from arro3.core import Table as ArrowTable
-from duckdb._sources import ArrowScanSource
-from duckdb._sources.nodes import Node, Untranslatable
-from duckdb._sources.to_polars import to_polars
 from fsspec import AbstractFileSystem
 
-from meta_ads_dagster.catalog.table import REPORT_MONTH
 from meta_ads_dagster.lake.commits import REPLACED
-from meta_ads_dagster.lake.days import NO_DAYS, Days
 from meta_ads_dagster.lake.errors import LakeError, storage_errors
-from meta_ads_dagster.lake.schema import DAY, identifier, literal
+from meta_ads_dagster.lake.schema import identifier, literal
 from meta_ads_dagster.lake.tables import Lake, Snapshot
 from meta_ads_dagster.tools.query.access import Access
-
-_CALENDAR = pl.LazyFrame().select(
-    day := pl.date_range(date(2000, 1, 1), date(2100, 1, 1)).alias(DAY),
-    day.dt.strftime("%Y-%m").alias(REPORT_MONTH),
-)
 
 
 class LakeViews:
@@ -81,7 +70,7 @@ class LakeViews:
 
     def _select(self, table: Snapshot) -> str:
         if self._access.client:
-            self._connection.register(name := f"_{table.path}", _Rows(self._access, table))
+            self._connection.register(name := f"_{table.path}", _Rows(self._access.rows(table)))
             return f"FROM {identifier(name)}"
         if not (table.is_plain_parquet and table.files):
             # `read_parquet` needs a file, and knows nothing of what other writers may turn on.
@@ -117,41 +106,20 @@ def column_types(connection: duckdb.DuckDBPyConnection, table: Snapshot) -> dict
     return dict(zip(relation.columns, map(str, relation.types), strict=True))
 
 
-class _Rows(ArrowScanSource):
-    """Streams a Polars query to DuckDB, with only the columns and days that each scan asks for.
+class _Rows:
+    """A Polars query as an Arrow stream, which starts anew for each of DuckDB's scans.
 
     DuckDB's own source for a LazyFrame needs pyarrow, and holds all the rows in memory.
     """
 
-    schema_is_stable = True
-
-    def __init__(self, access: Access, table: Snapshot) -> None:
-        super().__init__(table)
-        self._access, self._schema = access, access.rows(table).collect_schema()
+    def __init__(self, rows: pl.LazyFrame) -> None:
+        self._rows = rows
 
     def __arrow_c_schema__(self) -> object:
-        return self._schema.__arrow_c_schema__()
+        return self._rows.collect_schema().__arrow_c_schema__()
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self.stream(None, ())[0]
-
-    def accepts(self, predicate: Node) -> bool:
-        """Takes a filter on the day or the month, which skips whole files."""
-        try:
-            to_polars(predicate, _CALENDAR.collect_schema())
-        except Untranslatable:
-            return False
-        return bool(self.obj.partition_columns)
-
-    def stream(self, columns: Sequence[int] | None, filters: Sequence[Node]) -> tuple[object, bool]:
-        rows = self._access.rows(self.obj)
-        if filters:
-            days = _CALENDAR.filter(to_polars(f, _CALENDAR.collect_schema()) for f in filters)
-            first, last = days.select(first=pl.min(DAY), last=pl.max(DAY)).collect().row(0)
-            rows = self._access.rows(self.obj, Days.between(first, last) if first else NO_DAYS)
-            rows = rows.filter(to_polars(each, self._schema) for each in filters)
-        rows = rows.select(pl.nth(columns)) if columns else rows
-        return rows.collect_batches().__arrow_c_stream__(), bool(columns)
+        return self._rows.collect_batches().__arrow_c_stream__()
 
 
 class _Files(AbstractFileSystem):  # type: ignore[misc]
