@@ -164,10 +164,11 @@ class Lake:
             )
         if "://" not in self.root:
             return Log(Path(self.uri(path)))
-        copies: dict[str, LogCopy] = remembered(self.root, "logs")
-        while not (path in copies and copies[path].pull()):
-            copies[path] = LogCopy(self.client, self._scratch, path)
-        return copies[path]
+        # Each copy is kept with the object that made it, since its folder goes when that one does.
+        copies: dict[str, tuple[LogCopy, Lake]] = remembered(self.root, "logs")
+        while not (path in copies and copies[path][0].pull()):
+            copies[path] = LogCopy(self.client, self._scratch, path), self
+        return copies[path][0]
 
 
 class Snapshot:

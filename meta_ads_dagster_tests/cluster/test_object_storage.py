@@ -1,5 +1,6 @@
 """Every command, and the IO manager, with the lake on S3."""
 
+import gc
 import json
 import os
 from datetime import UTC, datetime
@@ -13,6 +14,7 @@ import pytest
 
 from meta_ads_dagster import DeltaIOManager, build_definitions
 from meta_ads_dagster.demo import LEAD_SCOPES
+from meta_ads_dagster.lake.memory import remembering_tables
 from meta_ads_dagster_tests.cluster.processes import free_port
 from meta_ads_dagster_tests.cluster.s3 import BUCKET, CREDENTIALS, SECRET_KEY, SESSION_TOKEN
 from meta_ads_dagster_tests.lake.overlap import names_account
@@ -170,3 +172,13 @@ def test_an_erased_lead_leaves_the_bucket_and_stays_away(workspace, s3):
     prefix = f"{workspace.lake.rpartition('/')[2]}/leads/part-"
     [file] = boto3.resource("s3").Bucket(BUCKET).objects.filter(Prefix=prefix)
     assert pl.read_parquet(file.get()["Body"].read())["id"].to_list() == [kept["id"]]
+
+
+def test_a_remembered_log_outlives_the_lake_object_that_fetched_it(workspace, s3):
+    os.environ.update(CREDENTIALS | s3.location)
+    workspace.sync()
+    io_manager = DeltaIOManager(root_uri=workspace.lake)
+    with remembering_tables():
+        version = io_manager.lake.open(REPORT).version
+        gc.collect()
+        assert io_manager.lake.open(REPORT).version == version
