@@ -128,7 +128,9 @@ def test_credentials_in_storage_options_stay_out_of_dagster(workspace, s3, key_i
     assert result.success == (key_id != WRONG_KEY_ID)
     if result.success:
         workspace.assert_true()
-        assert result.output_for_node("row_count") == workspace.table(REPORT).height > 0
+        # Late in the UTC day, an account in the east already has rows of the next one.
+        in_range = workspace.table(REPORT).filter(pl.col("date_start") <= days["end"])
+        assert result.output_for_node("row_count") == in_range.height > 0
     else:
         assert b"InvalidAccessKeyId" in stored
     assert [secret for secret in SECRETS if secret.encode() in stored] == []
