@@ -1,4 +1,4 @@
-"""`python -m benchmarks [SCENARIO ...]`: measures, and prints the table of docs/performance.md."""
+"""`python -m benchmarks [SCENARIO ...]`: measures, and prints the figures beside their targets."""
 
 import argparse
 import os
