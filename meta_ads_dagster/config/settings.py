@@ -80,7 +80,7 @@ class Settings(Options):
 
     def table_for(self, name: str, account: str) -> TableConfig[Table] | None:
         """The first table of this built-in name that is kept for the account."""
-        return next((c for c in self.tables if c.table.name == name and c.is_for(account)), None)
+        return next(iter(self.tables_named(name, account)), None)
 
     @cached_property
     def _by_path(self) -> dict[str, TableConfig[Table]]:

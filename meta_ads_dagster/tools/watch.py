@@ -138,8 +138,8 @@ def notes(
             f"Yesterday is not judged for {name_accounts(unjudged)}, since it is not loaded and "
             "confirmed. Run `meta-ads sync`, or see `meta-ads status`."
         )
+    switches = [settings.watch, *(client.watch for client in settings.clients.values())]
     for config in (each for each in configs if any(map(each.is_for, accounts))):
-        switches = [settings.watch, *(client.watch for client in settings.clients.values())]
         lacking = {
             name: [table for table in rule.needs if table not in config.inputs]
             for name, rule in RULES.items()
