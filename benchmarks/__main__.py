@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from importlib.metadata import version
 
-from benchmarks.environments import CURRENT, Release, first_release
+from benchmarks.environments import CURRENT, Release, last_release
 from benchmarks.results import Row, table
 from benchmarks.scenarios import IN_THE_TABLE, SCENARIOS
 
@@ -23,12 +23,12 @@ def main() -> None:
     parser.add_argument(
         "names", nargs="*", metavar="SCENARIO", help=f"{choices}; default: all but the last two"
     )
-    parser.add_argument("--skip-first-release", action="store_true", help="about twice as quick")
+    parser.add_argument("--skip-last-release", action="store_true", help="about twice as quick")
     options = parser.parse_args()
     if unknown := [name for name in options.names if name not in SCENARIOS]:
         parser.error(f"There is no scenario {unknown[0]!r}. Choose from {choices}.")
 
-    releases = [CURRENT] if options.skip_first_release else [first_release(), CURRENT]
+    releases = [CURRENT] if options.skip_last_release else [last_release(), CURRENT]
     rows, failed = [], []
     for name in options.names or IN_THE_TABLE:
         try:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 _HERE = Path(__file__).parent
 _WORK = _HERE / ".work"
 _UV = Path(sys.executable).parent / "uv"
-_FIRST_RELEASE = "fc1e376"
+_LAST_RELEASE = "e00f5e3"
 
 
 class Release(NamedTuple):
@@ -22,16 +22,16 @@ class Release(NamedTuple):
 CURRENT = Release("This version", _HERE.parent, Path(sys.executable))
 
 
-def first_release() -> Release:
-    """The first release, from this repository's history and with the libraries that it pinned."""
-    root = _WORK / _FIRST_RELEASE
+def last_release() -> Release:
+    """The last release, from this repository's history and with the libraries that it pinned."""
+    root = _WORK / _LAST_RELEASE
     if not (root / "constraints.txt").exists():
         root.mkdir(parents=True, exist_ok=True)
-        files = subprocess.check_output(["git", "archive", _FIRST_RELEASE], cwd=CURRENT.root)
+        files = subprocess.check_output(["git", "archive", _LAST_RELEASE], cwd=CURRENT.root)
         subprocess.run(["tar", "-x"], input=files, cwd=root, check=True)
     pins = root / "constraints.txt"
-    python = _environment("first-release", pins, ["-c", pins, "-e", root, "time-machine"])
-    return Release("First release", root, python)
+    python = _environment("last-release", pins, ["-c", pins, "-e", root, "time-machine"])
+    return Release("0.2.0", root, python)
 
 
 def peer_python(peer: str) -> Path:

@@ -41,26 +41,26 @@ class Row:
     at_least: float | None = None
 
     def cells(self) -> list[str]:
-        value, first = self.values[CURRENT], _of_first_release(self.values)
+        value, last = self.values[CURRENT], _of_last_release(self.values)
         target, is_met = "", None
         if self.at_most is not None:
             target, is_met = f"at most {number(self.at_most)}", value <= self.at_most
         elif self.at_least is not None:
             target, is_met = f"at least {number(self.at_least)}", value >= self.at_least
         verdict = {None: "", True: "met", False: "**missed**"}[is_met]
-        return [self.work, "" if first is None else number(first), number(value), target, verdict]
+        return [self.work, "" if last is None else number(last), number(value), target, verdict]
 
 
-def share_of_first_release(values: Mapping[Release, float], share: float) -> float | None:
-    first = _of_first_release(values)
-    return None if first is None else first * share
+def share_of_last_release(values: Mapping[Release, float], share: float) -> float | None:
+    last = _of_last_release(values)
+    return None if last is None else last * share
 
 
 def table(rows: Iterable[Row]) -> str:
-    header = ["Work", "First release", CURRENT.name, "Target", "Result"]
+    header = ["Work", "0.2.0", CURRENT.name, "Target", "Result"]
     lines = [header, ["---", "---:", "---:", "---", "---"], *(row.cells() for row in rows)]
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _of_first_release(values: Mapping[Release, float]) -> float | None:
+def _of_last_release(values: Mapping[Release, float]) -> float | None:
     return next((value for release, value in values.items() if release != CURRENT), None)

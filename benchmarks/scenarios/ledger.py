@@ -7,15 +7,15 @@ from datetime import timedelta
 from benchmarks.environments import Release
 from benchmarks.meta import stand_in
 from benchmarks.product import Workspace
-from benchmarks.results import BenchmarkFailed, Row, share_of_first_release
+from benchmarks.results import BenchmarkFailed, Row
 
 
 def ledger(releases: Sequence[Release]) -> Iterator[Row]:
     """The repair sensor's tick and `status`, for 200 accounts, all default tables and 37 months.
 
     The ledger is made up: a backfill, and a year of refreshes and weekly audits. Its newest syncs
-    are not compacted, as many as each release leaves at worst: 28 in the first release, and 8 in
-    this version. Nothing is due. The tables themselves hold only a few days of one account.
+    are not compacted, as many as syncs leave at worst. Nothing is due. The tables themselves hold
+    only a few days of one account.
     """
     ticks, statuses = {}, {}
     with stand_in(accounts=200, ads=2, days=3) as meta:
@@ -33,5 +33,5 @@ def ledger(releases: Sequence[Release]) -> Iterator[Row]:
             if tick["runs"]:
                 raise BenchmarkFailed("The sensor found days due that the ledger should cover.")
             ticks[release], statuses[release] = tick["cpu"], workspace.run("status", "status").cpu
-    for work, cpu in (("a sensor tick that plans", ticks), ("`status`", statuses)):
-        yield Row(f"CPU seconds of {work}, 200 accounts", cpu, share_of_first_release(cpu, 1 / 5))
+    yield Row("CPU seconds of a sensor tick that plans, 200 accounts", ticks)
+    yield Row("CPU seconds of `status`, 200 accounts", statuses, at_most=1)

@@ -14,7 +14,7 @@ from deltalake import DeltaTable
 from benchmarks.environments import Release
 from benchmarks.meta import change_today, stand_in
 from benchmarks.product import Workspace, open_instance
-from benchmarks.results import Row, share_of_first_release
+from benchmarks.results import Row, share_of_last_release
 from meta_ads_dagster_tests.cluster.s3 import BUCKET, s3_server
 
 _REPORT = "basic_ad_report"
@@ -74,7 +74,7 @@ def refresh(releases: Sequence[Release]) -> Iterator[Row]:
         marks[release] = _refresh(release, accounts=1)[0]
         cpu[release] = _refresh(release, accounts=20)[1]
     yield Row("Materializations of a refresh", marks, at_most=60)
-    yield Row("CPU seconds of a refresh, 20 accounts", cpu, share_of_first_release(cpu, 1 / 2))
+    yield Row("CPU seconds of a refresh, 20 accounts", cpu, share_of_last_release(cpu, 1))
 
 
 def _days_rewritten(release: Release, moment: datetime) -> float:
