@@ -1,9 +1,14 @@
 """Numbers, times and lists as words, for messages."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 
 _MOST_NAMED = 5
+# A terminal's escape sequences, then any other control character or change of text direction.
+_CONTROL_CODES = re.compile(
+    r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
 
 
 def count(number: int, noun: str) -> str:
@@ -32,6 +37,16 @@ def name_some(names: Sequence[str]) -> str:
 def name_accounts(ids: Sequence[str]) -> str:
     """`account 1`, or `accounts 1, 2`."""
     return f"account{'s' * (len(ids) > 1)} {name_some(ids)}"
+
+
+def without_control_codes(text: str) -> str:
+    """The text with a space for each line break, and for each code that a terminal would obey."""
+    return _CONTROL_CODES.sub(" ", text)
+
+
+def printable(text: str) -> str:
+    """Someone else's text as one tidy line that is safe in a terminal, a log or an alert."""
+    return " ".join(filter(None, without_control_codes(text).split(" ")))
 
 
 def short_digest(text: str) -> str:

@@ -21,7 +21,7 @@ def accept(**options: Any) -> None:
     a day, and days lost with a damaged file, stay visible but need no more attention.
     """
     from meta_ads_dagster.cli.sync_output import Progress, print_summary
-    from meta_ads_dagster.cli.terminal import printable
+    from meta_ads_dagster.cli.terminal import PlainConsole
     from meta_ads_dagster.connector import MetaAds
 
     meta = MetaAds()
@@ -29,7 +29,7 @@ def accept(**options: Any) -> None:
         result = meta.accept(on_run=progress.begin_run, **options)
     dry_run = options.pop("dry_run")
     if lines := list(result.lines(dry_run=dry_run)):
-        click.echo(printable("\n".join([*lines, *["Nothing was changed."] * dry_run])))
+        PlainConsole().print(*lines, *["Nothing was changed."] * dry_run, sep="\n")
     else:
         click.echo(f"Nothing is held back{' in what you chose' * any(options.values())}.")
     if result.sync:

@@ -52,9 +52,9 @@ def catalog(dialect: str, **options: Any) -> None:
     Run the statements again after a table or a column is added. They only read the lake, unless you
     add `--primary-keys`.
     """
+    from meta_ads_dagster.cli.terminal import print_labelled
     from meta_ads_dagster.connector import MetaAds
 
     registration = MetaAds().catalog(dialect, **options)
-    for warning in registration.warnings:
-        click.echo(f"Warning: {warning}", err=True)
+    print_labelled("Warning", "yellow", registration.warnings)
     click.echo(registration.text)

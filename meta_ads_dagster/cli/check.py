@@ -29,10 +29,8 @@ def check(record: Path | None) -> None:
     A recording is a vcrpy cassette with made-up names, links, ids and figures. Its dates,
     currencies, time zones, statuses, field names and error codes are real.
     """
-    from rich.text import Text
-
     from meta_ads_dagster.cli.sync_output import Progress
-    from meta_ads_dagster.cli.terminal import plain_console, print_labelled, printable
+    from meta_ads_dagster.cli.terminal import PlainConsole, print_labelled
     from meta_ads_dagster.connector import MetaAds
     from meta_ads_dagster.operations.check import Grade
     from meta_ads_dagster.wording import count
@@ -42,17 +40,16 @@ def check(record: Path | None) -> None:
     with Progress():
         report = meta.check(record=record)
 
-    console = plain_console()
+    console = PlainConsole()
     for grade, subject, message in report.results:
-        console.print(
-            Text.assemble((f"{grade:<8}", _STYLES[grade]), printable(f"{subject}: {message}"))
-        )
+        console.print(f"{grade:<8}", style=_STYLES[grade], end="")
+        console.print(f"{subject}: {message}")
     grades = Counter(result.grade for result in report.results)
     console.print(
         f"{count(grades[Grade.FAILED], 'failure')}, {count(grades[Grade.WARNING], 'warning')}, "
         f"{count(report.calls, 'API call')}."
     )
     if record:
-        console.print(Text(f"Saved the exchanges in {record}. Look it over before you share it."))
+        console.print(f"Saved the exchanges in {record}. Look it over before you share it.")
     if not report.ok:
         sys.exit(1)

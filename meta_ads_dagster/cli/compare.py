@@ -58,21 +58,21 @@ def compare(export: Path, accounts: tuple[str, ...], client: tuple[str, ...], ou
     unpacked) and 10 million cells. It may have title rows, semicolons, decimal commas, local dates
     and a spreadsheet's serial days. An ambiguous value is refused.
     """
+    from meta_ads_dagster.cli.terminal import print_labelled
     from meta_ads_dagster.connector import MetaAds
     from meta_ads_dagster.errors import MetaAdsError
     from meta_ads_dagster.tools.query.formats import WRITERS
 
     try:
         comparison = MetaAds().compare(export, accounts=accounts, client=client)
-    except MetaAdsError as error:  # Here the status 1 means that they differ.
+    except MetaAdsError as error:  # The usual status 1 would say that the figures differ.
         click.echo(f"Error: {error}", err=True)
         sys.exit(2)
     if output == "table":
         _print(comparison)
     else:
         WRITERS[output]([comparison.differences], sys.stdout.buffer)
-    for note in comparison.notes:
-        click.echo(f"Note: {note}", err=True)
+    print_labelled("Note", "cyan", comparison.notes)
     sys.exit(0 if comparison.ok else 1)
 
 
@@ -91,7 +91,7 @@ def _print(comparison: "Comparison") -> None:
 
 
 def _table(frame: "pl.DataFrame", comparison: "Comparison") -> None:
-    """Leaves out the columns that say nothing, and shows cents only for spend."""
+    """Prints the rows without their empty columns, and with cents only for spend."""
     import polars as pl
 
     from meta_ads_dagster.tools.query.formats import table_text

@@ -27,6 +27,7 @@ def export(
     that has left the client is gone from the copy. It refuses a place inside the lake, or one that
     holds other tables or files of the same names.
     """
+    from meta_ads_dagster.cli.terminal import print_labelled
     from meta_ads_dagster.connector import MetaAds
     from meta_ads_dagster.wording import count
 
@@ -36,8 +37,7 @@ def export(
             "The files could show several clients' figures. Give either --client or --all-clients."
         )
     result = meta.export(client, to, format=output, tables=tables)
-    for warning in result.warnings:
-        click.echo(f"Note: {warning}", err=True)
+    print_labelled("Note", "cyan", result.warnings)
     rows, written = count(sum(result.rows.values()), "row"), count(len(result.rows), "table")
     whose = f" of {result.client}" if result.client else ""
     click.echo(f"Exported {rows}{whose} in {written} to {result.destination}.")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from meta_ads_dagster.catalog.objects import OBJECTS
-from meta_ads_dagster.cli.terminal import plain_console, print_labelled, printable
+from meta_ads_dagster.cli.terminal import PlainConsole, print_labelled
 from meta_ads_dagster.tools.importing import ImportOutcome, ImportResult
 from meta_ads_dagster.wording import count
 
@@ -20,9 +20,7 @@ _LABELS = {
 
 def print_import(result: ImportResult) -> None:
     """The tables that were read, each account's days and spend, and the verdict."""
-    console = plain_console()
-    for line in _lines(result):
-        console.print(printable(line))
+    PlainConsole().print(*_lines(result), sep="\n")
     print_labelled("Note", "cyan", result.notes)
     print_labelled("Failed", "red", result.errors)
 

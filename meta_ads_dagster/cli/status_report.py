@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime
 
-from meta_ads_dagster.cli.terminal import plain_console, printable
+from meta_ads_dagster.cli.terminal import PlainConsole
 from meta_ads_dagster.ledger.events import Cause, DamagedFile, Extent
 from meta_ads_dagster.ledger.messages import describe, name_days
 from meta_ads_dagster.operations.status import AccountStatus, Status
@@ -22,7 +22,7 @@ _Lines = tuple[tuple[str, tuple[str, ...]], ...]
 
 
 def print_status(status: Status) -> None:
-    console = plain_console()
+    console = PlainConsole()
     console.print(f"Lake: {status.lake}")
     tables = [table for account in status.accounts for table in account.tables]
     is_empty = not any(table.last_read_at or table.failures or table.notices for table in tables)
@@ -52,8 +52,8 @@ def print_status(status: Status) -> None:
     ]
     for heading, style, lines in sections:
         if lines:
-            console.print(f"\n{printable(heading)}", style=f"bold {style}")
-            console.print(*(f"  {printable(line)}" for line in lines[:_MOST_LINES]), sep="\n")
+            console.print(f"\n{heading}", style=f"bold {style}")
+            console.print(*(f"  {line}" for line in lines[:_MOST_LINES]), sep="\n")
         if more := lines[_MOST_LINES:]:
             console.print(f"  and {len(more):,} more; see --accounts, --tables or --json")
     if not is_empty:

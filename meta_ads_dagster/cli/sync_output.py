@@ -10,7 +10,7 @@ from rich import box
 from rich.progress import SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-from meta_ads_dagster.cli.terminal import plain_console, print_labelled, printable
+from meta_ads_dagster.cli.terminal import PlainConsole, print_labelled
 from meta_ads_dagster.config.table_config import TOTALS_TABLE
 from meta_ads_dagster.lake.days import NO_DAYS, Days
 from meta_ads_dagster.ledger.messages import name_days, name_tables
@@ -27,7 +27,7 @@ _MOST_LINES_PER_RUN = 8
 
 def print_plan(plan: SyncPlan) -> None:
     """Each run with what it is there for, then the cost of all."""
-    console, runs, estimate = plain_console(), plan.runs, plan.estimate
+    console, runs, estimate = PlainConsole(), plan.runs, plan.estimate
     print_labelled("Note", "cyan", plan.notes)
     if not runs:
         console.print("Nothing is due.")
@@ -81,7 +81,7 @@ class Progress:
         self._cleanup = ExitStack()
         # While a run is under way, Dagster points the descriptor itself at its own log files.
         stream = self._cleanup.enter_context(os.fdopen(os.dup(_STDERR), "w"))
-        self._console = plain_console(file=stream)
+        self._console = PlainConsole(file=stream)
         self._progress = rich.progress.Progress(
             SpinnerColumn(),
             TextColumn("{task.description}", markup=False),
@@ -109,12 +109,12 @@ class Progress:
         self._progress.update(self._task, description=f"Loading {run!s}")
 
     def _show(self, level: int, message: str) -> None:
-        self._console.print(f"  {printable(message)}", style="dim")
+        self._console.print(f"  {message}", style="dim")
 
 
 def print_summary(result: SyncResult, lake: str, *, verbose: bool = False) -> None:
     """What went wrong, what the sync cost, and last its verdict."""
-    console, rows = plain_console(), result.rows_by_table
+    console, rows = PlainConsole(), result.rows_by_table
     if verbose and rows:
         table = Table("Table", box=box.SIMPLE_HEAD, pad_edge=False)
         table.add_column("Rows", justify="right")

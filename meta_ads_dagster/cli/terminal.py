@@ -4,20 +4,24 @@ from collections.abc import Iterable
 from typing import Any
 
 from rich.console import Console
+from rich.text import Text
+
+from meta_ads_dagster.wording import without_control_codes
 
 
-def plain_console(**options: Any) -> Console:
-    """Prints names and Meta's messages as they are: not as markup, and not wrapped."""
-    return Console(markup=False, highlight=False, emoji=False, soft_wrap=True, **options)
+class PlainConsole(Console):
+    """Prints names and Meta's messages without markup, wrapping or a terminal's control codes."""
 
+    def __init__(self, **options: Any) -> None:
+        super().__init__(markup=False, highlight=False, emoji=False, soft_wrap=True, **options)
 
-def printable(text: str) -> str:
-    """An account's name is the advertiser's text, and may hold a terminal's control codes."""
-    return "".join(character for character in text if character.isprintable() or character == "\n")
+    def render_str(self, text: str, **options: Any) -> Text:
+        lines = map(without_control_codes, text.split("\n"))
+        return super().render_str("\n".join(lines), **options)
 
 
 def print_labelled(label: str, style: str, lines: Iterable[str]) -> None:
     """Prints each line to standard error."""
-    console = plain_console(stderr=True)
+    console = PlainConsole(stderr=True)
     for line in lines:
-        console.print(f"{label}: {printable(line)}", style=style)
+        console.print(f"{label}: {line}", style=style)

@@ -36,14 +36,14 @@ def watch(as_json: bool, accounts: tuple[str, ...], client: tuple[str, ...]) -> 
 
 
 def print_incidents(found: "OpenIncidents") -> None:
-    from meta_ads_dagster.cli.terminal import plain_console, print_labelled, printable
+    from meta_ads_dagster.cli.terminal import PlainConsole, print_labelled
     from meta_ads_dagster.wording import count
 
-    console = plain_console()
+    console = PlainConsole()
     for each in found.incidents:
         client = f"{each.client}, " if each.client and each.object_type != "client" else ""
         heading = f"{each.severity.capitalize()}: {client}{each.heading}"
-        console.print(printable(heading), style="bold red" if each.is_urgent else "yellow")
+        console.print(heading, style="bold red" if each.is_urgent else "yellow")
         console.print(f"  {each.message}\n  {each.url}")
     print_labelled("Note", "yellow", found.notes)
     urgent = sum(each.is_urgent for each in found.incidents)

@@ -12,19 +12,8 @@ MetaError
     └── OutOfTime       carry on in the next run
 """
 
-import re
-
 from meta_ads_dagster.errors import MetaAdsError
-
-# A terminal's escape sequences, then any other control character or change of text direction.
-_UNPRINTABLE = re.compile(
-    r"\x1b\[[0-?]*[ -/]*[@-~]|[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
-)
-
-
-def printable(text: str) -> str:
-    """Meta's text as one line that is safe to show in a terminal or a log."""
-    return " ".join(filter(None, _UNPRINTABLE.sub(" ", text).split(" ")))
+from meta_ads_dagster.wording import printable
 
 
 class MetaError(MetaAdsError):

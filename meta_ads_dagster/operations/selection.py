@@ -11,11 +11,11 @@ from meta_ads_dagster.config.errors import SettingsError, suggest
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.config.table_config import ANALYST_TABLES, TableConfig
 from meta_ads_dagster.config.values import ZONE_EXTREMES, parse_day
-from meta_ads_dagster.graph.errors import printable
 from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.marts.currency import RATES_TABLE
 from meta_ads_dagster.planning.request import Mode
+from meta_ads_dagster.wording import printable
 
 
 def select_tables(settings: Settings, names: Names) -> frozenset[str] | None:

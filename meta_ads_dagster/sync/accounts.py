@@ -13,13 +13,13 @@ from msgspec.structs import replace
 
 from meta_ads_dagster.graph.account import AccountClient
 from meta_ads_dagster.graph.client import GraphClient
-from meta_ads_dagster.graph.errors import MetaError, TokenRejected, printable
+from meta_ads_dagster.graph.errors import MetaError, TokenRejected
 from meta_ads_dagster.graph.running import together, with_graph
 from meta_ads_dagster.ledger.events import AccountState
 from meta_ads_dagster.planning.request import Mode, known_accounts
 from meta_ads_dagster.sync.spool import Spool
 from meta_ads_dagster.sync.step import Connect, Step, failure
-from meta_ads_dagster.wording import duration, name_some
+from meta_ads_dagster.wording import duration, name_some, printable
 
 log = logging.getLogger(__name__)
 

@@ -23,7 +23,7 @@ from meta_ads_dagster.planning.backlog import source_days
 from meta_ads_dagster.planning.request import known_accounts
 from meta_ads_dagster.sync.inputs import up_to_date_rows
 from meta_ads_dagster.sync.lake_state import open_lake
-from meta_ads_dagster.wording import name_accounts
+from meta_ads_dagster.wording import name_accounts, printable
 
 
 class Incident(BaseModel, frozen=True):
@@ -57,7 +57,7 @@ class Incident(BaseModel, frozen=True):
     @property
     def heading(self) -> str:
         """Where and when it is, as in `Shop (123): spend_spike since 2027-03-01`."""
-        name = " ".join((self.account_name or "Account").split())
+        name = printable(self.account_name or "Account")
         where = self.object_name if self.object_type == "client" else f"{name} ({self.account_id})"
         when = f"from {self.opened_on} to {self.closed_on}"
         return f"{where}: {self.rule} {when if self.closed_on else f'since {self.opened_on}'}"

@@ -69,7 +69,7 @@ def test_decimals_keep_every_digit():
 
 def test_the_table_is_aligned_and_safe_for_a_terminal():
     assert sql("SELECT name, id * 5 AS n FROM ads WHERE id IN (0, 7) ORDER BY id", "table") == (
-        "name        n\n--------  ---\n=1+1        0\n日本 [2J   35\n"
+        "name      n\n------  ---\n=1+1      0\n日本     35\n"
     )
 
 

@@ -12,7 +12,7 @@ from typing import Generic, TypeVar
 
 import httpx
 
-from meta_ads_dagster.graph.errors import MetaError, Overloaded, printable
+from meta_ads_dagster.graph.errors import MetaError, Overloaded
 from meta_ads_dagster.graph.http.bodies import Malformed, parse_object
 from meta_ads_dagster.graph.http.clock import Clock
 from meta_ads_dagster.graph.http.connection import Token
@@ -29,6 +29,7 @@ from meta_ads_dagster.graph.http.throttle import Throttle
 from meta_ads_dagster.graph.http.tokens import Keyring, TokenChoice
 from meta_ads_dagster.graph.http.transport import Params, Transport, transport_fault
 from meta_ads_dagster.graph.http.usage import INSIGHTS, read_usage, use_case_of
+from meta_ads_dagster.wording import printable
 
 logger = logging.getLogger(__name__)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from meta_ads_dagster.graph import errors
 from meta_ads_dagster.graph.http.bodies import mend_emoji
+from meta_ads_dagster.wording import printable
 
 NO_SUCH_OBJECT = 33
 DELETED_NOT_LISTED = 1815001
@@ -161,8 +162,8 @@ def _fault(error: dict[str, Any], status: int) -> Fault:
         "fbtrace_id": error.get("fbtrace_id"),
     }
     details = ", ".join(f"{name} {value}" for name, value in facts.items() if value is not None)
-    said = errors.printable(words[:_LONGEST_MESSAGE]) or "no reason given"
-    description = f"{said} ({errors.printable(details[:_LONGEST_MESSAGE])})" if details else said
+    said = printable(words[:_LONGEST_MESSAGE]) or "no reason given"
+    description = f"{said} ({printable(details[:_LONGEST_MESSAGE])})" if details else said
 
     # Only `message` is always in English.
     message = str(error.get("message")).lower()

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from meta_ads_dagster.graph.errors import printable
+from meta_ads_dagster.wording import printable
 
 Tier = Literal["limited", "full"]
 

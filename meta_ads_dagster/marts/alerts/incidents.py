@@ -15,7 +15,7 @@ from meta_ads_dagster.marts.alerts.days import ACCOUNT, DAY, JUDGED_DAYS, calend
 from meta_ads_dagster.marts.alerts.measures import NEEDS, Measures
 from meta_ads_dagster.marts.alerts.rules import NOTICE, RULES, URGENT, Judges, Row, Rule
 from meta_ads_dagster.marts.clients import CLIENT
-from meta_ads_dagster.wording import short_digest
+from meta_ads_dagster.wording import printable, short_digest
 
 ALERTS = "ad_alerts"
 
@@ -297,7 +297,7 @@ def _one_line(value: object) -> object:
     """Names and reasons are other people's text, which may hold line breaks and control codes."""
     if not isinstance(value, str):
         return "" if value is None else value
-    return "".join(each if each.isprintable() else " " for each in value[:_LONGEST_TEXT])
+    return printable(value[:_LONGEST_TEXT])
 
 
 _COLUMNS = (

@@ -17,7 +17,6 @@ from meta_ads_dagster.catalog.action_lists import json_without_nulls
 from meta_ads_dagster.catalog.breakdowns import ASSET_PARTS
 from meta_ads_dagster.catalog.report import Report
 from meta_ads_dagster.catalog.table import IS_RETAINED, READ_AT, REPORT_MONTH, TIMESTAMP, Grain
-from meta_ads_dagster.graph.errors import printable
 from meta_ads_dagster.graph.insights.frames import MISSHAPEN
 from meta_ads_dagster.graph.insights.narrowing import Omission
 from meta_ads_dagster.graph.insights.queries import Period
@@ -26,6 +25,7 @@ from meta_ads_dagster.lake.schema import DAY
 from meta_ads_dagster.planning.buckets import days_of
 from meta_ads_dagster.sync.reports.requests import SharedReport, json_column
 from meta_ads_dagster.sync.spool import Spool, Spooled, scan_spooled
+from meta_ads_dagster.wording import printable
 
 KEY = "insight_id"
 

@@ -14,7 +14,6 @@ from meta_ads_dagster.catalog.report import LEVEL_NOUNS
 from meta_ads_dagster.catalog.table import MONEY
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.errors import BadInput
-from meta_ads_dagster.graph.errors import printable
 from meta_ads_dagster.lake.errors import storage_errors
 from meta_ads_dagster.ledger.messages import name_days
 from meta_ads_dagster.tools.compare.causes import DifferenceCause, explain, with_causes
@@ -22,7 +21,7 @@ from meta_ads_dagster.tools.compare.export import AdsManagerExport, read_export
 from meta_ads_dagster.tools.compare.figures import Figures
 from meta_ads_dagster.tools.compare.headers import METRICS
 from meta_ads_dagster.tools.compare.stored import Account, Stored
-from meta_ads_dagster.wording import name_some
+from meta_ads_dagster.wording import name_some, printable
 
 __all__ = ["Comparison", "DifferenceCause", "compare_export"]
 

@@ -10,6 +10,7 @@ from rich.cells import cell_len
 
 from meta_ads_dagster.lake.storage import scratch_folder
 from meta_ads_dagster.tools.workbook import MOST_SHEET_ROWS, write_workbook
+from meta_ads_dagster.wording import without_control_codes
 
 Batches = Iterable[pl.DataFrame]
 
@@ -20,14 +21,11 @@ _JSON = msgspec.json.Encoder(decimal_format="number")
 
 def table_text(frame: pl.DataFrame, numbers: Collection[str]) -> str:
     """The rows in aligned columns, with every cell in full and the `numbers` to the right."""
-    # A name may hold a line break, or an escape sequence that the terminal would obey.
-    texts = pl.concat([_header(frame), _flat(frame).cast(pl.String)]).select(
-        pl.all().fill_null("").str.replace_all(r"\p{Cc}", " ").str.strip_chars()
-    )
+    texts = pl.concat([_header(frame), _flat(frame).cast(pl.String)]).fill_null("")
 
     def aligned(column: pl.Series) -> list[str]:
-        """rich's own tables cut or wrap what is wider than the terminal."""
-        title, *cells = column.to_list()
+        """Pads the cells by hand, since rich's tables cut what is wider than the terminal."""
+        title, *cells = (without_control_codes(cell).strip() for cell in column)
         width = max([cell_len(title) + 2, *map(cell_len, cells)])
         padded = ((" " * (width - cell_len(cell)), cell) for cell in (title, "-" * width, *cells))
         return [gap + cell if column.name in numbers else cell + gap for gap, cell in padded]
