@@ -84,18 +84,18 @@ def _materialize(
         *repeated_keys,
         *(p for table in scope.tables for p in _missing_source(view, table)),
     ]
-    met = [event for event in events if isinstance(event, Failure)]
+    new_failures = [event for event in events if isinstance(event, Failure)]
     if not project.command:
-        # The ledger leaves out an account that Meta never knew, so an alert needs its failure here.
-        problems += describe(failure for failure in met if not failure.is_stored)
-    if lines := dict.fromkeys([*describe([*met, *failures]), *problems]):
+        # The ledger has nothing of an account that Meta never knew, so its alert starts here.
+        problems += describe(failure for failure in new_failures if not failure.is_stored)
+    if lines := dict.fromkeys([*describe([*new_failures, *failures]), *problems]):
         raise dg.Failure("\n".join(lines), {CONTAINED: problems}, allow_retries=False)
 
 
 def _load(
     context: dg.AssetExecutionContext, project: Project, scope: RunScope, ledger: Ledger
 ) -> tuple[list[Event], list[str]]:
-    """Returns what the steps found out, and the errors that are not among those events."""
+    """Loads the tables, and returns the ledger's new events and any errors besides those."""
     events, command = list[Event](), project.command
 
     def on_events(found: Sequence[Event]) -> None:
@@ -126,7 +126,7 @@ def _load(
 
 
 def _open_failures(view: LakeView, table: Config) -> Iterator[Failure]:
-    """The failures on the run's days. Older ones count too, so no run passes by doing nothing."""
+    """The open failures on the run's days, older ones too, so that no run passes by skipping."""
     for state in view.own_states(table):
         failures = [*state.failures, *_skipped(view, table, state)]
         yield from (replace(f, table_path=table.path) for f in failures if f.days & view.scope.days)

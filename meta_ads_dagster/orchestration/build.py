@@ -14,13 +14,10 @@ from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.config.variables import ACCESS_TOKEN, APP_SECRET, read_variable
 from meta_ads_dagster.orchestration.assets import build_assets
 from meta_ads_dagster.orchestration.automation.alerts import alert_sensor
+from meta_ads_dagster.orchestration.automation.maintenance import maintenance_definitions
 from meta_ads_dagster.orchestration.automation.repair import repair_sensor
-from meta_ads_dagster.orchestration.automation.reports import report_automation
-from meta_ads_dagster.orchestration.automation.schedules import (
-    maintenance_job,
-    maintenance_schedule,
-    sync_schedules,
-)
+from meta_ads_dagster.orchestration.automation.reports import report_definitions
+from meta_ads_dagster.orchestration.automation.schedules import sync_schedules
 from meta_ads_dagster.orchestration.io_manager import DeltaIOManager
 from meta_ads_dagster.orchestration.mirror import mirror_definitions
 from meta_ads_dagster.orchestration.project import Job, Project, SpecHook
@@ -61,23 +58,21 @@ def build_definitions(
     running = settings.automation.enabled and can_connect and has_accounts
     schedules = dg.DefaultScheduleStatus.RUNNING if running else dg.DefaultScheduleStatus.STOPPED
     sensors = dg.DefaultSensorStatus.RUNNING if running else dg.DefaultSensorStatus.STOPPED
-    maintain = maintenance_job(project)
-    mirror = mirror_definitions(project, sensors)
-    reports = report_automation(project, sensors)
-    jobs = (job, maintain, *(mirror.jobs or ()), *(reports.jobs or ()))
-    job_names = [each.name for each in jobs]
+    definitions = dg.Definitions.merge(
+        definitions,
+        maintenance_definitions(project, schedules),
+        mirror_definitions(project, sensors),
+        report_definitions(project, sensors),
+    )
+    job_names = [each.name for each in definitions.jobs or ()]
     automation = dg.Definitions(
-        jobs=[maintain],
-        schedules=[
-            *sync_schedules(project, job, schedules),
-            maintenance_schedule(project, maintain, schedules),
-        ],
+        schedules=sync_schedules(project, job, schedules),
         sensors=[
             repair_sensor(project, job, sensors),
             alert_sensor(project, job_names, sensors, lambda: load_settings(config)),
         ],
     )
-    return dg.Definitions.merge(definitions, automation, mirror, reports)
+    return dg.Definitions.merge(definitions, automation)
 
 
 class MetaAdsComponent(dg.Component, dg.Model, dg.Resolvable):

@@ -45,7 +45,7 @@ class _Result(NamedTuple):
 
     problems: Sequence[str] = ()
     is_error: bool = False
-    """Otherwise the problems are warnings: nothing failed, and later syncs may end them."""
+    """False if the problems are warnings: nothing failed, and later syncs may end them."""
     accounts: Sequence[str] = ()
     days: Days = NO_DAYS
     differences: Sequence[Difference] = ()
@@ -74,20 +74,25 @@ def run_checks(
     """Yields the checks' results, and returns the repeated keys, which fail the run.
 
     Args:
-        tables: Those that the run has compared with what Dagster shows.
+        tables: The tables that the run has compared with what Dagster shows.
+        recorded: By table, the partitions that it has recorded.
     """
     scope, repeated_keys = view.scope, list[str]()
     latest = latest_materializations(context.instance, project)
     # Dagster ties a result to the run's partition, and hides it if another was recorded later.
+    # Such a result is also reported as an evaluation, which has no partition.
     partition = context.partition_key if context.has_partition_key else None
     hidden = {path for path, each in latest.items() if partition and each.partition != partition}
     for table in project.settings.tables:
-        # Re-executing from an asset failure selects no check that was evaluated, even if it failed.
-        is_unasked = table.path in recorded and (table not in scope.tables or scope.is_reexecution)
+        # A table with new partitions is checked even if its checks are not selected. That includes
+        # a re-execution, for which Dagster leaves out the checks that ran before and failed.
+        has_changed = table.path in recorded and (table not in scope.tables or scope.is_reexecution)
         for check in project.checks_of(table):
             # A failure or a missing day is recorded on no partition, so only this check shows it.
-            is_news = check.name == COMPLETE and table in tables and table not in scope.tables
-            if not ((is_selected := check in scope.checks) or is_unasked or is_news):
+            may_have_failed = (
+                check.name == COMPLETE and table in tables and table not in scope.tables
+            )
+            if not ((is_selected := check in scope.checks) or has_changed or may_have_failed):
                 continue
             days = (scope.days or scope.all_partitions) if is_selected else recorded.get(table.path)
             result = _CHECKS[check.name](view, table, days or NO_DAYS)
@@ -132,7 +137,7 @@ def _lines(what: str, by_account: Mapping[str, Days], config: Config) -> Iterato
 def _matches_totals(view: LakeView, table: Config, days: Days) -> _Result:
     """Whether the stored rows add up to the totals, on these days and on any known mismatch.
 
-    An analyst table is judged by its report, and must have followed it.
+    An analyst table passes if its report does, and it is built from that report's latest rows.
     """
     settings, lake, partitions = view.scope.settings, view.lake, view.scope.all_partitions
     report = reconciled_report(settings, table) or settings.totals
@@ -186,7 +191,7 @@ def _reconcile(
     states: Sequence[TableState],
     within: Days,
 ) -> tuple[dict[str, Days], list[Difference]]:
-    """By account, the days that could be compared. Then the buckets among them that differ."""
+    """Returns each account's days that could be compared, and the buckets that differ on them."""
     # A longer bucket reaches beyond these days.
     near = within if config.table.grain is Grain.DAY else EVERY_DAY
     is_chosen, of_totals = pl.col(ACCOUNT).is_in([s.account for s in states]), lake.settings.totals

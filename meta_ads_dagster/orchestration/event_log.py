@@ -2,7 +2,8 @@
 
 This is the only module that leans on Dagster's internals. Nothing imports it: it takes effect only
 where a `dagster.yaml` names it. It stores nothing of its own, so an instance can switch at any
-time. Under a version of Dagster that it was not tested with, Dagster's own class is used.
+time. Under a version of Dagster that it was not tested with, Dagster's own class is used. That
+class's module is private in name only: Dagster documents it as a value for `dagster.yaml`.
 """
 
 import os
@@ -24,7 +25,7 @@ _BUSY_SECONDS = 30
 
 
 class PooledSqliteEventLog(SqliteEventLogStorage):
-    """Dagster makes a new engine for each statement, and so compiles it and merges the WAL anew."""
+    """Keeps an engine for each file, where Dagster's class makes a new one for each statement."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self._engines: dict[str, sqlalchemy.Engine] = {}
@@ -57,7 +58,7 @@ class PooledSqliteEventLog(SqliteEventLogStorage):
             os.utime(self.path_for_shard(event.run_id))
 
     def has_table(self, table_name: str) -> bool:
-        """Dagster asks for each event. A migration may add a table, so only a yes is kept."""
+        """Dagster asks at each event. Only a yes is cached, since a migration may add the table."""
         if (table_name, "") not in self._found and super().has_table(table_name):
             self._found.add((table_name, ""))
         return (table_name, "") in self._found

@@ -60,7 +60,7 @@ class LakeView:
         return cls(scope, open_lake(lake, scope.settings, with_upstream))
 
     def if_changed(self, tables: Iterable[Config]) -> Self | None:
-        """A new view of these tables, unless the ledger is still as this one has it."""
+        """A new view of these tables, or None if the ledger has not changed since this one."""
         is_same = load_ledger(self.lake.lake).version == self.lake.ledger.version
         return None if is_same else self.open(self.scope, self.lake.lake, tables)
 
@@ -80,7 +80,7 @@ class LakeView:
         return [e for e in states if not is_denied_for_good(self.due(e.account), table)] or states
 
     def own_states(self, table: Config) -> list[TableState]:
-        """Those of the counted accounts that the run loads."""
+        """The `counted_states` of the accounts that the run loads."""
         own = set(self.scope.own_accounts(self.lake.ledger))
         return [state for state in self.counted_states(table) if state.account in own]
 
@@ -199,7 +199,7 @@ class _Partitions:
 
     @property
     def _shown(self) -> Days:
-        """A table without days shows its changes on the newest partition, once it is loaded."""
+        """The partitions that show a change: all, or for a table without days the newest one."""
         return self.all if self.table.table.has_days else self.complete.since(self.all.last)
 
     def _in(self, state: State) -> Days:
@@ -238,7 +238,7 @@ class Recorder:
             asked = self._asked(table) - failed
             if days := (yield from self._record(view, table, asked)):
                 recorded[table.path] = days
-        # If another run has ended meanwhile, these events may have covered its newer ones.
+        # If another run has ended meanwhile, these events may hide its newer ones: record again.
         tables = [table for table in self.tables if table.path in recorded]
         while tables and (newer := view.if_changed(tables)):
             view = newer
@@ -312,7 +312,11 @@ class Recorder:
     def _events(
         self, partitions: _Partitions, metadata: dict[date, Metadata], done: Days
     ) -> Iterator[_Event]:
-        """The materializations. An output, which downstream assets need, marks the whole range."""
+        """Yields a materialization for each day.
+
+        Downstream assets need an output, but Dagster marks the run's whole range with it. So there
+        is one only if that whole range is `done`.
+        """
         key = self._project.key(partitions.table)
         in_output = NO_DAYS if self._scope.partitions - done else self._scope.partitions
         days = [*(Days.of(metadata) - in_output), *in_output]

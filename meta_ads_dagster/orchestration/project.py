@@ -34,9 +34,9 @@ COMPLETE, UNIQUE_KEYS, MATCHES_TOTALS = "complete", "unique_keys", "matches_tota
 
 _TIME_TO_RUN = timedelta(hours=2)
 _FIRST_TICK_AFTER = datetime(2027, 1, 1, tzinfo=UTC)
-"""Any fixed moment will do. With a moving one, the policy could differ from load to load."""
+"""Where the search for the longest pause begins. It is fixed, so every load gives one policy."""
 _TICKS_COMPARED = 800
-"""Even at one an hour, these span a month."""
+"""Enough ticks to span a month, even of an hourly schedule."""
 
 
 @dataclass(frozen=True)
@@ -46,10 +46,10 @@ class Command:
     began: int
     """The ledger's version when it began."""
     connect: Connect
-    """A command lets the environment win over `.env`, which the resource would not."""
+    """Makes the Meta client, in place of the resource, which follows Dagster's rules for .env."""
     on_events: Callable[[Sequence[Event]], object]
     is_watched: bool
-    """Whether Dagster keeps its runs. If not, marking partitions and most checks is wasted."""
+    """Whether its Dagster instance outlives it. If not, it skips partitions and most checks."""
 
 
 @dataclass(frozen=True)
@@ -149,7 +149,7 @@ def _group(config: Config) -> str:
 
 
 def _type_name(dtype: pl.DataType) -> str:
-    """A struct's fields would make the column of types so wide that descriptions are cut off."""
+    """The type as the UI shows it: without a struct's fields, which would crowd out the text."""
     if isinstance(dtype, pl.List) and isinstance(dtype.inner, pl.Struct):
         return "List(Struct)"
     return "Datetime (UTC)" if isinstance(dtype, pl.Datetime) else re.sub(r"\w+=", "", str(dtype))

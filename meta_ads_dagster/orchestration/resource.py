@@ -4,7 +4,6 @@ Its config holds only references to secrets. The launchpad shows a resource's co
 back with the run, so a secret would be shown, or be masked with asterisks that the run then uses.
 """
 
-import hashlib
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -28,6 +27,7 @@ from meta_ads_dagster.config.variables import (
 from meta_ads_dagster.graph.client import GraphClient
 from meta_ads_dagster.graph.errors import TokenRejected
 from meta_ads_dagster.graph.http.connection import Connection
+from meta_ads_dagster.wording import short_digest
 
 _SECRETS = ("access_token", "app_secret")
 _VARIABLES = {"access_token": ACCESS_TOKEN, "app_id": APP_ID, "app_secret": APP_SECRET}
@@ -56,7 +56,7 @@ class MetaAdsResource(dg.ConfigurableResource[Any]):
     """
 
     access_token: str = Field(
-        # Dagster leaves out defaults when it copies a resource, so `__init__` fills this one in.
+        # `__init__` sets the real default, since Dagster drops defaults when it copies a resource.
         default="",
         description="A token with ads_read, or env:NAME for a variable that has one. "
         f"Left out: {_DEFAULT_TOKEN}.",
@@ -81,8 +81,8 @@ class MetaAdsResource(dg.ConfigurableResource[Any]):
     )
 
     def __init__(self, **fields: Any) -> None:
-        # Dagster copies the resource with each run's config, which may be an old run's. A copy is
-        # known by its reference, and its address must not get today's secrets.
+        # Only an address in the user's own code may get the secrets that are in .env now. Dagster
+        # also calls this with a run's config, which may be old, and has references for its tokens.
         address = fields.get("api_url")
         if isinstance(address, dg.EnvVar):
             address = address.get_value()
@@ -210,4 +210,4 @@ def _variable_of(reference: str) -> str | None:
 
 def _digest(secret: str) -> str:
     """Tells secrets apart without giving them away."""
-    return hashlib.sha256(secret.encode()).hexdigest()[:12]
+    return short_digest(secret)[:12]

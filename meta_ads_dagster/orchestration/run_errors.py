@@ -13,7 +13,7 @@ class RunError(NamedTuple):
     """Why a run failed."""
 
     problems: list[str]
-    """What the ledger does not tell."""
+    """The problems that the ledger does not have."""
     is_contained: bool = False
     """Whether the rest of the run's work was done."""
     is_interrupt: bool = False

@@ -29,7 +29,7 @@ _Status = dg.DagsterRunStatus
 FINISHED = [_Status.SUCCESS, _Status.FAILURE, _Status.CANCELED]
 _UNFINISHED = [status for status in _Status if status not in FINISHED]
 _PRIORITIES = {Mode.REFRESH: 2, Mode.REREAD: 2, Mode.AUDIT: 1, Mode.REPAIR: -1}
-"""Other runs have 0, so a long backfill holds up none of them."""
+"""A backfill's runs have the default of 0, so they hold up only repairs."""
 _TIME_BESIDES_READING = timedelta(minutes=90)
 
 
@@ -114,7 +114,7 @@ def planned_by_other_runs(context: dg.AssetExecutionContext, project: Project) -
 def latest_materializations(
     instance: dg.DagsterInstance, project: Project
 ) -> dict[str, dg.AssetMaterialization]:
-    """By folder, for the tables that have one."""
+    """Each table's latest materialization, by its folder, if it has one."""
     return {
         path: entry.last_materialization.get_dagster_event().event_specific_data.materialization
         for path, entry in _asset_entries(instance, project).items()

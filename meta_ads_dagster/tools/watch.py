@@ -82,7 +82,7 @@ class OpenIncidents:
 def open_incidents(
     settings: Settings, lake: Lake, accounts: Sequence[str], now: datetime
 ) -> OpenIncidents:
-    """Those of these accounts, or of all. A stale table is built in memory."""
+    """The open incidents of these accounts, or of all. A stale table is built in memory."""
     if not (configs := _configs(settings)):
         raise MetaAdsError(f"{ALERTS} is not enabled. To watch, {settings.how_to_enable(ALERTS)}.")
     state = open_lake(lake, settings, configs)
@@ -94,7 +94,7 @@ def open_incidents(
     with storage_errors("read", settings.lake):
         rows = (up_to_date_rows(state, c, list(filter(c.is_for, ids))) for c in configs)
         incidents = _worst_first(each.filter(pl.col("closed_on").is_null()) for each in rows)
-    return OpenIncidents(incidents, list(notes(settings, state.ledger, ids, now)))
+    return OpenIncidents(incidents, list(unjudged_notes(settings, state.ledger, ids, now)))
 
 
 def recent_incidents(settings: Settings, lake: Lake, ledger: Ledger, since: date) -> list[Incident]:
@@ -111,7 +111,7 @@ def _configs(settings: Settings) -> list[TableConfig[DerivedTable]]:
 
 
 def _worst_first(tables: Iterable[pl.LazyFrame]) -> list[Incident]:
-    """The urgent first, and then by the spend at stake. Two folders may have one incident."""
+    """Each incident once, in whichever folder: the urgent first, then by the spend at stake."""
     rows = (row for table in tables for row in table.collect().iter_rows(named=True))
     incidents = {each.key: each for each in map(Incident.model_validate, rows)}
     rank = {name: place for place, name in enumerate(RULES)}
@@ -121,10 +121,10 @@ def _worst_first(tables: Iterable[pl.LazyFrame]) -> list[Incident]:
     )
 
 
-def notes(
+def unjudged_notes(
     settings: Settings, ledger: Ledger, accounts: Collection[str], now: datetime, days: int = 1
 ) -> Iterator[str]:
-    """What could not be judged. An account is named if none of its last `days` days was."""
+    """Says which rules could not be judged, and for which accounts none of the last `days` was."""
     if not (configs := _configs(settings)):
         return
     judged = Scope.union(source_days(settings, ledger, config, now).loaded for config in configs)

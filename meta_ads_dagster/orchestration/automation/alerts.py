@@ -1,34 +1,37 @@
 """The sensor that tells people what is wrong, each cause once, and sends the heartbeat."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from typing import Any
 
 import dagster as dg
 from pydantic import BaseModel
 
 from meta_ads_dagster.config.errors import SettingsError
-from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.config.variables import ACCESS_TOKEN, HEARTBEAT_URL, read_variable
 from meta_ads_dagster.graph.errors import AccessDenied, MetaError, Refused, TokenRejected
 from meta_ads_dagster.lake.errors import LakeError
 from meta_ads_dagster.ledger.events import EVENTS_PER_COMMIT, NEVER, Cause
 from meta_ads_dagster.ledger.store import load_ledger
-from meta_ads_dagster.orchestration.automation.channels import (
+from meta_ads_dagster.operations.channels import (
     NotDelivered,
-    Send,
     channels,
     send_heartbeat,
 )
-from meta_ads_dagster.orchestration.automation.incidents import Told, read_incidents, tell
+from meta_ads_dagster.orchestration.automation.delivery import Channel, Sent, for_each_channel
+from meta_ads_dagster.orchestration.automation.incidents import (
+    INCIDENTS,
+    Subscription,
+    read_incidents,
+    send_incidents,
+)
 from meta_ads_dagster.orchestration.automation.meta_calls import (
-    TokenState,
     check_tokens,
     list_accounts,
 )
 from meta_ads_dagster.orchestration.automation.problems import (
     Problem,
+    expiry_problem,
     failure_problem,
     failure_problems,
     flaw_problems,
@@ -52,10 +55,10 @@ from meta_ads_dagster.wording import count
 
 _DAY = timedelta(days=1)
 _BETWEEN_LEDGER_READS = timedelta(minutes=30)
-"""This holds while no run ends. A sync from the command line may write to the ledger unseen."""
+"""The ledger is read after each run, and also this often, since a command may have written."""
 _BETWEEN_TOKEN_RETRIES = timedelta(minutes=5)
 _RUN_MEMORY = timedelta(days=8)
-"""A failure is over once it has not come back for longer than the weekly schedules pause."""
+"""A failed run is forgotten after this long, by which time a weekly schedule has run again."""
 _RUNS_PER_TICK = 100
 _SETTINGS = "settings"
 _NEVER_STARTED = (
@@ -64,17 +67,12 @@ _NEVER_STARTED = (
 )
 
 
-class _Sent(BaseModel):
-    at: datetime
-    subjects: list[str]
-
-
 class _Token(BaseModel):
     digest: str
     problem: Problem | None = None
-    """What Meta said of it when it was last asked."""
+    """Its rejection or coming expiry, when Meta was last asked."""
     is_rejected: bool = False
-    mended: int = -1
+    works_since: int = -1
     """The ledger's version when it was found to work again. Earlier failures are over."""
 
 
@@ -82,7 +80,7 @@ class _Cursor(BaseModel):
     runs_seen_until: dict[str, float] = {}
     """By event type."""
     failed_runs: dict[str, tuple[datetime, Problem]] = {}
-    """By the work that went wrong, so that only a success of the same work clears it."""
+    """By `_work_of` the run, so that only a success of the same work clears the failure."""
     look_again_at: datetime = NEVER
     ledger_version: int = -1
     in_ledger: list[Problem] = []
@@ -90,12 +88,12 @@ class _Cursor(BaseModel):
     """By variable."""
     ask_meta_at: datetime = NEVER
     no_accounts: Problem | None = None
-    sent: dict[str, dict[str, _Sent]] = {}
-    """By channel and cause."""
+    sent: dict[str, dict[str, Sent]] = {}
+    """By channel and topic. A problem's topic is its cause."""
     open_incidents: int = 0
     unjudged: list[str] = []
     """The notes on what the rules could not judge."""
-    told: dict[str, Told] = {}
+    subscriptions: dict[str, Subscription] = {}
     """By channel."""
     is_heartbeat_due: bool = False
 
@@ -125,19 +123,20 @@ def alert_sensor(
             some_ended and any(token.is_rejected for token in cursor.tokens.values())
         ):
             cursor.ask_meta_at = now
-        cursor.told = {n: cursor.told.get(n) or Told(since=(now - _DAY).date()) for n in senders}
-        found = None
+        cursor.subscriptions = {
+            name: cursor.subscriptions.get(name) or Subscription(since=(now - _DAY).date())
+            for name in senders
+        }
+        incidents = None
         if some_ended or now >= min(cursor.look_again_at, cursor.ask_meta_at):
-            found = _look(context, project, cursor, now)
-        open_ = _open_problems(cursor, load_settings_again)
+            incidents = _read_lake(context, project, cursor, now)
+        problems = _open_problems(cursor, load_settings_again)
 
-        # Raising would lose the cursor, and so repeat what another channel has sent.
-        sender = "/".join(project.key_prefix)
-        errors = list(_deliver(project.settings, senders, sender, open_, found, cursor, now))
+        errors = _deliver(project, problems, incidents, cursor, now)
         for error in errors:
             context.log.error(error)
         context.update_cursor(cursor.model_dump_json())
-        titles = [each.title for each in open_.values()]
+        titles = [each.title for each in problems.values()]
         if cursor.open_incidents:
             titles.append(f"`meta-ads watch` lists {count(cursor.open_incidents, 'open incident')}")
         titles += (note.removesuffix(".") for note in cursor.unjudged)
@@ -150,7 +149,7 @@ def alert_sensor(
 def _open_problems(
     cursor: _Cursor, load_settings_again: Callable[[], object]
 ) -> dict[str, Problem]:
-    """By cause. The ledger's words for a token come first, since they name its accounts."""
+    """One problem for each cause. For a token, the ledger's wins, since it names the accounts."""
     open_: dict[str, Problem] = {}
     of_tokens = (token.problem for token in cursor.tokens.values())
     for each in filter(None, (*cursor.in_ledger, *of_tokens, cursor.no_accounts)):
@@ -158,62 +157,53 @@ def _open_problems(
     try:
         load_settings_again()
     except SettingsError as error:
-        # Each run loads the settings anew, and Dagster does not say that it failed at that.
+        # Each run loads the settings anew. If it cannot, Dagster's own error does not say why.
         lines = [*str(error).splitlines(), "No run can start until this is corrected."]
         open_[_SETTINGS] = problem(_SETTINGS, "The settings have a mistake", lines)
     if open_.keys() & {_SETTINGS, Cause.LAKE} or open_.keys() >= cursor.tokens.keys():
-        # These stop whole runs, and so are why the runs failed.
+        # Bad settings, a lake that is down or the loss of every token explain the failed runs.
         cursor.failed_runs = {}
     return open_ | {each.cause: each for _, each in cursor.failed_runs.values()}
 
 
 def _deliver(
-    settings: Settings,
-    senders: dict[str, Send],
-    sender: str,
-    open_: dict[str, Problem],
-    found: OpenIncidents | None,
+    project: Project,
+    problems: dict[str, Problem],
+    incidents: OpenIncidents | None,
     cursor: _Cursor,
     now: datetime,
-) -> Iterator[str]:
-    """Sends the alerts and the heartbeat that are due, and yields what could not be sent.
+) -> list[str]:
+    """Sends the alerts and the heartbeat that are due, and returns what could not be sent.
 
     Args:
-        found: The incidents, if this tick has read them.
+        incidents: None unless this tick has read them.
     """
-    for name, send in senders.items():
-        cursor.sent[name] = {c: sent for c, sent in cursor.sent.get(name, {}).items() if c in open_}
-        try:
-            _send_news(named := partial(_send_as, sender, send), open_, cursor.sent[name], now)
-            if found:
-                tell(named, settings, found, cursor.told[name], now)
-        except NotDelivered as error:
-            if found:
-                cursor.look_again_at = now
-            yield f"The {name} alert will be tried again: {error}"
+
+    def send_news(channel: Channel) -> None:
+        _send_problems(channel, problems, now)
+        if incidents:
+            subscription = cursor.subscriptions[channel.name]
+            send_incidents(channel, subscription, project.settings, incidents, now)
+
+    if (errors := for_each_channel(project, cursor.sent, send_news)) and incidents:
+        cursor.look_again_at = now
     try:
         if cursor.is_heartbeat_due:
             send_heartbeat()
         cursor.is_heartbeat_due = False
     except NotDelivered as error:
-        yield f"The heartbeat will be tried again: {error}"
+        errors.append(f"The heartbeat will be tried again: {error}")
+    return errors
 
 
-def _send_as(sender: str, send: Send, title: str, text: str) -> None:
-    send(f"[{sender}] {title}", text)
-
-
-def _send_news(
-    send: Send, open_: dict[str, Problem], sent: dict[str, _Sent], now: datetime
-) -> None:
+def _send_problems(channel: Channel, problems: dict[str, Problem], now: datetime) -> None:
     """Sends each new problem. One that reaches more accounts is sent again at most once a day."""
-    for cause, each in open_.items():
-        if before := sent.get(cause):
-            before.subjects = [subject for subject in before.subjects if subject in each.subjects]
-            if len(before.subjects) == len(each.subjects) or now < before.at + _DAY:
-                continue
-        send(each.title, each.text)
-        sent[cause] = _Sent(at=now, subjects=each.subjects)
+    for cause in channel.sent.keys() - {*problems, INCIDENTS}:
+        del channel.sent[cause]
+    for cause, each in problems.items():
+        last = channel.sent.get(cause)
+        if not last or (channel.unsent(cause, each.subjects) and now >= last.at + _DAY):
+            channel.send(cause, each.subjects, each.title, each.text)
 
 
 def _note_ended_runs(
@@ -243,7 +233,7 @@ def _note_ended_runs(
 
 
 def _concerns(project: Project, run: dg.DagsterRun, end: dg.DagsterEvent) -> bool:
-    """Whether the end of another job's run, such as a backfill's, is that of these tables' step."""
+    """Whether a run of another job, such as a backfill's, has loaded these tables or failed to."""
     data: Any = end.event_specific_data
     if run.is_failure and data and data.first_step_failure_event:
         return bool(data.first_step_failure_event.step_key == project.op_name)
@@ -293,7 +283,7 @@ def _note_new_tokens(digests: dict[str, str], cursor: _Cursor) -> bool:
     return cursor.tokens != before
 
 
-def _look(
+def _read_lake(
     context: dg.SensorEvaluationContext, project: Project, cursor: _Cursor, now: datetime
 ) -> OpenIncidents | None:
     """Reads the ledger and the incidents, and asks Meta about the tokens if that is due."""
@@ -310,13 +300,14 @@ def _look(
     if any(each.cause is Cause.TOKEN and each.sequence >= unseen for each in failures):
         cursor.ask_meta_at = now
     if ledger.version < cursor.ledger_version:
-        cursor.tokens = {n: t.model_copy(update={"mended": -1}) for n, t in cursor.tokens.items()}
+        # The ledger was replaced, and counts its versions from the start.
+        for token in cursor.tokens.values():
+            token.works_since = -1
     cursor.ledger_version = ledger.version
     _ask_meta(context, project, cursor, now)
-    # A higher version is one of a ledger that has since been replaced.
-    mended = {n: t.mended if t.mended <= ledger.version else -1 for n, t in cursor.tokens.items()}
+    works_since = {name: token.works_since for name, token in cursor.tokens.items()}
     cursor.in_ledger = [
-        *failure_problems(failures, mended),
+        *failure_problems(failures, works_since),
         *flaw_problems(flawed),
         *shortfall_problems(settings, ledger),
         *no_client_problems(settings, ledger),
@@ -334,7 +325,7 @@ def _look(
 def _ask_meta(
     context: dg.SensorEvaluationContext, project: Project, cursor: _Cursor, now: datetime
 ) -> None:
-    """Brings the tokens' records up to date, if that is due. It is once a day if any works."""
+    """Asks Meta about the tokens, if that is due: daily, or every few minutes while none works."""
     if now < cursor.ask_meta_at:
         return
     api, settings = project.api(context.resources), project.settings
@@ -357,22 +348,12 @@ def _ask_meta(
         # A token that Meta calls valid can still fail in a run, as with a wrong app secret.
         # So its failures are over only if it was rejected or replaced before.
         if token.is_rejected and not isinstance(state, TokenRejected):
-            token.mended = cursor.ledger_version
+            token.works_since = cursor.ledger_version
         token.is_rejected = isinstance(state, TokenRejected)
-        token.problem = _token_problem(name, state, now)
+        if isinstance(state, TokenRejected):
+            token.problem = token_problem(name, [str(state)])
+        else:
+            token.problem = expiry_problem(name, state, now) if state else None
     if not all(token.is_rejected for token in cursor.tokens.values()):
-        # While any token works, runs go on, and the end of each brings another look.
+        # While any token works, runs go on, and a rejection shows in the ledger when one ends.
         cursor.ask_meta_at = now + _DAY
-
-
-def _token_problem(variable: str, state: TokenState, now: datetime) -> Problem | None:
-    if isinstance(state, TokenRejected):
-        return token_problem(variable, [str(state)])
-    if not (state and state.expires_at and state.expires_soon(now)):
-        return None
-    which = "" if variable == ACCESS_TOKEN else f" in {variable}"
-    text = (
-        f"It expires on {state.expires_at:%Y-%m-%d at %H:%M} UTC. Put a new one in {variable}. "
-        "A system user's token need never expire."
-    )
-    return problem(f"expiry/{variable}", f"The token{which} expires soon", [text])

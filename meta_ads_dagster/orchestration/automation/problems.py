@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.config.variables import ACCESS_TOKEN
+from meta_ads_dagster.graph.client import TokenInfo
 from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.ledger.events import Cause, Extent, Failure, HeldBack, Mismatch, Notice
 from meta_ads_dagster.ledger.history import Ledger
@@ -53,8 +54,23 @@ def failure_problem(cause: Cause, lines: Iterable[str], subjects: Iterable[str] 
 
 def token_problem(variable: str, lines: Iterable[str]) -> Problem:
     """The problem of one rejected token. Its cause is the token's variable."""
-    which = "" if variable == ACCESS_TOKEN else f" in {variable}"
-    return problem(variable, f"The access token{which} does not work", [*lines, _NEW_TOKEN])
+    title = f"The access token{_which(variable)} does not work"
+    return problem(variable, title, [*lines, _NEW_TOKEN])
+
+
+def expiry_problem(variable: str, token: TokenInfo, now: datetime) -> Problem | None:
+    """The problem of a token that expires soon, if this one does."""
+    if not (token.expires_at and token.expires_soon(now)):
+        return None
+    text = (
+        f"It expires on {token.expires_at:%Y-%m-%d at %H:%M} UTC. Put a new one in {variable}. "
+        "A system user's token need never expire."
+    )
+    return problem(f"expiry/{variable}", f"The token{_which(variable)} expires soon", [text])
+
+
+def _which(variable: str) -> str:
+    return "" if variable == ACCESS_TOKEN else f" in {variable}"
 
 
 def no_client_problems(settings: Settings, ledger: Ledger) -> list[Problem]:
@@ -77,11 +93,6 @@ def shortfall_problems(settings: Settings, ledger: Ledger) -> list[Problem]:
     return [problem(Notice.SHORTFALL, title, describe(short), accounts)] if short else []
 
 
-def tokens_of(failure: Failure) -> list[str]:
-    """The variables of the tokens that a rejection concerns."""
-    return sorted(failure.variables) or [ACCESS_TOKEN]
-
-
 def open_problems(
     settings: Settings, ledger: Ledger, now: datetime
 ) -> tuple[list[Failure], list[HeldBack | Mismatch]]:
@@ -98,11 +109,11 @@ def open_problems(
     return failures, flawed
 
 
-def failure_problems(failures: Iterable[Failure], mended: Mapping[str, int]) -> list[Problem]:
+def failure_problems(failures: Iterable[Failure], works_since: Mapping[str, int]) -> list[Problem]:
     """One problem for each cause, or for each rejected token.
 
     Args:
-        mended: By variable, the ledger's version from which a token has worked again.
+        works_since: By variable, the ledger's version from which a token has worked again.
             The failures of a token that is no longer set are over too.
     """
     by_cause, by_token = defaultdict(list), defaultdict(list)
@@ -110,8 +121,8 @@ def failure_problems(failures: Iterable[Failure], mended: Mapping[str, int]) -> 
         if each.cause is not Cause.TOKEN:
             by_cause[each.cause].append(each)
             continue
-        for variable in tokens_of(each):
-            if variable in mended and each.began >= mended[variable]:
+        for variable in sorted(each.variables) or [ACCESS_TOKEN]:
+            if variable in works_since and each.began >= works_since[variable]:
                 by_token[variable].append(each)
     return [
         *(token_problem(variable, _lines(own)) for variable, own in by_token.items()),
@@ -120,7 +131,7 @@ def failure_problems(failures: Iterable[Failure], mended: Mapping[str, int]) -> 
 
 
 def flaw_problems(flawed: Sequence[HeldBack | Mismatch]) -> Iterator[Problem]:
-    """The days of each read have their own line, so that new ones are not lost among old ones."""
+    """The problems of held-back and mismatched days, with the newest read's days listed first."""
     for kind, (cause, title) in _FLAW_TITLES.items():
         own = sorted((e for e in flawed if isinstance(e, kind)), key=_SINCE, reverse=True)
         lines = [line for _, of_read in groupby(own, key=_SINCE) for line in describe(of_read)]
@@ -131,7 +142,7 @@ def flaw_problems(flawed: Sequence[HeldBack | Mismatch]) -> Iterator[Problem]:
 
 
 def _subjects(failures: Sequence[Failure]) -> set[str]:
-    """What is news although its cause is open already: a further account, or further days."""
+    """The failed accounts and stretches of days. A new one is worth another alert."""
     failed = defaultdict[str, Days](Days)
     for each in (each for each in failures if each.cause is not Cause.ACCESS):
         failed["" if each.cause.extent is Extent.ACCOUNT else each.table_path] |= each.days

@@ -40,7 +40,7 @@ _Candidate = tuple[PlannedRun, SyncRequest]
 
 
 class _Attempts(BaseModel):
-    """How often one planned run was requested. A crash leaves no failure in the ledger."""
+    """How often one planned run was requested. A crash leaves the ledger nothing to back off by."""
 
     count: int = 0
     again_at: datetime | None = NEVER
@@ -62,7 +62,7 @@ class _Cursor(BaseModel):
 def repair_sensor(
     project: Project, job: Job, status: dg.DefaultSensorStatus
 ) -> dg.SensorDefinition:
-    """Requests one run at a time for a group, so that its refresh never waits for more."""
+    """Requests one run at a time for each group, so that a refresh waits for one run at most."""
 
     @dg.sensor(
         name=project.name("repair"),
@@ -81,7 +81,7 @@ def repair_sensor(
             try:
                 requests, lines = _plan(context, project, job.name, cursor, now)
             except TokenRejected as error:
-                # The token was why the runs failed, so they need not wait once it is mended.
+                # The token was why the runs failed, so they need not wait once it works.
                 cursor.attempts, cursor.plan_again_at = {}, now + _AFTER_AN_ERROR
                 lines = [f"No run is requested until a token works. {error}"]
             cursor.status = " ".join(
@@ -102,7 +102,7 @@ def _plan(
     if settings.all_accounts:
         errors += _list_accounts(api, cursor, now)
 
-    # Before the ledger is loaded, or a run that ends in between would be requested again.
+    # The runs are listed first. Otherwise one that ends in between would be requested again.
     pending = pending_runs(context.instance, project, job)
     busy = {run.tags.get(GROUP_TAG) for run in pending}
     ledger = open_lake(lake, settings).ledger
@@ -139,7 +139,7 @@ def _candidates(
     repair: Planner, accounts: Sequence[str], failures: Sequence[Failure]
 ) -> Iterator[_Candidate]:
     """A group's due runs, beginning with those of an audit that did not finish."""
-    # An audit knows no backoff, so it leaves out the accounts that are waiting out theirs.
+    # An audit ignores backoffs, so the accounts that are backing off are left out here.
     backing_off = {each.account_id for each in failures if each.cause is not Cause.TOKEN}
     unaudited = [id_ for id_ in accounts if repair.due(id_).audit_is_unfinished]
     audit = replace(repair, request=replace(repair.request, mode=Mode.AUDIT))
@@ -151,7 +151,7 @@ def _candidates(
 def _refreshes_of_dead_runs(
     instance: dg.DagsterInstance, project: Project, job: str, ledger: Ledger
 ) -> list[Refresh]:
-    """The events that scheduled runs would have stored, had they got as far as the ledger."""
+    """The `Refresh` events of the scheduled runs that died before they could store them."""
     wanted = dg.RunsFilter(
         job_name=job,
         statuses=[dg.DagsterRunStatus.FAILURE, dg.DagsterRunStatus.CANCELED],
@@ -168,7 +168,7 @@ def _waiting_for_a_token(
     failures: Sequence[Failure],
     errors: list[str],
 ) -> set[str]:
-    """The accounts whose token is still dead. Raises `TokenRejected` if every token is."""
+    """The accounts whose token is still rejected. Raises `TokenRejected` if every token is."""
     accounts = {failure.account_id for failure in failures if failure.cause is Cause.TOKEN}
     try:
         states = check_tokens(api, settings) if accounts else {}
@@ -199,7 +199,7 @@ def _list_accounts(api: MetaAdsResource, cursor: _Cursor, now: datetime) -> list
 def _waits(
     ledger: Ledger, failures: Sequence[Failure], cursor: _Cursor, now: datetime
 ) -> Iterator[str]:
-    """Says what is backing off and until when, and has the next plan made by then."""
+    """Says what is backing off and until when, and moves the next plan up to that time."""
     for cause in dict.fromkeys(failure.cause for failure in failures):
         pairs = {(each.table_path, each.account_id) for each in failures if each.cause is cause}
         histories = [ledger.history(*pair) for pair in pairs]

@@ -1,6 +1,8 @@
 """The sensor and the job that mail each client its report, and say why when one cannot go."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import dagster as dg
 from pydantic import BaseModel, Field
@@ -13,16 +15,18 @@ from meta_ads_dagster.config.variables import (
     read_variable,
 )
 from meta_ads_dagster.errors import MetaAdsError
+from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.ledger.events import NEVER
 from meta_ads_dagster.ledger.store import LEDGER_PATH
-from meta_ads_dagster.orchestration.automation.channels import NotDelivered, channels
+from meta_ads_dagster.operations.channels import channels
+from meta_ads_dagster.orchestration.automation.delivery import Channel, Sent, for_each_channel
 from meta_ads_dagster.orchestration.project import Project
 from meta_ads_dagster.orchestration.runs import pending_runs
-from meta_ads_dagster.tools.report.sending import Stage, plan_mailings, send_reports
+from meta_ads_dagster.tools.report.sending import Mailing, Stage, plan_mailings, send_reports
 from meta_ads_dagster.wording import short_digest
 
 _BETWEEN_LOOKS = timedelta(minutes=15)
-"""This holds while the ledger is unchanged. It is also the pause before a report is retried."""
+"""How often to look while the ledger is unchanged, and to retry a report that failed."""
 _CURRENT_FOR = timedelta(days=7)
 """When sending is turned on, a period that ended longer ago is a backlog, and is not sent."""
 _IS_OFF = f"Reports are mailed only where {SEND_REPORTS}=1."
@@ -37,9 +41,10 @@ _ALERTS = {
         "If the client lacks it, run `meta-ads report --send` with --client, --from and --to.",
     ),
     Stage.UNKNOWN: ("A report may not have arrived", ""),
-    Stage.FAILED: ("No report can be sent", ""),
 }
-"""Each one's title and last line."""
+"""The stages that raise an alert, each with the alert's title and last line."""
+_ERROR = "error"
+"""The topic of the alert that no report can be planned."""
 
 
 class _Cursor(BaseModel):
@@ -47,15 +52,15 @@ class _Cursor(BaseModel):
     look_again_at: datetime = NEVER
     started: dict[str, datetime] = {}
     """By client and `report_every`, the time before which no period that ended is sent."""
-    told: dict[str, list[str]] = {}
-    """By channel, the reports that it has been told of."""
+    sent: dict[str, dict[str, Sent]] = {}
+    """The alerts, by channel and stage."""
 
 
 class _Clients(dg.Config):
     clients: list[str] = Field(min_length=1)
 
 
-def report_automation(project: Project, status: dg.DefaultSensorStatus) -> dg.Definitions:
+def report_definitions(project: Project, status: dg.DefaultSensorStatus) -> dg.Definitions:
     """The job and its sensor, or nothing if no client has `report_to`."""
     if not any(client.report_to for client in project.settings.clients.values()):
         return dg.Definitions()
@@ -118,26 +123,16 @@ def _sensor(
         if version == cursor.ledger_version and now < cursor.look_again_at:
             return dg.SkipReason("Nothing was loaded since the last look.")
         cursor.ledger_version, cursor.look_again_at = version, now + _BETWEEN_LOOKS
-        clients = project.settings.clients
-        keys = {name: f"{name} {c.report_every}" for name, c in clients.items() if c.report_to}
-        cursor.started = {key: cursor.started.get(key, now - _CURRENT_FOR) for key in keys.values()}
-        started = {name: cursor.started[key] for name, key in keys.items()}
         try:
-            mailings = [each for each, _ in plan_mailings(project.settings, lake, started=started)]
-            lines = {f"{m.client} {m.period} {m.stage}": (m.stage, str(m)) for m in mailings}
+            mailings = _plan(project, lake, cursor, now)
+            summary, send_news = " ".join(map(str, mailings)), partial(_send_alerts, mailings)
         except MetaAdsError as error:
-            # What the channels were told stays true, so it is not forgotten and told again.
-            known = {key: (Stage.WAITING, "") for told in cursor.told.values() for key in told}
-            mailings, lines = [], known | {"error": (Stage.FAILED, str(error))}
-        for name, latest in {each.client: each for each in mailings}.items():
-            # A purge of the client's former account deletes the record of its last report.
-            if latest.stage is Stage.SENT_BEFORE:
-                cursor.started[keys[name]] = now
-        for failure in _tell(project, lines, cursor):
+            mailings, summary, send_news = [], str(error), partial(_send_error, str(error))
+        for failure in for_each_channel(project, cursor.sent, send_news):
             context.log.error(failure)
         context.update_cursor(cursor.model_dump_json())
         if not (ready := [each.client for each in mailings if each.stage is Stage.READY]):
-            return dg.SkipReason(" ".join(text for _, text in lines.values()).strip())
+            return dg.SkipReason(summary)
         return dg.RunRequest(
             run_key=f"{short_digest(repr(ready))} {(now - NEVER) // _BETWEEN_LOOKS}",
             run_config=dg.RunConfig(ops={project.name("mail_reports"): _Clients(clients=ready)}),
@@ -146,18 +141,29 @@ def _sensor(
     return request_reports
 
 
-def _tell(project: Project, lines: dict[str, tuple[Stage, str]], cursor: _Cursor) -> list[str]:
-    """Tells each channel once of each line whose stage has an alert. Returns what failed."""
-    errors = []
-    for name, send in channels(project.settings.alerts).items():
-        told = cursor.told[name] = [key for key in cursor.told.get(name, ()) if key in lines]
-        for stage, (title, ending) in _ALERTS.items():
-            news = {k: text for k, (own, text) in lines.items() if own is stage and k not in told}
-            try:
-                if news:
-                    text = "\n".join([*news.values(), ending]).strip()
-                    send(f"[{'/'.join(project.key_prefix)}] {title}", text)
-                told += news
-            except NotDelivered as error:
-                errors.append(f"The {name} alert will be tried again: {error}")
-    return errors
+def _plan(project: Project, lake: Lake, cursor: _Cursor, now: datetime) -> list[Mailing]:
+    """Where each client's report stands. It also brings the cursor's `started` up to date."""
+    clients = project.settings.clients
+    keys = {name: f"{name} {c.report_every}" for name, c in clients.items() if c.report_to}
+    cursor.started = {key: cursor.started.get(key, now - _CURRENT_FOR) for key in keys.values()}
+    started = {name: cursor.started[key] for name, key in keys.items()}
+    mailings = [each for each, _ in plan_mailings(project.settings, lake, started=started)]
+    for name, latest in {each.client: each for each in mailings}.items():
+        # A purge may delete the record of this report, which must not be sent again then.
+        if latest.stage is Stage.SENT_BEFORE:
+            cursor.started[keys[name]] = now
+    return mailings
+
+
+def _send_alerts(mailings: Sequence[Mailing], channel: Channel) -> None:
+    channel.sent.pop(_ERROR, None)
+    for stage, (title, ending) in _ALERTS.items():
+        lines = {f"{m.client} {m.period}": str(m) for m in mailings if m.stage is stage}
+        if unsent := channel.unsent(stage, lines):
+            text = "\n".join([*(lines[subject] for subject in sorted(unsent)), ending])
+            channel.send(stage, unsent, title, text.strip())
+
+
+def _send_error(error: str, channel: Channel) -> None:
+    if _ERROR not in channel.sent:
+        channel.send(_ERROR, (), "No report can be sent", error)

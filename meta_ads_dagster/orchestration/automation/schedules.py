@@ -1,4 +1,4 @@
-"""The schedules: refresh, audit, the optional reads of today and leads, and maintenance."""
+"""The schedules of syncs: the refresh, the audit, and the optional reads of today and leads."""
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -9,9 +9,7 @@ import dagster as dg
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.config.table_config import TOTALS_TABLE
 from meta_ads_dagster.graph.errors import MetaError
-from meta_ads_dagster.lake.errors import LakeError
 from meta_ads_dagster.ledger.history import Ledger
-from meta_ads_dagster.operations.maintain import maintain_lake
 from meta_ads_dagster.orchestration.automation.meta_calls import list_accounts
 from meta_ads_dagster.orchestration.project import Job, Project
 from meta_ads_dagster.orchestration.run_scope import GROUP_TAG, MODE_TAG, REFRESH_TAG
@@ -44,13 +42,12 @@ _KINDS = (
     ),
     _Kind("leads", Mode.REFRESH, "Reads the new leads.", ("leads",), has_own_queue=True),
 )
-_MAINTENANCE = "Merges small files, and deletes those unused for a week."
 
 
 def sync_schedules(
     project: Project, job: Job, status: dg.DefaultScheduleStatus
 ) -> list[dg.ScheduleDefinition]:
-    """Each requests the objects and the newest days. The repair sensor takes up the rest."""
+    """Each schedule requests the objects and the newest days. The repair sensor loads the rest."""
     crons = {kind: getattr(project.settings.automation, f"{kind.name}_cron") for kind in _KINDS}
     return [_schedule(project, job, kind, cron, status) for kind, cron in crons.items() if cron]
 
@@ -103,8 +100,13 @@ def _schedule(
 
 def _request(settings: Settings, ledger: Ledger, kind: _Kind) -> SyncRequest:
     paths = frozenset(c.path for c in settings.tables if c.table.name in kind.tables)
-    tables, since = paths if kind.tables else None, 0 if kind.mode.rereads else None
-    return SyncRequest(kind.mode, datetime.now(UTC), ledger.version, tables, since_days_ago=since)
+    return SyncRequest(
+        kind.mode,
+        datetime.now(UTC),
+        ledger.version,
+        paths if kind.tables else None,
+        since_days_ago=0 if kind.mode.rereads else None,
+    )
 
 
 def _newest_runs(
@@ -118,51 +120,3 @@ def _newest_runs(
         tags[REFRESH_TAG] = str(request.began)
     for number, run in enumerate(objects + newest):
         yield run_request(project, run, request, tags, f"{group}/{number}", one_partition=True)
-
-
-def maintenance_job(project: Project) -> dg.JobDefinition:
-    """Does what `meta-ads maintain` does."""
-
-    @dg.op(name=project.name("tidy_tables"), required_resource_keys={project.name("io_manager")})
-    def tidy_tables(context: dg.OpExecutionContext) -> None:
-        failures = []
-        try:
-            io_manager = project.io_manager(context.resources)
-            for result in maintain_lake(project.settings, io_manager.lake, io_manager.write):
-                context.log.info(str(result))
-                if result.error:
-                    failures.append(str(result))
-        except LakeError as error:
-            failures.append(str(error))
-        if failures:
-            raise dg.Failure("\n".join(failures), allow_retries=False)
-
-    @dg.job(
-        name=project.name("maintain"), description=_MAINTENANCE, executor_def=dg.in_process_executor
-    )
-    def job() -> None:
-        tidy_tables()
-
-    return job
-
-
-def maintenance_schedule(
-    project: Project, job: dg.JobDefinition, status: dg.DefaultScheduleStatus
-) -> dg.ScheduleDefinition:
-    """Skips its turn while the last run is not done."""
-    automation = project.settings.automation
-
-    @dg.schedule(
-        name=project.name("maintenance"),
-        description=_MAINTENANCE,
-        job=job,
-        cron_schedule=automation.maintenance_cron,
-        execution_timezone=automation.timezone,
-        default_status=status,
-    )
-    def request_run(context: dg.ScheduleEvaluationContext) -> dg.RunRequest | dg.SkipReason:
-        if pending_runs(context.instance, project, job.name):
-            return dg.SkipReason("The last run is not done.")
-        return dg.RunRequest()
-
-    return request_run

@@ -10,7 +10,7 @@ import pytest
 from meta_ads_dagster import DeltaIOManager
 from meta_ads_dagster.config.load import load_settings
 from meta_ads_dagster.demo import GraphError, Token
-from meta_ads_dagster.orchestration.automation import channels
+from meta_ads_dagster.operations import channels
 from meta_ads_dagster_tests import bad_answers as bad
 from meta_ads_dagster_tests.orchestration.automation.inboxes import SMTP_PASSWORD, WEBHOOK_SECRET
 from meta_ads_dagster_tests.orchestration.by_hand import QUIET, key, leave_out

@@ -7,8 +7,9 @@ import pytest
 
 from meta_ads_dagster.config.load import load_settings
 from meta_ads_dagster.demo import fit_budgets, incidents
-from meta_ads_dagster.orchestration.automation.channels import NotDelivered
-from meta_ads_dagster.orchestration.automation.incidents import Told, tell
+from meta_ads_dagster.operations.channels import NotDelivered
+from meta_ads_dagster.orchestration.automation.delivery import Channel
+from meta_ads_dagster.orchestration.automation.incidents import Subscription, send_incidents
 from meta_ads_dagster.tools.watch import Incident, OpenIncidents
 from meta_ads_dagster_tests.cli.test_watch import WATCHED
 from meta_ads_dagster_tests.orchestration.automation.test_alerts import news, refresh
@@ -27,24 +28,31 @@ def incident(id_, severity="notice", client=None, closed_on=None):
     )
 
 
+def subscribed(since):
+    """A new channel's part of the sensor's cursor."""
+    return Subscription(since=since), {}
+
+
 def due(told, day, hour, found, notes=(), most=99):
     """The titles and texts that go to a channel which fails after `most` messages."""
     settings, sent = load_settings({"automation": {"timezone": "Asia/Tokyo"}}), []
 
-    def send(*message):
+    def send(title, text):
         if len(sent) == most:
             raise NotDelivered("It is down.")
-        sent.append(message)
+        sent.append((title.removeprefix("[us] "), text))
 
     with suppress(NotDelivered):
         now = datetime(2027, 3, day, hour, tzinfo=UTC)
-        tell(send, settings, OpenIncidents(found, notes), told, now)
+        subscription, record = told
+        channel = Channel("e-mail", send, "us", record)
+        send_incidents(channel, subscription, settings, OpenIncidents(found, notes), now)
     return sent
 
 
 def test_notices_wait_for_the_local_morning_and_are_grouped_by_client():
     told, found = (
-        Told(since=date(2027, 3, 1)),
+        subscribed(date(2027, 3, 1)),
         [incident(1, client="B"), incident(2), incident(3, client="A")],
     )
     found += [incident(4, client="B"), incident(5, closed_on=date(2027, 3, 1))]
@@ -69,7 +77,7 @@ def test_notices_wait_for_the_local_morning_and_are_grouped_by_client():
 
 
 def test_only_the_message_that_failed_is_sent_again():
-    told, found = Told(since=date(2027, 3, 1)), [incident(n, "urgent") for n in range(45)]
+    told, found = subscribed(date(2027, 3, 1)), [incident(n, "urgent") for n in range(45)]
     assert [title[:9] for title, _ in due(told, 1, 20, found, most=1)] == ["40 urgent"]
     assert [title[:9] for title, _ in due(told, 1, 20, found)] == ["5 urgent "]
     assert not list(due(told, 1, 20, found))
@@ -77,12 +85,12 @@ def test_only_the_message_that_failed_is_sent_again():
 
 def test_an_incident_that_came_and_went_is_sent_unless_the_channel_is_newer():
     found = [incident(n, "urgent", closed_on=date(2027, 3, n)) for n in (2, 4)]
-    [(title, text)] = due(Told(since=date(2027, 3, 3)), 8, 20, found)
+    [(title, text)] = due(subscribed(date(2027, 3, 3)), 8, 20, found)
     assert (title[:8], "to 2027-03-04" in text) == ("1 urgent", True)
 
 
 def test_what_cannot_be_judged_is_told_once_in_the_morning():
-    told = Told(since=date(2027, 3, 1))
+    told = subscribed(date(2027, 3, 1))
     sent = [due(told, day, hour, [], ["No rates."]) for day, hour in ((1, 22), (1, 23), (2, 23))]
     assert sent == [[], [("Some alerts cannot be judged", "No rates.")], []]
 

@@ -9,8 +9,8 @@ import pytest
 import trustme
 
 from meta_ads_dagster.config.load import load_settings
+from meta_ads_dagster.operations import channels
 from meta_ads_dagster.operations import mail as mail_module
-from meta_ads_dagster.orchestration.automation import channels
 from meta_ads_dagster_tests.orchestration.automation.inboxes import SMTP_PASSWORD, mail_server
 
 

@@ -15,17 +15,17 @@ from meta_ads_dagster.operations.mail import MailRefused, MailUncertain, mail_se
 log = logging.getLogger(__name__)
 
 Send = Callable[[str, str], None]
-"""Takes a title and a text."""
+"""Sends a title and a text, or raises `NotDelivered`."""
 
 _TIMEOUT_SECONDS = 10
 
 
 class NotDelivered(Exception):
-    """Its text quotes no library and no server, since theirs may repeat a secret."""
+    """A message was not sent. The text quotes no library or server, which may repeat a secret."""
 
 
 def channels(alerts: Alerts) -> dict[str, Send]:
-    """Those that are set up, by name."""
+    """The channels that are set up, by name."""
     found: dict[str, Send] = {}
     if alerts.email_to and alerts.smtp_host:
         found["e-mail"] = partial(_send_mail, alerts)
