@@ -467,14 +467,14 @@ def test_a_clients_month_is_forecast_over_all_its_accounts(budget, is_found, mon
     ]
 
 
-@pytest.mark.parametrize(("budget", "expected"), [(100, ["New"]), (200, ["New", "Old"])])
-def test_a_clients_incidents_follow_a_rename_and_no_other_change_of_hands(budget, expected):
-    account = Account(clients={"Old": {"accounts": [1], "monthly_budget": 100}})
-    assert account.found(20) == []  # On the first, the month that is over is no news.
-    account.found(5)
-    account.config = {"clients": {"New": {"accounts": [1], "monthly_budget": budget}}}
-    rows = account.alerts()
-    assert rows["client"].to_list() == rows["object_id"].to_list() == expected
+@pytest.mark.parametrize("budget", [100, 200])
+def test_a_clients_incident_never_passes_to_its_accounts_next_client(budget):
+    account, other = Account(**client(100)), [Account("2")]
+    assert account.found(20, others=other) == []  # On the first, the month that is over is no news.
+    account.found(5, others=other)
+    account.config = {"clients": {"Globex": {"accounts": [1], "monthly_budget": budget}}}
+    rows = account.alerts().select("client", "object_id", "seen", "closed_on").sort("client")
+    assert rows.rows() == [("Acme", "Acme", 31 * 400, TODAY), ("Globex", "Globex", 31 * 200, None)]
 
 
 def test_a_clients_month_needs_every_account_and_one_currency():

@@ -98,7 +98,7 @@ def _build(watch: Watch, inputs: Inputs) -> pl.LazyFrame:
     clients, days = watch.accounts(), calendar(inputs)
     client_of = dict(clients.select(ACCOUNT, _CLIENT).iter_rows())
     incidents: dict[str, list[Row]] = defaultdict(list)
-    for row in _stored(watch, inputs[ALERTS], client_of):
+    for row in inputs[ALERTS].sort("opened_on").collect().to_dicts():
         incidents[row[ACCOUNT]].append(row)
     names: dict[str, str] = {}
     for accounts in _passes(inputs, days, clients):
@@ -116,29 +116,14 @@ def _build(watch: Watch, inputs: Inputs) -> pl.LazyFrame:
         | {
             "object_name": names.get(row["object_id"], row["object_name"]),
             "account_name": names.get(account, row.get("account_name")),
+            # A client's budget keeps the name that it had, which hides it from the account's next
+            # client. The settings cannot show whether that is another one, or only a new name.
             _CLIENT: row["object_id"] if row["object_type"] == _CLIENT else client_of.get(account),
         }
         for account, of_account in incidents.items()
         for row in of_account
     ]
     return pl.LazyFrame(rows, {column.name: column.dtype for column in _COLUMNS})
-
-
-def _stored(watch: Watch, table: pl.LazyFrame, client_of: Mapping[str, str]) -> list[Row]:
-    """The stored incidents. Those on a client's budget follow it to a new name.
-
-    A client counts as renamed if its name is gone, and its account's client has the same budget.
-    Any other keeps its name, by which readers hide its budget from the account's next client.
-    """
-    rows = table.sort("opened_on").collect().to_dicts()
-    of_clients = [row for row in rows if row["object_type"] == _CLIENT]
-    last_budget = {(row[ACCOUNT], row["object_id"]): row["expected"] for row in of_clients}
-    for row in of_clients:
-        old, new = (row[ACCOUNT], row["object_id"]), client_of.get(row[ACCOUNT])
-        is_new_name = old[1] not in watch.clients and (row[ACCOUNT], new) not in last_budget
-        if new and is_new_name and watch.clients[new].monthly_budget == last_budget[old]:
-            row["object_id"] = row["object_name"] = new
-    return rows
 
 
 def _passes(inputs: Inputs, days: pl.DataFrame, clients: pl.DataFrame) -> list[list[str]]:
