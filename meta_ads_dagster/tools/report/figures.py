@@ -90,6 +90,7 @@ def report_figures(sources: Sources, period: Period) -> Figures:
         .with_columns(result_name(dict(sources.custom_conversions)), currency=currency)
         .collect()
         .pipe(with_sales)
+        .pipe(_with_one_spelling)
         .with_columns(is_stopped=False)
     )
     checks = sources.checks
@@ -132,6 +133,15 @@ def report_figures(sources: Sources, period: Period) -> Figures:
         creatives=_creatives(now, sources.creatives.collect()),
         budgets=_budgets(sources.pacing.collect(), checks),
         checks=checks,
+    )
+
+
+def _with_one_spelling(rows: pl.DataFrame) -> pl.DataFrame:
+    """Groups such as `US` and `us` are one, under the spelling that spent most."""
+    group = pl.col("group")
+    spelling = group.sort_by("_spent", group).last().over(group.str.to_lowercase())
+    return rows.with_columns(_spent=pl.sum("spend").over(group)).select(
+        pl.exclude("_spent", "group"), spelling
     )
 
 

@@ -349,6 +349,17 @@ def test_a_long_table_sums_its_other_rows_and_has_a_total():
     assert all(text in page_of(found) for text in ("5 more", "By market", "No market", "465.00"))
 
 
+def test_groups_that_differ_only_in_letter_case_are_one():
+    spends = [("us", 5), ("US", 4), ("US", 3), ("Öst", 2), ("öST", 1), (None, 6)]
+    rows = [row(str(n), spend, group=group) for n, (group, spend) in enumerate(spends)]
+    found = figures(*rows, row("old", 1, day=1, group="Us"), group_by="market")
+    assert found.groups["group", "spend", "previous_spend"].rows() == [
+        ("US", 12, 1),
+        (None, 6, None),
+        ("Öst", 3, None),
+    ]
+
+
 def test_yen_have_no_decimals_and_the_workbook_has_no_codes():
     found = figures(row("a", 100, 3, account="3", link_clicks=7), row("b", 10))
     assert ">33<" in page_of(found)
