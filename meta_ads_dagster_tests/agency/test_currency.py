@@ -123,6 +123,9 @@ def test_each_clients_total_in_one_currency(make_workspace, ecb):
         query = f"SELECT client, sum(spend_reporting) FROM {DAILY} GROUP BY client"
         assert dict(MetaAds().sql(query).iter_rows()) == expected
 
+    def doubts_of(client):
+        return MetaAds().export(client, client, format="parquet").warnings
+
     def in_euros(day, code):
         return 1 if code == "EUR" else rates[day, code]
 
@@ -137,6 +140,11 @@ def test_each_clients_total_in_one_currency(make_workspace, ecb):
     assert (result.ok, result.errors) == (False, [])
     unconverted = workspace.table(DAILY).filter(pl.col("spend_reporting").is_null())
     assert unconverted.equals(workspace.table(DAILY).filter(account_currency="JPY"))
+    assert doubts_of("Globex") == []
+    [doubt] = doubts_of("Acme")
+    assert doubt.startswith(
+        f"Failed: exchange_rates; account {ids[1]}, {workspace.world.first_day}"
+    )
 
     # An added rate, and a corrected one from before the lookback, need no call to Meta.
     rates |= yen | {(weekdays[8], "USD"): Decimal("0.5")}
@@ -144,6 +152,7 @@ def test_each_clients_total_in_one_currency(make_workspace, ecb):
     workspace.sync("--tables", "exchange_rates")
     assert (workspace.meta.calls, ecb.requests) == ([], 0)
     assert_totals(in_euros)
+    assert doubts_of("Acme") == []
     workspace.run("status", "--strict")
     budgets = workspace.table("ad_directory").drop_nulls("campaign_daily_budget")
     assert budgets.height > budgets["campaign_daily_budget_reporting"].null_count() == 0

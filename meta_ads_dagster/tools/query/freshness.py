@@ -5,6 +5,8 @@ from datetime import UTC, datetime
 
 from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.lake.tables import Lake
+from meta_ads_dagster.ledger.events import Cause
+from meta_ads_dagster.ledger.history import days_of_all
 from meta_ads_dagster.ledger.messages import name_days, name_tables, name_time
 from meta_ads_dagster.operations.status import Status, lake_status
 from meta_ads_dagster.planning.state import NOT_MATCHING, State, TableState
@@ -13,7 +15,11 @@ from meta_ads_dagster.wording import duration, name_accounts
 
 
 def status_of(access: Access, lake: Lake, paths: Collection[str]) -> Status:
-    return lake_status(access.settings, lake, datetime.now(UTC), access.accounts, paths)
+    """That of the tables and their rates. A day without a rate is missing from a converted sum."""
+    settings = access.settings
+    sources = {source for c in settings.derived if c.path in paths for source in c.sources}
+    rates = (config.path for config in settings.rates if config.path in sources)
+    return lake_status(settings, lake, datetime.now(UTC), access.accounts, {*paths, *rates})
 
 
 def last_read(status: Status) -> str:
@@ -45,6 +51,8 @@ def doubts(status: Status, states: Collection[State] = NOT_MATCHING) -> list[str
 
 
 def _days(table: TableState, state: State) -> Days:
-    days = table.of(state) - table.trusted if table.has_days else table.of(state)
+    # Other tables keep their rows after a failed read, whereas a missing rate leaves nulls.
+    trusted = table.trusted - days_of_all(f for f in table.failures if f.cause is Cause.RATES)
+    days = table.of(state) - trusted if table.has_days else table.of(state)
     # An account's new day is not missing until it is over.
     return days & table.missing if state is State.MISSING else days
