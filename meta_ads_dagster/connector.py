@@ -1,10 +1,15 @@
-"""`MetaAds`: everything that the `meta-ads` command can do, from Python."""
+"""`MetaAds`: everything that the `meta-ads` command can do, from Python.
+
+Each method imports its own work, so that a command does not wait for the others' libraries.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from datetime import UTC, date, datetime
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import polars as pl
 
@@ -17,30 +22,30 @@ from meta_ads_dagster.lake.errors import LakeError
 from meta_ads_dagster.lake.memory import remembering_tables
 from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.ledger.store import load_ledger, load_ledger_for_writing
-from meta_ads_dagster.operations.accept import Acceptance, accept_damage, accepted, to_accept
-from meta_ads_dagster.operations.check import CheckReport, check_setup
-from meta_ads_dagster.operations.maintain import Maintained, maintain_lake
-from meta_ads_dagster.operations.purge import Purged, named_people, purge_accounts, purge_people
 from meta_ads_dagster.operations.selection import select_account_ids, select_mode, select_tables
-from meta_ads_dagster.operations.status import Status, lake_status
-from meta_ads_dagster.operations.sync import Sync, SyncPlan, plan_sync, prepare_sync
-from meta_ads_dagster.operations.sync_result import SyncResult, judge_sync
-from meta_ads_dagster.planning.planner import PlannedRun, Planner
 from meta_ads_dagster.planning.request import Mode, known_accounts
 from meta_ads_dagster.sync.lake_state import open_lake
-from meta_ads_dagster.sync.repair import Writer
-from meta_ads_dagster.tools.compare import Comparison, compare_export
-from meta_ads_dagster.tools.export import Export, export_tables
-from meta_ads_dagster.tools.importing import ImportResult, import_history
-from meta_ads_dagster.tools.mirror import Mirrored, mirror_errors, mirror_lake
-from meta_ads_dagster.tools.query.access import Access
-from meta_ads_dagster.tools.query.names import open_table
-from meta_ads_dagster.tools.registration import Registration, register_tables
-from meta_ads_dagster.tools.report.files import WrittenReport, is_for_each_client, write_reports
-from meta_ads_dagster.tools.report.sending import Mailing, send_reports
-from meta_ads_dagster.tools.watch import OpenIncidents, open_incidents
 
-_Result = TypeVar("_Result", SyncResult, ImportResult)
+if TYPE_CHECKING:
+    from meta_ads_dagster.operations.accept import Acceptance
+    from meta_ads_dagster.operations.check import CheckReport
+    from meta_ads_dagster.operations.maintain import Maintained
+    from meta_ads_dagster.operations.purge import Purged
+    from meta_ads_dagster.operations.status import Status
+    from meta_ads_dagster.operations.sync import Sync, SyncPlan
+    from meta_ads_dagster.operations.sync_result import SyncResult
+    from meta_ads_dagster.planning.planner import PlannedRun, Planner
+    from meta_ads_dagster.sync.repair import Writer
+    from meta_ads_dagster.tools.compare import Comparison
+    from meta_ads_dagster.tools.export import Export
+    from meta_ads_dagster.tools.importing import ImportResult
+    from meta_ads_dagster.tools.mirror import Mirrored
+    from meta_ads_dagster.tools.registration import Registration
+    from meta_ads_dagster.tools.report.files import WrittenReport
+    from meta_ads_dagster.tools.report.sending import Mailing
+    from meta_ads_dagster.tools.watch import OpenIncidents
+
+_Result = TypeVar("_Result", "SyncResult", "ImportResult")
 
 
 class MetaAds:
@@ -84,6 +89,9 @@ class MetaAds:
             audit: Compare all history with Meta's totals. A sync does so by itself once a week.
             on_run: Is told of each Dagster run as it begins, and of how many more are planned.
         """
+        from meta_ads_dagster.operations.sync import prepare_sync
+        from meta_ads_dagster.operations.sync_result import judge_sync
+
         mode = select_mode(since, until, full_refresh, audit)
         load_connection(self.settings)
         ledger = load_ledger_for_writing(self.lake)
@@ -112,6 +120,10 @@ class MetaAds:
         Args:
             dry_run: Return what would be accepted. It writes nothing, and needs no token.
         """
+        from meta_ads_dagster.operations.accept import accept_damage, accepted, to_accept
+        from meta_ads_dagster.operations.sync import prepare_sync
+        from meta_ads_dagster.operations.sync_result import judge_sync
+
         select_mode(since, until, full_refresh=False, audit=False)
         ledger = load_ledger(self.lake) if dry_run else load_ledger_for_writing(self.lake)
         named = select_account_ids(self.settings, ledger, accounts, client)
@@ -133,6 +145,8 @@ class MetaAds:
         )
 
     def _mirrored(self, result: _Result) -> _Result:
+        from meta_ads_dagster.tools.mirror import mirror_errors
+
         return replace(result, errors=[*result.errors, *mirror_errors(self.settings, self.lake)])
 
     @property
@@ -157,6 +171,8 @@ class MetaAds:
         audit: bool = False,
     ) -> SyncPlan:
         """What `sync` would load with these arguments, and what that would cost."""
+        from meta_ads_dagster.operations.sync import plan_sync, prepare_sync
+
         mode = select_mode(since, until, full_refresh, audit)
         ledger = load_ledger(self.lake)
         ids = select_account_ids(self.settings, ledger, accounts, client)
@@ -168,12 +184,16 @@ class MetaAds:
         self, *, tables: Names = None, accounts: Names = None, client: Names = None
     ) -> Status:
         """What is loaded, how fresh it is, and what needs attention. It needs no token."""
+        from meta_ads_dagster.operations.status import lake_status
+
         paths = select_tables(self.settings, tables)
         ids = self.account_ids(accounts, client)
         return lake_status(self.settings, self.lake, datetime.now(UTC), ids, paths)
 
     def watch(self, *, accounts: Names = None, client: Names = None) -> OpenIncidents:
         """The incidents that are open in the ad accounts, worst first. It needs no token."""
+        from meta_ads_dagster.tools.watch import open_incidents
+
         ids = self.account_ids(accounts, client)
         return open_incidents(self.settings, self.lake, ids, datetime.now(UTC))
 
@@ -183,10 +203,14 @@ class MetaAds:
         Args:
             record: Also save the exchanges with Meta in this file, made anonymous.
         """
+        from meta_ads_dagster.operations.check import check_setup
+
         return check_setup(self.settings, self.lake, Path(record) if record else None)
 
     def scan(self, table: str) -> pl.LazyFrame:
         """A table's stored rows."""
+        from meta_ads_dagster.tools.query.names import open_table
+
         return open_table(self.settings, table).scan()
 
     def sql(self, query: str, *, client: str | None = None) -> pl.DataFrame:
@@ -195,6 +219,7 @@ class MetaAds:
         Args:
             client: The query then reaches only this client's rows, and no file.
         """
+        from meta_ads_dagster.tools.query.access import Access
         from meta_ads_dagster.tools.query.engine import stream_query
 
         return pl.concat(stream_query(Access(self.settings, client), query))
@@ -214,6 +239,8 @@ class MetaAds:
         Args:
             by: A column from the naming patterns, by which the report also sums.
         """
+        from meta_ads_dagster.tools.report.files import WrittenReport, is_for_each_client
+
         if is_for_each_client(out):
             raise SettingsError("report writes one file. For one for each client, call reports.")
         [written] = self.reports(
@@ -233,6 +260,8 @@ class MetaAds:
         by: str | None = None,
     ) -> list[WrittenReport | MetaAdsError]:
         """As `report`, but `{client}` in `out` gives each client its file, or its own error."""
+        from meta_ads_dagster.tools.report.files import write_reports
+
         ids, names = self.account_ids(accounts), self._clients(client)
         path = Path(out).expanduser()
         return list(write_reports(self.settings, self.lake, path, ids, names, since, until, by))
@@ -251,6 +280,8 @@ class MetaAds:
         Args:
             dry_run: Send and record nothing, and return who would get what.
         """
+        from meta_ads_dagster.tools.report.sending import send_reports
+
         names = self._clients(client)
         return list(
             send_reports(
@@ -281,6 +312,8 @@ class MetaAds:
             client: Only the accounts of these clients.
             dry_run: Write nothing, and return what the import would do.
         """
+        from meta_ads_dagster.tools.importing import import_history
+
         ids, path = self.account_ids(accounts, client), Path(folder).expanduser()
         result = import_history(
             self.settings, self.lake, self._write, connector, path, accounts=ids, dry_run=dry_run
@@ -296,15 +329,21 @@ class MetaAds:
             accounts: Look for the export's account only among these, given by id or name.
             client: Or among this client's accounts.
         """
+        from meta_ads_dagster.tools.compare import compare_export
+
         ids = self.account_ids(accounts, client)
         return compare_export(self.settings, Path(export).expanduser(), ids)
 
     def catalog(self, dialect: str = "unity", **options: Any) -> Registration:
         """What registers the tables in another engine. It takes `meta-ads catalog`'s options."""
+        from meta_ads_dagster.tools.registration import register_tables
+
         return register_tables(self.settings, dialect, **options)
 
     def maintain(self) -> list[Maintained]:
         """Merges small files, and deletes those unused for a week."""
+        from meta_ads_dagster.operations.maintain import maintain_lake
+
         return list(maintain_lake(self.settings, self.lake, self._write))
 
     def purge(
@@ -315,6 +354,8 @@ class MetaAds:
         Args:
             lead: Erase these people instead, each given by a lead's id, address or phone number.
         """
+        from meta_ads_dagster.operations.purge import named_people, purge_accounts, purge_people
+
         if people := named_people([lead] if isinstance(lead, str | int) else lead or ()):
             if accounts or client:
                 raise SettingsError("Purge either ad accounts or leads, not both at once.")
@@ -325,12 +366,17 @@ class MetaAds:
         return self._purged_from_mirror(purge_accounts(self.settings, self.lake, self._write, ids))
 
     def _purged_from_mirror(self, purge: Iterable[Purged]) -> list[Purged]:
+        from meta_ads_dagster.operations.purge import Purged
+        from meta_ads_dagster.tools.mirror import mirror_errors
+
         results = list(purge)
         errors = mirror_errors(self.settings, self.lake)
         return [*results, *(Purged("mirror", error=LakeError(error)) for error in errors)]
 
     def mirror(self) -> list[Mirrored]:
         """Brings the copy in PostgreSQL up to date. A table's failure shows in the result."""
+        from meta_ads_dagster.tools.mirror import mirror_lake
+
         return list(mirror_lake(self.settings, self.lake))
 
     def export(
@@ -343,6 +389,8 @@ class MetaAds:
             format: `csv`, `parquet` or `xlsx` writes the analyst tables as files instead.
             tables: Further tables to write as files.
         """
+        from meta_ads_dagster.tools.export import export_tables
+
         return export_tables(self.settings, self.lake, client, to, format, tables)
 
     def account_ids(self, accounts: Names = None, client: Names = None) -> list[str]:
@@ -352,7 +400,6 @@ class MetaAds:
 
 
 def _run(sync: Sync, on_run: Callable[[PlannedRun, int], None]) -> Planner:
-    # Importing Dagster takes a second, which the methods that only read should not wait for.
     from meta_ads_dagster.orchestration import sync_in_process
 
     return sync_in_process(sync, on_run)

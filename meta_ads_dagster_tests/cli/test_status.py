@@ -18,7 +18,8 @@ from meta_ads_dagster_tests.workspace import NOW
 def test_an_empty_lake_says_what_to_do_without_a_token_or_dagster(tmp_path):
     script = (
         "import sys; from meta_ads_dagster.cli import main;"
-        "main(['status'], standalone_mode=False); assert 'dagster' not in sys.modules"
+        "main(['status'], standalone_mode=False); "
+        "assert not {'dagster', 'duckdb', 'httpx', 'meta_ads_dagster.tools'} & set(sys.modules)"
     )
     output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
 

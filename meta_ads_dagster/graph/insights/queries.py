@@ -1,7 +1,7 @@
 """Insights queries, and how their periods are cut into as few requests as possible."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from itertools import pairwise
@@ -10,7 +10,6 @@ from typing import Literal, NamedTuple, TypeVar
 import polars as pl
 
 from meta_ads_dagster.graph.filters import Filter, every_status
-from meta_ads_dagster.graph.http.transport import Params
 
 T = TypeVar("T")
 
@@ -62,7 +61,7 @@ class InsightsQuery:
         """Those that bring in archived and deleted objects. The account's totals take none."""
         return [] if self.level == "account" else [every_status(self.level)]
 
-    def params(self, window: Window, filters: Sequence[Filter]) -> Params:
+    def params(self, window: Window, filters: Sequence[Filter]) -> Mapping[str, object]:
         """The parameters of the request for a window."""
         has_holes = not all(_adjoin(*pair) for pair in pairwise(window))
         return {
