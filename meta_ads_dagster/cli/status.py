@@ -1,5 +1,6 @@
 """`meta-ads status`."""
 
+import gc
 import json
 import sys
 
@@ -28,6 +29,7 @@ def status(as_json: bool, strict: bool, **selection: tuple[str, ...]) -> None:
     a gap       the same, and held_back, accepted_at, settled, currency,
                 and the spend and impressions that the rows lack
     """
+    gc.set_threshold(1_000_000)  # All that this command makes lives until it is printed.
     from meta_ads_dagster.cli.status_report import print_status
     from meta_ads_dagster.connector import MetaAds
 

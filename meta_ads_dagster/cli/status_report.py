@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from meta_ads_dagster.cli.terminal import PlainConsole
+from meta_ads_dagster.lake.days import NO_DAYS
 from meta_ads_dagster.ledger.events import Cause, DamagedFile, Extent
 from meta_ads_dagster.ledger.messages import describe, name_days
 from meta_ads_dagster.operations.status import AccountStatus, Status
@@ -16,6 +17,7 @@ _MOST_LINES = 12
 _MOST_GROUPS = 8
 _MOST_TABLES_NAMED = 3
 _ROUTINE = (Reason.LOOKBACK, Reason.REFRESHED)
+_NO_STRETCHES = dict.fromkeys(reversed(State), NO_DAYS)
 
 _Lines = tuple[tuple[str, tuple[str, ...]], ...]
 """Each state that an account's tables are in, with those tables."""
@@ -91,7 +93,7 @@ def _state(table: TableState, account: AccountStatus) -> str:
         return "; ".join(dict.fromkeys([*parts, *[Reason.FAILED] * bool(table.failures)]))
     # Today is always read before it ends, and is not missing until then.
     today = table.of(State.UNFINISHED).since(account.today)
-    stretches = {state: table.of(state) for state in reversed(State)}
+    stretches = _NO_STRETCHES | dict(table.days)
     stretches[State.LOADED] |= today
     stretches[State.UNFINISHED] -= today
     stretches[State.MISSING] &= table.missing

@@ -12,7 +12,8 @@ class Days:
     """An immutable set of days from 2010 on, one bit each.
 
     A plan covers years of days for thousands of pairs of table and account, which sets of
-    `date` objects would make slow and large.
+    `date` objects would make slow and large. Most sets are empty, so an operation makes a new one
+    only if it has to.
     """
 
     __slots__ = ("_bits",)
@@ -64,13 +65,15 @@ class Days:
 
     def since(self, day: date) -> "Days":
         """Those on or after `day`."""
-        shift = max(day.toordinal() - _ORIGIN, 0)
-        return Days(self._bits >> shift << shift)
+        shift = day.toordinal() - _ORIGIN
+        return Days(self._bits >> shift << shift) if shift > 0 else self
 
     def until(self, day: date) -> "Days":
         """Those on or before `day`."""
-        count = min(max(day.toordinal() - _ORIGIN + 1, 0), self._bits.bit_length())
-        return Days(self._bits & ((1 << count) - 1))
+        count = day.toordinal() - _ORIGIN + 1
+        if count >= self._bits.bit_length():
+            return self
+        return Days(self._bits & ((1 << max(count, 0)) - 1))
 
     def filled(self) -> "Days":
         """Every day from the first to the last."""
@@ -94,13 +97,17 @@ class Days:
         return offset >= 0 and bool(self._bits >> offset & 1)
 
     def __or__(self, other: "Days") -> "Days":
-        return Days(self._bits | other._bits)
+        if self._bits and other._bits:
+            return Days(self._bits | other._bits)
+        return self if self._bits else other
 
     def __and__(self, other: "Days") -> "Days":
-        return Days(self._bits & other._bits)
+        bits = self._bits & other._bits
+        return self if bits == self._bits else Days(bits)
 
     def __sub__(self, other: "Days") -> "Days":
-        return Days(self._bits & ~other._bits)
+        """It returns this very set if the other takes nothing away."""
+        return Days(self._bits ^ shared) if (shared := self._bits & other._bits) else self
 
     def __bool__(self) -> bool:
         return self._bits != 0

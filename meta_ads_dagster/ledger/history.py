@@ -49,7 +49,10 @@ def backoff_after(failures: int) -> timedelta:
 
 
 def days_of_all(events: Iterable[Event]) -> Days:
-    return Days.union(event.days for event in events)
+    found = NO_DAYS
+    for event in events:
+        found |= event.days
+    return found
 
 
 def latest_per_day(newest_first: Iterable[E]) -> list[E]:
@@ -62,9 +65,9 @@ def latest_per_day(newest_first: Iterable[E]) -> list[E]:
 
 
 def _add(events: list[E], event: E, without: Days) -> None:
-    if not event.days & without:
+    if (days := event.days - without) is event.days:
         events.append(event)
-    elif days := event.days - without:
+    elif days:
         events.append(replace(event, days=days))
 
 
@@ -90,8 +93,10 @@ class History:
         read = void = answered = NO_DAYS
         for event in newest_first:
             if isinstance(event, Read):
+                if not event.days - read and event.days:
+                    continue  # Later reads have all of its days, as they do for most refreshes.
                 _add(self.reads, event, read | void)
-                if gone := void and (event.days & void) - read:
+                if gone := (event.days & void) - read:
                     self.missing_reads.append(replace(event, days=gone))
                 read |= event.days
                 answered |= event.days
@@ -113,59 +118,43 @@ class History:
                 self.changes.append(event)
             elif isinstance(event, Build):
                 answered = EVERY_DAY
-        self.covered = days_of_all(self.reads)
+        self._sum_up()
 
-    @cached_property
-    def answers(self) -> list[Read | HeldBack]:
+    def _sum_up(self) -> None:
+        self.held_back = days_of_all(self.held)
+        self.failed = days_of_all(self.failures)
+        self.missing = days_of_all(self.missing_reads)
+        """The days that were loaded, and that the table no longer holds."""
+        self.answers: list[Read | HeldBack] = [*self.held]
         """For each day, Meta's last answer, whether it was published or held back."""
-        found: list[Read | HeldBack] = [*self.held]
+        self.covered = self.unconfirmed = self.imported = NO_DAYS
+        self.unfinished = NO_DAYS
+        """The covered days that were read before they ended."""
+        self.withheld = NO_DAYS
+        """The covered days on which an opt-in breakdown answered with no rows."""
         for read in self.reads:
-            if not read.is_imported:
-                _add(found, read, self.held_back)
-        return found
-
-    @cached_property
-    def held_back(self) -> Days:
-        return days_of_all(self.held)
+            self.covered |= read.days
+            self.unfinished |= read.days.since(read.today)
+            if read.is_withheld:
+                self.withheld |= read.days
+            if read.is_unconfirmed:
+                self.unconfirmed |= read.days
+            if read.is_imported:
+                self.imported |= read.days
+            else:
+                _add(self.answers, read, self.held_back)
 
     @property
     def flawed(self) -> list[HeldBack | Mismatch]:
         return [*self.held, *self.mismatches]
 
     @property
-    def failed(self) -> Days:
-        return days_of_all(self.failures)
-
-    @cached_property
-    def unfinished(self) -> Days:
-        """The covered days that were read before they ended."""
-        return Days.union(read.days.since(read.today) for read in self.reads)
-
-    @property
     def finished(self) -> Days:
         return self.covered - self.unfinished
 
-    @cached_property
-    def withheld(self) -> Days:
-        """The covered days on which an opt-in breakdown answered with no rows."""
-        return days_of_all(read for read in self.reads if read.is_withheld)
-
-    @cached_property
-    def unconfirmed(self) -> Days:
-        return days_of_all(read for read in self.reads if read.is_unconfirmed)
-
-    @property
-    def imported(self) -> Days:
-        return days_of_all(read for read in self.reads if read.is_imported)
-
-    @cached_property
-    def missing(self) -> Days:
-        """The days that were loaded, and that the table no longer holds."""
-        return days_of_all(self.missing_reads)
-
     @property
     def missing_causes(self) -> list[Invalidation]:
-        """Why those days are missing."""
+        """Why the `missing` days are gone."""
         found = (replace(each, days=each.days & self.missing) for each in self._invalidations)
         return [cause for cause in found if cause.days]
 
@@ -179,7 +168,12 @@ class History:
         return backoff_after(len({failure.at for failure in self.failures}))
 
     def changed_after(self, revision: int) -> Days:
-        return days_of_all(change for change in self.changes if change.revision > revision)
+        found = NO_DAYS
+        for change in self.changes:
+            if change.revision <= revision:
+                break
+            found |= change.days
+        return found
 
 
 _NO_HISTORY = History(())
@@ -240,16 +234,28 @@ class Ledger:
         return None
 
     def history(self, path: str, account: str) -> History:
+        if history := self._histories.get((path, account)):
+            return history
         if not (events := self.grouped.get((path, account))):
             return _NO_HISTORY
-        if (path, account) not in self._histories:
-            # `accept` appends the event again. It sorts first in its revision, or it would
-            # cancel the reads that came after it.
-            files = (replace(file, sequence=-1) for file in self.damaged_files(path))
-            if account and (causes := [*self.invalidations(path), *files]):
-                events = sorted([*events, *causes], key=ORDER, reverse=True)
-            self._histories[path, account] = History(events)
-        return self._histories[path, account]
+        if account and (causes := self._losses.get(path)):
+            events = sorted([*events, *causes], key=ORDER, reverse=True)
+        history = self._histories[path, account] = History(events)
+        return history
+
+    @cached_property
+    def _losses(self) -> dict[str, list[Invalidation]]:
+        """By table, the events that take rows from every account."""
+        # `accept` appends a file's event again. It sorts first in its revision, or it would
+        # cancel the reads that came after it.
+        return {
+            path: [
+                *self.invalidations(path),
+                *(replace(file, sequence=-1) for file in self.damaged_files(path)),
+            ]
+            for path, account in self.grouped
+            if not account
+        }
 
     def revision(self, path: str) -> int:
         """The newest revision of the table that the ledger accounts for."""

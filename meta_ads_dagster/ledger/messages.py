@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import date, datetime
+from functools import lru_cache
 
 from meta_ads_dagster.config.table_config import TOTALS_TABLE
 from meta_ads_dagster.lake.days import Days
@@ -87,6 +88,7 @@ def _ending(answers: Sequence[HeldBack | Mismatch]) -> str:
     return f"The days are read again, and it settles if Meta repeats it after {settles_at}."
 
 
+@lru_cache(maxsize=1024)
 def name_days(days: Days, today: date | None = None) -> str:
     """The first few stretches of days. If `today` is given, that date is written as the word."""
     spans = (dict.fromkeys("today" if d == today else str(d) for d in s) for s in days.spans())

@@ -4,6 +4,7 @@ Events are appended, after the rows that they describe, so a crash costs at most
 """
 
 import shutil
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -239,8 +240,8 @@ def _events(snapshot: Snapshot) -> list[Event]:
             if unread := {f"{uri}/{file}": file for file in files if file not in by_file}:
                 options = {"schema": snapshot.schema, "missing_columns": "insert"}
                 rows = lake.scan_files(list(unread), include_file_paths=_FILE, **options).collect()
-                found = {Path(str(key[0])).name: own for key, own in rows.group_by(_FILE)}
-                by_file |= {file: _decoded(uri, found.get(file)) for file in unread.values()}
+                found = _decoded(uri, rows)
+                by_file |= {file: found[file] for file in unread.values()}
     except LakeError:
         if (newest := lake.open(LEDGER_PATH)) and newest.version != snapshot.version:
             raise CommitFailedError("A purge may have deleted this version's files.") from None
@@ -250,9 +251,15 @@ def _events(snapshot: Snapshot) -> list[Event]:
     return [event for file in files for event in by_file[file]]
 
 
-def _decoded(uri: str, rows: pl.DataFrame | None) -> list[Event]:
+def _decoded(uri: str, rows: pl.DataFrame) -> dict[str, list[Event]]:
+    """The events by their file's name."""
+    found: dict[str, list[Event]] = defaultdict(list)
     try:
-        return [] if rows is None else _from_frame(rows)
+        used = [each for each in rows.get_columns() if each.count() or each.name in (_FILE, "kind")]
+        parts = pl.DataFrame(used).partition_by(_FILE, "kind", as_dict=True)
+        for (file, kind), own in parts.items():
+            found[Path(file).name] += _from_frame(_KINDS[kind], own)
+        return found
     except (KeyError, OverflowError, TypeError, ValueError):
         # Damaged bytes may still decode, into values that no event can have.
         raise LedgerDamaged(uri) from None
@@ -268,19 +275,15 @@ def _to_frame(events: list[Event]) -> pl.DataFrame:
     return pl.DataFrame(columns, schema=LEDGER.schema)
 
 
-def _from_frame(frame: pl.DataFrame) -> list[Event]:
-    events: list[Event] = []
-    for (name,), rows in frame.partition_by("kind", as_dict=True).items():
-        kind = _KINDS[str(name)]
-        # A column that a later release added is null in older rows, which then get its default.
-        fields = [f for f in kind.__struct_fields__ if f in rows.schema and rows[f].count()]
-        columns = [_values(kind, rows[field]) for field in fields]
-        pairs = map(zip, repeat(fields), zip(*columns, strict=True))
-        if any(rows[field].has_nulls() for field in fields):
-            events += (kind(**{f: v for f, v in each if v is not None}) for each in pairs)
-        else:
-            events += [kind(**values) for values in map(dict, pairs)]
-    return events
+def _from_frame(kind: type[Event], rows: pl.DataFrame) -> list[Event]:
+    # A column that a later release added is null in older rows, which then get its default.
+    fields = kind.__struct_fields__
+    columns = [each for each in rows.get_columns() if each.name in fields and each.count()]
+    values = zip(*(_values(kind, column) for column in columns), strict=True)
+    pairs = map(zip, repeat([column.name for column in columns]), values)
+    if any(column.has_nulls() for column in columns):
+        return [kind(**{name: v for name, v in each if v is not None}) for each in pairs]
+    return [kind(**each) for each in map(dict, pairs)]
 
 
 def _values(kind: type[Event], column: pl.Series) -> list[Any]:

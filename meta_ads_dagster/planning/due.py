@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, datetime, timedelta
 from enum import StrEnum
 from functools import cached_property
@@ -59,6 +59,7 @@ class Reason(StrEnum):
 
 
 Reasons = dict[Reason, Days]
+_REASONS = tuple(Reason)
 
 
 def default_start(ledger: Ledger, now: datetime) -> date:
@@ -96,6 +97,7 @@ class Due:
     ledger: Ledger
     request: SyncRequest
     account: str
+    _wanted: dict[str, Days] = field(default_factory=dict, init=False, compare=False)
 
     @cached_property
     def today(self) -> date:
@@ -131,7 +133,9 @@ class Due:
         if config.sources:
             return self.wanted(self.settings.table(config.sources[0]))
         if is_config_of(config, Report) or is_config_of(config, Totals):
-            return self.buckets(config).days
+            if config.path not in self._wanted:
+                self._wanted[config.path] = self.buckets(config).days
+            return self._wanted[config.path]
         return Days.between(FIRST_DAY, self.today)
 
     def days(self, config: TableConfig[Table]) -> Days:
@@ -149,8 +153,8 @@ class Due:
         else:
             found = self._report(config, history)
         reasons, left = {}, self._worth_trying(history, Days.union(found.values()))
-        for reason in Reason if left else ():
-            if days := found.get(reason, NO_DAYS) & left:
+        for reason in _REASONS:
+            if reason in found and (days := found[reason] & left):
                 reasons[reason], left = days, left - days
         return reasons
 
@@ -220,7 +224,7 @@ class Due:
                 found[why] |= answer.days.since(first)
             if isinstance(answer, Read) and (due := self._outdated(config, answer, history)):
                 found[due[0]] |= due[1]
-        return {reason: days & wanted for reason, days in found.items()}
+        return {reason: days & wanted for reason, days in found.items() if days}
 
     def _outdated(
         self, config: TableConfig[Table], read: Read, history: History

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 from enum import StrEnum
+from functools import cached_property
 
 import msgspec
 
@@ -34,7 +35,8 @@ class State(StrEnum):
     LOADED = "loaded"
 
 
-NOT_MATCHING = tuple(State)[: tuple(State).index(State.UNFINISHED)]
+STATES = tuple(State)
+NOT_MATCHING = STATES[: STATES.index(State.UNFINISHED)]
 """The states in which a day is not known to match Meta."""
 
 
@@ -66,7 +68,11 @@ class TableState:
     notices: Sequence[Notice | Invalidation]
 
     def of(self, *states: State) -> Days:
-        return Days.union(self.days.get(state, NO_DAYS) for state in states)
+        found = NO_DAYS
+        for state in states:
+            if state in self.days:
+                found |= self.days[state]
+        return found
 
     @property
     def missing(self) -> Days:
@@ -85,7 +91,7 @@ class TableState:
         """Whether Meta gives far fewer rows than it counts elsewhere."""
         return any(isinstance(e, Notice) and e.cause == Notice.SHORTFALL for e in self.notices)
 
-    @property
+    @cached_property
     def needs_attention(self) -> bool:
         accepted = days_of_all(each for each in self.mismatches if not each.needs_attention)
         troubled = self.of(*NOT_MATCHING) - self.of(State.MISSING)
@@ -214,7 +220,7 @@ def _derived_state(due: Due, config: TableConfig[DerivedTable]) -> TableState:
 
 def _first_of(days: Mapping[State, Days]) -> dict[State, Days]:
     found, seen = {}, NO_DAYS
-    for state in State:
-        if own := days.get(state, NO_DAYS) - seen:
+    for state in STATES:
+        if (own := days.get(state)) and (own := own - seen):
             found[state], seen = own, seen | own
     return found
