@@ -18,17 +18,17 @@ class UnknownClient(SettingsError):
 
 def select_accounts(
     settings: Settings, names: Mapping[str, str], accounts: Names = (), clients: Names = ()
-) -> list[str] | None:
-    """Return the ids of these accounts and of these clients' accounts, or None if none is named.
+) -> list[str]:
+    """Return the ids of these accounts and of these clients' accounts.
 
     An account is an id or a name. A name that fits no account, or two, raises `SettingsError`.
 
     Args:
         names: The name of each account that the lake knows, by id.
     """
-    typed_accounts, typed_clients = _texts(accounts), _texts(clients)
+    typed_accounts, typed_clients = as_texts(accounts), as_texts(clients)
     if not typed_accounts and not typed_clients:
-        return None
+        return []
     ids = [id_ for text in typed_accounts for id_ in _account_ids(text, names)]
     for text in typed_clients:
         for part in _parts(text, settings.clients):
@@ -67,7 +67,8 @@ def _account_ids(text: str, names: Mapping[str, str]) -> Iterator[str]:
             raise SettingsError(f"{part!r} is not an ad account id or name. {hint}")
 
 
-def _texts(typed: Names) -> list[str]:
+def as_texts(typed: Names) -> list[str]:
+    """Return one name or several as a list."""
     items = [typed] if isinstance(typed, str | int) else typed or ()
     return [str(item) for item in items]
 

@@ -27,7 +27,7 @@ INPUT_TABLES: Mapping[str, Table] = {
     **{t.name: t for t in (account_totals(), exchange_rates(""), *analyst_tables({}))},
 }
 _ONE_FOR_THE_LAKE = {TOTALS_TABLE, RATES_TABLE, CONVERSION_LAG.name}
-"""These go together with the tables of every folder."""
+"""The lake has one of each of these, which serves the tables of every folder."""
 
 
 def derived_configs(
@@ -37,7 +37,7 @@ def derived_configs(
     _refuse_unused_aliases(config)
     derived: list[TableConfig[Table]] = []
     if config.reporting_currency:
-        # The rates are for the days of the first two, in the currency that any of them gives.
+        # The totals and the report give the days that need a rate. Each input may give a currency.
         by_name = {source.table.name: source for source in reversed(sources)}
         inputs = {n: by_name[n] for n in (TOTALS_TABLE, REPORT.name, "ad_accounts") if n in by_name}
         rates = exchange_rates(config.reporting_currency)

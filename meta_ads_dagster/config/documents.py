@@ -12,16 +12,8 @@ from typing import Any
 
 import yaml
 
-from meta_ads_dagster.config.errors import (
-    HIDDEN,
-    Keys,
-    Place,
-    SettingsError,
-    hide_secrets,
-)
-from meta_ads_dagster.config.variables import (
-    MAX_FILE_BYTES,
-)
+from meta_ads_dagster.config.errors import HIDDEN, Keys, Place, SettingsError, hide_secrets
+from meta_ads_dagster.config.variables import MAX_FILE_BYTES
 
 # Aliases can make a small file huge. Each value counts as its characters plus a fixed cost.
 _MAX_COST = 4 * MAX_FILE_BYTES

@@ -127,12 +127,11 @@ class Settings(Options):
 
     def not_refreshed(self, path: str) -> str | None:
         """What to say of a table that is in the lake, if these settings no longer refresh it."""
-        if any(config.path == path for config in self.tables):
+        if path in self._by_path:
             return None
         return (
             f"{path} is not enabled, so it is no longer refreshed. To refresh it, "
-            f"{self.how_to_enable(path)}. "
-            "If nothing needs it, delete its folder."
+            f"{self.how_to_enable(path)}. If nothing needs it, delete its folder."
         )
 
     def client_of(self, account: str) -> str | None:

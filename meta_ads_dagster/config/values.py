@@ -69,7 +69,7 @@ def _readings(text: str) -> set[date]:
         return {date(*(int(part) for part in found.groups() if part))}
     if len(text) > 40 or not re.search(r"\b\d{4}\b", text):
         return set()
-    # Two orders and two defaults: only a date that leaves nothing to guess comes out the same.
+    # An ambiguous or incomplete date parses differently under another order and default.
     return {
         date_parser.parse(text, dayfirst=day_first, default=default, ignoretz=True).date()
         for day_first, default in [(False, datetime(2000, 1, 1)), (True, datetime(2004, 3, 3))]  # noqa: DTZ001

@@ -57,7 +57,7 @@ class Acceptance:
         return [*describe(self.answers, with_ending=False), *describe(self.damage)]
 
     def lines(self, *, dry_run: bool = False) -> Iterator[str]:
-        """All that there is to tell, each line with its label."""
+        """The lines that `meta-ads accept` prints."""
         yield from (f"{'Would accept' if dry_run else 'Accepted'}: {line}" for line in self.changes)
         yield from self.stakes
         for line in describe(self.superseded, with_ending=False):
@@ -111,12 +111,9 @@ def accept_damage(lake: Lake, damage: Sequence[DamagedFile]) -> None:
 
 
 def accepted(planned: Acceptance, before: LakeState, after: Planner) -> Acceptance:
-    """Sorts the planned answers by what the runs have done with them."""
-    lake = before.lake
-    kept = {
-        path: _replaced_days(lake, path, after)
-        for path in sorted({e.table_path for e in planned.answers})
-    }
+    """Divides the planned answers into the accepted, the superseded and those still waiting."""
+    lake, tables = before.lake, sorted({each.table_path for each in planned.answers})
+    kept = {path: _replaced_days(lake, path, after) for path in tables}
     answers, superseded, left = list[Answer](), list[Answer](), list[Answer]()
     for each in planned.answers:
         was, now = (
@@ -136,20 +133,17 @@ def accepted(planned: Acceptance, before: LakeState, after: Planner) -> Acceptan
         answers += _on([each], taken - waiting)
         superseded += _on([each], each.days - taken - waiting)
     paths = [path for path, scope in kept.items() if scope]
-    stakes = (
-        [
-            f"The old rows of {name_tables(paths)} are in {lake.uri(REPLACED)}. Query them as in "
-            f'`meta-ads sql "FROM {REPLACED}.{paths[-1].replace("/", ".")}"`.'
-        ]
-        if paths
-        else []
-    )
+    stakes = [
+        f"The old rows of {name_tables(paths)} are in {lake.uri(REPLACED)}. Query them as in "
+        f'`meta-ads sql "FROM {REPLACED}.{example.replace("/", ".")}"`.'
+        for example in paths[-1:]
+    ]
     replaced = [lake.uri(f"{REPLACED}/{path}") for path in paths]
     return Acceptance(answers, planned.damage, stakes, superseded, left, replaced)
 
 
 def _replaced_days(lake: Lake, path: str, after: Planner) -> Scope:
-    """The days whose old rows this sync has kept."""
+    """The days whose old rows this sync has put in `_replaced`."""
     if not (
         after.settings.table(path).table.has_days and (kept := lake.open(f"{REPLACED}/{path}"))
     ):

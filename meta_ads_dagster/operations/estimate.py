@@ -78,7 +78,7 @@ def _active_days(planner: Planner, state: LakeState) -> dict[str, Days]:
 
 
 class _Account:
-    """Costs one account's share of each run, in the order of the runs."""
+    """Estimates one account's share of each run. It must be given the runs in their order."""
 
     def __init__(self, due: Due, active: Days, requests: list[RequestGroup]) -> None:
         state, started_at = due.ledger.account_state(due.account), due.request.now

@@ -62,14 +62,14 @@ def mail_server(alerts: Alerts, timeout: float) -> Iterator[Callable[[EmailMessa
         try:
             return list(smtp.send_message(message))
         except (OSError, ValueError) as error:
-            # An answer that cannot be read has no code, and may have been a yes.
+            # Without an error code from the server, it may have accepted the mail.
             if isinstance(error, _REFUSALS) or getattr(error, "smtp_code", 0) >= 400:
                 raise refusal(error) from None
             problem = f"{host}:{port} stopped answering ({type(error).__name__})."
             raise MailUncertain(problem) from None
 
     def leave() -> None:
-        # What the server says to a goodbye changes nothing about the mail.
+        # The mail has gone or failed by now, so an error on QUIT does not matter.
         with suppress(OSError):
             smtp.quit()
         smtp.close()

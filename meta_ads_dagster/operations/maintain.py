@@ -43,7 +43,7 @@ class Maintained(NamedTuple):
 
 
 def known_paths(settings: Settings, ledger: Ledger) -> list[str]:
-    """The tables that are enabled, and those that have been."""
+    """The folders of the tables that are enabled, or once were."""
     return sorted({*(config.path for config in settings.tables), *ledger.paths})
 
 
@@ -82,7 +82,7 @@ def _maintain_table(
     lake, path = snapshot.lake, snapshot.path
     try:
         with storage_errors("maintain", snapshot.uri):
-            # The ledger must have heard of each commit before the vacuum cleans it from the log.
+            # The ledger must record each commit before the vacuum removes that from the log.
             known = last_write(ledger, path)
             if known and (news := account_for(path, known, snapshot)):
                 ledger = ledger.after(append(lake, news, since=ledger.version))
@@ -91,7 +91,7 @@ def _maintain_table(
             damaged = [each.file for each in ledger.damaged_files(path)]
             return Maintained(path, compact(snapshot, groups), vacuum(snapshot, keep=damaged))
     except LakeError:
-        # Nothing can fill the ledger or the replaced rows again, so their files stay.
+        # A damaged file is taken out only of a table that a sync can fill again.
         if path not in ledger.paths_written or not remove_damaged_files(lake, path):
             raise
         return Maintained(path, has_missing_rows=True)

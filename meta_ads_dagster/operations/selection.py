@@ -6,7 +6,7 @@ from datetime import date, datetime, timedelta
 from meta_ads_dagster.catalog.objects import OBJECTS
 from meta_ads_dagster.catalog.reports import REPORTS
 from meta_ads_dagster.catalog.table import Table
-from meta_ads_dagster.config.accounts import Names, UnknownClient, select_accounts
+from meta_ads_dagster.config.accounts import Names, UnknownClient, as_texts, select_accounts
 from meta_ads_dagster.config.errors import SettingsError, suggest
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.config.table_config import ANALYST_TABLES, TableConfig
@@ -28,8 +28,7 @@ def select_tables(settings: Settings, names: Names) -> frozenset[str] | None:
     for config in settings.tables:
         for name in (config.path, config.path.rpartition("/")[2], config.table.name):
             known.setdefault(name.lower(), set()).add(config.path)
-    text = str(names) if isinstance(names, str | int) else ",".join(map(str, names or ()))
-    for name in re.findall(r"[^\s,;]+", text.lower()):
+    for name in re.findall(r"[^\s,;]+", ",".join(as_texts(names)).lower()):
         if name in known:
             paths |= known[name]
         elif name in (*OBJECTS, *REPORTS, *ANALYST_TABLES, RATES_TABLE):
@@ -39,7 +38,7 @@ def select_tables(settings: Settings, names: Names) -> frozenset[str] | None:
             hint = suggest(name, known, otherwise="See docs/tables.md.")
             raise SettingsError(f"There is no table {name!r}. {hint}")
     # Text without a name comes from a shell variable that is not set, and must not mean all.
-    if not paths and (names or isinstance(names, str)):
+    if not paths and as_texts(names):
         raise SettingsError("--tables is empty. Name a table, or leave it out for all tables.")
     return frozenset(paths) or None
 
@@ -50,13 +49,30 @@ def analyst_tables_and(settings: Settings, names: Names) -> list[TableConfig[Tab
     return [c for c in settings.tables if c.table.name in ANALYST_TABLES or c.path in named]
 
 
+def mirrored_tables(settings: Settings) -> list[TableConfig[Table]]:
+    """The tables to copy to the mirror. A wrong name under `mirror_tables` stops no other."""
+    wrong = misnamed_mirror_tables(settings)
+    return analyst_tables_and(settings, [n for n in settings.mirror_tables if n not in wrong])
+
+
+def misnamed_mirror_tables(settings: Settings) -> dict[str, str]:
+    """The error of each name under `mirror_tables` that is not an enabled table's."""
+    errors = {}
+    for name in settings.mirror_tables:
+        try:
+            select_tables(settings, name)
+        except SettingsError as error:
+            errors[name] = str(error)
+    return errors
+
+
 def select_account_ids(
     settings: Settings, ledger: Ledger, accounts: Names, client: Names = None
 ) -> list[str]:
-    """The ids of these accounts, given by id or name, and of this client's. None named: empty."""
+    """The ids of these accounts, given by id or name, and of this client's accounts."""
     names = {id_: ledger.account_state(id_).name for id_ in ledger.accounts_named}
     try:
-        return select_accounts(settings, names, accounts, client) or []
+        return select_accounts(settings, names, accounts, client)
     except UnknownClient as error:
         raise SettingsError(str(error), *_former_clients(settings, ledger)) from None
 
@@ -73,7 +89,7 @@ def _former_clients(settings: Settings, ledger: Ledger) -> list[str]:
 
 
 def select_mode(since: object, until: object, full_refresh: bool, audit: bool) -> Mode:
-    """Raises `SettingsError` if the arguments do not go together."""
+    """The mode that a sync's options ask for. Raises `SettingsError` if they conflict."""
     if until and not since:
         raise SettingsError("--to needs --from (in Python, until needs since).")
     given = {Mode.REREAD: since, Mode.FULL_REFRESH: full_refresh, Mode.AUDIT: audit}

@@ -35,7 +35,7 @@ from meta_ads_dagster.sync.lake_state import LakeState, open_lake
 
 @dataclass
 class Sync:
-    """A request and its accounts, with all that there is to tell of it so far."""
+    """A sync under way: its request and accounts, and its notes, events and errors so far."""
 
     settings: Settings
     lake: Lake
@@ -47,7 +47,7 @@ class Sync:
     unlisted: Mapping[str, MetaError]
     """By variable, why a token could not list its accounts."""
     events: list[Event] = field(default_factory=list)
-    """What its steps have found out."""
+    """The ledger events of its runs."""
     errors: list[str] = field(default_factory=list)
     """The problems that are not among the events, such as a crash or a repeated key."""
 
@@ -64,7 +64,7 @@ class Sync:
             append(self.lake, events, since=began)
 
     def planner(self) -> Planner:
-        """A planner for the lake as it is now, and for the failures of unknown accounts."""
+        """A planner for the lake as it is now, which also knows the events that are not stored."""
         ledger = open_lake(self.lake, self.settings).ledger
         unstored = (event for event in self.events if not event.is_stored)
         return Planner(self.settings, ledger.after(unstored), self.request)
@@ -80,7 +80,7 @@ def prepare_sync(
     since: date | str | None,
     until: date | str | None,
 ) -> Sync:
-    """Without `ids`, it takes the settings' accounts, and asks Meta for them under `all`."""
+    """The sync of these accounts, or of the settings'. With `accounts: all`, Meta lists them."""
     now = datetime.now(UTC)
     notes = [*settings.notices, *not_refreshed_notes(settings, lake, ledger)]
     settings.refuse_excluded(ids)

@@ -40,7 +40,7 @@ E = TypeVar("E", bound=Event)
 
 @dataclass(frozen=True)
 class SyncResult:
-    """Days are calendar days. One counts as matching only if it does in every account and table."""
+    """What a sync did. A calendar day matches Meta only if it does in every account and table."""
 
     tables: Sequence[TableState]
     """The totals and each report of each account, cut to the days that the sync covers."""
@@ -268,7 +268,7 @@ def judge_sync(sync: Sync, after: Planner) -> SyncResult:
 
 
 def _news(before: Ledger, events: Sequence[Event]) -> Iterator[Notice | Invalidation]:
-    """The sync's notices, without those of a cause that was known before, which `status` has."""
+    """The sync's notices whose cause is new. `status` still shows the others."""
     for event in events:
         if isinstance(event, Invalidation) and event.message:
             yield event

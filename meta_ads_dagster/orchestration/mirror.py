@@ -14,22 +14,23 @@ import dagster as dg
 from meta_ads_dagster.config.variables import MIRROR_URL, read_variable
 from meta_ads_dagster.errors import MetaAdsError
 from meta_ads_dagster.lake.errors import LakeError
+from meta_ads_dagster.operations.selection import mirrored_tables
 from meta_ads_dagster.orchestration.project import Job, Project
 from meta_ads_dagster.orchestration.runs import pending_runs
-from meta_ads_dagster.tools.mirror import mirror_lake, mirrored_tables
+from meta_ads_dagster.tools.mirror import mirror_lake
 from meta_ads_dagster.tools.mirror.values import postgres_name
 from meta_ads_dagster.wording import short_digest
 
 _VERSIONS_TAG = "meta_ads/table_versions"
 _BETWEEN_RETRIES = timedelta(minutes=10)
 _LONGEST_PAUSE = timedelta(hours=1)
-"""Only a run can see that a table of the mirror was dropped."""
+"""The mirror runs this often even without a change, to refill a table that someone dropped."""
 _DESCRIPTION = "Copies what has changed in the lake to PostgreSQL."
 
 
 def mirror_definitions(project: Project, status: dg.DefaultSensorStatus) -> dg.Definitions:
     """The definitions, or none if no database is set."""
-    if not (read_variable(MIRROR_URL) and mirrored_tables(project.settings)[0]):
+    if not (read_variable(MIRROR_URL) and mirrored_tables(project.settings)):
         return dg.Definitions()
     assets = _assets(project)
     job = dg.define_asset_job(
@@ -55,7 +56,7 @@ def _assets(project: Project) -> dg.AssetsDefinition:
                 "dagster/table_name": f"{settings.mirror_schema}.{postgres_name(config.path)}"
             },
         )
-        for config in mirrored_tables(settings)[0]
+        for config in mirrored_tables(settings)
     }
 
     @dg.multi_asset(
@@ -99,7 +100,7 @@ def _sensor(project: Project, job: Job, status: dg.DefaultSensorStatus) -> dg.Se
         if pending_runs(context.instance, project, job.name):
             return dg.SkipReason("The last run is not done.")
         lake, versions = project.lake(context.resources), []
-        for config in mirrored_tables(project.settings)[0]:
+        for config in mirrored_tables(project.settings):
             # The run reports a table that cannot be opened, and copies the others.
             with suppress(LakeError):
                 if table := lake.open(config.path):

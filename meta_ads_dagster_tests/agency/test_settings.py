@@ -89,7 +89,7 @@ def test_clients_give_the_accounts_unless_those_are_listed():
 @pytest.mark.parametrize(
     ("accounts", "clients", "expected"),
     [
-        ((), None, None),
+        ((), None, []),
         ("act_9 1,2", (), ["9", "1", "2"]),
         ([7, " acme  us"], (), ["7", "1"]),
         ("Acme, Inc.", (), ["2"]),

@@ -16,7 +16,8 @@ import pytest
 
 from meta_ads_dagster import MetaAds, build_definitions
 from meta_ads_dagster.demo import LEAD_SCOPES
-from meta_ads_dagster.tools.mirror import mirrored_tables, postgres
+from meta_ads_dagster.operations.selection import mirrored_tables
+from meta_ads_dagster.tools.mirror import postgres
 from meta_ads_dagster.tools.mirror.values import postgres_name
 from meta_ads_dagster_tests.cluster.postgres import postgres_server
 from meta_ads_dagster_tests.cluster.processes import free_port
@@ -49,7 +50,7 @@ def sql(statement):
 
 
 def assert_mirrored(workspace):
-    for config in mirrored_tables(MetaAds().settings)[0]:
+    for config in mirrored_tables(MetaAds().settings):
         stored = workspace.table(config.path)
         columns = ", ".join(f'"{postgres_name(name)}"' for name in stored.columns)
         copied = sql(f"SELECT {columns} FROM meta_ads.{postgres_name(config.path)}")

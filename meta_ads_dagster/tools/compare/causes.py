@@ -93,7 +93,7 @@ def _first(tests: dict[DifferenceCause, pl.Expr]) -> pl.Expr:
 def _restated(figures: Figures, differing: pl.DataFrame) -> pl.DataFrame:
     """The periods whose differences add up to how Meta's totals have changed since some moment."""
     export, stored = figures.export, figures.stored
-    totals = stored.days(stored.settings.totals, figures.account, *export.span)
+    totals = stored.rows(stored.settings.totals, figures.account, export.days)
     total = pl.col("spend", "impressions").cast(pl.Float64).fill_null(0)
     changes = (
         totals.select(

@@ -70,6 +70,10 @@ class AdsManagerExport:
         return rows.select(pl.min("since"), pl.max("until")).row(0)
 
     @property
+    def days(self) -> Days:
+        return Days.between(*self.span)
+
+    @property
     def metrics(self) -> list[str]:
         return [name for name in METRICS if name in self.rows.columns]
 
@@ -79,7 +83,7 @@ class AdsManagerExport:
 
 
 def read_export(path: Path) -> AdsManagerExport:
-    """Raises `BadFile` for a file that has no meaning, or two."""
+    """Raises `BadFile` for a file that is no export, or whose values are ambiguous."""
     file = TableFile(path, _LAYOUT)
     cells = file.read(_MOST_MB)
     if file.titles.keys().isdisjoint(METRICS) or file.titles.keys().isdisjoint(_DATES):
@@ -134,7 +138,7 @@ def _is_subtotal(cells: pl.DataFrame) -> pl.Expr:
 
 
 def _typed(file: TableFile, cells: pl.DataFrame) -> pl.DataFrame:
-    """Types the cells. A Day, Week or Month comes before the two dates, which may span them all."""
+    """Types the cells. A Day, Week or Month wins over Reporting starts and Reporting ends."""
     dates = {}
     for group, name in enumerate(("since", "until"), 1):
         known = [pl.col(each) for each in ("day", name) if each in cells.columns]

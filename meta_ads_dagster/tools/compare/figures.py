@@ -22,6 +22,8 @@ from meta_ads_dagster.tools.compare.headers import KNOWN_LABEL, header_of, label
 from meta_ads_dagster.tools.compare.stored import ACTIONS, PERFORMANCE, Stored
 from meta_ads_dagster.wording import name_some
 
+DIFFERS = (pl.col("export") - pl.col("lake")).abs() > pl.col("tolerance")
+"""Whether the two figures in a row of `Figures.side_by_side` differ."""
 _PERIOD = ["since", "until"]
 _LAKE_COLUMNS = {
     "spend": "spend",
@@ -82,12 +84,12 @@ class Figures:
 
     @cached_property
     def matchings(self) -> list[Matching]:
-        """The export's own level comes last. With its ids, the levels above it are not needed."""
+        """The levels that rows are matched by: the export's own, and without ids those above."""
         export, columns = self.export, self.export.rows.columns
         levels = [each for each in LEVELS[1:] if {f"{each}_id", f"{each}_name"} & {*columns}]
         if f"{export.level}_id" in columns:
             levels = levels[-1:]
-        names = {each: self.stored.names(self.account, each, *export.span) for each in levels}
+        names = {each: self.stored.names(self.account, each, export.days) for each in levels}
         return [_matching(export, each, names[each]) for each in levels]
 
     @property
@@ -102,7 +104,7 @@ class Figures:
     def unloaded(self, config: TableConfig[Table]) -> Days:
         """The export's days that the table has not loaded."""
         state = self.stored.state(config, self.account)
-        return Days.between(*self.export.span).until(state.today) - state.stored - state.withheld
+        return self.export.days.until(state.today) - state.stored - state.withheld
 
     def side_by_side(self) -> pl.DataFrame:
         """A row for each figure that either side has, with what is known about its entity."""
@@ -116,7 +118,7 @@ class Figures:
         metrics = [name for name in export.metrics if name in _LAKE_COLUMNS]
         if not metrics:
             return []
-        # The most breakdowns that one report has together.
+        # Rows are compared by the largest set of the export's breakdowns that one report has.
         sizes = range(len(export.breakdowns), -1, -1)
         subsets = (some for size in sizes for some in combinations(export.breakdowns, size))
         self.breakdowns = next((list(some) for some in subsets if self._report(some)), [])
@@ -206,7 +208,7 @@ class Figures:
         return exported, lake
 
     def _results(self) -> list[pl.DataFrame]:
-        """Results are compared without the breakdown, as the lake has them only so."""
+        """The figures of Results, summed over any breakdown, since the lake has none for them."""
         export = self.export
         if "results" not in export.metrics:
             return []
@@ -256,12 +258,12 @@ class Figures:
             return rows, []
         windows = [name for name in config.table.schema if name.startswith(_WINDOW)]
         key = ["ad_id", DAY, "action_type"]
-        actions = self.stored.days(config, self.account, *self.export.span)
+        actions = self.stored.rows(config, self.account, self.export.days)
         rows = rows.with_columns(action_type=pl.col("result_indicator").str.extract(r":(.*)"))
         return rows.join(actions.select(*key, *windows), on=key, how="left"), windows
 
     def _lake_rows(self, config: TableConfig[Table], is_gone: pl.Expr) -> pl.LazyFrame:
-        rows = self.stored.days(config, self.account, *self.export.span)
+        rows = self.stored.rows(config, self.account, self.export.days)
         wanted = [*_LAKE_COLUMNS.values(), "results", "result_indicator", *self.export.breakdowns]
         ids = ("campaign_id", "adset_id", "ad_id")
         columns = [name for name in (DAY, *ids, *wanted) if name in config.table.schema]

@@ -1,7 +1,7 @@
 """What the lake holds for one account, in the terms of an export."""
 
 from collections.abc import Collection
-from datetime import UTC, date, datetime
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 import polars as pl
@@ -47,12 +47,12 @@ class Stored:
         snapshot = self._lake.snapshots.get(config.path)
         return snapshot is not None and not snapshot.conflict(config.table)
 
-    def accounts(self, since: date, until: date) -> dict[str, Account]:
+    def accounts(self, days: Days) -> dict[str, Account]:
         """The accounts that have been synced, and those with imported rows on these days."""
         accounts, ledger = {}, self._lake.ledger
         for config in self.settings.reports:
             is_loaded = config.table.name == ANALYSTS_SOURCE and self._has(config)
-            rows = self._lake.rows(config, Days.between(since, until)) if is_loaded else None
+            rows = self._lake.rows(config, days) if is_loaded else None
             if rows is not None and IMPORTED_FROM in rows.collect_schema():
                 found = rows.drop_nulls(IMPORTED_FROM).group_by(ACCOUNT)
                 for id_, currency in found.agg(pl.max("account_currency")).collect().rows():
@@ -72,11 +72,6 @@ class Stored:
     ) -> pl.LazyFrame:
         return self._lake.rows(config, days).filter(pl.col(ACCOUNT) == account)
 
-    def days(
-        self, config: TableConfig[Table], account: str, since: date, until: date
-    ) -> pl.LazyFrame:
-        return self.rows(config, account, Days.between(since, until))
-
     def find(self, name: str, account: str) -> TableConfig[Table] | None:
         """The account's table of this built-in name, wherever its destination is."""
         return next(filter(self._has, self.settings.tables_named(name, account)), None)
@@ -93,7 +88,7 @@ class Stored:
         fitting = (c for c in self.settings.reports if c.is_for(account) and fits(c.table))
         return [config for config in fitting if self._has(config)]
 
-    def names(self, account: str, level: Level, since: date, until: date) -> pl.DataFrame:
+    def names(self, account: str, level: Level, days: Days) -> pl.DataFrame:
         """Every name that an object has had, today's first, and whether the object is deleted."""
         frames = [_NAMES.to_frame().lazy()]
         if objects := self.find(LEVEL_TABLES[level], account):
@@ -103,7 +98,7 @@ class Stored:
             frames.append(rows.select(name for name in _NAMES if name in schema))
         for name in dict.fromkeys([PERFORMANCE, ANALYSTS_SOURCE, _own_report(level)]):
             if (config := self.find(name, account)) and f"{level}_name" in config.table.schema:
-                rows = self.days(config, account, since, until)
+                rows = self.rows(config, account, days)
                 seen = rows.group_by(id=f"{level}_id", name=f"{level}_name").agg(pl.max(READ_AT))
                 frames.append(seen.sort(READ_AT, "name", descending=True).drop(READ_AT))
         if changes := self.find("object_changes", account):

@@ -35,7 +35,8 @@ def export_delta(
     """
     client, copies = access.client, list(_copies(access, lake, ledger, destination))
     counts = {copy.path: copy.row_count for copy in copies}
-    # A mistyped lake must not empty an earlier export, whereas a purge of the whole client must.
+    # Without rows, an earlier export is emptied only if the lake has its tables, as after a purge.
+    # A mistyped lake has none.
     if not any(n or (destination.open(path) and lake.open(path)) for path, n in counts.items()):
         raise MetaAdsError(f"{lake.root} has no rows for {client}. Run `meta-ads sync` first.")
 
@@ -49,7 +50,7 @@ def export_delta(
 
 
 def _copies(access: Access, lake: Lake, ledger: Ledger, destination: Lake) -> Iterator[_Copy]:
-    """Covers the lake's tables, and all that an earlier export for this client wrote."""
+    """A copy of each of the lake's tables, and of each that an earlier export wrote."""
     settings, client = access.settings, str(access.client)
     own = {config.path: config for config in tables_of_client(settings, client)}
     definition = f"export for {client.casefold()}"

@@ -49,7 +49,8 @@ def export_files(
     file_names = {path: f"{path.replace('/', '.')}.{format}" for path in counts}
     new = _Manifest((access.client or "").casefold(), {*file_names.values(), _PAGE})
     earlier = _earlier_files(destination, new)
-    # A mistyped lake must not empty an earlier export, whereas a purge of the whole client must.
+    # Without rows, an earlier export is emptied only if the lake has its tables, as after a purge.
+    # A mistyped lake has none.
     if not (any(counts.values()) or (earlier and sources)):
         whose = f" for {access.client}" if access.client else ""
         raise MetaAdsError(f"{lake.root} has no rows{whose}. Run `meta-ads sync` first.")
@@ -85,7 +86,7 @@ def _page(client: str | None, tables: object, warnings: list[str]) -> str:
 
 
 def _earlier_files(destination: Lake, new: _Manifest) -> set[str]:
-    """The files of the last export. Raises if the place has others of the new ones' names."""
+    """The files of the last export. Raises if the new one would overwrite any other file."""
     with storage_errors("list", destination.root):
         if "://" not in destination.root and not Path(destination.root).exists():
             return set()
@@ -111,6 +112,6 @@ def _store(destination: Lake, scratch: Path, new: _Manifest, earlier: set[str]) 
         destination.client.put(_MANIFEST, msgspec.json.encode(both, order="sorted"))
         for name in new.files:
             destination.client.put(name, scratch / name)
-        # They may hold an account that has since been purged, or has left the client.
+        # The files that are left over may hold an account that was purged, or left the client.
         destination.client.delete(list(earlier - new.files))
         destination.client.put(_MANIFEST, msgspec.json.encode(new, order="sorted"))

@@ -56,69 +56,69 @@ def build_server(limits: Limits) -> MCPServer:
                 return await run_query(limits, sql)
 
     @tool
+    @_shown_errors()
     def list_tables() -> str:
         """Lists the tables, each with what one row is. Those made for analysis come first."""
-        with _shown_errors():
-            access = limits.access()
-            lake = load_lake(access.settings)
-            configs = sorted(access.tables, key=lambda c: c.table.name not in ANALYST_TABLES)
-            tables = (
-                [config.path.replace("/", "."), config.table.description.partition(". ")[0]]
-                for config in configs
-                if lake.open(config.path)
-            )
-            return answer({}, "tables", tables, "Query SHOW TABLES for the names of all.")
+        access = limits.access()
+        lake = load_lake(access.settings)
+        configs = sorted(access.tables, key=lambda c: c.table.name not in ANALYST_TABLES)
+        tables = (
+            [config.path.replace("/", "."), config.table.description.partition(". ")[0]]
+            for config in configs
+            if lake.open(config.path)
+        )
+        return answer({}, "tables", tables, "Query SHOW TABLES for the names of all.")
 
     @tool
+    @_shown_errors()
     def describe_table(table: str, skip_columns: int = 0) -> str:
         """Gives a table's grain and key, and each column's type, meaning and whether it adds up."""
-        with _shown_errors():
-            access = limits.access()
-            stored = access.open(table.strip())
-            defined = access.settings.table(stored.path.removeprefix(f"{REPLACED}/")).table
-            with duckdb.connect() as connection:
-                types = column_types(connection, stored)
-            columns = [[name, types[name], text] for name, text in access.columns(stored).items()]
-            about = {"description": defined.description, "one_row_per": defined.key}
-            cure = "Ask again with skip_columns for the others."
-            return answer(about, "columns", columns[skip_columns:], cure)
+        access = limits.access()
+        stored = access.open(table.strip())
+        defined = access.settings.table(stored.path.removeprefix(f"{REPLACED}/")).table
+        with duckdb.connect() as connection:
+            types = column_types(connection, stored)
+        columns = [[name, types[name], text] for name, text in access.columns(stored).items()]
+        about = {"description": defined.description, "one_row_per": defined.key}
+        cure = "Ask again with skip_columns for the others."
+        return answer(about, "columns", columns[skip_columns:], cure)
 
     @tool
+    @_shown_errors()
     def status() -> str:
         """Tells whether the data is complete and fresh, by account. For the ads: open_alerts."""
-        with _shown_errors():
-            access = limits.access()
-            paths = [config.path for config in access.tables]
-            found = status_of(access, load_lake(access.settings), paths)
-            totals = access.settings.totals.path
-            accounts = (
-                {
-                    "account_id": account.id,
-                    "name": account.name,
-                    "today": account.today,
-                    "loaded": [name_days(t.stored) for t in account.tables if t.path == totals],
-                    "data_needs_attention": account.needs_attention,
-                }
-                for account in sorted(found.accounts, key=lambda each: not each.needs_attention)
-            )
-            about = {
-                "verdict_on_the_data": found.verdict,
-                "open_alerts_on_the_ads": _count_alerts(access),
-                "last_read_from_meta": last_read(found),
-                "days_in_doubt": doubts(found),
+        access = limits.access()
+        paths = [config.path for config in access.tables]
+        found = status_of(access, load_lake(access.settings), paths)
+        totals = access.settings.totals.path
+        accounts = (
+            {
+                "account_id": account.id,
+                "name": account.name,
+                "today": account.today,
+                "loaded": [name_days(t.stored) for t in account.tables if t.path == totals],
+                "data_needs_attention": account.needs_attention,
             }
-            return answer(about, "accounts", accounts, "Query ad_accounts for the others.")
+            for account in sorted(found.accounts, key=lambda each: not each.needs_attention)
+        )
+        about = {
+            "verdict_on_the_data": found.verdict,
+            "open_alerts_on_the_ads": _count_alerts(access),
+            "last_read_from_meta": last_read(found),
+            "days_in_doubt": doubts(found),
+        }
+        return answer(about, "accounts", accounts, "Query ad_accounts for the others.")
 
     @tool
+    @_shown_errors()
     def open_alerts() -> str:
         """Lists what is wrong with the ads now, such as stopped delivery, the urgent first."""
-        with _shown_errors():
-            access = limits.access()
-            found = _incidents(access)
-            status = status_of(access, load_lake(access.settings), [access.settings.totals.path])
-            about = {"last_read_from_meta": last_read(status), "notes": found.notes}
-            alerts = (i.model_dump(mode="json", exclude=_IN_THE_MESSAGE) for i in found.incidents)
-            return answer(about, "alerts", alerts, "Query ad_alerts for the others.")
+        access = limits.access()
+        found = _incidents(access)
+        status = status_of(access, load_lake(access.settings), [access.settings.totals.path])
+        about = {"last_read_from_meta": last_read(status), "notes": found.notes}
+        alerts = (i.model_dump(mode="json", exclude=_IN_THE_MESSAGE) for i in found.incidents)
+        return answer(about, "alerts", alerts, "Query ad_alerts for the others.")
 
     @server.resource("meta-ads://cookbook", mime_type="text/markdown")
     def cookbook() -> str:
@@ -143,7 +143,7 @@ def _count_alerts(access: Access) -> object:
 
 @contextmanager
 def _shown_errors() -> Iterator[None]:
-    """The SDK hides the text of any other error."""
+    """Raises our errors as `ToolError`, the only kind whose text the SDK shows."""
     try:
         yield
     except MetaAdsError as error:

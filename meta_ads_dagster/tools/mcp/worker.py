@@ -1,4 +1,4 @@
-"""Runs each query in a process of its own, since only ending that is a hard limit.
+"""Runs each query in a process of its own, which can be killed at a limit of time or memory.
 
 DuckDB's own limit on memory does not count a long text, and it checks the time only between rows.
 """

@@ -37,7 +37,7 @@ _MARK = "meta_ads_mirror"
 _NOT_OURS = "was not created by meta-ads"
 _DEFAULTS = {"connect_timeout": "10", "keepalives_idle": "30", "application_name": "meta-ads"}
 _LONGEST_WAIT = "60s"
-"""For a lock. While a new column waits for a long query, every other query waits behind it."""
+"""The lock timeout. While a new column waits for a long query, all other queries wait too."""
 _ROWS_PER_BATCH = 50_000
 _TABLES = f"""
     SELECT nspname, relname, obj_description(k.oid, 'pg_constraint'), pg_relation_filenode(c.oid)
@@ -128,7 +128,7 @@ class Mirror:
         name = (schema, postgres_name(path))
         target = identifier(*name)
         with _postgres_errors(), self._connection.transaction():
-            # Runs take turns, and each opens the lake in its turn, so none writes an older version.
+            # A run opens the lake only once it has the lock, so none writes an older version.
             self._run("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
             self._run("SELECT pg_advisory_xact_lock(hashtext(%s))", [f"{_MARK} {schema}"])
             self._run(f"SET LOCAL lock_timeout = '{_LONGEST_WAIT}'")
@@ -165,7 +165,7 @@ class Mirror:
             return written, deleted
 
     def _is_copy_of(self, mark: _Mark | None, path: str, snapshot: Snapshot | None) -> bool:
-        """Another lake's copy is not ours. A lake that has moved still has the table's identity."""
+        """Whether the mark is of this lake's table. A moved lake is known by `identity`."""
         if not mark or mark.path != path:
             return False
         return mark.lake == self._lake.root or bool(snapshot and snapshot.identity == mark.identity)
@@ -206,7 +206,7 @@ class Mirror:
         return written, deleted
 
     def _create(self, schema: str, target: str) -> None:
-        # Even with IF NOT EXISTS, this takes a right that the schema's owner need not have.
+        # CREATE SCHEMA IF NOT EXISTS needs a privilege that the schema's owner may not have.
         if not self._run("SELECT FROM pg_namespace WHERE nspname = %s", [schema]).rowcount:
             self._run(f"CREATE SCHEMA {identifier(schema)}")
         self._run(f"CREATE TABLE {target} (CONSTRAINT {_MARK} CHECK (true))")
@@ -231,7 +231,7 @@ class Mirror:
     def _merge(
         self, target: str, table: Table, snapshot: Snapshot, scope: Scope | None
     ) -> tuple[int, int]:
-        """Deletes only the rows that are gone, since a user's foreign key may cascade."""
+        """Upserts the rows and deletes only those that are gone, as a foreign key may cascade."""
         key, names = _listed(list(table.key)), snapshot.schema.names()
         self._run(f"CREATE TEMP TABLE staged (LIKE {target}) ON COMMIT DROP")
         written = self._insert("staged", snapshot, scope)
@@ -245,7 +245,7 @@ class Mirror:
         return written, deleted
 
     def _delete(self, target: str, scope: Scope | None, only: str = "true") -> int:
-        """Readers keep seeing the rows until the commit, whereas a TRUNCATE would block them."""
+        """Deletes the scope's rows, or all. A TRUNCATE would block readers until the commit."""
         statement = f"DELETE FROM {target} t WHERE {only}"
         if scope is None:
             return self._run(statement).rowcount
@@ -276,7 +276,7 @@ class Mirror:
         return cursor.rowcount
 
     def _tables(self, schema: str) -> dict[tuple[str, str], tuple[_Mark | None, int]]:
-        """All that has a name in the schema, and our tables in others: its mark and file number."""
+        """The mark and file number of each relation in the schema, and of our tables in others."""
         found = {}
         for where, name, comment, file_node in self._run(_TABLES, [schema]):
             mark = None

@@ -40,12 +40,12 @@ class Access:
 
     @property
     def accounts(self) -> tuple[str, ...]:
-        """The client's, or none if there is no client."""
+        """The client's accounts, or none if there is no client."""
         return self.settings.clients[self.client].accounts if self.client else ()
 
     @cached_property
     def tables(self) -> list[TableConfig[Table]]:
-        """A client has neither the tables nor the columns that only other clients have."""
+        """The tables that may be seen, without the columns that only other clients have."""
         return [
             config
             for config in self._defined.values()

@@ -115,7 +115,7 @@ def _words(query: str) -> str:
 def _bind(
     connection: duckdb.DuckDBPyConnection, views: LakeViews, access: Access, query: str
 ) -> duckdb.DuckDBPyRelation:
-    """DuckDB names each table that it misses, so only those are opened."""
+    """Binds the query, and creates a view of each table that DuckDB says is missing."""
     opened, words = set(), _words(query)
     while True:
         try:
@@ -137,7 +137,7 @@ def _bind(
 
 
 def _for_polars(relation: duckdb.DuckDBPyRelation) -> duckdb.DuckDBPyRelation:
-    """Polars has no two columns of one name, which `SELECT *` can give."""
+    """The relation with unique column names, and with types that Polars can hold."""
     columns: dict[str, str] = {}
     for position, (name, kind) in enumerate(zip(relation.columns, relation.types, strict=True), 1):
         while name in columns:

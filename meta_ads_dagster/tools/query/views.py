@@ -30,7 +30,7 @@ class LakeViews:
         self._files = _Files()
         self._sources: dict[str, str] = {}
         self.descriptions: dict[str, str] = {}
-        """Those of the columns of the last table that was given a view."""
+        """The column descriptions of the last table that was given a view."""
         connection.register_filesystem(self._files)
 
     @property
@@ -134,7 +134,7 @@ class _Files(AbstractFileSystem):  # type: ignore[misc]
         self._files: dict[str, tuple[Lake, str, str, int]] = {}
 
     def add(self, lake: Lake, table: str, sizes: dict[str, int]) -> list[str]:
-        """Returns the files' addresses. They are numbers, as DuckDB takes a path for a pattern."""
+        """Returns an address for each file: a number, since DuckDB would read a path as a glob."""
         first = len(self._files)
         for number, (path, size) in enumerate(sizes.items(), first):
             self._files[f"{table}/{number}"] = (lake, table, path, size)

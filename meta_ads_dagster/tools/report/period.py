@@ -10,7 +10,6 @@ from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.lake.days import Days
 
 _MOST_DAYS = 1200
-_FIRST_DAY = Days.EARLIEST
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,7 @@ def last_period(every: str, today: date) -> Period:
 def choose_period(since: date | None, until: date | None, today: date) -> Period:
     """The period of these days. `since` alone runs to yesterday, and `until` alone ends a week."""
     until = until or max(today - timedelta(1), min(since or today, today))
-    if min(since or until, until) < _FIRST_DAY:
+    if min(since or until, until) < Days.EARLIEST:
         raise SettingsError(f"{min(since or until, until)} is too early. Check the year.")
     period = Period(since or until - timedelta(6), until)
     if period.length < 1:

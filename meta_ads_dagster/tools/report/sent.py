@@ -1,4 +1,4 @@
-"""Reads and writes `sent_reports`, which keeps a period from going twice."""
+"""Reads and writes `sent_reports`, which keeps a report from being mailed twice."""
 
 from collections.abc import Sequence
 
@@ -23,7 +23,7 @@ def read_sent(lake: Lake) -> pl.DataFrame:
 
 
 def is_of_client(lake: ReportLake) -> pl.Expr:
-    """Whether a row is of this client, though its name or its accounts have changed since."""
+    """Whether a row is of this client, even if its name or its accounts have changed since."""
     clients, name, account = lake.state.settings.clients, pl.col("client"), pl.col("account_id")
     others = [id_ for other, c in clients.items() if other != lake.client for id_ in c.accounts]
     has_recipient = pl.col("recipients").list.eval(pl.element().is_in(lake.options.report_to))

@@ -72,12 +72,12 @@ def write_sheets(report: Report, target: IO[bytes]) -> None:
     overview = pl.DataFrame(
         [
             (
-                *(
-                    whose,
-                    tile.measure.label,
-                    tile.currency if tile.measure.unit == "money" else None,
-                ),
-                *(tile.value, tile.previous, tile.change),
+                whose,
+                tile.measure.label,
+                tile.currency if tile.measure.unit == "money" else None,
+                tile.value,
+                tile.previous,
+                tile.change,
             )
             for whose, tile in tiles
         ],

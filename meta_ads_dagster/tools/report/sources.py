@@ -42,7 +42,7 @@ _COLUMNS = (
     *("ad_id", "ad_name", "creative_id", "is_creative_certain", "optimization_goal", *SUMMED),
     *("results", "result_indicator", "leads", "purchases_action_type", "leads_action_type"),
 )
-"""Users name the table's other columns, so those could collide with any that a report adds."""
+"""The only columns that are read. Users name the others, which could collide with a report's."""
 
 
 def open_for_reports(settings: Settings, lake: Lake) -> LakeState:
@@ -161,7 +161,7 @@ class ReportLake:
             return pl.LazyFrame(schema=INPUT_TABLES[name].schema)
 
     def days(self, period: Period) -> pl.DataFrame:
-        """The `account_days`. They come from the ledger alone."""
+        """The state of each account's days in the period, from the ledger alone."""
         rows = (
             day
             for report, totals in self.table_states()

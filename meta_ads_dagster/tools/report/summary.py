@@ -89,7 +89,7 @@ def blocks(figures: Figures) -> list[Block]:
 
 
 def _tiles(headline: dict[str, Any], results: pl.DataFrame) -> list[Tile]:
-    """What most of the money bought comes first, then the spend, and then whatever fits."""
+    """The tiles in order: what most of the money bought, the spend, and then what still fits."""
     currency = headline["currency"]
 
     def tile(name: str, row: dict[str, Any] = headline, measure: Measure | None = None) -> Tile:
