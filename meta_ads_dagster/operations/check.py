@@ -38,7 +38,7 @@ from meta_ads_dagster.sync.accounts import DESCRIPTION_FIELDS, described
 from meta_ads_dagster.sync.lake_state import open_lake
 from meta_ads_dagster.sync.objects.readers import reader_of
 from meta_ads_dagster.sync.reports.extract import hint_for, opt_in_hint, queries_for
-from meta_ads_dagster.sync.reports.normalize import parse_page
+from meta_ads_dagster.sync.reports.normalize import SentPage, parse_pages
 from meta_ads_dagster.sync.reports.requests import RequestGroup, request_groups
 from meta_ads_dagster.wording import count, name_accounts, name_some
 
@@ -274,7 +274,7 @@ class _Trial:
         client, day = self._open[id_].client, self._open[id_].yesterday
         [(query, _)] = queries_for(report, [Period(day, day)], day)
         try:
-            rows, bad = parse_page(report, await probe_insights(client, query, day), id_, self._now)
+            page = SentPage(await probe_insights(client, query, day), id_)
         except TooMuchData as error:
             outlook = "A sync will ask for it in async jobs, which take longer."
             return [CheckResult(Grade.WARNING, subject, f"{error.problem.rstrip('.')}. {outlook}")]
@@ -285,6 +285,7 @@ class _Trial:
                 return [result for each in alone for result in await self._request(each)]
             hint = hint_for(report, error)
             return [CheckResult(Grade.FAILED, subject, f"{error} {hint}".strip())]
+        rows, bad = parse_pages(report, [page], self._now)
         if bad:
             odd = f"Meta sent {bad[0].value} as {bad[0].column}, which a sync stores as null."
             return [CheckResult(Grade.WARNING, subject, odd)]

@@ -11,7 +11,7 @@ from meta_ads_dagster.catalog.insights_fields import MEASURES
 from meta_ads_dagster.catalog.report_options import configure_report, custom_report
 from meta_ads_dagster.catalog.reports import REPORTS
 from meta_ads_dagster.catalog.totals import account_totals
-from meta_ads_dagster.sync.reports.normalize import parse_page, wire_schema
+from meta_ads_dagster.sync.reports.normalize import PAGE, SentPage, parse_pages, wire_schema
 from meta_ads_dagster.sync.reports.requests import project, request_key, shared_report
 
 READ_AT = datetime(2026, 5, 2, 6, tzinfo=UTC)
@@ -27,9 +27,9 @@ def row(**values):
 
 def parse_with_bad_cells(report, rows):
     raw = pl.read_json(json.dumps(rows).encode(), schema=wire_schema(report))
-    page, bad = parse_page(report, raw, "7", READ_AT)
-    assert page.schema == report.schema
-    return page, bad
+    page, bad = parse_pages(report, [SentPage(raw, "7")], READ_AT)
+    assert page.drop(PAGE).schema == report.schema
+    return page.drop(PAGE), bad
 
 
 def parse(report, rows):

@@ -19,7 +19,8 @@ from meta_ads_dagster.lake.scope import Scope
 from meta_ads_dagster.ledger.events import ZERO, Sums
 from meta_ads_dagster.planning.buckets import REACH_MONTHS, oldest_day
 from meta_ads_dagster.sync.accounts import Account
-from meta_ads_dagster.sync.reports.normalize import KEY, Part
+from meta_ads_dagster.sync.reports.normalize import KEY
+from meta_ads_dagster.sync.reports.pages import Part
 from meta_ads_dagster.sync.reports.staged import AccountTotals, Answer, Staged, with_retained
 from meta_ads_dagster.sync.reports.sums import (
     FIGURE_COLUMNS,

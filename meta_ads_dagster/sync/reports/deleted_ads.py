@@ -15,7 +15,7 @@ from meta_ads_dagster.lake.days import NO_DAYS, Days
 from meta_ads_dagster.lake.schema import ACCOUNT
 from meta_ads_dagster.sync.accounts import Account
 from meta_ads_dagster.sync.reports.extract import read_for
-from meta_ads_dagster.sync.reports.normalize import Part
+from meta_ads_dagster.sync.reports.pages import Part
 from meta_ads_dagster.sync.reports.staged import AccountTotals, Answer, Staged
 from meta_ads_dagster.sync.reports.sums import Tolerance, within
 
@@ -85,7 +85,7 @@ async def _recover(account: Account, tables: list[Staged], short: Days) -> list[
             return False  # It is gone for good, and any stored rows of it are retained.
         parts[report.name] += found
         unread.discard(entity)
-        return any(part.days_with_rows for part in found)
+        return any(part.content().days_with_rows for part in found)
 
     async def recover(entity: str) -> None:
         if await read_entity(probe, entity):

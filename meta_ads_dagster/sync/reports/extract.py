@@ -15,17 +15,13 @@ from meta_ads_dagster.graph.running import together
 from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.planning.buckets import REACH_MONTHS, days_of, oldest_day
 from meta_ads_dagster.sync.accounts import Account
-from meta_ads_dagster.sync.reports.normalize import Pages, Part, wire_schema
+from meta_ads_dagster.sync.reports.normalize import wire_schema
+from meta_ads_dagster.sync.reports.pages import Pages, Part
 from meta_ads_dagster.sync.reports.staged import AccountTotals, Answer
 
 
 async def extract(
-    account: Account,
-    request: Report,
-    tables: Sequence[Answer],
-    totals: AccountTotals,
-    *,
-    may_defer: bool = True,
+    account: Account, request: Report, tables: Sequence[Answer], *, may_defer: bool = True
 ) -> list[Answer]:
     """The tables, with Meta's answer for the days that they ask for.
 
@@ -41,13 +37,11 @@ async def extract(
     if refused and len(tables) > 1:
         # One field fails the whole request, and only the tables that want it should suffer.
         singly = await together(
-            extract(account, request, [table], totals, may_defer=False) for table in tables
+            extract(account, request, [table], may_defer=False) for table in tables
         )
         return [*unasked, *(table for [table] in singly)]
     fields = {name for table in tables for name in table.config.table.fields}
     tables = await together(_with_parts(account, request, t, parts, fields) for t in tables)
-    if empty_days := Days.union(table.withheld(totals) for table in tables):
-        tables = await _follow_up_opt_in(account, request, tables, empty_days)
     return [*unasked, *tables]
 
 
@@ -82,7 +76,18 @@ def worth_asking(due: Days, empty: Days) -> Days:
     return Days.union((Days.between(*span) - empty).filled() for span in due.spans())
 
 
-async def _follow_up_opt_in(
+async def follow_up_opt_in(
+    account: Account, request: Report, tables: list[Answer], totals: AccountTotals
+) -> list[Answer]:
+    """The tables, after finding out why an opt-in breakdown had no rows on days with delivery."""
+    unasked = [table for table in tables if not table.asked]
+    tables = [table for table in tables if table.asked]
+    if empty_days := Days.union(table.withheld(totals) for table in tables):
+        tables = await _explain_empty_days(account, request, tables, empty_days)
+    return [*unasked, *tables]
+
+
+async def _explain_empty_days(
     account: Account, request: Report, tables: list[Answer], empty_days: Days
 ) -> list[Answer]:
     try:
@@ -131,7 +136,7 @@ async def read_periods(
         for query, some in queries_for(report, periods, account.today, fields)
     )
     return [
-        replace(each.sink.close(each.periods), omissions=each.omissions)
+        each.sink.close(each.periods, each.omissions)
         if each.sink
         else Part(days_of(each.periods), error=each.error)
         for half in answers

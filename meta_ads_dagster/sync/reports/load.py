@@ -43,7 +43,8 @@ from meta_ads_dagster.sync.reports.audit import (
 )
 from meta_ads_dagster.sync.reports.carry_over import omissions_of
 from meta_ads_dagster.sync.reports.extract import hint_for, opt_in_hint
-from meta_ads_dagster.sync.reports.normalize import KEY, Part
+from meta_ads_dagster.sync.reports.normalize import KEY
+from meta_ads_dagster.sync.reports.pages import Part
 from meta_ads_dagster.sync.reports.staged import AccountTotals, Answer, Staged, with_retained
 from meta_ads_dagster.sync.step import failure
 from meta_ads_dagster.wording import name_some
@@ -241,7 +242,7 @@ def bad_value_notices(
     found = [
         (cell, spoiled)
         for part in parts
-        for cell in part.bad_cells
+        for cell in part.content().bad_cells
         if cell.column in columns
         and (spoiled := days & (Days.of([cell.day]) if cell.day else part.days))
     ]

@@ -5,10 +5,8 @@ A value with one meaning is read, however it is written. Any other becomes null,
 
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from datetime import date, datetime
 from functools import cache, lru_cache
-from pathlib import Path
 from typing import NamedTuple, cast
 
 import polars as pl
@@ -18,16 +16,13 @@ from meta_ads_dagster.catalog.breakdowns import ASSET_PARTS
 from meta_ads_dagster.catalog.report import Report
 from meta_ads_dagster.catalog.table import IS_RETAINED, READ_AT, REPORT_MONTH, TIMESTAMP, Grain
 from meta_ads_dagster.graph.insights.frames import MISSHAPEN
-from meta_ads_dagster.graph.insights.narrowing import Omission
-from meta_ads_dagster.graph.insights.queries import Period
-from meta_ads_dagster.lake.days import NO_DAYS, Days
-from meta_ads_dagster.lake.schema import DAY
-from meta_ads_dagster.planning.buckets import days_of
+from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.lake.schema import ACCOUNT, DAY
 from meta_ads_dagster.sync.reports.requests import SharedReport, json_column
-from meta_ads_dagster.sync.spool import Spool, Spooled, scan_spooled
 from meta_ads_dagster.wording import printable
 
 KEY = "insight_id"
+PAGE = "_page"
 
 _DATES = (DAY, "date_stop")
 _LARGEST = 1e17
@@ -42,81 +37,21 @@ class BadCell(NamedTuple):
     column: str
     entity: str
     value: str
+    page: int = 0
 
 
-class ParsedPage(NamedTuple):
+class SentPage(NamedTuple):
+    """A page in `wire_schema`, and the account that it was read through."""
+
     rows: pl.DataFrame
+    account: str
+    number: int = 0
+
+
+class ParsedPages(NamedTuple):
+    rows: pl.DataFrame
+    """In the report's schema, with struct actions, and with each row's `PAGE`."""
     bad_cells: list[BadCell]
-
-
-@dataclass(frozen=True)
-class Part:
-    """Days that were read completely, or could not be."""
-
-    days: Days
-    pages: Sequence[Spooled] = ()
-    days_with_rows: Days = NO_DAYS
-    bad_cells: Sequence[BadCell] = ()
-    error: Exception | None = None
-    omissions: Sequence[Omission] = ()
-
-
-class Pages:
-    """One answer's pages. Of each row only its days and a hash of its key stay in memory."""
-
-    def __init__(self, report: Report, account: str, read_at: datetime, spool: Spool) -> None:
-        self._account, self._read_at, self._spool = account, read_at, spool
-        self._report = report
-        self._pages: list[Spooled] = []
-        self._hashes = pl.Series(dtype=pl.UInt64)
-        self._periods: set[Period] = set()
-        self._bad_cells: list[BadCell] = []
-
-    def add(self, page: pl.DataFrame) -> None:
-        rows, bad_cells = parse_page(self._report, page, self._account, self._read_at)
-        hashes = rows[KEY].hash()
-        self._bad_cells += bad_cells
-        if hashes.n_unique() < rows.height:
-            self._bad_cells += _clashing_rows(self._report, rows)
-        self._hashes.append(hashes)
-        self._periods.update(map(Period._make, rows.select(DAY, "date_stop").unique().iter_rows()))
-        self._pages.append(self._spool.write(rows))
-
-    def discard(self) -> None:
-        for page in self._pages:
-            if isinstance(page, Path):
-                page.unlink()
-
-    def close(self, periods: Sequence[Period]) -> Part:
-        """Keeps each row once, and only the rows of these periods."""
-        days, ends = days_of(periods), dict(periods)
-        kept = {p for p in self._periods if p.since in ends and p.until <= ends[p.since]}
-        strays = [
-            BadCell(since, DAY, "", f"a row for {since} to {until}, which was not asked for,")
-            for since, until in self._periods - kept
-            if since in days
-        ]
-        pages = self._pages
-        if kept != self._periods or self._hashes.n_unique() < self._hashes.len():
-            # Cursors are row offsets, so a result that changes between pages can repeat a row.
-            wanted = pl.LazyFrame(list(kept), {DAY: pl.Date, "date_stop": pl.Date}, orient="row")
-            rows = scan_spooled(pages, self._report.schema).join(
-                wanted, on=[DAY, "date_stop"], how="semi", maintain_order="left"
-            )
-            pages = [file := self._spool.new_file()]
-            rows.unique(KEY, keep="last").sink_parquet(file, compression="lz4")
-            self.discard()
-        bad_cells = [cell for cell in self._bad_cells if cell.day is None or cell.day in days]
-        return Part(days, pages, Days.of(period.since for period in kept), bad_cells + strays)
-
-
-def _clashing_rows(report: Report, rows: pl.DataFrame) -> list[BadCell]:
-    """Different rows under one key are no repeat, and only one of them can be stored."""
-    clashing = rows.unique([KEY, "spend", "impressions"]).filter(pl.col(KEY).is_duplicated())
-    return [
-        BadCell(day, KEY, entity, "different rows with the same breakdown values")
-        for entity, day in clashing.select(report.entity_column, DAY).unique().iter_rows()
-    ]
 
 
 @cache
@@ -144,16 +79,21 @@ def wire_schema(report: Report) -> pl.Schema:
     return schema
 
 
-def parse_page(report: Report, raw: pl.DataFrame, account_id: str, read_at: datetime) -> ParsedPage:
-    """A page in `wire_schema` as rows of a report with struct actions."""
-    return _parser(report).parse(raw, account_id, read_at)
+def parse_pages(report: Report, pages: Sequence[SentPage], read_at: datetime) -> ParsedPages:
+    positions = pl.Series([at for at, page in enumerate(pages) for _ in range(page.rows.height)])
+    # What the rows say of their account is replaced by the account they were read through.
+    origins = pl.DataFrame(
+        [page[1:] for page in pages], {ACCOUNT: pl.String, PAGE: pl.Int64}, orient="row"
+    )
+    sent = pl.concat([page.rows for page in pages], how="diagonal", rechunk=True)
+    return _parser(report).parse(sent.with_columns(origins[positions.cast(pl.UInt32)]), read_at)
 
 
 class _PageParser:
     """Parses the pages of one report.
 
-    Most pages are tiny, and there planning an expression costs more than running it. So columns
-    are cast as series, and the few expressions are built once.
+    Planning an expression costs more than running it on a batch. So columns are cast as series,
+    and the few expressions are built once.
     """
 
     def __init__(self, report: Report) -> None:
@@ -175,12 +115,12 @@ class _PageParser:
             self.texts += [_as_sent(name) for name in lists if name in report.json_lists]
             self.map_lists = [name for name in lists if name in report.map_lists]
 
-    def parse(self, raw: pl.DataFrame, account_id: str, read_at: datetime) -> ParsedPage:
-        raw, bad = self._rows_with_a_key(raw, account_id)
+    def parse(self, raw: pl.DataFrame, read_at: datetime) -> ParsedPages:
+        raw, bad = self._rows_with_a_key(raw)
         if MISSHAPEN in raw.columns:
             bad += self._misshapen_cells(raw)
         if raw.is_empty():
-            return ParsedPage(pl.DataFrame(schema=self.report.schema), bad)
+            return ParsedPages(pl.DataFrame(schema={**self.report.schema, PAGE: pl.Int64}), bad)
         for name, key in self.report.response_keys.items():
             raw = raw.with_columns(pl.coalesce(name, key))
         columns = {column.name: column for column in raw.select_seq(self.texts)}
@@ -201,17 +141,13 @@ class _PageParser:
             list(map(_digest, columns["breakdown_hash"].to_list())), dtype=pl.String
         )
         columns |= {"breakdown_hash": digests, KEY: columns[KEY] + digests}
-        columns[READ_AT] = _moment(read_at).new_from_index(0, raw.height)
-        return ParsedPage(
-            pl.DataFrame([columns[name].alias(name) for name in self.report.schema]), bad
-        )
+        columns[READ_AT] = pl.Series([read_at], dtype=TIMESTAMP).new_from_index(0, raw.height)
+        typed = [columns[name].alias(name) for name in self.report.schema]
+        return ParsedPages(pl.DataFrame([*typed, raw[PAGE]]), bad)
 
-    def _rows_with_a_key(
-        self, sent: pl.DataFrame, account_id: str
-    ) -> tuple[pl.DataFrame, list[BadCell]]:
+    def _rows_with_a_key(self, sent: pl.DataFrame) -> tuple[pl.DataFrame, list[BadCell]]:
         """Reads the dates, and leaves out the rows whose entity or days cannot be told."""
-        # What the rows say of their account is replaced by the account they were read through.
-        raw = sent.with_columns_seq(*self.dates, account_id=pl.lit(account_id))
+        raw = sent.with_columns_seq(self.dates)
         entity, start, stop = raw[self.report.entity_column], raw[DAY], raw["date_stop"]
         is_period = start == stop if self.report.grain is Grain.DAY else start <= stop
         is_sound = not (entity.has_nulls() or is_period.has_nulls()) and is_period.all()
@@ -225,11 +161,11 @@ class _PageParser:
 
     def _misshapen_cells(self, raw: pl.DataFrame) -> list[BadCell]:
         """The values that had the wrong JSON type, and so arrive as null."""
-        rows = raw.select(DAY, self.report.entity_column, MISSHAPEN).iter_rows()
+        rows = raw.select(DAY, self.report.entity_column, MISSHAPEN, PAGE).iter_rows()
         return [
-            BadCell(day, each["field"], entity, f"{printable(each['value']):.80}")
-            for day, entity, cells in rows
-            for each in cells
+            BadCell(day, each["field"], entity, f"{printable(each['value']):.80}", page)
+            for day, entity, cells, page in rows
+            for each in cells or ()
         ]
 
     def _has_odd_action_values(self, raw: pl.DataFrame, typed: dict[str, pl.Series]) -> bool:
@@ -267,18 +203,14 @@ class _PageParser:
         rows = raw.filter(is_bad)
         dates = _cast(rows[DAY].cast(pl.String), pl.Date())
         days = (day if day and day >= Days.EARLIEST else None for day in dates)
-        found = zip(
-            days, rows[self.report.entity_column], values.filter(is_bad).to_list(), strict=True
-        )
-        return [BadCell(day, values.name, str(id_), f"{value!a:.80}") for day, id_, value in found]
+        ids, sent = rows[self.report.entity_column], values.filter(is_bad).to_list()
+        return [
+            BadCell(day, values.name, str(id_), f"{value!a:.80}", page)
+            for day, id_, value, page in zip(days, ids, sent, rows[PAGE], strict=True)
+        ]
 
 
 _parser = cache(_PageParser)
-
-
-@lru_cache(maxsize=8)
-def _moment(at: datetime) -> pl.Series:
-    return pl.Series([at], dtype=TIMESTAMP)
 
 
 def _entries(lists: pl.Series) -> pl.DataFrame:

@@ -17,21 +17,12 @@ from meta_ads_dagster.ledger.events import Event, Invalidation
 from meta_ads_dagster.ledger.history import days_of_all
 from meta_ads_dagster.planning.due import Due
 from meta_ads_dagster.planning.request import Mode
-from meta_ads_dagster.sync.reports.extract import (
-    worth_asking,
-)
-from meta_ads_dagster.sync.reports.normalize import Part
+from meta_ads_dagster.sync.reports.extract import worth_asking
+from meta_ads_dagster.sync.reports.pages import Part
 from meta_ads_dagster.sync.reports.requests import request_groups
 from meta_ads_dagster.sync.reports.staged import AccountTotals, Answer, Staged
-from meta_ads_dagster.sync.reports.sums import (
-    Summaries,
-    differences,
-    stored_buckets,
-    summarize,
-)
-from meta_ads_dagster.sync.reports.totals import (
-    with_figures,
-)
+from meta_ads_dagster.sync.reports.sums import Summaries, differences, stored_buckets, summarize
+from meta_ads_dagster.sync.reports.totals import with_figures
 from meta_ads_dagster.sync.step import Step
 
 _Config = TableConfig[Report]

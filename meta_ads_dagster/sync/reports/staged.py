@@ -17,10 +17,9 @@ from meta_ads_dagster.lake.scope import NO_SCOPE, Scope
 from meta_ads_dagster.ledger.events import ZERO, Event, Sums
 from meta_ads_dagster.ledger.history import History
 from meta_ads_dagster.planning.buckets import Buckets
-from meta_ads_dagster.sync.reports.normalize import Part
+from meta_ads_dagster.sync.reports.pages import Part, scan_parts
 from meta_ads_dagster.sync.reports.requests import project
 from meta_ads_dagster.sync.reports.sums import FIGURE_COLUMNS, Summaries, Tolerance, summarize
-from meta_ads_dagster.sync.spool import scan_spooled
 
 _ANY = Sums(*[float("inf")] * len(ZERO))
 _SHARE_OF_TODAY = 0.4
@@ -122,7 +121,7 @@ class Answer:
 
     @cached_property
     def with_rows(self) -> Days:
-        return self.buckets.widen(Days.union(part.days_with_rows for part in self.parts))
+        return self.buckets.widen(Days.union(part.content().days_with_rows for part in self.parts))
 
     @cached_property
     def periods(self) -> list[Period]:
@@ -167,8 +166,8 @@ class Staged:
     @cached_property
     def fresh(self) -> pl.LazyFrame:
         """The rows that Meta has just given."""
-        pages = [page for each in self.answers.values() for p in each.parts for page in p.pages]
-        rows = project(self.config.table, scan_spooled(pages, self.request.schema))
+        parts = (part for each in self.answers.values() for part in each.parts)
+        rows = project(self.config.table, scan_parts(self.request, parts))
         return rows.filter(self.scope.contains())
 
     @property

@@ -19,17 +19,12 @@ from meta_ads_dagster.sync.load import Load
 from meta_ads_dagster.sync.reports.audit import audit
 from meta_ads_dagster.sync.reports.carry_over import carry_over
 from meta_ads_dagster.sync.reports.deleted_ads import short_and_whole, with_deleted_ads
-from meta_ads_dagster.sync.reports.extract import (
-    extract,
-)
+from meta_ads_dagster.sync.reports.extract import extract, follow_up_opt_in
 from meta_ads_dagster.sync.reports.load import failures, report_load
 from meta_ads_dagster.sync.reports.plan import Plan
 from meta_ads_dagster.sync.reports.requests import RequestGroup
 from meta_ads_dagster.sync.reports.staged import AccountTotals, Answer, Staged
-from meta_ads_dagster.sync.reports.totals import (
-    TotalsReader,
-    versioned_rows,
-)
+from meta_ads_dagster.sync.reports.totals import TotalsReader, versioned_rows
 from meta_ads_dagster.sync.spool import open_spool
 from meta_ads_dagster.sync.step import Connect, Run, Step, failure, open_step
 
@@ -43,7 +38,12 @@ def sync_reports(run: Run, configs: Collection[TableConfig[Report]], connect: Co
         found = await each_account(accounts, partial(_totals_and_extract, step, plan))
         readers = {reader.account.id: reader for reader, _ in filter(None, found)}
         totals = {account: reader.totals for account, reader in readers.items()}
-        tables = list(plan.staged([answer for _, own in filter(None, found) for answer in own]))
+        answers = await together(
+            follow_up_opt_in(reader.account, group.report, own, reader.totals)
+            for reader, by_group in filter(None, found)
+            for group, own in zip(plan.groups, by_group, strict=True)
+        )
+        tables = list(plan.staged([answer for own in answers for answer in own]))
         tables = await with_deleted_ads(accounts, tables, totals)
         again = await together(reader.read_again(tables) for reader in readers.values())
         totals = dict(zip(readers, again, strict=True))
@@ -62,8 +62,8 @@ def sync_reports(run: Run, configs: Collection[TableConfig[Report]], connect: Co
 
 async def _totals_and_extract(
     step: Step, plan: Plan, account: Account
-) -> tuple[TotalsReader, list[Answer]] | None:
-    """Reads an account's totals, and then the days that they leave due."""
+) -> tuple[TotalsReader, list[list[Answer]]] | None:
+    """Reads an account's totals, and then for each request the days that they leave due."""
     due, mode = step.due(account.id), step.run.request.mode
     try:
         # Insights have a quota of their own, and can do with the last known time zone.
@@ -99,10 +99,10 @@ async def _totals_and_extract(
     async def read(group: RequestGroup) -> list[Answer]:
         each = (plan.to_ask(due, config, reader.totals) for config in group.configs)
         tables = [answer for answer in each if answer.wanted]
-        answers = extract(account, group.report, tables, reader.totals)
+        answers = extract(account, group.report, tables)
         return await account.reading((table.config.path for table in tables), answers)
 
-    return reader, [answer for some in await together(map(read, plan.groups)) for answer in some]
+    return reader, await together(map(read, plan.groups))
 
 
 def _load_totals(step: Step, totals: _Totals) -> dict[str, int]:

@@ -41,7 +41,7 @@ from meta_ads_dagster.sync.reports.audit import (
 )
 from meta_ads_dagster.sync.reports.extract import read_periods
 from meta_ads_dagster.sync.reports.load import bad_value_notices, held_back_events
-from meta_ads_dagster.sync.reports.normalize import Part
+from meta_ads_dagster.sync.reports.pages import Part, scan_parts
 from meta_ads_dagster.sync.reports.staged import AccountTotals, Staged
 from meta_ads_dagster.sync.reports.sums import (
     ACTIONS,
@@ -51,7 +51,6 @@ from meta_ads_dagster.sync.reports.sums import (
     row_figures,
     within,
 )
-from meta_ads_dagster.sync.spool import scan_spooled
 from meta_ads_dagster.sync.versions import with_versions
 
 _Row = Mapping[str, Any]
@@ -131,7 +130,7 @@ class TotalsReader:
     async def _ask(self, days: Days) -> _Reading:
         table = self._config.table
         parts = await read_periods(self.account, table.request, [Period(day, day) for day in days])
-        rows = scan_spooled([page for part in parts for page in part.pages], table.request.schema)
+        rows = scan_parts(table.request, parts)
         schema = self._stored.drop(FIGURE_COLUMNS).schema
         return _Reading(with_figures(table, conform(rows, schema)), parts)
 
@@ -269,7 +268,7 @@ async def _survey(account: Account, table: Totals, days: Days) -> tuple[Days, Da
     """The days that Meta answers for in a few fields, and those of them that had delivery."""
     periods = [Period(day, day) for day in days.filled()]
     parts = await read_periods(account, table.request, periods, fields=_SURVEY_FIELDS)
-    rows = scan_spooled([page for part in parts for page in part.pages], table.request.schema)
+    rows = scan_parts(table.request, parts)
     active = rows.filter(pl.col("impressions") > 0).select(DAY).collect()[DAY]
     return Days.union(part.days for part in parts if not part.error), Days.of(active)
 
