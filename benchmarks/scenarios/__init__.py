@@ -9,6 +9,7 @@ SCENARIOS = {
         refreshes.latency,
         refreshes.rewritten,
         refreshes.refresh,
+        refreshes.accounts,
         history.history,
         ledger.ledger,
         rows.throughput,

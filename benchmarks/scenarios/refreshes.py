@@ -64,17 +64,29 @@ def rewritten(releases: Sequence[Release]) -> Iterator[Row]:
 
 
 def refresh(releases: Sequence[Release]) -> Iterator[Row]:
-    """All default tables of 20 accounts with 4 ads and 10 days, on a SQLite instance.
-
-    The accounts' time zones differ, so at most hours two dates are some account's today. The
-    materializations are therefore counted in a refresh of one account.
-    """
+    """All default tables of one account with 4 ads and 10 days, on a SQLite instance."""
     marks, cpu = {}, {}
     for release in releases:
-        marks[release] = _refresh(release, accounts=1)[0]
-        cpu[release] = _refresh(release, accounts=20)[1]
+        marks[release], cpu[release] = _refresh(release)
     yield Row("Materializations of a refresh", marks, at_most=60)
-    yield Row("CPU seconds of a refresh, 20 accounts", cpu, share_of_last_release(cpu, 1))
+    yield Row("CPU seconds of a refresh, one account", cpu)
+
+
+def accounts(releases: Sequence[Release]) -> Iterator[Row]:
+    """All default tables of 100 accounts with 8 ads and 19 days, on a SQLite instance."""
+    first, again = {}, {}
+    with stand_in(accounts=100, ads=8, days=19) as meta:
+        for release in releases:
+            workspace = Workspace(release, meta)
+            workspace.keep_runs()
+            first[release] = workspace.run("first load", "sync")
+            change_today(meta)
+            again[release] = workspace.sync("refresh")
+    cpu = {release: cost.cpu for release, cost in again.items()}
+    yield Row("CPU seconds of a refresh, 100 accounts", cpu, share_of_last_release(cpu, 1 / 2))
+    for work, costs in (("their first load", first), ("that refresh", again)):
+        peaks = {release: cost.peak_mib for release, cost in costs.items()}
+        yield Row(f"Peak MiB of {work}", peaks, at_most=500)
 
 
 def _days_rewritten(release: Release, moment: datetime) -> float:
@@ -96,12 +108,12 @@ def _files(workspace: Workspace) -> pl.DataFrame:
     return pl.DataFrame(DeltaTable(workspace.lake / _REPORT).get_add_actions(flatten=True))
 
 
-def _refresh(release: Release, accounts: int) -> tuple[int, float]:
+def _refresh(release: Release) -> tuple[int, float]:
     """The materializations and the CPU seconds of one refresh."""
-    with stand_in(accounts=accounts, ads=4, days=10) as meta:
+    with stand_in(ads=4, days=10) as meta:
         workspace = Workspace(release, meta)
         home = workspace.keep_runs()
-        workspace.run(f"first load, accounts: {accounts}", "sync")
+        workspace.run("first load", "sync")
         before = _materializations(home)
         change_today(meta)
         cost = workspace.sync("refresh")

@@ -17,6 +17,8 @@ B = TypeVar("B")
 Spooled = pl.DataFrame | Path
 
 _BATCH_ROWS = 4000
+_BATCH_ANSWERS = 20
+"""An answer that waits holds a buffer for each column, however few its rows are."""
 _SMALL_FRAME_BYTES = 2**20
 """For such a frame, writing a file and opening it for each query costs more than its rows do."""
 _MOST_BYTES_IN_MEMORY = 16 * 2**20
@@ -40,7 +42,7 @@ class Batcher(Generic[A, B]):
         results, position = self._results, len(self._waiting)
         self._waiting.append(answer)
         self._rows += rows
-        if self._rows >= _BATCH_ROWS:
+        if self._rows >= _BATCH_ROWS or len(self._waiting) >= _BATCH_ANSWERS:
             self._end_batch()
 
         def result() -> B:

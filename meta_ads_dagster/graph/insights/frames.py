@@ -49,7 +49,7 @@ def _read(texts: list[_Text], schema: pl.Schema) -> pl.DataFrame:
         return pl.DataFrame(schema=schema)
     batches = (texts[at : at + _ROWS_AT_ONCE] for at in range(0, len(texts), _ROWS_AT_ONCE))
     frames = (pl.read_json(b"[%b]" % b",".join(batch), schema=schema) for batch in batches)
-    return pl.concat(frames, rechunk=True)
+    return pl.concat(frames)
 
 
 def _with_json_texts(texts: list[_Text], names: list[str]) -> list[_Text]:

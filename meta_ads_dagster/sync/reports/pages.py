@@ -51,7 +51,7 @@ def scan_parts(report: Report, parts: Iterable[Part]) -> pl.LazyFrame:
 def _scan(report: Report, contents: Sequence[_Content]) -> pl.LazyFrame:
     batches = (batch for each in contents for batch in each.batches)
     own = pl.Series([page for each in contents for page in each.pages], dtype=pl.Int64)
-    rows = scan_spooled(batches, pl.Schema({**report.schema, PAGE: pl.Int64}))
+    rows = scan_spooled(batches, pl.Schema({**report.schema, PAGE: pl.Int64()}))
     return rows.filter(pl.col(PAGE).is_in(own.implode()))
 
 

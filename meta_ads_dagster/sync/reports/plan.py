@@ -38,6 +38,7 @@ class Plan:
         self.totals, self.reports = step.run.settings.totals, configs
         self.groups = request_groups(configs)
         self._sums = {config.path: step.read(config, self._stored_sums) for config in configs}
+        self._errors = {config.path: step.error(config) for config in configs}
         self.stored_totals = step.read(self.totals, self._stored_totals)
         """By account, every version of the days that may be read."""
 
@@ -78,7 +79,7 @@ class Plan:
         buckets = due.buckets(config, stored)
         days = buckets.widen(self.due_days(due, config))
         answer = Answer(config, due.account, due.history(config), buckets, days)
-        if error := self._step.error(config):
+        if error := self._errors[config.path]:
             return answer.with_parts([Part(days, error=error)])
         return replace(answer, asked=buckets.widen(worth_asking(days, totals.empty - stored)))
 

@@ -4,25 +4,37 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 from functools import cached_property
+from typing import NamedTuple
 
 import polars as pl
 
 from meta_ads_dagster.catalog.report import Report
-from meta_ads_dagster.catalog.table import END_AT, IS_RETAINED, START_AT
+from meta_ads_dagster.catalog.table import IS_RETAINED
 from meta_ads_dagster.config.table_config import TableConfig
 from meta_ads_dagster.graph.insights.queries import Period
 from meta_ads_dagster.lake.days import NO_DAYS, Days
-from meta_ads_dagster.lake.schema import DAY, conform
+from meta_ads_dagster.lake.schema import conform
 from meta_ads_dagster.lake.scope import NO_SCOPE, Scope
 from meta_ads_dagster.ledger.events import ZERO, Event, Sums
 from meta_ads_dagster.ledger.history import History
 from meta_ads_dagster.planning.buckets import Buckets
 from meta_ads_dagster.sync.reports.pages import Part, scan_parts
 from meta_ads_dagster.sync.reports.requests import project
-from meta_ads_dagster.sync.reports.sums import FIGURE_COLUMNS, Summaries, Tolerance, summarize
+from meta_ads_dagster.sync.reports.sums import Summaries, Tolerance, summarize
 
 _ANY = Sums(*[float("inf")] * len(ZERO))
 _SHARE_OF_TODAY = 0.4
+
+
+class Version(NamedTuple):
+    """What the stored totals said of a day for a time. The current version has no end."""
+
+    since: datetime
+    until: datetime | None
+    sums: Sums
+
+    def held_at(self, moment: datetime) -> bool:
+        return self.since <= moment and (self.until is None or moment < self.until)
 
 
 @dataclass(frozen=True)
@@ -39,8 +51,8 @@ class AccountTotals:
     by_day: Mapping[date, Sums]
     rows: pl.DataFrame
     """What to store for those days."""
-    versions: pl.DataFrame
-    """The figures of every stored version."""
+    versions: Mapping[date, Sequence[Version]]
+    """Every stored version of each day."""
     held_as_empty: Days
     """The days on which an empty answer for the totals was already held back."""
     events: Sequence[Event] = ()
@@ -67,12 +79,8 @@ class AccountTotals:
 
     def as_of(self, moment: datetime, days: Days) -> Sums | None:
         """What the stored totals of these days said at that moment; None if they said nothing."""
-        if moment not in self._by_moment:
-            holds = (pl.col(START_AT) <= moment) & (pl.col(END_AT) > moment).fill_null(True)
-            rows = self.versions.filter(holds).select(DAY, *FIGURE_COLUMNS).iter_rows()
-            self._by_moment[moment] = {day: Sums(*sums) for day, *sums in rows}
-        known = self._by_moment[moment]
-        found = [known[day] for day in days if day in known]
+        versions = (version for day in days for version in self.versions.get(day, ()))
+        found = [version.sums for version in versions if version.held_at(moment)]
         return Sums.of(found) if found else None
 
     def with_margin(self, tolerance: Tolerance, period: Period) -> Tolerance:
@@ -90,10 +98,6 @@ class AccountTotals:
     @cached_property
     def _known(self) -> Days:
         return self.days - self.unconfirmed
-
-    @cached_property
-    def _by_moment(self) -> dict[datetime, dict[date, Sums]]:
-        return {}
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Reading Meta's own daily figures for an account, which decide what is read and check it."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
@@ -10,7 +11,7 @@ from typing import Any
 import polars as pl
 from msgspec.structs import replace as replace_event
 
-from meta_ads_dagster.catalog.table import END_AT, IS_RETAINED, READ_AT, START_AT
+from meta_ads_dagster.catalog.table import END_AT, IS_RETAINED, READ_AT, START_AT, TIMESTAMP
 from meta_ads_dagster.catalog.totals import Totals
 from meta_ads_dagster.graph.errors import Unavailable
 from meta_ads_dagster.graph.insights.queries import Period
@@ -42,7 +43,7 @@ from meta_ads_dagster.sync.reports.audit import (
 from meta_ads_dagster.sync.reports.extract import read_periods
 from meta_ads_dagster.sync.reports.load import bad_value_notices, held_back_events
 from meta_ads_dagster.sync.reports.pages import Part, scan_parts
-from meta_ads_dagster.sync.reports.staged import AccountTotals, Staged
+from meta_ads_dagster.sync.reports.staged import AccountTotals, Staged, Version
 from meta_ads_dagster.sync.reports.sums import (
     ACTIONS,
     FIGURE_COLUMNS,
@@ -131,7 +132,9 @@ class TotalsReader:
         table = self._config.table
         parts = await read_periods(self.account, table.request, [Period(day, day) for day in days])
         rows = scan_parts(table.request, parts)
-        schema = self._stored.drop(FIGURE_COLUMNS).schema
+        schema = pl.Schema(
+            {n: t for n, t in self._stored.schema.items() if n not in FIGURE_COLUMNS}
+        )
         return _Reading(with_figures(table, conform(rows, schema)), parts)
 
     async def _confirmed(self, reading: _Reading, days: Days) -> _Reading:
@@ -168,29 +171,27 @@ class TotalsReader:
     def _audit(self, reading: _Reading) -> AccountTotals:
         """The totals that stand, and the days on which they differ from the stored ones."""
         due, history, account, now = self._due, self._history, self.account.id, self.account.read_at
-        current = _on(self._stored.filter(pl.col(END_AT).is_null()), reading.days)
+        current = _on(self._stored.filter(self._stored[END_AT].is_null()), reading.days)
         before, judged = _by_day(current), self._judged(reading, current)
         held = days_of(period for period, (_, verdict) in judged.items() if verdict.is_held_back)
         published, fresh = reading.days - held, reading.rows
         restated, wider = _compare(_on(current, published), _on(fresh, published))
-        read_at = pl.lit(now, fresh.schema[READ_AT]).alias(READ_AT)
-        rows = pl.concat(
-            [
-                _on(fresh, published - wider),
-                _on(current, wider).with_columns(read_at, pl.lit(False).alias(IS_RETAINED)),
-                _on(current, held).with_columns(pl.lit(True).alias(IS_RETAINED)),
-            ]
-        )
+        rows = _on(fresh, published - wider)
+        if staying := wider | held:
+            is_held = pl.col(DAY).is_in(list(held))
+            read_at = pl.when(is_held).then(READ_AT).otherwise(pl.lit(now, TIMESTAMP))
+            flagged = _on(current, staying).with_columns(read_at, is_held.alias(IS_RETAINED))
+            rows = pl.concat([rows, flagged])
         by_day = {day: sums for day, sums in reading.by_day.items() if day in published}
         totals = AccountTotals(
             due.today,
             now,
             self._accepted,
-            str(rows["account_currency"].drop_nulls().first() or self.account.state.currency),
+            str(next(filter(None, rows["account_currency"]), self.account.state.currency)),
             reading.days,
             by_day | {day: before[day] for day in held},
             rows,
-            self._stored.select(DAY, START_AT, END_AT, *FIGURE_COLUMNS),
+            _versions(self._stored),
             held_as_empty(history.held),
             restated=restated,
             unconfirmed=reading.unconfirmed,
@@ -346,7 +347,16 @@ def _figures(entries: list[_Row] | None, keys: set[str]) -> set[tuple[str, str, 
 
 
 def _on(rows: pl.DataFrame, days: Days) -> pl.DataFrame:
-    return rows.filter(rows[DAY].is_in(list(days))) if days and rows.height else rows.clear()
+    """An account has few rows of totals, so Python finds them sooner than a query would."""
+    positions = [at for at, day in enumerate(rows[DAY].to_list()) if day in days]
+    return rows if len(positions) == rows.height else rows[positions]
+
+
+def _versions(rows: pl.DataFrame) -> dict[date, list[Version]]:
+    versions = defaultdict(list)
+    for day, since, until, *sums in rows[[DAY, START_AT, END_AT, *FIGURE_COLUMNS]].iter_rows():
+        versions[day].append(Version(since, until, Sums(*sums)))
+    return versions
 
 
 def _by_day(rows: pl.DataFrame) -> dict[date, Sums]:
