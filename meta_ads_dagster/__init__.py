@@ -24,20 +24,13 @@ if TYPE_CHECKING:
 
 __all__ = ["DeltaIOManager", "MetaAds", "MetaAdsComponent", "MetaAdsResource", "build_definitions"]
 
-_MODULES = {
-    "DeltaIOManager": "orchestration",
-    "MetaAds": "connector",
-    "MetaAdsComponent": "orchestration",
-    "MetaAdsResource": "orchestration",
-    "build_definitions": "orchestration",
-}
-
 
 def __getattr__(name: str) -> Any:
     """Importing Dagster takes a second, which `meta-ads --help` should not have to wait."""
-    if name not in _MODULES:
+    if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    module = "connector" if name == "MetaAds" else "orchestration"
+    return getattr(import_module(f"{__name__}.{module}"), name)
 
 
 def __dir__() -> list[str]:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import polars as pl
 
-from meta_ads_dagster.config.accounts import Names
+from meta_ads_dagster.config.accounts import Names, as_texts
 from meta_ads_dagster.config.credentials import load_connection, load_lake
 from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.config.load import load_settings
@@ -93,7 +93,7 @@ class MetaAds:
         from meta_ads_dagster.operations.sync_result import judge_sync
 
         mode = select_mode(since, until, full_refresh, audit)
-        load_connection(self.settings)
+        load_connection(self.settings)  # Without a token, it stops before it writes anything.
         ledger = load_ledger_for_writing(self.lake)
         ids = select_account_ids(self.settings, ledger, accounts, client)
         sync = prepare_sync(self.settings, self.lake, ledger, mode, tables, ids, since, until)
@@ -124,7 +124,7 @@ class MetaAds:
         from meta_ads_dagster.operations.sync import prepare_sync
         from meta_ads_dagster.operations.sync_result import judge_sync
 
-        select_mode(since, until, full_refresh=False, audit=False)
+        select_mode(since, until, full_refresh=False, audit=False)  # It refuses `until` alone.
         ledger = load_ledger(self.lake) if dry_run else load_ledger_for_writing(self.lake)
         named = select_account_ids(self.settings, ledger, accounts, client)
         ids = named or known_accounts(self.settings, ledger)
@@ -132,7 +132,7 @@ class MetaAds:
             self.settings, self.lake, ledger, Mode.ACCEPT, tables, ids, since, until
         )
         state = open_lake(self.lake, self.settings, ledger=ledger)
-        # A file is the whole table's, so it is accepted only if no account is named.
+        # A damaged file may hold any account's rows, so it is accepted only if none is named.
         planned = to_accept(state, sync.request, sync.accounts, with_damage=not named)
         if not dry_run:
             accept_damage(self.lake, planned.damage)
@@ -145,6 +145,7 @@ class MetaAds:
         )
 
     def _mirrored(self, result: _Result) -> _Result:
+        """Updates the mirror, if there is one, and adds its errors to the result."""
         from meta_ads_dagster.tools.mirror import mirror_errors
 
         return replace(result, errors=[*result.errors, *mirror_errors(self.settings, self.lake)])
@@ -356,7 +357,7 @@ class MetaAds:
         """
         from meta_ads_dagster.operations.purge import named_people, purge_accounts, purge_people
 
-        if people := named_people([lead] if isinstance(lead, str | int) else lead or ()):
+        if people := named_people(as_texts(lead)):
             if accounts or client:
                 raise SettingsError("Purge either ad accounts or leads, not both at once.")
             return self._purged_from_mirror(purge_people(self.settings, self.lake, people))
@@ -407,7 +408,7 @@ def _run(sync: Sync, on_run: Callable[[PlannedRun, int], None]) -> Planner:
 
 def _with_heartbeat(result: SyncResult) -> SyncResult:
     """Sends the heartbeat. A monitor that cannot be reached is only a note in the result."""
-    from meta_ads_dagster.orchestration import NotDelivered, send_heartbeat
+    from meta_ads_dagster.operations.channels import NotDelivered, send_heartbeat
 
     try:
         send_heartbeat()

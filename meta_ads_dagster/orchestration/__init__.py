@@ -4,7 +4,6 @@
 (which days are recorded) and `checks`. `automation/` and `in_process` request the runs.
 """
 
-from meta_ads_dagster.operations.channels import NotDelivered, send_heartbeat
 from meta_ads_dagster.orchestration.build import MetaAdsComponent, build_definitions
 from meta_ads_dagster.orchestration.in_process import sync_in_process
 from meta_ads_dagster.orchestration.io_manager import DeltaIOManager
@@ -14,8 +13,6 @@ __all__ = [
     "DeltaIOManager",
     "MetaAdsComponent",
     "MetaAdsResource",
-    "NotDelivered",
     "build_definitions",
-    "send_heartbeat",
     "sync_in_process",
 ]

@@ -18,7 +18,7 @@ from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.operations.selection import analyst_tables_and
 from meta_ads_dagster.tools.query.access import Access
 from meta_ads_dagster.tools.query.formats import WRITERS
-from meta_ads_dagster.tools.query.freshness import doubts, status_of
+from meta_ads_dagster.tools.query.freshness import describe_states, status_of
 from meta_ads_dagster.tools.workbook import MOST_SHEET_ROWS
 
 FORMATS = ("csv", "parquet", "xlsx")
@@ -55,7 +55,7 @@ def export_files(
         whose = f" for {access.client}" if access.client else ""
         raise MetaAdsError(f"{lake.root} has no rows{whose}. Run `meta-ads sync` first.")
 
-    warnings = doubts(status_of(access, lake, counts))
+    warnings = describe_states(status_of(access, lake, counts))
     with scratch_folder() as scratch:
         for config, source in sources:
             target = scratch / file_names[config.path]

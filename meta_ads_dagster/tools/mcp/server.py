@@ -21,7 +21,7 @@ from meta_ads_dagster.ledger.messages import name_days
 from meta_ads_dagster.tools.mcp.answers import answer
 from meta_ads_dagster.tools.mcp.worker import Limits, run_query
 from meta_ads_dagster.tools.query.access import Access
-from meta_ads_dagster.tools.query.freshness import doubts, last_read, status_of
+from meta_ads_dagster.tools.query.freshness import describe_states, last_read, status_of
 from meta_ads_dagster.tools.query.views import column_types
 from meta_ads_dagster.tools.watch import OpenIncidents, open_incidents
 
@@ -105,7 +105,7 @@ def build_server(limits: Limits) -> MCPServer:
             "verdict_on_the_data": found.verdict,
             "open_alerts_on_the_ads": _count_alerts(access),
             "last_read_from_meta": last_read(found),
-            "days_in_doubt": doubts(found),
+            "days_in_doubt": describe_states(found),
         }
         return answer(about, "accounts", accounts, "Query ad_accounts for the others.")
 

@@ -21,7 +21,7 @@ from meta_ads_dagster.planning.state import State
 from meta_ads_dagster.tools.mcp.answers import MOST_CHARACTERS, answer, json_rows
 from meta_ads_dagster.tools.query.access import Access
 from meta_ads_dagster.tools.query.engine import stream_query
-from meta_ads_dagster.tools.query.freshness import doubts, last_read, status_of
+from meta_ads_dagster.tools.query.freshness import describe_states, last_read, status_of
 
 _CURE = "Filter by date, select fewer columns, or aggregate."
 _LONGEST_ERROR = 1000
@@ -90,8 +90,8 @@ def _answer(limits: Limits, query: str) -> str:
         if opened:
             status = status_of(access, load_lake(access.settings), opened)
             about["last_read_from_meta"] = last_read(status)
-            about["days_in_doubt"] = doubts(status)
-            about["partial_days"] = doubts(status, [State.UNFINISHED])
+            about["days_in_doubt"] = describe_states(status)
+            about["partial_days"] = describe_states(status, [State.UNFINISHED])
         about["columns"] = first.columns
         if len(msgspec.json.encode(first.columns)) > MOST_CHARACTERS / 2:
             raise MetaAdsError("The columns' names are too long. Select fewer, or use AS.")

@@ -28,7 +28,7 @@ from meta_ads_dagster.lake.days import EVERY_DAY, Days
 from meta_ads_dagster.lake.errors import storage_errors
 from meta_ads_dagster.lake.rows import stored_rows
 from meta_ads_dagster.lake.schema import ACCOUNT, DAY, identifier, literal
-from meta_ads_dagster.lake.scope import NO_ACCOUNT, Scope
+from meta_ads_dagster.lake.scope import NO_ACCOUNT, NO_SCOPE, Scope
 from meta_ads_dagster.lake.tables import Lake, Snapshot
 from meta_ads_dagster.tools.mirror.values import for_copy, postgres_name, postgres_type
 from meta_ads_dagster.wording import short_digest
@@ -176,7 +176,7 @@ class Mirror:
         columns = {row[0]: row[1:] for row in self._run(_COLUMNS, [target])}
         changes = list(_column_changes(columns, table, snapshot.schema))
         has_new_key = not old or old.key != table.key
-        scope = None
+        scope = None  # It stands for the whole table.
         if old and old.file_node == file_node and not (changes or has_new_key):
             scope = self._changed(target, snapshot, old)
         is_referred_to = not has_new_key and self._run(_REFERRING, [target]).rowcount
@@ -186,10 +186,10 @@ class Mirror:
                 self._run(f"ALTER TABLE {target} DROP CONSTRAINT {identifier(key)}")
         if changes:
             self._run(f"ALTER TABLE {target} {', '.join(changes)}")
-        written = 0
-        if (scope is None or scope) and is_referred_to:
+        written, has_changed = 0, scope != NO_SCOPE
+        if has_changed and is_referred_to:
             written, deleted = self._merge(target, table, snapshot, scope)
-        elif scope is None or scope:
+        elif has_changed:
             written = self._insert(target, snapshot, scope)
         if has_new_key:
             # An index is built much faster after the rows. Dashboards filter by day, as we do.

@@ -15,7 +15,7 @@ from meta_ads_dagster.wording import duration, name_accounts
 
 
 def status_of(access: Access, lake: Lake, paths: Collection[str]) -> Status:
-    """That of the tables and their rates. A day without a rate is missing from a converted sum."""
+    """The status of the tables, and of the rates without which a converted sum lacks days."""
     settings = access.settings
     sources = {source for c in settings.derived if c.path in paths for source in c.sources}
     rates = (config.path for config in settings.rates if config.path in sources)
@@ -31,8 +31,8 @@ def last_read(status: Status) -> str:
     return f"{name_time(min(times))}, {age} ago"
 
 
-def doubts(status: Status, states: Collection[State] = NOT_MATCHING) -> list[str]:
-    """A sentence for each of these states that a day has, unless that day is trusted.
+def describe_states(status: Status, states: Collection[State] = NOT_MATCHING) -> list[str]:
+    """A line for each of these states, with its tables, accounts and days that are not trusted.
 
     Meta's own messages stay out, since one of them may speak of several clients.
     """

@@ -26,7 +26,7 @@ DAY_SCHEMA = pl.Schema(
     }
 )
 IN_DOUBT = ~pl.col("is_trusted") | pl.col("is_far_off")
-"""Whether nothing may be compared with a day. Accepting a large gap does not close it."""
+"""Whether a day is unfit for a comparison. One with a large gap is, even if that is accepted."""
 
 _LABELS = {
     State.LOADED: "matches Meta",
@@ -35,7 +35,7 @@ _LABELS = {
     State.MISSING: "not loaded",
     State.FAILED: "last read failed",
 }
-"""The other states keep their own names."""
+"""What a client reads for each state. The other states keep their own names."""
 _IS_EARLY = pl.col("date_start") < pl.col("first_wanted")
 _KEY = ["account_id", "date_start"]
 _FIGURES = {
@@ -47,7 +47,7 @@ _FIGURES = {
     "clicks": "the number of clicks",
     "actions": "the number of actions",
 }
-"""Of those that differ on a day, the first is named."""
+"""Of the figures that differ on a day, a report names the first in this order."""
 
 
 class Doubt(NamedTuple):
@@ -117,7 +117,7 @@ def labelled(checks: pl.DataFrame) -> pl.DataFrame:
 def doubts(
     checks: pl.DataFrame, period: Period, *, names_accounts: bool, among: pl.Expr = IN_DOUBT
 ) -> list[Doubt]:
-    """One for each thing that is wrong in the period, however many accounts share it."""
+    """What is wrong in the period, in a client's words. Accounts that share a fault share one."""
     state = pl.col("state")
     kind = (
         pl.when(~pl.col("is_stored"), _IS_EARLY)
