@@ -123,28 +123,13 @@ def test_a_job_comes_next_and_only_that_is_remembered(server, refusal, wasted):
 
 
 @pytest.mark.parametrize("fault", [error(1, 99, status=500), error(2, 1504044), Reply(b"", 504)])
-def test_a_request_that_fails_without_a_reason_fails_twice_and_never_again(server, fault):
+def test_a_request_that_fails_without_a_reason_goes_by_job_after_the_second_time(server, fault):
     insights, memory = Insights(), AccountMemory()
     insights.on_get = in_turn(fault)
 
-    for length, failures in ((30, 2), (7, 0)):
+    for length, failures in ((30, 2), (7, 2), (7, 0)):
         insights.assert_complete(insights.read(server, days(range(length)), memory=memory))
         assert len(server.requests) == failures + 3
-
-
-def test_after_one_heavy_report_the_accounts_unknown_ones_begin_as_jobs(server):
-    insights, memory = Insights(ads=50), AccountMemory()
-    insights.on_get = lambda request: len(insights.rows(request)) > 500 and TOO_MANY_ROWS
-    by_age = query(breakdowns=["age"])
-
-    for asked, length, calls in (
-        (query(), 30, 4),
-        (by_age, 30, 3),
-        (by_age, 30, 3),
-        (by_age, 7, 1),
-    ):
-        insights.assert_complete(insights.read(server, days(range(length)), asked, memory))
-        assert len(server.requests) == calls
 
 
 def test_then_fewer_days_with_few_failed_jobs(server):

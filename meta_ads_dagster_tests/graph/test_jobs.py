@@ -1,3 +1,4 @@
+import asyncio
 from itertools import pairwise
 
 import pytest
@@ -22,10 +23,41 @@ def polls_say(*replies):
 def test_a_job_costs_one_poll_once_its_length_is_known(server):
     insights, memory = Insights(job_seconds=20), AccountMemory()
 
-    for polls in (5, 1):
+    for polls in (4, 1):
         insights.assert_complete(read(server, insights, memory=memory))
         assert len(server.requests) == 2 + polls
     assert server.requests[-1].params == {"limit": "5000"}
+
+
+@pytest.mark.parametrize(("seconds", "early_polls"), [(0, 0), (3, 1), (20, 3)])
+def test_jobs_that_start_together_share_their_early_polls(server, seconds, early_polls):
+    def work(graph):
+        channel = graph.account("1").channel
+        return asyncio.gather(*(run_job(channel, "act_1/insights", {}) for _ in range(10)))
+
+    server.run(Insights(job_seconds=seconds), work)
+
+    assert sum(request.method == "GET" for request in server.requests) == 10 + early_polls
+    assert server.clock.now() - START <= 2 * seconds + 2
+
+
+def test_a_slow_job_does_not_hold_up_quick_ones(server):
+    insights = Insights(job_seconds=3)
+    insights.on_poll = lambda job, request: (
+        request.path == "job0" and request.at < START + 800 and status("Job Running")
+    )
+
+    async def work(graph):
+        channel = graph.account("1").channel
+        slow = asyncio.create_task(run_job(channel, "act_1/insights", {}))
+        await server.clock.sleep(1)
+        for _ in range(30):
+            await run_job(channel, "act_1/insights", {})
+        quick_ones_took = server.clock.now() - START
+        await slow
+        return quick_ones_took
+
+    assert server.run(insights, work) < 30 * 2 * 4
 
 
 def test_results_wait_for_both_the_status_and_the_percentage(server):

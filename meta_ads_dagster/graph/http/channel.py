@@ -80,6 +80,8 @@ class Channel:
         reads: hold one for the length of a listing of objects. There are few until a response
             shows that the account is not on the Limited tier.
         reports: the same for Insights, which go on while the objects' quota is spent.
+        trial: hold it for an Insights request that may be too heavy, until Meta first answers.
+        polling: hold it to poll a job.
     """
 
     def __init__(
@@ -101,6 +103,8 @@ class Channel:
         self.throttle = Throttle(self._owner, memory, clock, max_wait)
         self.reads = asyncio.Semaphore(FEW_READS)
         self.reports = asyncio.Semaphore(FEW_READS)
+        self.trial = asyncio.Lock()
+        self.polling = asyncio.Lock()
         self._spare_reads = _MANY_READS - FEW_READS
         self._account_id = account_id
         self._transport = transport

@@ -18,6 +18,38 @@ class LearnedSize(BaseModel):
     expires_at: float
 
 
+class Refusal(BaseModel):
+    """A synchronous Insights request that Meta seemed to find too heavy.
+
+    Attributes:
+        is_confirmed: Meta said that it was too heavy, or had failed that kind of request before.
+    """
+
+    rows: int
+    is_confirmed: bool
+
+
+class SynchronousReads(BaseModel):
+    """What Meta has answered and refused without a job.
+
+    Attributes:
+        most_rows: the rows of the largest request that it answered.
+        refusals: the last refusal of each kind of request.
+        refused_depth: how finely a report was broken down that Meta refused at its first read.
+            Each level below the account counts one, and so does each breakdown.
+        expires_at: when to forget all this, since Meta's limits change.
+    """
+
+    most_rows: int = 0
+    refusals: dict[str, Refusal] = Field(default_factory=dict)
+    refused_depth: int | None = None
+    expires_at: float | None = None
+
+    def keep_for_a_week(self, now: float) -> None:
+        """Starts the week, unless it has begun."""
+        self.expires_at = self.expires_at or now + _WEEK
+
+
 class KnownOmission(BaseModel):
     """Fields that Meta could not report for one object in one period.
 
@@ -43,9 +75,9 @@ class AccountMemory(BaseModel):
         score: points spent, by the epoch second at which they stop counting.
         blocked_until: when Meta's last block of the whole account ends.
         use_case_blocks: the same, for each use case whose hourly quota was spent.
-        sizes: page sizes that worked, and row counts at which synchronous requests did not.
+        sizes: the page sizes that worked after Meta had refused larger ones.
         rows_per_period: how many rows each kind of Insights request last gave.
-        job_seconds: how long the last async job took.
+        job_seconds: how long the next async job is expected to take.
         refused_fields: by edge, the fields that Meta last refused for every object.
         omissions: what has to be left out for an Insights request to succeed.
         outages: the use cases in which Meta was failing every call when last asked.
@@ -59,6 +91,7 @@ class AccountMemory(BaseModel):
     blocked_until: float = 0.0
     use_case_blocks: dict[str, float] = Field(default_factory=dict)
     sizes: dict[str, LearnedSize] = Field(default_factory=dict)
+    synchronous: SynchronousReads = Field(default_factory=SynchronousReads)
     rows_per_period: dict[str, float] = Field(default_factory=dict)
     job_seconds: float | None = None
     refused_fields: dict[str, list[str]] = Field(default_factory=dict)
@@ -80,7 +113,7 @@ class AccountMemory(BaseModel):
             if now < until <= latest + LONGEST_BLOCK
         }
         self.sizes = {
-            k: size for k, size in self.sizes.items() if size.expires_at <= latest + _WEEK
+            k: size for k, size in self.sizes.items() if now < size.expires_at <= latest + _WEEK
         }
         for omission in self.omissions:
             if omission.failed_at > latest:
@@ -91,6 +124,13 @@ class AccountMemory(BaseModel):
         if key in self.sizes and self.sizes[key].expires_at <= now:
             del self.sizes[key]
         return self.sizes[key].size if key in self.sizes else None
+
+    def recall_synchronous(self, now: float) -> SynchronousReads:
+        """What is known of synchronous requests, which starts afresh a week after a refusal."""
+        expires_at = self.synchronous.expires_at
+        if expires_at and not now < expires_at <= now + _CLOCK_SKEW + _WEEK:
+            self.synchronous = SynchronousReads()
+        return self.synchronous
 
     def learn(self, key: str, size: int, now: float) -> None:
         """Keeps a size until a week after the key was first learned, so no blip lasts for ever."""

@@ -9,10 +9,11 @@ from meta_ads_dagster.graph.http.memory import AccountMemory
 from meta_ads_dagster.graph.http.paging import page_key
 from meta_ads_dagster.graph.http.throttle import pacing_seconds
 from meta_ads_dagster.graph.http.usage import Tier
-from meta_ads_dagster.graph.insights.fetcher import LARGEST_PAGE, most_synchronous_rows
+from meta_ads_dagster.graph.insights.fetcher import LARGEST_PAGE
 from meta_ads_dagster.graph.insights.jobs import usual_job_seconds
+from meta_ads_dagster.graph.insights.limit import SynchronousLimit
 from meta_ads_dagster.graph.insights.queries import InsightsQuery, Period
-from meta_ads_dagster.graph.insights.read import first_windows
+from meta_ads_dagster.graph.insights.read import expected_rows_per_period, first_windows
 
 _SECONDS_PER_CALL = 1.0  # An assumption: nothing records how fast Meta answers.
 
@@ -51,12 +52,13 @@ def insights_cost(
     query: InsightsQuery, periods: Sequence[Period], memory: AccountMemory, now: float
 ) -> Cost:
     """What `read_insights` would spend on these periods."""
-    rows_per_period = memory.rows_per_period.get(query.grain)
+    rows_per_period = expected_rows_per_period(memory, query)
     page = memory.recall(page_key(query.grain), now) or LARGEST_PAGE
-    cost = Cost(is_guess=rows_per_period is None and query.level != "account")
-    for window in first_windows(query, periods, rows_per_period):
-        rows = (rows_per_period or 0) * len(window)
-        cost += Cost(gets=max(math.ceil(rows / page), 1))
-        if rows > most_synchronous_rows(memory, query, now):
+    limit = SynchronousLimit(memory, query, now)
+    cost = Cost(is_guess=rows_per_period is None)
+    for window in first_windows(query, periods, rows_per_period, limit.rows):
+        rows = None if rows_per_period is None else rows_per_period * len(window)
+        cost += Cost(gets=max(math.ceil((rows or 0) / page), 1))
+        if not limit.allows(rows):
             cost += Cost(gets=1, jobs=1)  # The first poll is timed to be the last.
     return cost

@@ -1,7 +1,8 @@
 """Gets one Insights request's rows into a sink: synchronously if that works, or else by a job."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 from functools import partial
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
@@ -21,21 +22,16 @@ from meta_ads_dagster.graph.http.paging import PageSize, pages
 from meta_ads_dagster.graph.http.transport import Params
 from meta_ads_dagster.graph.insights.frames import parse_frame
 from meta_ads_dagster.graph.insights.jobs import lost_job, run_job
+from meta_ads_dagster.graph.insights.limit import SynchronousLimit
 from meta_ads_dagster.graph.insights.queries import InsightsQuery
 
 logger = logging.getLogger(__name__)
 
 LARGEST_PAGE = 5000
 _MOST_ROWS = 20_000_000
-_MOST_SYNCHRONOUS_ROWS = 15_000
 _WEIGHT_OF_A_HOPELESS_JOB = 3
 _FIRST_PAUSE = 10.0
 _LONGEST_PAUSE = 60.0
-# Learned in place of a number of rows, when a failure does not show how many rows are too many.
-_ALWAYS_BY_JOB = -1
-_ANY_REQUEST = "synchronous"
-# A smaller request that fails says nothing about the account's other reports.
-_FEWEST_HEAVY_ROWS = 1000
 
 
 class PageSink(Protocol):
@@ -68,18 +64,6 @@ class Fetched(NamedTuple, Generic[S]):
     rows: int
 
 
-def most_synchronous_rows(memory: AccountMemory, query: InsightsQuery, now: float) -> float:
-    """Where more rows than this are expected, a request begins as a job."""
-    if query.needs_job:
-        return _ALWAYS_BY_JOB
-    refusals = (memory.recall(key, now) for key in (_synchronous_key(query.grain), _ANY_REQUEST))
-    return min([_MOST_SYNCHRONOUS_ROWS, *(rows * 0.75 for rows in refusals if rows is not None)])
-
-
-def _synchronous_key(grain: str) -> str:
-    return f"synchronous {grain}"
-
-
 class Fetcher:
     """Fetches the requests of one query at one path.
 
@@ -92,8 +76,8 @@ class Fetcher:
     ) -> None:
         self._channel = channel
         self._path = path
-        self._query, self._grain = query, query.grain
-        self._limits = channel.memory if is_whole_account else AccountMemory()
+        self._query = query
+        self._memory = channel.memory if is_whole_account else AccountMemory()
         self._parse = partial(parse_frame, row_schema=query.row_schema)
 
     async def fetch(
@@ -101,37 +85,29 @@ class Fetcher:
     ) -> Fetched[S]:
         """Tries a synchronous request first, unless that is expected to fail.
 
+        Requests of an untried size go one at a time, so that one refusal warns the others.
+
         Args:
-            expected_rows: None if not known. Such a request is taken to be as large as one that
-                Meta has found too heavy in this account, if there is one.
+            expected_rows: None if the report has never been read.
         """
-        clock = self._channel.clock
+        limit = SynchronousLimit(self._memory, self._query, self._channel.clock.now())
         refusal = None
-        if expected_rows is None:
-            expected_rows = self._limits.recall(_ANY_REQUEST, clock.now()) or 0
-        if expected_rows <= most_synchronous_rows(self._limits, self._query, clock.now()):
-            try:
-                return await self._read(self._path, params, new_sink, of_job=False)
-            except Overloaded as error:
-                refusal = error
-            except Interrupted:
-                # The result changed between two pages. A job's result cannot.
-                pass
-        learn = partial(self._limits.learn, _synchronous_key(self._grain), now=clock.now())
-        try:
-            fetched = await self.fetch_by_job(params, new_sink)
-        except TooMuchData:
-            if refusal:
-                learn(_ALWAYS_BY_JOB)
-            raise
+        async with AsyncExitStack() as turn:
+            if limit.allows(expected_rows) and limit.is_untried(expected_rows):
+                await turn.enter_async_context(self._channel.trial)
+            if limit.allows(expected_rows):
+                try:
+                    fetched = await self._read(self._path, params, new_sink, on_page=turn.aclose)
+                    limit.note_answer(fetched.rows)
+                    return fetched
+                except Overloaded as error:
+                    refusal = limit.note_refusal(expected_rows, is_certain=error.certain)
+                except Interrupted:
+                    # The result changed between two pages. A job's result cannot.
+                    pass
+        fetched = await self.fetch_by_job(params, new_sink)
         if refusal:
-            # An unclear failure is put down to the rows only once, as it may have another cause.
-            is_first = self._limits.recall(_synchronous_key(self._grain), clock.now()) is None
-            is_heavy = refusal.certain or (is_first and fetched.rows >= _FEWEST_HEAVY_ROWS)
-            learn(fetched.rows if is_heavy else _ALWAYS_BY_JOB)
-            if fetched.rows >= _FEWEST_HEAVY_ROWS:
-                fewest = self._limits.recall(_ANY_REQUEST, clock.now()) or fetched.rows
-                self._limits.learn(_ANY_REQUEST, min(fewest, fetched.rows), clock.now())
+            refusal.rows = fetched.rows
         return fetched
 
     async def fetch_by_job(
@@ -163,7 +139,13 @@ class Fetcher:
             pause = min(pause * 2, _LONGEST_PAUSE)
 
     async def _read(
-        self, path: str, params: Params, new_sink: Callable[[], S], *, of_job: bool
+        self,
+        path: str,
+        params: Params,
+        new_sink: Callable[[], S],
+        *,
+        of_job: bool = False,
+        on_page: Callable[[], Awaitable[None]] | None = None,
     ) -> Fetched[S]:
         async def fetch(after: str | None, limit: int, can_shrink: bool) -> Page[pl.DataFrame]:
             paged = {**params, "limit": limit, "after": after}
@@ -171,12 +153,14 @@ class Fetcher:
                 path, paged, self._parse, can_shrink=can_shrink, of_job=of_job
             )
 
-        size = PageSize(self._channel, self._grain, LARGEST_PAGE)
+        size = PageSize(self._channel, self._query.grain, LARGEST_PAGE)
         sink, rows = new_sink(), 0
         try:
             async for page in pages(
                 path, fetch, size, has_fallback=not of_job, most_rows=_MOST_ROWS
             ):
+                if on_page:
+                    await on_page()
                 sink.add(page)
                 rows += page.height
         except BaseException:

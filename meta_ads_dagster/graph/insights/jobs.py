@@ -58,26 +58,39 @@ def usual_job_seconds(memory: AccountMemory) -> float:
 
 
 async def _poll(channel: Channel, job_id: str, subject: str) -> Row:
-    """Returns the job once it has ended, well or badly."""
-    clock, pause = channel.clock, usual_job_seconds(channel.memory)
-    slept, polls = 0.0, 0
+    """Returns the job once it has ended, well or badly.
+
+    The account's jobs share one estimate of how long a job takes. They are polled one at a time,
+    so a poll that comes too early puts off the polls of the others.
+    """
+    clock, memory = channel.clock, channel.memory
+    slept, polled_after, polls = 0.0, 0.0, 0
     progress, progress_at = 0.0, clock.now()
+
+    def next_poll() -> float:
+        return min(max(usual_job_seconds(memory), 2 * polled_after), polled_after + _LONGEST_PAUSE)
+
     while True:
-        pause = min(pause, _LONGEST_PAUSE)
-        await clock.sleep(pause)
-        slept, polls = slept + pause, polls + 1
-        pause = max(slept, 2 * _SHORTEST_PAUSE)
-        try:
-            job = await channel.call(job_id, {}, _parse_job, of_job=True)
-        except AccessDenied as error:
-            # Meta can take a moment to know of a job whose id it has just handed out.
-            if error.subcode == NO_SUCH_OBJECT and polls < _POLLS_BEFORE_A_JOB_EXISTS:
+        due = max(next_poll(), slept)
+        await clock.sleep(due - slept)
+        slept = due
+        async with channel.polling:
+            if slept < next_poll():
                 continue
-            raise lost_job(error) from None
+            polled_after, polls = slept, polls + 1
+            try:
+                job = await channel.call(job_id, {}, _parse_job, of_job=True)
+            except AccessDenied as error:
+                # Meta can take a moment to know of a job whose id it has just handed out.
+                if error.subcode == NO_SUCH_OBJECT and polls < _POLLS_BEFORE_A_JOB_EXISTS:
+                    continue
+                raise lost_job(error) from None
         status, percent = job["async_status"], job["async_percent_completion"]
         # Neither the status nor the percentage alone means that the results are there.
         if status in ("Job Failed", "Job Skipped") or (status, percent) == ("Job Completed", 100):
             return job
+        longer = min(2 * usual_job_seconds(memory), _LONGEST_PAUSE)
+        memory.job_seconds = max(memory.job_seconds or 0, longer)
         if percent > progress and slept < _LONGEST_JOB:
             progress, progress_at = percent, clock.now()
         elif (idle := clock.now() - progress_at) > _SECONDS_WITHOUT_PROGRESS:

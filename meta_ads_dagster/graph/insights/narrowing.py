@@ -48,7 +48,7 @@ class KnownOmissions:
 
     def __init__(self, memory: AccountMemory, query: InsightsQuery) -> None:
         self._memory = memory
-        self._request = ",".join([query.grain, *query.action_breakdowns, *sorted(query.windows)])
+        self._request = query.kind
         self._fields = set(query.fields)
 
     def of(self, period: Period) -> dict[str, tuple[str, ...]]:

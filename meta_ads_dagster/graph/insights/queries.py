@@ -52,6 +52,11 @@ class InsightsQuery:
         return ",".join([self.level, str(self.time_increment), *sorted(self.breakdowns)])
 
     @property
+    def kind(self) -> str:
+        """Names the request, apart from its fields and periods."""
+        return ",".join([self.grain, *self.action_breakdowns, *sorted(self.windows)])
+
+    @property
     def needs_job(self) -> bool:
         """Whether Meta refuses it as a synchronous request, however few rows it has."""
         return not _ONLY_BY_JOB.isdisjoint(self.breakdowns)

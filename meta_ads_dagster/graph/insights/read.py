@@ -24,19 +24,22 @@ from meta_ads_dagster.graph.errors import (
     Unavailable,
 )
 from meta_ads_dagster.graph.filters import Filter
+from meta_ads_dagster.graph.http.memory import AccountMemory
 from meta_ads_dagster.graph.insights.fetcher import Fetched, Fetcher, Pages, PageSink, S
 from meta_ads_dagster.graph.insights.frames import parse_frame
 from meta_ads_dagster.graph.insights.jobs import run_job
+from meta_ads_dagster.graph.insights.limit import MOST_SYNCHRONOUS_ROWS, SynchronousLimit
 from meta_ads_dagster.graph.insights.narrowing import KnownOmissions, Narrowing, Omission
 from meta_ads_dagster.graph.insights.queries import InsightsQuery, Period, Window, cut, plan_windows
 
-_ROWS = 25
+logger = logging.getLogger(__name__)
 
 P = TypeVar("P", bound=PageSink)
 
-logger = logging.getLogger(__name__)
-
+_ROWS_OF_A_PROBE = 25
 _MOST_ROWS_PER_WINDOW = 200_000
+# A job adds two calls to its pages. Each further request adds at most one page, and no wait.
+_MOST_REQUESTS_IN_PLACE_OF_A_JOB = 3
 _MOST_PIECES = 8
 _MOST_FAILURES_IN_A_ROW = 3
 _MOST_OMISSIONS_FOUND = 40
@@ -52,9 +55,8 @@ async def probe_insights(account: AccountClient, query: InsightsQuery, day: date
     if query.needs_job:
         path, params = await run_job(account.channel, path, params), {}
     parse = partial(parse_frame, row_schema=query.row_schema)
-    page = await account.channel.call(
-        path, {**params, "limit": _ROWS}, parse, can_shrink=True, of_job=query.needs_job
-    )
+    paged = {**params, "limit": _ROWS_OF_A_PROBE}
+    page = await account.channel.call(path, paged, parse, can_shrink=True, of_job=query.needs_job)
     return page.rows
 
 
@@ -123,12 +125,27 @@ async def read_insights(
     return sorted(read.answers, key=lambda answer: answer.periods, reverse=True)
 
 
+def expected_rows_per_period(memory: AccountMemory, query: InsightsQuery) -> float | None:
+    """How many rows a period of the whole account has, or None if the report was never read."""
+    is_total = query.level == "account" and not query.breakdowns
+    return memory.rows_per_period.get(query.grain, 1 if is_total else None)
+
+
 def first_windows(
-    query: InsightsQuery, periods: Sequence[Period], rows_per_period: float | None
+    query: InsightsQuery, periods: Sequence[Period], rows_per_period: float | None, limit: float
 ) -> list[Window]:
-    """The requests that a read begins with, before Meta has found any too heavy."""
-    fit = max(int(_MOST_ROWS_PER_WINDOW / rows_per_period), 1) if rows_per_period else len(periods)
-    return plan_windows(query, periods, fit)
+    """The requests that a read begins with.
+
+    Args:
+        limit: the most rows of a synchronous request. If Meta has lowered it, periods that are
+            only a little over it are cut to fit.
+    """
+    if not rows_per_period:
+        return plan_windows(query, periods, len(periods))
+    fit = int(limit / rows_per_period)
+    if limit >= MOST_SYNCHRONOUS_ROWS or len(periods) > fit * _MOST_REQUESTS_IN_PLACE_OF_A_JOB:
+        fit = int(_MOST_ROWS_PER_WINDOW / rows_per_period)
+    return plan_windows(query, periods, max(fit, 1))
 
 
 class _Read(Generic[S]):
@@ -143,7 +160,7 @@ class _Read(Generic[S]):
     ) -> None:
         self.answers: list[Answer[S]] = []
         self._node = node = options.get("node")
-        self.rows_per_period = None if node else account.memory.rows_per_period.get(query.grain)
+        self._rows_per_period = 0 if node else expected_rows_per_period(account.memory, query)
         self._account = account
         self._query = query
         self._new_sink = new_sink
@@ -164,8 +181,12 @@ class _Read(Generic[S]):
         alike: dict[object, list[Period]] = {}
         for period in periods:
             alike.setdefault(frozenset(self._to_omit(period).items()), []).append(period)
+        account, query = self._account, self._query
+        limit = SynchronousLimit(account.memory, query, account.channel.clock.now()).rows
+        if self._options.get("force_async"):
+            limit = 0
         windows = (
-            first_windows(self._query, some, self.rows_per_period) for some in alike.values()
+            first_windows(query, some, self._rows_per_period, limit) for some in alike.values()
         )
         return sorted(chain.from_iterable(windows), key=max, reverse=True)
 
@@ -219,9 +240,7 @@ class _Read(Generic[S]):
         params = self._query.params(window, [*self._filters, *filters])
         if by_job or self._options.get("force_async"):
             return await self._fetcher.fetch_by_job(params, new_sink)
-        per_period = self.rows_per_period
-        if per_period is None and self._query.level == "account":
-            per_period = 1
+        per_period = self._rows_per_period
         expected = None if per_period is None else per_period * len(window)
         return await self._fetcher.fetch(params, new_sink, expected)
 
@@ -265,7 +284,7 @@ class _Read(Generic[S]):
         self._failures_in_a_row = 0
         if self._node is None:
             self._densest = max(self._densest, fetched.rows / len(window))
-            self.rows_per_period = self._densest
+            self._rows_per_period = self._densest
             self._account.memory.rows_per_period[self._query.grain] = self._densest
 
     def _fail(self, window: Window, error: ReadFailed) -> None:
