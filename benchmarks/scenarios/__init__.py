@@ -16,6 +16,7 @@ SCENARIOS = {
         rows.memory,
         calls.realistic,
         calls.calls,
+        calls.failures,
         commands.commands,
         mirror.mirror,
     )

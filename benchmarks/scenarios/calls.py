@@ -1,4 +1,4 @@
-"""How many calls the 21 prebuilt reports take, for 40 ads and 29 days."""
+"""How many calls the 21 prebuilt reports take, for a small account and 29 days."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -14,10 +14,16 @@ from meta_ads_dagster.demo import PROFILES
 
 _SIZE = {"ads": 40, "days": 29}
 _SPEED = 25
+_NO_REASON: dict[str, Any] = {
+    "page_cap": 500,
+    "job_seconds": 3,
+    "sync_row_limit": 2000,
+    "too_much_error": (1, 99),
+}
 
 
 def realistic(releases: Sequence[Release]) -> Iterator[Row]:
-    """A first sync on the `realistic` profile, and the next when only today has changed.
+    """A first sync of 40 ads on the `realistic` profile, and the next when only today has changed.
 
     The product and the stand-in share a clock for quotas and jobs that runs 25 times as fast. If
     the first sync stops for lack of quota, the calls of a second count towards the first load.
@@ -30,10 +36,36 @@ def realistic(releases: Sequence[Release]) -> Iterator[Row]:
 
 
 def calls(releases: Sequence[Release]) -> Iterator[Row]:
-    """A first sync on the default profile, where jobs finish at once and no quota runs out."""
+    """A first sync of 40 ads on the default profile, with instant jobs and ample quota."""
     with stand_in(**_SIZE) as meta:
         first = {r: Workspace(r, meta, tables=PREBUILT).sync("first load").calls for r in releases}
     yield from _against_airbyte("default", first, 100, {})
+
+
+def failures(releases: Sequence[Release]) -> Iterator[Row]:
+    """A first sync and the next, where Meta gives no reason for failing a heavy request.
+
+    Pages have 500 rows, jobs take 3 s, and a synchronous request for over 2,000 rows gets "An
+    unknown error occurred". Meta grants the Full tier only if under 15% of an app's calls fail.
+    The stand-in's breakdowns have few values, so it takes 48 ads to fill about 112 pages.
+    """
+    first, again = {}, {}
+    for release in releases:
+        with stand_in(ads=48, days=29, **_NO_REASON) as meta:
+            workspace = Workspace(release, meta, tables=PREBUILT)
+            workspace.sync("first load")
+            first[release] = [call.status for call in meta.calls]
+            change_today(meta)
+            workspace.sync("next sync")
+            again[release] = [call.status for call in meta.calls]
+    for work, statuses, most_calls, most_failed in (
+        ("a first load with unexplained failures over 2,000 rows", first, 150, 4),
+        ("its next sync", again, 40, 0),
+    ):
+        made = {release: len(each) for release, each in statuses.items()}
+        failed = {release: len(each) - each.count(200) for release, each in statuses.items()}
+        yield Row(f"Calls of {work}", made, at_most=most_calls)
+        yield Row(f"Failed calls of {work}", failed, at_most=most_failed)
 
 
 def _two_syncs(release: Release) -> tuple[int, int]:
