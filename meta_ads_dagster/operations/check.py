@@ -33,6 +33,7 @@ from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.ledger.store import append, load_ledger_for_writing
 from meta_ads_dagster.operations.naming_fit import naming_fits
+from meta_ads_dagster.operations.selection import misnamed_mirror_tables
 from meta_ads_dagster.planning.request import NO_ACCOUNTS, known_accounts
 from meta_ads_dagster.sync.accounts import DESCRIPTION_FIELDS, described
 from meta_ads_dagster.sync.lake_state import open_lake
@@ -75,7 +76,7 @@ class CheckReport:
 
 
 def check_setup(settings: Settings, lake: Lake, record: Path | None = None) -> CheckReport:
-    """With `record`, it also saves its exchanges with Meta there, as an anonymous cassette."""
+    """Runs every check. With `record`, it saves its calls there, as an anonymous cassette."""
     connection, recording = load_connection(settings), Recording() if record else None
     graph = GraphClient(connection, max_wait=_LONGEST_BLOCK_SECONDS, recording=recording)
     settings.require_accounts()
@@ -85,7 +86,9 @@ def check_setup(settings: Settings, lake: Lake, record: Path | None = None) -> C
     now = datetime.now(UTC)
     if all(result.grade is Grade.OK for result in results):
         results += _check_naming(settings, lake, now.date())
-    results += with_graph(lambda: graph, lambda _: _check_meta(graph, settings, ledger, now))
+    for error in misnamed_mirror_tables(settings).values():
+        results.append(CheckResult(Grade.FAILED, "mirror_tables", error))
+    results += with_graph(lambda: graph, lambda _: _Trial(graph, settings, ledger, now).run())
     if graph.version_warning:
         results.append(CheckResult(Grade.WARNING, "API version", graph.version_warning))
     if record and recording:
@@ -110,7 +113,7 @@ def _require_place_for_cassette(path: Path) -> None:
 
 
 def _check_lake(settings: Settings, lake: Lake) -> tuple[Ledger, list[CheckResult]]:
-    """Commits no events to the ledger, which is the first table that a sync would create."""
+    """Tests that the lake is writable by an empty commit to the ledger, and opens each table."""
     try:
         ledger = load_ledger_for_writing(lake)
         append(lake, [])
@@ -130,19 +133,6 @@ def _check_naming(settings: Settings, lake: Lake, today: date) -> Iterator[Check
         yield CheckResult(Grade.OK if fit.is_whole else Grade.WARNING, fit.subject, str(fit))
 
 
-async def _check_meta(
-    graph: GraphClient, settings: Settings, ledger: Ledger, now: datetime
-) -> list[CheckResult]:
-    """A call for each account and each of its object tables, and one for each distinct request."""
-    trial = _Trial(graph, settings, ledger, now)
-    try:
-        await trial.run()
-    except MetaError as error:
-        subject = "token" if isinstance(error, TokenRejected) else "Meta"
-        trial.results.append(CheckResult(Grade.FAILED, subject, str(error)))
-    return trial.results
-
-
 @dataclass
 class _Account:
     client: AccountClient
@@ -151,28 +141,38 @@ class _Account:
 
 
 class _Trial:
+    """Makes a call for each token, account, object table and distinct report request."""
+
     def __init__(self, graph: GraphClient, settings: Settings, ledger: Ledger, now: datetime):
-        self.results: list[CheckResult] = []
+        self._results: list[CheckResult] = []
         self._graph, self._settings, self._ledger, self._now = graph, settings, ledger, now
         self._open: dict[str, _Account] = {}
         self._probes = Counter[str]()
 
-    async def run(self) -> None:
+    async def run(self) -> list[CheckResult]:
+        try:
+            await self._try_all()
+        except MetaError as error:
+            subject = "token" if isinstance(error, TokenRejected) else "Meta"
+            self._results.append(CheckResult(Grade.FAILED, subject, str(error)))
+        return self._results
+
+    async def _try_all(self) -> None:
         settings = self._settings
-        self.results += await together(map(self._token, self._graph.tokens))
-        if all(result.grade is Grade.FAILED for result in self.results):
+        self._results += await together(map(self._token, self._graph.tokens))
+        if all(result.grade is Grade.FAILED for result in self._results):
             return
         listed = await self._graph.account_ids() if settings.all_accounts else []
         if not (ids := known_accounts(settings, self._ledger, listed)):
-            self.results.append(CheckResult(Grade.FAILED, "accounts", NO_ACCOUNTS))
+            self._results.append(CheckResult(Grade.FAILED, "accounts", NO_ACCOUNTS))
         accounts = await together(map(self._account, ids))
         objects = await together(map(self._objects, settings.objects))
         groups = request_groups([settings.totals, *settings.reports])
         reports = await together(map(self._request, groups))
         if self._open:
             tier = next(filter(None, (each.client.tier for each in self._open.values())), None)
-            self.results.append(CheckResult(Grade.OK, "access tier", _TIERS[tier]))
-        self.results += [
+            self._results.append(CheckResult(Grade.OK, "access tier", _TIERS[tier]))
+        self._results += [
             *accounts,
             *(r for some in (*objects, *reports) for r in some),
             *self._opt_ins(),
@@ -181,7 +181,7 @@ class _Trial:
     async def _token(self, token: TokenClient) -> CheckResult:
         is_only_one = len(self._graph.tokens) == 1
         try:
-            grade, _, message = await self._token_state(token)
+            grade, message = await self._token_state(token)
             if not is_only_one:
                 # An account's own check shows only that some token reads it.
                 message += f" It sees {count(len(await token.account_ids()), 'account')}."
@@ -192,16 +192,14 @@ class _Trial:
         subject = "token" if is_only_one else token.variable
         return CheckResult(grade, subject, message)
 
-    async def _token_state(self, token: TokenClient) -> CheckResult:
+    async def _token_state(self, token: TokenClient) -> tuple[Grade, str]:
         info = await token.info(self._settings.app_id)
         if info is None:
             hint = (
                 f"Set META_ADS_APP_ID{token.suffix} and META_ADS_APP_SECRET{token.suffix} to those "
                 "of the app that issued it."
             )
-            return CheckResult(
-                Grade.WARNING, "token", f"Meta did not tell its scopes or expiry. {hint}"
-            )
+            return Grade.WARNING, f"Meta did not tell its scopes or expiry. {hint}"
         expiry = f"{info.expires_at:%Y-%m-%d %H:%M} UTC" if info.expires_at else ""
         if not info.valid:
             expired = info.expires_at and info.expires_at <= self._now
@@ -212,13 +210,13 @@ class _Trial:
         if info.expires_at and info.expires_soon(self._now):
             renew = f"meta-ads login{f' --name {token.name}' if token.name else ''} --renew"
             hint = f"Run `{renew}`, or use a system user's token that never expires."
-            return CheckResult(Grade.WARNING, "token", f"It expires at {expiry}. {hint}")
+            return Grade.WARNING, f"It expires at {expiry}. {hint}"
         lasts = f"expires at {expiry}" if expiry else "never expires"
-        return CheckResult(Grade.OK, "token", f"Valid, has {scopes}, {lasts}.")
+        return Grade.OK, f"Valid, has {scopes}, {lasts}."
 
     async def _account(self, id_: str) -> CheckResult:
         subject = f"account {id_}"
-        # With what the last sync spent of the quota, so that these calls do not cause a block.
+        # The client is told how much quota the last sync used, so that it causes no block.
         client = self._graph.account(id_, self._ledger.account_state(id_).memory)
         wants = {t.table.opt_in_feature for t in self._settings.reports if t.is_for(id_)} - {None}
         try:
@@ -262,7 +260,7 @@ class _Trial:
         return results
 
     async def _request(self, group: RequestGroup) -> list[CheckResult]:
-        """Try a request on one account: the one with the fewest probes, to spread the quota."""
+        """Tries a request on one account: the one with the fewest probes, to spread the quota."""
         configs, report = group
         subject = name_some([config.path for config in configs])
         ids = [id_ for id_ in sorted(self._open) if any(config.is_for(id_) for config in configs)]

@@ -101,6 +101,15 @@ def test_the_token(make_workspace, meta, has_app, grade, words):
     assert workspace.meta.token not in output
 
 
+def test_a_wrong_name_under_mirror_tables_fails(make_workspace):
+    workspace = make_workspace(tables=["ads"], mirror_tables=["ads", "adz", "leads"])
+
+    typo, disabled = lines(workspace.run("check", status=1), "failed")
+
+    assert typo == "mirror_tables: There is no table 'adz'. Did you mean ads?"
+    assert disabled.startswith("mirror_tables: The table leads is not enabled.")
+
+
 def test_bad_settings_do_nothing(make_workspace):
     workspace = make_workspace()
     del os.environ["META_ADS_ACCESS_TOKEN"]
