@@ -3,6 +3,7 @@
 import json
 import shutil
 import tarfile
+from dataclasses import replace
 from datetime import date
 
 import polars as pl
@@ -11,6 +12,8 @@ from polars.testing import assert_frame_equal
 
 from meta_ads_dagster import MetaAds
 from meta_ads_dagster.config.load import load_settings
+from meta_ads_dagster.lake.commits import rewrite
+from meta_ads_dagster.ledger.store import LEDGER, LEDGER_PATH
 from meta_ads_dagster_tests import truth
 from meta_ads_dagster_tests.upgrade import first_release, second_release
 from meta_ads_dagster_tests.workspace import days_between
@@ -207,3 +210,25 @@ def test_a_damaged_table_does_not_stop_the_upgrade(second):
     shutil.move(aside, file)
     second.sync()
     assert_shows_imported_days(second)
+
+
+def test_a_lake_of_a_later_release_is_refused_and_left_as_it_is(make_workspace):
+    workspace = make_workspace(days=2, tables=["basic_ad_report"])
+    workspace.sync()
+    ledger = MetaAds().lake.open(LEDGER_PATH)
+    later = replace(LEDGER, definition="ledger, format 4")
+    rewrite(ledger, later, ledger.scan(), identity=ledger.identity)
+    files = set(workspace.lake.rglob("*"))
+    for command in (
+        "sync",
+        "sync --full-refresh",
+        "status",
+        "check",
+        "accept",
+        "maintain",
+        "import fivetran .",
+        f"purge --yes --accounts {workspace.account}",
+        "purge --yes --lead ann@example.com",
+    ):
+        assert "Upgrade meta-ads-dagster" in workspace.run(*command.split(), status=1), command
+        assert set(workspace.lake.rglob("*")) == files, command

@@ -44,12 +44,14 @@ _KINDS: dict[str, type[Event]] = {
     if kind is not ev.ReadAgain
 }
 _TEXT, _INTEGER, _FLAG = pl.String(), pl.Int64(), pl.Boolean()
+_FORMAT = "ledger, format 3"
 LEDGER = Table(
     name=LEDGER_PATH,
     description="One row per thing that a sync read, failed to read or found out.",
     grain=Grain.OBJECT,
     key=(),
-    definition="ledger, format 3",
+    # Earlier releases quote this in their error, and 0.1.0 goes on to advise a full refresh.
+    definition=f"{_FORMAT}; it needs meta-ads-dagster 0.3.0, so upgrade and change nothing else",
     columns=(
         Column("kind", _TEXT, f"One of: {', '.join(_KINDS)}."),
         Column("at", TIMESTAMP, "When the step began that recorded it."),
@@ -226,7 +228,7 @@ def _ledger(snapshot: Snapshot | None) -> Ledger:
 def _events(snapshot: Snapshot) -> list[Event]:
     """This version's events. A data file never changes, so a sync reads each only once."""
     lake, uri = snapshot.lake, snapshot.uri
-    if snapshot.definition not in (LEDGER.definition, *EARLIER_FORMATS):
+    if snapshot.definition.partition(";")[0] not in (_FORMAT, *EARLIER_FORMATS):
         raise LakeError(
             f"{uri} is not a ledger that this release can read ({snapshot.definition}). "
             "Upgrade meta-ads-dagster, or use another lake."

@@ -28,7 +28,7 @@ from meta_ads_dagster.lake.scope import account_digest
 from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.ledger.events import Purge
 from meta_ads_dagster.ledger.history import Ledger
-from meta_ads_dagster.ledger.store import LEDGER_PATH, append
+from meta_ads_dagster.ledger.store import LEDGER_PATH, append, load_ledger_for_writing
 from meta_ads_dagster.operations.maintain import known_paths, open_own
 from meta_ads_dagster.planning.request import known_accounts
 from meta_ads_dagster.sync.contacts import has_phone_digits
@@ -168,6 +168,7 @@ def purge_people(settings: Settings, lake: Lake, people: Sequence[Person]) -> It
 
     Their keys are stored first, so that a sync finishes a purge that has crashed, within a day.
     """
+    load_ledger_for_writing(lake)  # It refuses a lake that a later release has written.
     found, erased = _Leads(settings, lake, partial(commit, lake)), erased_keys(lake)
     matches = {person: found.of(person) for person in people}
     add_erased(lake, {key for _, keys in matches.values() for key in keys} - erased)
