@@ -2,7 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo ui docs test test-slow test-wheel test-dbt test-cluster check bench cassettes pins
+.PHONY: install demo ui docs test test-slow test-wheel test-dbt test-cluster check bench cassettes pins
+
+install: $(INSTALLED)
 
 demo: $(INSTALLED)
 	$(BIN)/meta-ads demo
@@ -42,6 +44,7 @@ docs: $(INSTALLED)
 	$(BIN)/python -m scripts.table_reference > docs/tables.md
 	$(BIN)/python -m scripts.command_reference > docs/commands.md
 	$(BIN)/python -m scripts.settings_reference > docs/configuration.md
+	$(BIN)/python -m scripts.python_reference > docs/python.md
 	$(BIN)/python -m scripts.settings_schema > docs/meta_ads.schema.json
 
 bench: $(INSTALLED)

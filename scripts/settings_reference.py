@@ -7,6 +7,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from meta_ads_dagster.config import model, variables
+from meta_ads_dagster.marts.alerts.rules import RULES, Rule
 from scripts.markdown import grid
 
 _WITHOUT_A_KEY = {
@@ -16,7 +17,7 @@ _WITHOUT_A_KEY = {
     variables.SMTP_PASSWORD: "The password at the mail server",
     variables.ALERT_WEBHOOK_URL: "An HTTPS webhook that takes alerts in Slack's format",
     variables.HEARTBEAT_URL: "An HTTPS address that is requested after each refresh that "
-    "succeeds, for an [outside monitor](automation.md#heartbeat)",
+    "succeeds, for an [outside monitor](running.md#alerts)",
     variables.MIRROR_URL: "A PostgreSQL database that gets a copy of the analyst tables",
     variables.SEND_REPORTS: "`1` lets Dagster [mail the clients' reports](reports.md#sending)",
     variables.CONFIG: "The settings file, or a [Lakeflow bundle](migrating.md#lakeflow-connect). "
@@ -53,6 +54,25 @@ cannot reach an old address, set `META_ADS_API_URL` in the same place as the tok
 newer than an address in the settings file, is not sent, and the error says why.
 
 {sections}
+
+## `watch`
+
+The rules that [open an incident](watching.md). Each is `on`, `off`, or a mapping of its thresholds.
+
+{rules}
+
+"Usual" is what the four same weekdays before had. For spend they are scaled to the last week's
+level, and an idle account is compared with its last days of spend. Delivery has also stopped if new
+ads have replaced the old and none delivers. A campaign's ads that are rejected for one reason on
+one day are one incident.
+
+The `min_` counts of conversions, clicks and results weigh the evidence: with `min_conversions: 20`,
+0 of 20 expected opens an incident, and so does 4 of 42. `min_together` applies to purchases, leads
+and installs taken together, and to all events taken together.
+
+An open incident gives way to a new one only if it gets much worse: the cap is reached, the
+account's status changes, a spike grows by `factor` again, or a further kind of conversion stops
+days later.
 """
 
 # Each section lists the keys of its model that the model beside it does not have.
@@ -77,7 +97,13 @@ def settings_reference() -> str:
     return _PAGE.format(
         variables=grid(("Variable", "Meaning"), rows),
         sections="\n\n".join(_section(title, *models) for title, models in _SECTIONS.items()),
+        rules=grid(("Rule", "Severity", "Opens when", "Thresholds"), map(_rule, RULES.values())),
     )
+
+
+def _rule(rule: Rule) -> tuple[str, ...]:
+    limits = (f"`{name}: {each.default:g}` {each.meaning}" for name, each in rule.limits.items())
+    return f"`{rule.name}`", rule.severity, rule.summary, "<br>".join(limits)
 
 
 def _section(title: str, section: type[BaseModel], without: type[BaseModel] | None) -> str:

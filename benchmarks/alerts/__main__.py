@@ -1,4 +1,4 @@
-"""`python -m benchmarks.alerts`: prints the table of docs/watching.md.
+"""`python -m benchmarks.alerts`: prints the table of this folder's README.md.
 
 Each account is synced at 03:00 on its own clock, when Meta knows the least of yesterday's
 conversions. Four weeks of syncs come first, and then a quarter is scored. False alarms are counted

@@ -25,7 +25,16 @@ def import_history(connector: str, folder: Path, **options: Any) -> None:
     connector is replaced whole, and its old rows go to `_replaced/`. Every account in the export
     comes in, but those under `exclude_accounts`.
 
+    Keep the connector's own column names. What the export lacks, such as `clicks` in Fivetran's
+    `basic_ad`, is null, not 0. So is a list or a window that is empty for a whole month. With
+    `reporting_currency`, the rates must reach back to the first day.
+
     \b
+    fivetran basic_ad, and if you have them: basic_ad_actions,
+             basic_ad_action_values, basic_ad_cost_per_action_type,
+             ad_history, ad_set_history, campaign_history, account_history
+    airbyte  ads_insights, typed or raw, and if you have them: ads, ad_sets,
+             campaigns
     A table  a local file or folder with its name, in any case, with any
              prefix or part number: BASIC_AD_0_0_0.csv.gz, basic_ad/
     CSV      plain or gzip; UTF-8 or UTF-16; commas, semicolons, tabs or

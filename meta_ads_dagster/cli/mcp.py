@@ -29,8 +29,22 @@ def mcp(
 ) -> None:
     """Serve the lake to an assistant, by MCP over standard input and output. Needs no token.
 
-    It needs the extra `mcp`. A query reaches only the enabled tables, and can neither read nor
-    write a file.
+    It needs the extra `mcp`. The resource `meta-ads://cookbook` has worked queries, and these are
+    its tools:
+
+    \b
+    list_tables     each table, and what one row is
+    describe_table  its key, and what each column means and whether it may be summed
+    query           the rows of one SELECT, when its tables were last read,
+                    their days in doubt, and those read before they ended
+    status          each account's loaded days, and what needs attention
+    open_alerts     what `meta-ads watch` lists
+
+    Each query runs in a process of its own, in which DuckDB's settings are locked. It can read only
+    the enabled tables' files, and write none, so the cookbook's joins with a CSV file need
+    `meta-ads sql`. With --client it gets no file, only a stream of that client's rows and columns.
+    An answer has up to 10,000 characters and a cell 1,000, and says when it was cut. Ids and
+    decimals are text.
     """
     from meta_ads_dagster.config.errors import SettingsError
     from meta_ads_dagster.config.variables import export_env_file

@@ -33,10 +33,34 @@ def report(out: Path | None, send: bool, dry_run: bool, **options: Any) -> None:
     It holds the last week, Monday to Sunday, or the last month if that is the client's
     `report_every`. Another period may have up to 1,200 days. `--to` alone ends a week.
 
-    Where clients are set, choose one with `--client`, or put `{client}` in `--out`.
+    A week has ended once it is Monday in UTC or in any of the client's accounts. Whole months are
+    compared with the months before, and other periods with as many days.
 
-    `--send` mails a report once, when every day in it is confirmed. It exits with 1 if one is
-    overdue, has failed or may not have arrived.
+    Where clients are set, choose one with `--client`, or put `{client}` in `--out`. One client's
+    error then stops no other's file.
+
+    \b
+    Doubt      If a day of either period is missing, held back, unfinished or
+               differs from Meta, that currency's figures are not compared, and
+               the report says why. A settled difference of at most 1% is
+               compared, and named in the footer.
+    Tiles      The kind of result with the most spend comes first. Return on ad
+               spend and cost per purchase count only ads that are optimised for
+               purchases or value, or aim at sales and do not count leads.
+    Currency   Currencies are added up only in the client's currency, at the
+               rates that the ECB or your file has now, or in reporting_currency.
+    Creatives  The two best and worst by cost per result, for up to three kinds
+               of result, of those that spent a tenth of the average or more.
+    Changes    Each figure of the last mailed report that Meta has moved by 0.1%
+               or more, and how much the last days usually still grow.
+    Rows       The 25 that spent most. A workbook has all.
+    PDF        A letter that no font has is an error; such an emoji is left out.
+
+    `--send` mails a report once every day in it is confirmed, and a sync has read its accounts six
+    hours or more after the period ended in all of their time zones. A mismatch holds it until it
+    has settled at 1% or less, or is accepted. If delivery stopped on the last day, a second sync
+    must agree. An excluded account is left out of the periods after its last stored day. It exits
+    with 1 if a report is overdue, has failed or may not have arrived.
     """
     if send == bool(out):
         raise click.UsageError("Give either --out or --send.")

@@ -144,7 +144,8 @@ class Automation(_FileSection):
     today_cron: Cron | None = None
     """When to read just today's totals and `basic_ad_report` again. Default: never."""
     leads_cron: Cron | None = None
-    """When to read just the new leads, which may be every few minutes. Default: never."""
+    """When `meta_ads_leads` reads just the new leads, without waiting for other runs. It may be
+    every few minutes. Default: never."""
     audit_cron: Cron = "0 3 * * 0"
     """When to reconcile all of history with Meta's totals."""
     maintenance_cron: Cron = "0 3 * * 6"
@@ -176,7 +177,14 @@ class Naming(_FileSection):
     """Patterns that turn names into columns of `ad_performance_daily` and `ad_directory`.
 
     Put each pattern in quotes. The first that fits a name counts, and a name that fits none gives
-    nulls. See [names as columns](agencies.md#names-as-columns).
+    nulls. If two levels give one column, the ad's value counts before the ad set's and the
+    campaign's. See [names as columns](agencies.md#names-as-columns).
+
+    The last placeholder takes the rest of the name, and `{_}` skips a part. Patterns and aliases
+    match in any letter case, repeated spaces count as one, and spaces beside a pipe or bracket are
+    optional. A value keeps its letter case, unless an alias such as `us: US` gives it one. A
+    pattern with named groups is a regular expression in Polars' syntax, which has no look-around,
+    and may match anywhere in the name.
     """
 
     campaign: Patterns = ()
@@ -362,7 +370,10 @@ class Config(Options):
     ignored = frozenset({"$schema"})
 
     accounts: AccountsOrAll = ()
-    """Ad account ids, with or without `act_`, or `all` for every account that a token can read."""
+    """Ad account ids, with or without `act_`, or `all` for every account that a token can read.
+
+    Dagster then looks for new ones hourly.
+    """
     exclude_accounts: AccountIds = ()
     """Accounts that are never loaded, even if a table names them."""
     lake: Text | None = None

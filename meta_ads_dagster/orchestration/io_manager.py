@@ -32,6 +32,11 @@ class DeltaIOManager(dg.ConfigurableIOManager):
     are upserted by that key. Otherwise they replace the run's days, going by `date_start` or by
     the `meta_ads/day_column`, or the whole table if the asset has no partitions.
 
+    The table's folder is `meta_ads/path`, or else the last part of the asset key. New columns are
+    added. Repeated keys, rows outside the run's days, a change of type in part of a table, and
+    another writer's table are refused. `maintain` and `purge` leave these tables alone.
+    `meta-ads sql` can query them, although `SHOW TABLES` does not list them.
+
     An input is a `polars.LazyFrame`, or a `polars.DataFrame` if it is annotated so. It has the
     rows of the partitions asked for; for a table without days, such as `ads`, that is all of them.
 

@@ -40,7 +40,10 @@ class SyncConfig(dg.Config):
 
     accounts: list[str] = Field(default=[], description="Ad accounts by id or name, if not all.")
     mode: Literal["reread", "refresh", "repair", "audit", "full_refresh", "accept"] = Field(
-        default="reread", description="Which days of the range to read."
+        default="reread",
+        description="Which days of the range to read: all with reread, those that are due with "
+        "refresh, and what a refresh has left due with repair. The modes audit, full_refresh and "
+        "accept do what the commands do.",
     )
     days: str | None = Field(
         default=None,

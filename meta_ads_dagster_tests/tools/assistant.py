@@ -22,7 +22,7 @@ from meta_ads_dagster_tests.marts.test_answers import (
     days_back,
     ratios,
 )
-from meta_ads_dagster_tests.pages import ROOT
+from meta_ads_dagster_tests.pages import examples
 from meta_ads_dagster_tests.tools.confinement import PROBES, REFUSAL, escapes
 
 
@@ -178,5 +178,5 @@ async def _reach_for_leads(workspace, command):
     async with assistant(command, workspace.folder, "--client", "acme", "--allow-leads") as model:
         found = await model.rows("SELECT email FROM leads WHERE email LIKE 'lead@%'")
         assert found == [{"email": "lead@acme.example"}]
-        [pivot] = re.findall(r'"(PIVOT .*)"', (ROOT / "docs/connecting.md").read_text("utf-8"))
+        [pivot] = examples("leads.md", "sql")
         assert "lead@acme.example" in [row["email"] for row in await model.rows(pivot)]
