@@ -31,24 +31,42 @@ def _parse_size(_: click.Context, __: click.Parameter, text: str | None) -> int 
     return round(float(found[1]) * _UNITS[found[2]])
 
 
-@click.command()
+@click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--accounts", type=click.IntRange(1, 500), help="Ad accounts.  [default: 2]")
 @click.option("--ads", type=click.IntRange(1, _MOST_ADS), help="Ads in each.  [default: 12]")
 @click.option("--days", type=click.IntRange(1, 1120), help="Days of history.  [default: 45]")
 @click.option("--size", callback=_parse_size, help="JSON to load, as in 128MiB, instead of --ads.")
 @click.option("--ui", is_flag=True, help="Then open Dagster on the demo, until Ctrl-C.")
 @click.option("--port", type=click.IntRange(1, 65535), default=3000, help="For --ui.")
+@click.option("--bad-answer", is_flag=True, help="Meta leaves yesterday out of its next report.")
+@click.argument("command", nargs=-1)
 def demo(
-    accounts: int | None, ads: int | None, days: int | None, size: int | None, ui: bool, port: int
+    accounts: int | None,
+    ads: int | None,
+    days: int | None,
+    size: int | None,
+    ui: bool,
+    port: int,
+    bad_answer: bool,
+    command: tuple[str, ...],
 ) -> None:
     """Load made-up accounts into .demo/, with no token.
 
     It runs the same sync against a stand-in for Meta, and ignores your own settings. The stand-in
     then restates a day, gives one bad answer and rejects an ad. A second sync catches all three,
-    and a report follows. Run it again to see a refresh. Other options start it afresh.
+    and a report follows. Run it again to see a refresh. Another size starts it afresh.
+
+    COMMAND is any other command, as in `meta-ads demo status`. It runs in .demo/, with the stand-in
+    and the settings in .demo/meta_ads.yaml and .demo/.env, which you may edit.
     """
     if size is not None and ads:
         raise click.UsageError("Give --size or --ads, not both.")
+    is_sized = bool(accounts or ads or days or size)
+    if command and (is_sized or ui or not (_FOLDER / _SHAPE_FILE).exists()):
+        raise click.UsageError(
+            f"First make {_FOLDER}/ here with `meta-ads demo`. Then run the command without --ui "
+            "or a size."
+        )
 
     from meta_ads_dagster.cli.sync import sync_and_print
     from meta_ads_dagster.demo import (
@@ -69,7 +87,7 @@ def demo(
             raise click.UsageError(
                 f"That size needs more than {_MOST_ADS:,} ads. Raise --accounts."
             )
-    made = _prepare_folder(shape, keep_any=ui and not (accounts or ads or days or size))
+    made = _prepare_folder(shape, keep_any=bool(ui or command) and not is_sized)
 
     world = World.generate(**made["shape"], made_on=date.fromisoformat(made["on"]))
     fit_budgets(world)
@@ -83,17 +101,15 @@ def demo(
         os.environ.update(
             META_ADS_ACCESS_TOKEN=meta.token,
             META_ADS_API_URL=meta.url,
+            META_ADS_LAKE="lake",  # The settings may have been edited.
             DAGSTER_HOME=str(Path("dagster").resolve()),
         )
-        Path("meta_ads.yaml").write_text(
-            f"accounts: {json.dumps(world.account_ids)}\n"
-            f"start_date: {world.first_day}\n"
-            "lake: lake\n"
-            # Dagster's timeline shows schedules and their runs, but not the runs of a command.
-            'automation: {refresh_cron: "*/10 * * * *"}\n'
-            "thumbnails: true\n"
-            "extra_tables: [asset_image_report, campaign_reach_7d_report]\n"
-        )
+        _write_settings(world.account_ids, world.first_day)
+        if bad_answer:
+            give_one_bad_answer(meta, world)
+        if command:
+            root = click.get_current_context().find_root()
+            root.command.main(command, prog_name=root.info_name)
         if not ui:
             click.echo("Loading the demo. Afterwards, `meta-ads demo --ui` shows it in Dagster.")
         if (is_new or not ui) and not sync_and_print():
@@ -115,6 +131,19 @@ def demo(
         _write_report(world.account_ids[0], world.first_day if shape["days"] < 14 else None)
 
 
+def _write_settings(accounts: list[str], first_day: date) -> None:
+    if not (file := Path("meta_ads.yaml")).exists():
+        file.write_text(
+            f"accounts: {json.dumps(accounts)}\n"
+            f"start_date: {first_day}\n"
+            "lake: lake\n"
+            # Dagster's timeline shows schedules and their runs, but not the runs of a command.
+            'automation: {refresh_cron: "*/10 * * * *"}\n'
+            "thumbnails: true\n"
+            "extra_tables: [asset_image_report, campaign_reach_7d_report]\n"
+        )
+
+
 def _show_incidents() -> None:
     from meta_ads_dagster.cli.watch import print_incidents
     from meta_ads_dagster.connector import MetaAds
@@ -129,6 +158,7 @@ def _write_report(account: str, since: date | None) -> None:
     written = MetaAds().report("report.html", accounts=account, since=since)
     verdict = "Every day in it matches Meta." if written.ok else "It marks the unconfirmed days."
     click.echo(f"\nWrote a report for the first account: {_FOLDER / written.path}. {verdict}")
+    click.echo("Try any command on the demo, as in `meta-ads demo status`: see docs/demo.md.")
 
 
 def _prepare_folder(shape: dict[str, int], *, keep_any: bool) -> dict[str, Any]:

@@ -58,7 +58,7 @@ def reject_an_ad(world: World) -> None:
 
 def give_one_bad_answer(meta: StandIn, world: World) -> date:
     """Meta's next plain report of ads lacks the rows of one day, which is returned."""
-    day = max(world.made_on - timedelta(1), world.first_day)
+    day = max(world.today(world.account_ids[0]) - timedelta(1), world.first_day)
 
     def without_the_day(page: Node) -> None:
         page["data"] = [row for row in page["data"] if row["date_start"] != str(day)]

@@ -1,7 +1,12 @@
 """`meta-ads demo`."""
 
+import email
 import os
-from contextlib import chdir
+import shlex
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack, chdir
 from pathlib import Path
 
 import polars as pl
@@ -33,15 +38,58 @@ def test_it_loads_every_table_into_its_own_lake_whatever_the_settings_say(make_w
     assert not any(answer.is_empty() for answer in answers)
 
 
+def follow(workspace, heading):
+    """Runs the commands of a section of the demo's page, and returns what `meta-ads` said."""
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        port = str(spare.getsockname()[1])
+    (block,) = examples("demo.md", "sh", heading)
+    said = []
+    with ExitStack() as stack:
+        for line in block.replace("8025", port).splitlines():
+            program, *arguments = shlex.split(line)
+            if program == "meta-ads":
+                said.append(workspace.run(*arguments, status=int("watch" in arguments)))
+            elif line.endswith("&"):
+                server = stack.enter_context(subprocess.Popen([sys.executable, *arguments[:-1]]))
+                stack.callback(server.terminate)
+            elif program != "kill":
+                subprocess.run(line, shell=True, check=True)
+    return said
+
+
+@pytest.mark.slow
+def test_its_page_can_be_followed(make_workspace):
+    workspace = make_workspace()
+    workspace.run("demo", "--accounts", 1, "--ads", 10, "--days", 17)
+    [watch] = follow(workspace, "The report and the incident")
+    assert "ad_rejected" in watch
+
+    sync, status, dry_run, accept, replaced, mended = follow(workspace, "A held-back day")
+    assert "1 was held back" in sync
+    assert "held back" in status.lower()
+    assert "Would accept" in dry_run
+    assert "Accepted" in accept
+    assert str(workspace.day(1)) in replaced
+    assert "All 17 days match Meta" in mended
+
+    follow(workspace, "A client's report by mail")
+    [mail] = Path(".demo/mail/new").iterdir()
+    assert email.message_from_bytes(mail.read_bytes())["To"] == "ann@acme.example"
+    assert "Retargeting" in follow(workspace, "A naming pattern")[-1]
+    assert "@" in follow(workspace, "Leads")[-1]
+    assert not workspace.lake.exists()
+
+
 @pytest.mark.parametrize(
     ("options", "said"),
     [
         (["--size", "lots"], "128MiB"),
         (["--size", "1MiB", "--ads", 3], "not both"),
         (["--size", "900GiB"], "Raise --accounts"),
+        (["status"], "First make .demo/"),
     ],
 )
-def test_a_bad_size_is_refused(make_workspace, options, said):
+def test_bad_options_are_refused(make_workspace, options, said):
     assert said in make_workspace().run("demo", *options, status=2)
 
 
