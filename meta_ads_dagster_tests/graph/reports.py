@@ -28,14 +28,10 @@ def query(level="ad", increment=1, breakdowns=()):
 class Sink:
     def __init__(self):
         self.rows = []
-        self.discarded = False
 
     def add(self, frame):
         assert frame.height
         self.rows += frame.rows()
-
-    def discard(self):
-        self.discarded = True
 
 
 class Insights:
@@ -47,7 +43,6 @@ class Insights:
     def __init__(self, ads=3, campaigns=3, job_seconds=0):
         self.ads, self.campaigns, self.job_seconds = ads, campaigns, job_seconds
         self.jobs = []
-        self.sinks = []
         self.on_get = self.on_post = self.on_results = lambda request: None
         self.on_poll = lambda job, request: None
 
@@ -77,20 +72,13 @@ class Insights:
             if request.keeps("campaign.id", ad % self.campaigns) and request.keeps("ad.id", ad)
         ]
 
-    def new_sink(self):
-        self.sinks.append(Sink())
-        return self.sinks[-1]
-
     def read(self, server, periods, asked=None, memory=None, time_limit=None, **options):
         def work(graph):
             account = graph.account("1", memory, time_limit)
-            return read_insights(account, asked or query(), periods, self.new_sink, **options)
+            return read_insights(account, asked or query(), periods, Sink, **options)
 
-        self.sinks = []
         answers = server.run(self, work)
         assert sorted(p for answer in answers for p in answer.periods) == list(periods)
-        kept = {id(answer.sink) for answer in answers if answer.sink}
-        assert {id(sink) for sink in self.sinks if not sink.discarded} == kept
         return answers
 
     def assert_complete(self, answers):

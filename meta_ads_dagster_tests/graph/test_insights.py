@@ -228,26 +228,21 @@ def test_windows_not_begun_in_time_are_left_and_the_newest_finish(server, time_l
     assert [type(answer.error) for answer in answers[begun:]] == [OutOfTime] * (30 - begun)
 
 
-def test_a_dead_token_discards_even_finished_windows(server):
+def test_a_dead_token_fails_the_read_although_some_windows_have_finished(server):
     insights = Insights()
     insights.on_results = in_turn(None, None, error(190))
 
     with pytest.raises(TokenRejected):
         insights.read(server, days(range(5)), memory=expecting(200_000))
 
-    assert any(sink.rows for sink in insights.sinks)
-    assert all(sink.discarded for sink in insights.sinks)
 
-
-def test_cancelling_stops_every_call_and_discards_every_sink(server):
+def test_cancelling_stops_every_call(server):
     insights = Insights()
     insights.on_results = in_turn(None, error(17))
 
     async def work(graph):
         account = graph.account("1", expecting(200_000))
-        read = asyncio.create_task(
-            read_insights(account, query(), days(range(3)), insights.new_sink)
-        )
+        read = asyncio.create_task(read_insights(account, query(), days(range(3)), Sink))
         await server.clock.sleep(10)
         read.cancel()
         await asyncio.wait([read])
@@ -256,8 +251,6 @@ def test_cancelling_stops_every_call_and_discards_every_sink(server):
         return graph.calls - calls
 
     assert server.run(insights, work) == 0
-    assert any(sink.rows for sink in insights.sinks)
-    assert all(sink.discarded for sink in insights.sinks)
 
 
 @pytest.mark.parametrize("seed", range(20))

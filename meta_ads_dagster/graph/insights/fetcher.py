@@ -29,19 +29,17 @@ logger = logging.getLogger(__name__)
 
 LARGEST_PAGE = 5000
 _MOST_ROWS = 20_000_000
-_WEIGHT_OF_A_HOPELESS_JOB = 3
+# A job that is too large or stands still is unlikely to work next time, so it uses more attempts.
+_ATTEMPTS_USED_BY_A_HOPELESS_JOB = 3
 _FIRST_PAUSE = 10.0
 _LONGEST_PAUSE = 60.0
 
 
 class PageSink(Protocol):
-    """Takes the pages of one answer."""
+    """Takes the pages of one attempt at a request. If the attempt fails, the sink is dropped."""
 
     def add(self, page: pl.DataFrame) -> None:
         """Takes a page, never an empty one."""
-
-    def discard(self) -> None:
-        """Drops what was added: the attempt has failed."""
 
 
 S = TypeVar("S", bound=PageSink)
@@ -52,9 +50,6 @@ class Pages(list[pl.DataFrame]):
 
     def add(self, page: pl.DataFrame) -> None:
         self.append(page)
-
-    def discard(self) -> None:
-        self.clear()
 
 
 class Fetched(NamedTuple, Generic[S]):
@@ -68,7 +63,8 @@ class Fetcher:
     """Fetches the requests of one query at one path.
 
     Args:
-        is_whole_account: only then do the limits that it meets hold for the account's later reads.
+        is_whole_account: false if the requests are for only some of the account's objects. Their
+            failures then teach the account no limit.
     """
 
     def __init__(
@@ -113,10 +109,10 @@ class Fetcher:
     async def fetch_by_job(
         self, params: Params, new_sink: Callable[[], S], jobs: int = 2
     ) -> Fetched[S]:
-        """Runs a job, and after a pause another if it fails, up to this many.
+        """Runs a job. If it fails, runs another after a pause, up to `jobs` in all.
 
         Raises:
-            TooMuchData: if the jobs keep failing, as that is how Meta meets a heavy report.
+            TooMuchData: if the jobs keep failing, which is what Meta does with a heavy report.
             Stalled: if they keep standing still.
         """
         pause = _FIRST_PAUSE
@@ -131,7 +127,7 @@ class Fetcher:
                 may_pass = isinstance(error, Interrupted) or (
                     isinstance(error, Overloaded) and not error.certain
                 )
-                jobs -= 1 if may_pass else _WEIGHT_OF_A_HOPELESS_JOB
+                jobs -= 1 if may_pass else _ATTEMPTS_USED_BY_A_HOPELESS_JOB
                 if jobs <= 0:
                     raise TooMuchData(error.problem) if may_pass else error from None
                 logger.info("Waiting %.0f s to run another job: %s.", pause, error.problem)
@@ -155,15 +151,9 @@ class Fetcher:
 
         size = PageSize(self._channel, self._query.grain, LARGEST_PAGE)
         sink, rows = new_sink(), 0
-        try:
-            async for page in pages(
-                path, fetch, size, has_fallback=not of_job, most_rows=_MOST_ROWS
-            ):
-                if on_page:
-                    await on_page()
-                sink.add(page)
-                rows += page.height
-        except BaseException:
-            sink.discard()
-            raise
+        async for page in pages(path, fetch, size, has_fallback=not of_job, most_rows=_MOST_ROWS):
+            if on_page:
+                await on_page()
+            sink.add(page)
+            rows += page.height
         return Fetched(sink, rows)

@@ -112,16 +112,10 @@ async def read_insights(
         Answers that partition the periods, newest first.
 
     Raises:
-        TokenRejected: having discarded every sink, as on cancellation.
+        TokenRejected: if every token is dead. Any other error becomes an answer.
     """
     read = _Read(account, query, new_sink, options)
-    try:
-        await read.windows(read.plan(periods))
-    except BaseException:
-        for answer in read.answers:
-            if answer.sink is not None:
-                answer.sink.discard()
-        raise
+    await read.windows(read.plan(periods))
     return sorted(read.answers, key=lambda answer: answer.periods, reverse=True)
 
 
@@ -137,8 +131,8 @@ def first_windows(
     """The requests that a read begins with.
 
     Args:
-        limit: the most rows of a synchronous request. If Meta has lowered it, periods that are
-            only a little over it are cut to fit.
+        limit: the most rows of a synchronous request. Once a refusal has lowered it, a read that
+            is only a little over it is cut into a few synchronous requests.
     """
     if not rows_per_period:
         return plan_windows(query, periods, len(periods))
@@ -174,10 +168,11 @@ class _Read(Generic[S]):
         self._filters = [] if node else query.filters
         self._densest = 0.0
         self._failures_in_a_row = 0
-        self._verdict: ReadFailed | None = None
+        self._final_error: ReadFailed | None = None
+        """Once it is set, the remaining windows get this error without a call."""
 
     def plan(self, periods: Sequence[Period]) -> list[Window]:
-        """The first requests. Periods share one only if the same is to be left out of them."""
+        """The first requests. Periods share one only if they have the same known omissions."""
         alike: dict[object, list[Period]] = {}
         for period in periods:
             alike.setdefault(frozenset(self._to_omit(period).items()), []).append(period)
@@ -203,8 +198,8 @@ class _Read(Generic[S]):
     async def _window(self, window: Window, *, by_job: bool, begun: bool = False) -> int | None:
         """Answers a window. Returns how many periods fit in a request, if that became clear."""
         async with self._account.channel.reports:
-            if self._verdict:
-                self.answers.append(Answer(window, None, self._verdict))
+            if self._final_error:
+                self.answers.append(Answer(window, None, self._final_error))
                 return None
             try:
                 if self._options.get("may_defer") and not begun:
@@ -213,7 +208,7 @@ class _Read(Generic[S]):
                     self._succeed(window, *await self._whole(window, by_job))
                     return len(window)
                 except (TooMuchData, Stalled) as error:
-                    if isinstance(error, Stalled) and not self._survives(error):
+                    if isinstance(error, Stalled) and not self._can_go_on_after(error):
                         raise
                     logger.info("Asking for less at a time: %s.", error.problem)
                 if len(window) == 1:
@@ -245,7 +240,7 @@ class _Read(Generic[S]):
         return await self._fetcher.fetch(params, new_sink, expected)
 
     async def _in_halves(self, window: Window) -> int | None:
-        """Finds a length that works on the newer half, before spending jobs on the older."""
+        """Reads the newer half first, to learn how many periods fit in a job of the older one."""
         newer, older = cut(window, math.ceil(len(window) / 2))
         fits = await self._window(newer, by_job=True, begun=True)
         longest = len(older)
@@ -260,7 +255,7 @@ class _Read(Generic[S]):
             self._known.learn(omission, self._account.channel.clock.now())
         self._omissions_found += len(omissions)
         if self._omissions_found >= _MOST_OMISSIONS_FOUND:
-            self._verdict = TooMuchData(
+            self._final_error = TooMuchData(
                 f"Meta failed {self._path} for {self._omissions_found} single objects and periods",
                 hint="The next sync leaves those out, and carries on with the other days.",
             )
@@ -269,15 +264,11 @@ class _Read(Generic[S]):
     async def _in_parts(
         self, window: Window, read: Callable[[Narrowing[S]], Awaitable[Fetched[S]]]
     ) -> tuple[Fetched[S], list[Omission]]:
-        sink = self._new_sink()
+        account, sink = self._account, self._new_sink()
         parts = Narrowing(
-            self._account, self._query, window, sink, node=self._node, can_omit=self._can_omit
+            account, self._query, window, sink, node=self._node, can_omit=self._can_omit
         )
-        try:
-            return await read(parts), parts.omissions
-        except BaseException:
-            sink.discard()
-            raise
+        return await read(parts), parts.omissions
 
     def _succeed(self, window: Window, fetched: Fetched[S], omissions: list[Omission]) -> None:
         self.answers.append(Answer(window, fetched.sink, None, tuple(omissions)))
@@ -290,13 +281,13 @@ class _Read(Generic[S]):
     def _fail(self, window: Window, error: ReadFailed) -> None:
         self.answers.append(Answer(window, None, error))
         if isinstance(error, Refused | AccessDenied | AccountTokenRejected | Throttled):
-            self._verdict = error
+            self._final_error = error
         elif isinstance(error, TooMuchData | Unavailable):
-            self._survives(error)
+            self._can_go_on_after(error)
 
-    def _survives(self, error: ReadFailed) -> bool:
+    def _can_go_on_after(self, error: ReadFailed) -> bool:
         """Counts a costly failure, so that an impossible report is not tried day by day."""
         self._failures_in_a_row += 1
         if self._failures_in_a_row >= _MOST_FAILURES_IN_A_ROW:
-            self._verdict = error
-        return self._verdict is None
+            self._final_error = error
+        return self._final_error is None

@@ -78,9 +78,6 @@ class Pages:
         sent = SentPage(page, self._account, next(self._spool.numbers))
         self._pages.append(self._batcher.add(sent, page.height))
 
-    def discard(self) -> None:
-        self._pages.clear()
-
     def close(self, periods: Sequence[Period], omissions: Sequence[Omission]) -> Part:
         return Part(days_of(periods), cache(partial(self._content, periods)), omissions=omissions)
 
