@@ -34,7 +34,7 @@ class TokenInfo(NamedTuple):
     expires_at: datetime | None
 
     def expires_soon(self, now: datetime) -> bool:
-        """Whether it is time to tell someone, who then has two weeks."""
+        """Whether it expires within two weeks, which leaves time to replace it."""
         return self.expires_at is not None and self.expires_at - now <= timedelta(days=14)
 
 
@@ -69,7 +69,7 @@ class TokenClient:
         """Its validity, scopes and expiry, or None if Meta will not tell.
 
         Args:
-            app_id: the app of the unnamed token. Meta is sure to tell only a token's own app.
+            app_id: the app of the unnamed token. Meta reliably describes a token only to its app.
         """
         token, secret = self._token, self._token.app_secret
         if token.mistake:
@@ -194,7 +194,7 @@ class GraphClient:
             except MetaError as error:
                 self._listing_errors[client.variable] = error
         if len(self._listing_errors) == len(self.tokens):
-            self._keyring.live(self._keyring.tokens)
+            self._keyring.live(self._keyring.tokens)  # Raises if every token is rejected.
             raise next(e for e in self._listing_errors.values() if isinstance(e, ReadFailed))
         return list(dict.fromkeys(ids))
 
@@ -204,15 +204,22 @@ class GraphClient:
             memory = asker.memory.pages.setdefault(page_id, AccountMemory())
             channel = self._new_channel(None, memory, owner=f"Page {page_id}")
             users = sorted(self._page_users, key=lambda user: user.variable != asker.memory.token)
-            asker.other_channels += [channel, *(u.channel for u in users if not self._pages)]
+            asker.other_channels.append(channel)
+            if not self._pages:
+                # All Pages share the users' channels, so only one account counts their calls.
+                asker.other_channels += [user.channel for user in users]
             self._pages[page_id] = PageClient(page_id, channel, users)
         return self._pages[page_id]
 
     def _new_channel(
-        self, account_id: str | None, memory: AccountMemory, only: Token | None = None, **names: str
+        self,
+        account_id: str | None,
+        memory: AccountMemory,
+        only: Token | None = None,
+        owner: str = "the token's user",
     ) -> Channel:
         keyring, wait = self._keyring, self._max_wait
         tokens = [only] if only else keyring.tokens
         return Channel(
-            account_id, memory, self._transport, keyring, tokens, self.clock, wait, **names
+            account_id, memory, self._transport, keyring, tokens, self.clock, wait, owner
         )

@@ -6,9 +6,13 @@ MetaError
     ├── AccessDenied    skip this account, edge or field
     ├── AccountTokenRejected  skip the accounts of this token
     ├── Refused         change the request
+    │   └── Unreadable  leave out the broken object
     ├── TooMuchData     ask for a smaller report
+    │   └── Overloaded  try a smaller page, or a job
     ├── Throttled       come back later
     ├── Unavailable     come back later
+    │   ├── Interrupted begin the listing or the job again
+    │   └── Stalled     run a smaller job
     └── OutOfTime       carry on in the next run
 """
 

@@ -73,15 +73,15 @@ class Channel:
     """Makes the calls of one account, or those that belong to none.
 
     Args:
-        tokens: those of the keyring that it may use.
-        owner: whose quota it spends, if it has no account.
+        tokens: the keyring's tokens that it may use.
+        owner: what messages call the owner of the quota, if there is no account.
 
     Attributes:
-        reads: hold one for the length of a listing of objects. There are few until a response
+        reads: limits how many listings of objects run at once. It allows few until a response
             shows that the account is not on the Limited tier.
-        reports: the same for Insights, which go on while the objects' quota is spent.
-        trial: hold it for an Insights request that may be too heavy, until Meta first answers.
-        polling: hold it to poll a job.
+        reports: limits Insights requests in the same way. They have a quota of their own.
+        trial: held for an Insights request that may be too heavy, until its first page arrives.
+        polling: held while a job is polled.
     """
 
     def __init__(
@@ -93,7 +93,7 @@ class Channel:
         tokens: Sequence[Token],
         clock: Clock,
         max_wait: float,
-        owner: str = "the token's user",
+        owner: str,
     ) -> None:
         self._owner = f"act_{account_id}" if account_id else owner
         self.memory = memory

@@ -70,18 +70,18 @@ class AccountMemory(BaseModel):
     """An account's quota and limits. Store it as JSON between runs; it holds no secret.
 
     Attributes:
-        token: the variable of the token that last read the account.
-        edge_tokens: by edge, the variable of another token that read what that one was denied.
+        token: the environment variable of the token that last read the account.
+        edge_tokens: for each edge that `token` was denied, the variable of a token that read it.
         score: points spent, by the epoch second at which they stop counting.
         blocked_until: when Meta's last block of the whole account ends.
-        use_case_blocks: the same, for each use case whose hourly quota was spent.
+        use_case_blocks: when the block ends, for each use case whose hourly quota was spent.
         sizes: the page sizes that worked after Meta had refused larger ones.
         rows_per_period: how many rows each kind of Insights request last gave.
         job_seconds: how long the next async job is expected to take.
         refused_fields: by edge, the fields that Meta last refused for every object.
         omissions: what has to be left out for an Insights request to succeed.
         outages: the use cases in which Meta was failing every call when last asked.
-        pages: the same for each Facebook Page that was read on the account's behalf.
+        pages: a memory like this one for each Facebook Page that was read for the account.
     """
 
     token: str | None = None
@@ -100,7 +100,7 @@ class AccountMemory(BaseModel):
     pages: dict[str, "AccountMemory"] = Field(default_factory=dict)
 
     def forget_future(self, now: float) -> None:
-        """Drops the times that only a wrong clock can have left, as they would stop every sync."""
+        """Drops times that lie too far ahead: a wrong clock wrote them, and syncs would wait."""
         latest = now + _CLOCK_SKEW
         # Every call adds to the score, so the score dates the run that wrote this.
         if max(self.score, default=0) > latest + SCORE_SECONDS:

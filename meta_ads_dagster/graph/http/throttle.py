@@ -55,7 +55,7 @@ class Quota:
         self.block_reason = reason
 
     def observe(self, percent: float | None, *, succeeded: bool) -> None:
-        """Takes a reading. Without one, the last fades, as many responses carry none."""
+        """Records how full the quota is. Many responses do not say, and each takes 1% off."""
         self.percent = self.percent - 1 if percent is None else min(percent, 100)
         if succeeded:
             self._blocks_in_a_row = 0
@@ -71,7 +71,7 @@ class Wait(NamedTuple):
 
 
 class Throttle:
-    """Decides when one account's next call may go. One task for each use case may `wait`.
+    """Decides when one account's next call may go. Only one task for each use case may `wait`.
 
     Meta says only that the score "decays over 300 seconds". Counting each point in full for
     that long is safe under any reading of it, and still spends nearly all of the quota.
@@ -130,7 +130,7 @@ class Throttle:
             quota.last_call = self._clock.now()
 
     def finish(self, points: int) -> None:
-        """Dates a call's points from its end, since Meta cannot have counted them any later."""
+        """Adds a call's points to the score as of now. Meta cannot have counted them any later."""
         self._points_in_flight -= points
         self._spend(points)
 
@@ -167,7 +167,7 @@ class Throttle:
             hint = hint and max(hint, guess)
         now = self._clock.now()
         quota.block(fault.description, hint=hint, guess=guess, sent_at=sent_at, now=now)
-        # The block is the wait for the last reading. The next answer brings a new one.
+        # Waiting out the block frees the quota, so calls after it need not be slowed as well.
         own.percent = quota.percent = 0.0
         self._memory.blocked_until = max(account.blocked_until, app.blocked_until)
         if quota is own:

@@ -58,7 +58,7 @@ class Keyring:
         """Those of these tokens that Meta has not rejected.
 
         Raises:
-            TokenRejected: if there is none. It is about `blamed`, or else about them all.
+            TokenRejected: if there is none. The error names `blamed`, or else all these tokens.
         """
         if live := [token for token in among if token not in self.rejections]:
             return live
@@ -83,7 +83,7 @@ class TokenChoice:
     token of its own.
 
     Args:
-        tokens: those to choose from.
+        tokens: the tokens to choose from.
         read_account: makes a trivial call for the account with a token.
     """
 
@@ -127,7 +127,7 @@ class TokenChoice:
             return await self._find([each for each in usable if each not in denied]) or token
 
     async def has_lost_access(self, token: Token) -> bool:
-        """After a denial: whether the whole account is closed to the token, not just one call."""
+        """Whether a token that was denied one call has lost the whole account."""
         if not self._has_choice:
             return False
         async with self._lock:

@@ -23,7 +23,7 @@ class Cost:
     """One account's calls, if none fails.
 
     Attributes:
-        is_guess: some rows could not be foreseen, so their request counts as a single call.
+        is_guess: a report has never been read, so its request is counted as a single page.
     """
 
     gets: int = 0

@@ -14,10 +14,12 @@ _HARMLESS_ROWS = 200
 class SynchronousLimit:
     """The limit for one query, from what Meta has answered and refused in the whole account.
 
-    It lies between the largest request that was answered and the smallest that was refused, so a
-    request in that gap narrows it. It is a third of the way up, by ratio, since a refusal costs
-    more than caution does. If a larger request was answered, rows do not explain a refusal. Such a
-    refusal limits only its own query, and only once it is confirmed.
+    The limit lies between the largest request that was answered and the smallest that was refused,
+    so each request in that gap narrows it. It stays nearer to the answered one, since a refusal
+    costs more calls than caution does.
+
+    If Meta has answered a larger request than it refused, the cause is that query's cost or a
+    passing fault. Such a refusal limits only its own query, and only once it is confirmed.
 
     In each method, `rows` is None for a report that has never been read.
     """

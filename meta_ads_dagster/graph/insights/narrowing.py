@@ -24,7 +24,7 @@ _JOBS_TO_CONFIRM = 4
 _JOBS_AS_LAST_RESORT = 7
 _MOST_REQUESTS = 500
 _MOST_OMISSIONS = 20
-# If these have failed and nothing has worked, the report is at fault, and not some objects.
+# If this many objects fail before any has worked, the report itself is at fault.
 _MOST_OMISSIONS_WITHOUT_SUCCESS = 2
 _ESSENTIAL = ("date_start", "date_stop", "spend", "impressions")
 
@@ -56,7 +56,7 @@ class KnownOmissions:
         return {each.object_id: each.fields for each in self._all() if each.since == period.since}
 
     def suspects(self) -> dict[str, tuple[str, ...]]:
-        """The same for the few objects that failed last, in any period."""
+        """By object id, the fields that failed for the last few failing objects, in any period."""
         return dict(list({each.object_id: each.fields for each in self._all()}.items())[-3:])
 
     def is_due(self, object_id: str, window: Window, now: float) -> bool:
@@ -106,7 +106,7 @@ class Narrowing(Generic[S]):
 
     Args:
         node: the id of the one object that is read, in place of the account.
-        can_omit: otherwise an object that fails by itself fails the window.
+        can_omit: leave out an object or field that keeps failing, rather than fail the window.
 
     Attributes:
         omissions: what the read had to leave out.
@@ -217,7 +217,7 @@ class Narrowing(Generic[S]):
         if not self._can_omit:
             raise self._error
         optional = [name for name in self._query.fields if not _is_essential(name)]
-        # Where the same fields have failed before, it is enough that the others work.
+        # If one field of this object has failed before, try without it before searching them all.
         likely = [name for name in self._known.suspects().get(object_id, ()) if name in optional]
         if len(likely) == 1 and (pages := await self._try(only, likely)) is not None:
             self._omit(object_id, likely, pages)
@@ -271,7 +271,7 @@ class Narrowing(Generic[S]):
     async def _try(
         self, filters: list[Filter], omitted: Collection[str], jobs: int = 1
     ) -> Pages | None:
-        """A part's pages, held back until it is whole: the sink cannot drop one part's pages."""
+        """A part's pages, or None if it fails. They wait in memory, as a sink cannot drop any."""
         self._requests += 1
         if self._requests > _MOST_REQUESTS:
             since = self._window[0].since

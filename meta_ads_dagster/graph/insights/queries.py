@@ -63,7 +63,7 @@ class InsightsQuery:
 
     @property
     def filters(self) -> list[Filter]:
-        """Those that bring in archived and deleted objects. The account's totals take none."""
+        """The filters that bring in archived and deleted objects. Account totals need none."""
         return [] if self.level == "account" else [every_status(self.level)]
 
     def params(self, window: Window, filters: Sequence[Filter]) -> Mapping[str, object]:

@@ -27,7 +27,7 @@ class Listing:
     Attributes:
         rows: each object once. One that is wholly unreadable has only its id.
         skipped: what the rows lack. An activity has no id, and is named by its time.
-        partial_reason: why it is only those creatives that an ad uses, if it is.
+        partial_reason: why Meta would not list all creatives, if only those in use are listed.
     """
 
     rows: list[Row]
@@ -75,10 +75,10 @@ async def read_listing(
 
 
 async def _still_refused(source: Source, fields: Sequence[str]) -> Refusals:
-    """Try the fields that the last listing lost, which is far cheaper than finding them again."""
+    """Retries the fields that Meta refused last time, which is far cheaper than a new search."""
     known = source.channel.memory.refused_fields.get(source.name, [])
-    lost = [name for name in fields if name in known]
-    groups = [[name] for name in lost] if len(lost) <= _MOST_FIELDS_RETRIED_ALONE else [lost]
+    before = [name for name in fields if name in known]
+    groups = [[name] for name in before] if len(before) <= _MOST_FIELDS_RETRIED_ALONE else [before]
     refused: Refusals = {}
     for group in groups:
         if isinstance(answer := await source.probe(group, None, 1), ReadFailed):
@@ -113,7 +113,7 @@ async def _rows(
 
 
 class _EventPages:
-    """The pages of rows that have no id, among which two identical ones are two events."""
+    """Fetches pages of rows without an id, where identical rows can be separate events."""
 
     def __init__(self, source: Source, reader: SalvagingReader, fields: list[str]) -> None:
         self._source, self._reader, self._fields = source, reader, fields
@@ -130,9 +130,10 @@ class _EventPages:
         return Page(rows, page.after)
 
     async def _twins(self, repeats: list[Row], limit: int) -> list[Row]:
-        """Those rows that are twins of the last page's, and not the same events listed again.
+        """Of the rows that equal some on the last page, those that are separate events.
 
-        Only a page that spans the break between the two pages can tell.
+        A list that grows while it is read repeats rows at the top of the next page. Reading one
+        page across the break shows how often each row really occurs.
         """
         source, last, cursor = self._source, self._last_rows, self._last_cursor
         before = min(map(last.index, repeats))

@@ -121,7 +121,7 @@ class SalvagingReader:
         self._broken_objects += 1
         self._heavy_in_a_row = 0 if refused else self._heavy_in_a_row + 1
         if self._heavy_in_a_row >= _MOST_HEAVY_OBJECTS_IN_A_ROW and isinstance(error, TooMuchData):
-            raise error  # Every object would take several calls.
+            raise error  # Single objects keep being too heavy, and each takes several calls.
 
         if never_read := {
             name: why for name, why in refused.items() if name not in self._ever_read
@@ -129,7 +129,7 @@ class SalvagingReader:
             if for_all := await self._refused_further_on(never_read, after, limit, error):
                 raise FieldsRefused(for_all)
         elif self._spare_calls > 0 and self._broken_objects % _OBJECTS_BETWEEN_SAMPLES == 0:
-            # A field may be forbidden wherever it is set, and then no search is worth its calls.
+            # If later objects fail too, Meta forbids the field wherever it is set. Stop searching.
             is_hopeless = await self._refused_further_on(refused, after, limit, error)
             self._spare_calls = 0 if is_hopeless else self._spare_calls
 
@@ -179,7 +179,7 @@ class SalvagingReader:
                     await self._anchors(after, limit, answer)  # An outage is no field's fault.
                 refused[group[0]] = answer
                 if page is None and len(refused) == 2:
-                    # Two plain fields and nothing that works: the object is broken as a whole.
+                    # Two fields have failed and none has worked, so the whole object is broken.
                     return None, dict.fromkeys(fields, answer)
         return page, refused
 
