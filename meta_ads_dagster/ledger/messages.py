@@ -59,6 +59,9 @@ def explain(answers: Sequence[HeldBack | Mismatch], *, with_ending: bool = True)
         stake = f", where the stored rows have {gap.spend:,.2f} {first.currency}"
         problem = f"Meta's answer has no {first.columns or 'rows'} on {days}"
         problem += f"{stake if gap.spend else ''}."
+    elif first.columns:
+        amount = "fewer" if first.cause is Flaw.SHORT else "more"
+        problem = f"Meta's answer has far {amount} {first.columns} than the stored rows on {days}."
     else:
         against = "the stored rows" if first.accepted_at else "Meta's total"
         problem = f"Meta's answer {_difference(gap, first.currency, against)} on {days}."

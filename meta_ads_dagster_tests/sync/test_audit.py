@@ -27,6 +27,12 @@ TODAY = {"tolerance": Tolerance(margin=Sums(*[float("inf")] * len(ZERO))), "may_
 MONTH_SO_FAR = {"tolerance": Tolerance(margin=share(0.05)), "may_grow": True}
 NO_REACH = {"empty_columns": ["reach"]}
 
+LATE = WHOLE._replace(actions=506, purchases=22, revenue=1000)
+
+
+def plays(stored, new):
+    return {"changed_columns": {"video_play_actions": (stored, new)}}
+
 
 def outcome(evidence):
     verdict = judge(evidence)
@@ -105,6 +111,34 @@ CASES = {
     "a breakdown that loses its values": (NO_VALUES, WHOLE, WHOLE, WHOLE, BREAKDOWN, WAIT),
     "a part that halves alone": (share(0.15), share(0.3), WHOLE, WHOLE, PART, WAIT),
     "a part that doubles alone": (share(0.6), share(0.3), WHOLE, WHOLE, PART, WAIT),
+    "a part that is 15% short": (share(0.255), share(0.3), WHOLE, WHOLE, PART, WAIT),
+    "a part that is 5% over": (share(0.315), share(0.3), WHOLE, WHOLE, PART, WAIT),
+    "a part that is short again": (
+        *(share(0.255), share(0.3), WHOLE, WHOLE),
+        PART | {"replaced": share(0.3)},
+        WAIT,
+    ),
+    "a breakdown that loses a tenth of its purchases": (
+        *(WHOLE._replace(purchases=18), WHOLE, WHOLE, WHOLE, BREAKDOWN),
+        WAIT,
+    ),
+    "doubled plays": (WHOLE, WHOLE, WHOLE, WHOLE, plays(900, 1800), WAIT),
+    "halved plays beside late purchases": (LATE, WHOLE, LATE, WHOLE, plays(900, 450), WAIT),
+    "doubled plays after any replacement": (
+        *(WHOLE, WHOLE, WHOLE, WHOLE),
+        plays(900, 1800) | {"replaced": WHOLE},
+        WAIT,
+    ),
+    "plays that stay doubled": (
+        *(WHOLE, WHOLE, WHOLE, WHOLE),
+        plays(900, 1800) | {"waited_for": Flaw.EXCESS},
+        KEEP,
+    ),
+    "a value that doubles alone": (
+        *(WHOLE, WHOLE, WHOLE, WHOLE),
+        {"changed_columns": {"conversion_values": (50, 100)}},
+        WAIT,
+    ),
     "a part that vanishes alone": (None, share(0.3), WHOLE, WHOLE, PART, WAIT),
     "a part that stays halved": (
         *(share(0.15), share(0.3), WHOLE, WHOLE),
@@ -141,6 +175,21 @@ CASES = {
     "a breakdown that never has values": (NO_VALUES, NO_VALUES, WHOLE, WHOLE, BREAKDOWN, PUBLISH),
     "values that appear": (WHOLE, NO_VALUES, WHOLE, WHOLE, BREAKDOWN, PUBLISH),
     "a part that stays a part": (share(0.3), share(0.3), WHOLE, WHOLE, PART, PUBLISH),
+    "a part that moves by a trifle": (share(0.299), share(0.3), WHOLE, WHOLE, PART, PUBLISH),
+    "a part that takes a restatement": (share(0.27), share(0.3), share(0.97), WHOLE, PART, PUBLISH),
+    "purchases that leave a part": (
+        *(Sums(90, 9000, 450, 16, 700), share(0.9), WHOLE, WHOLE, PART),
+        PUBLISH,
+    ),
+    "plays that move a little": (WHOLE, WHOLE, WHOLE, WHOLE, plays(900, 870), PUBLISH),
+    "one more of two plays": (WHOLE, WHOLE, WHOLE, WHOLE, plays(2, 3), PUBLISH),
+    "plays of the missing half": (WHOLE, share(0.5), WHOLE, WHOLE, plays(450, 900), PUBLISH),
+    "today's plays": (WHOLE, WHOLE, WHOLE, WHOLE, TODAY | plays(450, 900), PUBLISH),
+    "late conversions and their value": (
+        *(LATE, WHOLE, LATE, WHOLE),
+        {"changed_columns": {"conversions": (2, 5), "conversion_values": (50, 900)}},
+        PUBLISH,
+    ),
     "a part that has no rows yet": (None, None, WHOLE, None, PART, PUBLISH),
     "a part that is withdrawn": (None, share(0.3), share(0.7), WHOLE, PART, KEEP),
     "a double count that is restated": (share(1), share(2), share(0.5), WHOLE, PART, PUBLISH),

@@ -45,14 +45,19 @@ def spend(workspace, path, day):
     return workspace.table(path).filter(date_start=day)["spend"].sum()
 
 
-def double_actions(row):
-    for entry in row.get("actions", ()):
+def double_actions(row, field="actions"):
+    for entry in row.get(field, ()):
         entry.update({key: str(2 * float(v)) for key, v in entry.items() if key != "action_type"})
 
 
 def double_clicks(row):
     if row["date_start"] < str(NOW.date()):  # Today's may well grow.
         row["clicks"] = str(2 * int(row["clicks"]))
+
+
+def double_plays(row):
+    if row["date_start"] < str(NOW.date()):
+        double_actions(row, "video_play_actions")
 
 
 def drop_leads(row):
@@ -83,6 +88,7 @@ def test_a_doubled_breakdown_needs_attention_after_it_has_settled(small):
     ("path", "breakdown", "fault"),
     [
         (BY_MARKET, "comscore_market", scaled(2)),
+        (BY_MARKET, "comscore_market", scaled("0.85")),
         (BY_REGION, "region", each_row(double_actions)),
         (BY_AGE, "age", each_row(double_actions)),
     ],
@@ -140,6 +146,32 @@ def test_one_answer_with_a_figure_zeroed_or_doubled_is_held_back(small, spoil):
     workspace.meta.fail_next(each_row(spoil), 1, is_report)
     assert "held back" in workspace.sync()
     workspace.assert_true()
+
+
+@pytest.mark.parametrize("form", ["struct", "json", "map"])
+def test_a_doubled_column_that_the_totals_lack_waits_a_day_and_the_truth_returns(small, form):
+    workspace = small(REPORT, ads=6, action_columns=form)
+    workspace.sync()
+    workspace.meta.fail_next(each_row(double_plays), 2, is_report)
+    assert "far more video_play_actions than the stored rows" in workspace.sync()
+    workspace.assert_true()
+    a_day_later(workspace)
+    assert workspace.day(5) in workspace.table(f"_replaced/{REPORT}")["date_start"]
+    for _ in range(2):
+        a_day_later(workspace)
+    assert_healed(workspace)
+
+
+def test_a_partial_report_that_is_a_little_short_is_held_back(small):
+    workspace = small(REPORT, BY_MARKET)
+    workspace.world.enable_feature(workspace.account, "comscore")
+    workspace.sync()
+    good = [spend(workspace, BY_MARKET, workspace.day(n)) for n in range(1, 12)]
+    workspace.meta.fail_next(scaled("0.85"), when=by("comscore_market"))
+    assert "7 were held back" in workspace.sync()
+    assert [spend(workspace, BY_MARKET, workspace.day(n)) for n in range(1, 12)] == good
+    workspace.sync()
+    assert_healed(workspace)
 
 
 def test_stored_totals_judge_a_report_when_the_new_ones_fail(small):

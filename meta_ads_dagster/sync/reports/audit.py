@@ -6,8 +6,10 @@ be clever: it waits, keeps what it replaces, and has the day read again. Nothing
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import date, datetime
+from types import MappingProxyType
 from typing import NamedTuple, TypeVar
 
+from meta_ads_dagster.catalog.insights_fields import ACTION_MONEY, AMOUNT, MEASURES
 from meta_ads_dagster.catalog.report import Report
 from meta_ads_dagster.catalog.table import Grain
 from meta_ads_dagster.graph.insights.queries import Period
@@ -22,7 +24,9 @@ from meta_ads_dagster.sync.reports.sums import (
     DELIVERY,
     FIGURES,
     IMPRESSIONS,
+    REVENUE,
     ROUNDING,
+    SPEND,
     Summary,
     Tolerance,
     figures_of,
@@ -48,6 +52,8 @@ class AuditInput(NamedTuple):
     is_totals: bool = False
     empty_columns: Collection[str] = ()
     """Those that have stored values, and none in the new rows."""
+    changed_columns: Mapping[str, tuple[float, float]] = MappingProxyType({})
+    """The stored and the new sum of each that has changed, and that the totals lack."""
     may_grow: bool = False
     """Whether the stored rows were read before the bucket ended."""
     empty_days: int = 0
@@ -68,6 +74,8 @@ class Verdict(NamedTuple):
     is_held_back: bool = False
     needs_accept: bool = False
     """Whether waiting does not end it."""
+    columns: Collection[str] = ()
+    """Those for which it is held back, if the figures are not the reason."""
     keeps_old_rows: bool = False
     corrects: bool = False
     """Whether the stored rows were far off, although Meta has not restated the totals."""
@@ -88,10 +96,7 @@ def judge(given: AuditInput) -> Verdict:
         return held_back
     takes_away = bool(given.empty_columns or _gone(given.new, given.stored))
     is_same_day = not given.may_grow and given.totals == given.totals_when_stored
-    new, stored = given.new or ZERO, given.stored
-    corrects = (
-        is_same_day and new != stored and any(_is_far(new, stored, stored, f) for f in FIGURES)
-    )
+    corrects = is_same_day and (_is_far_from(given, given.stored) or any(_sharp_columns(given)))
     return published._replace(keeps_old_rows=bool(held_back) or takes_away, corrects=corrects)
 
 
@@ -111,7 +116,10 @@ def _reason_to_hold_back(given: AuditInput, stored: Sums) -> Verdict | None:
     # If purchases went to zero and the totals agree, columns such as ROAS may be empty too.
     is_explained = _gone(new, stored) or (totals and _gone(totals, given.totals_when_stored))
     if given.empty_columns and not is_explained:
-        return Verdict(Flaw.EMPTY_COLUMN, is_held_back=True)
+        return Verdict(Flaw.EMPTY_COLUMN, is_held_back=True, columns=given.empty_columns)
+    if columns := list(_sharp_columns(given)):
+        was, now = given.changed_columns[columns[0]]
+        return Verdict(Flaw.SHORT if now < was else Flaw.EXCESS, is_held_back=True, columns=columns)
     return None
 
 
@@ -122,9 +130,8 @@ def _is_over(given: AuditInput, held_back: Verdict) -> bool:
         return is_repeated or (given.new is None and given.totals == ZERO)
     if held_back.needs_accept:
         return False
-    new, replaced = given.new, given.replaced
-    is_back = new and replaced and not any(_is_far(new, replaced, replaced, f) for f in FIGURES)
-    return is_repeated or bool(is_back and not given.empty_columns)
+    is_back = given.new and given.replaced and not _is_far_from(given, given.replaced)
+    return is_repeated or bool(is_back and not (given.empty_columns or held_back.columns))
 
 
 def _sharp_change(given: AuditInput, stored: Sums) -> Sums:
@@ -144,18 +151,45 @@ def _sharp_change(given: AuditInput, stored: Sums) -> Sums:
         ends = [stored[f], stored[f] + weight * (now[f] - before[f])]
         ends += [now[f]] if given.totals and f in tolerance.compared and now[f] else []
         ends += [new[f]] if given.may_grow and new[f] > stored[f] else []
-        explained = new._replace(**{Sums._fields[f]: min(max(new[f], min(ends)), max(ends))})
-        if _is_far(new, explained, stored, f):
+        if _is_far(given, min(max(new[f], min(ends)), max(ends)), stored, f):
             change[f] = stored[f] - new[f]
     return Sums(*change)
 
 
-def _is_far(new: Sums, expected: Sums, base: Sums, figure: int) -> bool:
-    """Whether a figure is gone, or is off by a large share of `base` and more than one count."""
-    off = abs(new[figure] - expected[figure])
-    if not new[figure]:
-        return off > ROUNDING[figure]
-    return off >= max(_LARGE_SHARE * base[figure], 4 * ROUNDING[figure])
+def _sharp_columns(given: AuditInput) -> Iterator[str]:
+    """The columns that have moved by a large share, beyond what the day's figures explain.
+
+    An impression, action or click that comes or goes explains one of each count, and any amount.
+    """
+    if given.may_grow or not given.changed_columns:
+        return
+    readings = ((given.new, given.stored), (given.totals, given.totals_when_stored))
+    moved = [max((abs(a[f] - b[f]) for a, b in readings if a and b), default=0) for f in FIGURES]
+    counts = sum(moved[f] for f in FIGURES if f not in (SPEND, REVENUE))
+    for name, (was, now) in given.changed_columns.items():
+        if MEASURES[name] in (AMOUNT, ACTION_MONEY) and any(moved):
+            continue
+        if was and now and abs(now - was) - counts >= max(_LARGE_SHARE * was, 2):
+            yield name
+
+
+def _is_far_from(given: AuditInput, sums: Sums) -> bool:
+    return given.new != sums and any(_is_far(given, sums[f], sums, f) for f in FIGURES)
+
+
+def _is_far(given: AuditInput, expected: float, base: Sums, figure: int) -> bool:
+    """Whether a new figure is gone, or is off by a large share of `base` and more than one count.
+
+    If no mismatch would show it, any share that is not negligible is large. Only the conversions of
+    a part of the delivery may still move, since Meta can credit them to an ad outside that part.
+    """
+    new, tolerance, totals = (given.new or ZERO)[figure], given.tolerance, given.totals_when_stored
+    if not new:
+        return expected > ROUNDING[figure]
+    is_whole = totals and all(tolerance.is_near(base, totals, f) for f in (*DELIVERY, figure))
+    is_unseen = figure not in tolerance.compared and not given.may_grow
+    share = NEGLIGIBLE_SHARE if is_unseen and (is_whole or figure in DELIVERY) else _LARGE_SHARE
+    return abs(new - expected) >= max(share * base[figure], 4 * ROUNDING[figure])
 
 
 def _gone(now: Sums | None, before: Sums | None) -> list[int]:
@@ -282,6 +316,7 @@ def _inputs(
             yield period, AuditInput(new.sums if new else None, None, now, tolerance=tolerance)
             continue
         forgotten = report.short_lived_fields if period.since < reach_ends else ()
+        judged = metrics.difference(omitted, forgotten)
         lacking = stored.filled_columns - new.filled_columns if new else frozenset()
         stored_days = Days.between(since, stored.until)
         given = AuditInput(
@@ -290,7 +325,12 @@ def _inputs(
             now,
             totals.as_of(stored.read_at, stored_days),
             tolerance,
-            empty_columns=sorted((metrics & lacking).difference(omitted, forgotten)),
+            empty_columns=sorted(judged & lacking),
+            changed_columns={
+                name: (stored.column_sums[name], sum_)
+                for name, sum_ in (new.column_sums.items() if new else ())
+                if name in judged and sum_ != stored.column_sums[name]
+            },
             may_grow=Period(since, stored.until) != period
             or bool(stored_days & history.unfinished),
         )

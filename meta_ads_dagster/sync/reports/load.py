@@ -178,18 +178,17 @@ def held_back_events(
 ) -> Iterator[Event]:
     now, found = totals.read_at, {}
     of_totals = [event for event in totals.events if isinstance(event, HeldBack)]
-    for period, (given, verdict) in judged.items():
+    for period, (_, verdict) in judged.items():
         if verdict.is_held_back and verdict.flaw:
             earlier = event_on(period.since, history.held)
             since = min(earlier.since, now) if earlier and earlier.cause is verdict.flaw else now
             accepted_at = None if verdict.needs_accept else since + WAIT
             if accepted_at is None and (cause := event_on(period.since, of_totals)):
                 accepted_at = cause.accepted_at  # The report follows once the totals are accepted.
-            columns = list(given.empty_columns) if verdict.flaw is Flaw.EMPTY_COLUMN else []
             found[period] = HeldBack(
                 today=totals.today,
                 cause=verdict.flaw,
-                columns=name_some(columns),
+                columns=name_some(list(verdict.columns)),
                 since=since,
                 accepted_at=accepted_at,
             )

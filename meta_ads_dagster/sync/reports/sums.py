@@ -9,7 +9,7 @@ from typing import NamedTuple
 import polars as pl
 
 from meta_ads_dagster.catalog.action_lists import action_entries, summed_by_type
-from meta_ads_dagster.catalog.insights_fields import MEASURES
+from meta_ads_dagster.catalog.insights_fields import MEASURES, TEXT, UNIQUE
 from meta_ads_dagster.catalog.report import Report
 from meta_ads_dagster.catalog.table import IS_RETAINED, READ_AT
 from meta_ads_dagster.graph.insights.queries import Period
@@ -23,6 +23,8 @@ FIGURE_COLUMNS = [f"_{name}" for name in Sums._fields]
 ROUNDING = Sums(spend=0.0101, actions=0.5, purchases=0.5, revenue=0.0101, leads=0.5, clicks=0.5)
 
 _ENTRY = pl.Struct({"action_type": pl.String, "value": pl.Float64})
+_VALUE = pl.Struct({"value": pl.Float64})
+_IN_THE_TOTALS = {"clicks", "actions", "action_values"}
 _IN_EVERY_ROW = {"reach", "frequency", "clicks"}
 _DELIVERY_SHARE = 0.0001
 _BREAKDOWN_SHARE = 0.001
@@ -39,6 +41,8 @@ class Summary(NamedTuple):
     until: date
     read_at: datetime
     filled_columns: frozenset[str]
+    column_sums: Mapping[str, float]
+    """Those of the counts and amounts that the totals lack, such as video plays."""
 
 
 Summaries = Mapping[str, Mapping[date, Summary]]
@@ -88,22 +92,27 @@ def summarize(report: Report, rows: pl.LazyFrame, *, with_columns: bool = False)
     """Finding the filled columns reads all of them, and so also finds a damaged file."""
     names = report.schema.names() if with_columns else []
     filled = (pl.when(_is_filled(name)).then(pl.lit(name)) for name in names)
+    summed = _own_figures(report) if with_columns else {}
+    own = {f"_{name}": figure for name, figure in summed.items()}
     grouped = (
-        rows.with_columns(row_figures(report))
+        rows.with_columns(*row_figures(report), **own)
         .group_by(ACCOUNT, DAY)
         .agg(
             pl.len(),
             pl.col("date_stop" if "date_stop" in report.schema else DAY).max().alias("_until"),
             pl.col(READ_AT).max(),
             pl.concat_str(pl.lit(""), *filled, separator=" ", ignore_nulls=True).alias("_filled"),
-            pl.col(FIGURE_COLUMNS).sum(),
+            pl.col(*FIGURE_COLUMNS, *own).sum(),
         )
     )
     summaries: dict[str, dict[date, Summary]] = defaultdict(dict)
     for account, day, count, until, read_at, columns, *sums in grouped.collect(
         engine="streaming"
     ).iter_rows():
-        summaries[account][day] = Summary(Sums(*sums), count, until, read_at, _names(columns))
+        figures, column_sums = Sums(*sums[: len(ZERO)]), zip(summed, sums[len(ZERO) :], strict=True)
+        summaries[account][day] = Summary(
+            figures, count, until, read_at, _names(columns), dict(column_sums)
+        )
     return summaries
 
 
@@ -119,6 +128,7 @@ def within(summaries: Mapping[date, Summary], period: Period) -> Summary | None:
         max(part.until for part in parts),
         max(part.read_at for part in parts),
         frozenset[str]().union(*(part.filled_columns for part in parts)),
+        {name: sum(part.column_sums[name] for part in parts) for name in parts[0].column_sums},
     )
 
 
@@ -152,6 +162,19 @@ def row_figures(report: Report) -> list[pl.Expr]:
         figure.cast(pl.Float64).fill_null(0).alias(name)
         for figure, name in zip(figures, FIGURE_COLUMNS, strict=True)
     ]
+
+
+def _own_figures(report: Report) -> dict[str, pl.Expr]:
+    """Each row's share of `column_sums`. A list's entries overlap, so its widest one counts."""
+    found = {}
+    for name in (name for name in report.metrics if name not in _IN_THE_TOTALS):
+        measure = MEASURES.get(name, TEXT)
+        if measure.summable and measure.per_action:
+            entries = action_entries(name, report.schema[name], _VALUE)
+            found[name] = entries.list.eval(pl.element().struct.field("value")).list.max()
+        elif measure.summable or measure == UNIQUE:
+            found[name] = pl.col(name).cast(pl.Float64)
+    return found
 
 
 class Difference(NamedTuple):
