@@ -7,12 +7,16 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import chdir
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager
 from datetime import date
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+
+if TYPE_CHECKING:
+    from meta_ads_dagster.demo import StandIn, World
 
 _FOLDER = Path(".demo")
 _SHAPE_FILE = "demo.json"
@@ -70,23 +74,14 @@ def demo(
 
     from meta_ads_dagster.cli.sync import sync_and_print
     from meta_ads_dagster.demo import (
-        LEAD_SCOPES,
-        StandIn,
         World,
-        ads_for_size,
         fit_budgets,
         give_one_bad_answer,
         reject_an_ad,
         restate_a_day,
     )
 
-    shape = {"accounts": accounts or 2, "ads": ads or 12, "days": days or 45}
-    if size is not None:
-        shape["ads"] = ads_for_size(size, shape["accounts"], shape["days"])
-        if shape["ads"] > _MOST_ADS:
-            raise click.UsageError(
-                f"That size needs more than {_MOST_ADS:,} ads. Raise --accounts."
-            )
+    shape = _shape(accounts or 2, ads or 12, days or 45, size)
     made = _prepare_folder(shape, keep_any=bool(ui or command) and not is_sized)
 
     world = World.generate(**made["shape"], made_on=date.fromisoformat(made["on"]))
@@ -95,16 +90,7 @@ def demo(
     if was_restated:
         restate_a_day(world)
         reject_an_ad(world)
-    with chdir(_FOLDER), StandIn(world, scopes=LEAD_SCOPES) as meta:
-        for name in [name for name in os.environ if name.startswith("META_ADS_")]:
-            del os.environ[name]
-        os.environ.update(
-            META_ADS_ACCESS_TOKEN=meta.token,
-            META_ADS_API_URL=meta.url,
-            META_ADS_LAKE="lake",  # The settings may have been edited.
-            DAGSTER_HOME=str(Path("dagster").resolve()),
-        )
-        _write_settings(world.account_ids, world.first_day)
+    with _in_the_demo(world) as meta:
         if bad_answer:
             give_one_bad_answer(meta, world)
         if command:
@@ -129,6 +115,32 @@ def demo(
         _show_incidents()
         # A short history has no whole week to report on.
         _write_report(world.account_ids[0], world.first_day if shape["days"] < 14 else None)
+
+
+def _shape(accounts: int, ads: int, days: int, size: int | None) -> dict[str, int]:
+    from meta_ads_dagster.demo import ads_for_size
+
+    if size is not None and (ads := ads_for_size(size, accounts, days)) > _MOST_ADS:
+        raise click.UsageError(f"That size needs more than {_MOST_ADS:,} ads. Raise --accounts.")
+    return {"accounts": accounts, "ads": ads, "days": days}
+
+
+@contextmanager
+def _in_the_demo(world: "World") -> Iterator["StandIn"]:
+    """Starts the stand-in, and swaps the user's folder and variables for the demo's."""
+    from meta_ads_dagster.demo import LEAD_SCOPES, StandIn
+
+    with chdir(_FOLDER), StandIn(world, scopes=LEAD_SCOPES) as meta:
+        for name in [name for name in os.environ if name.startswith("META_ADS_")]:
+            del os.environ[name]
+        os.environ.update(
+            META_ADS_ACCESS_TOKEN=meta.token,
+            META_ADS_API_URL=meta.url,
+            META_ADS_LAKE="lake",  # The settings may have been edited.
+            DAGSTER_HOME=str(Path("dagster").resolve()),
+        )
+        _write_settings(world.account_ids, world.first_day)
+        yield meta
 
 
 def _write_settings(accounts: list[str], first_day: date) -> None:
@@ -184,7 +196,7 @@ def _prepare_folder(shape: dict[str, int], *, keep_any: bool) -> dict[str, Any]:
 def _open_dagster(port: int) -> None:
     click.echo(f"Dagster is starting at http://127.0.0.1:{port}: see Catalog, Lineage and Runs.")
     command = ["dagster", "dev", "-m", "meta_ads_dagster.definitions", "--port", str(port)]
-    # Dagster would have `dg dev` used, which needs a package and a project that the demo has not.
+    # Dagster recommends `dg dev`, which needs a package and a project that the demo lacks.
     quiet = ["-W", "ignore:Function `dev_command` is superseded"]
     with subprocess.Popen([sys.executable, *quiet, "-m", *command]) as dagster:
         try:

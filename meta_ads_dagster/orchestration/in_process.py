@@ -32,9 +32,9 @@ def sync_in_process(sync: Sync, on_run: Callable[[PlannedRun, int], None]) -> Pl
     Args:
         on_run: Is told of each run as it begins, and of how many more are planned.
     """
-    settings, is_watched = sync.settings, bool(os.environ.get("DAGSTER_HOME"))
+    settings, is_persistent = sync.settings, bool(os.environ.get("DAGSTER_HOME"))
     connect = partial(GraphClient, load_connection(settings), settings.max_wait_minutes * 60)
-    command = Command(sync.request.began, connect, sync.events.extend, is_watched)
+    command = Command(sync.request.began, connect, sync.events.extend, is_persistent)
     project = Project(settings, command=command)
     job, tried = _resolved_job(project), list[PlannedRun]()
     try:
@@ -42,7 +42,7 @@ def sync_in_process(sync: Sync, on_run: Callable[[PlannedRun, int], None]) -> Pl
     except LakeError as error:
         sync.errors.append(str(error))
         return sync.planner()
-    with dg.DagsterInstance.get() if is_watched else dg.DagsterInstance.ephemeral() as instance:
+    with dg.DagsterInstance.get() if is_persistent else dg.DagsterInstance.ephemeral() as instance:
         delete_killed_runs(instance)
         while True:
             plan = (planner := sync.planner()).runs(sync.accounts)

@@ -221,7 +221,7 @@ class Recorder:
         self._cursors: dict[str, _Cursor] = {}
         self.tables = list(scope.tables)
         """The run's own tables, and any other that Dagster shows and no other run will record."""
-        if scope.tables and scope.is_watched:
+        if scope.tables and scope.is_persistent:
             latest = latest_materializations(context.instance, project)
             self._cursors = {path: _Cursor.of(each) for path, each in latest.items()}
             others = latest.keys() - planned_by_other_runs(context, project)
@@ -233,7 +233,7 @@ class Recorder:
     ) -> Generator[_Event, None, dict[str, Days]]:
         """Yields the materializations, and returns the recorded days by table."""
         recorded = dict[str, Days]()
-        for table in self.tables if self._scope.is_watched else ():
+        for table in self.tables if self._scope.is_persistent else ():
             failed = days_of_all(each for each in failures if each.table_path == table.path)
             asked = self._asked(table) - failed
             if days := (yield from self._record(view, table, asked)):

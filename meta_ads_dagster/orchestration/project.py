@@ -48,7 +48,7 @@ class Command:
     connect: Connect
     """Makes the Meta client, in place of the resource, which follows Dagster's rules for .env."""
     on_events: Callable[[Sequence[Event]], object]
-    is_watched: bool
+    is_persistent: bool
     """Whether its Dagster instance outlives it. If not, it skips partitions and most checks."""
 
 

@@ -77,8 +77,10 @@ class RunScope:
     """The partitions that Dagster expects of the run."""
     all_partitions: Days
     is_planned: bool
+    """Whether a schedule, the sensor or a command requested the run, and not a person."""
     is_reexecution: bool
-    is_watched: bool
+    is_persistent: bool
+    """False in a command's ephemeral instance, where nobody would see partitions or checks."""
 
     @classmethod
     def of(
@@ -87,11 +89,11 @@ class RunScope:
         """Raises `SettingsError` if the config is at fault."""
         command = project.command
         settings, tags, partitions = project.settings, context.run.tags, _partitions(context)
-        keys, is_watched = context.selected_asset_keys, not command or command.is_watched
+        keys, is_persistent = context.selected_asset_keys, not command or command.is_persistent
         checks = {
             check
             for check in context.selected_asset_check_keys
-            if is_watched or check.name == UNIQUE_KEYS
+            if is_persistent or check.name == UNIQUE_KEYS
         }
         began = command.began if command else _began(context, ledger)
         days = partitions if config.days is None else _days(config.days)
@@ -109,7 +111,7 @@ class RunScope:
             all_partitions=Days.between(first_day(settings), datetime.now(UTC).date()),
             is_planned=MODE_TAG in tags,
             is_reexecution=_PARENT_TAG in tags,
-            is_watched=is_watched,
+            is_persistent=is_persistent,
         )
         if keys and not scope.is_planned:
             scope._require_some_day(ledger)
@@ -204,7 +206,7 @@ def _days(text: str) -> Days:
 
 
 def _began(context: dg.AssetExecutionContext, ledger: Ledger) -> int:
-    """The ledger's version when the run began, or its backfill. A re-execution begins anew."""
+    """The ledger's version when the run's backfill began, or else when the run itself did."""
     run = context.run
     siblings = set()
     if _BACKFILL_TAG in run.tags and _PARENT_TAG not in run.tags:

@@ -43,12 +43,7 @@ from meta_ads_dagster.orchestration.automation.problems import (
 )
 from meta_ads_dagster.orchestration.project import Project
 from meta_ads_dagster.orchestration.run_errors import run_error
-from meta_ads_dagster.orchestration.run_scope import (
-    GROUP_TAG,
-    MODE_TAG,
-    PART_TAG,
-    REFRESH_TAG,
-)
+from meta_ads_dagster.orchestration.run_scope import GROUP_TAG, MODE_TAG, PART_TAG, REFRESH_TAG
 from meta_ads_dagster.planning.request import NO_ACCOUNTS, Mode
 from meta_ads_dagster.tools.watch import OpenIncidents
 from meta_ads_dagster.wording import count
