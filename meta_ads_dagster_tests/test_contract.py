@@ -12,7 +12,7 @@ from meta_ads_dagster.graph.client import GraphClient
 EVERY_TABLE = [
     name
     for name, table in (OBJECTS | REPORTS).items()
-    if table != THUMBNAILS and not table.is_shared
+    if table != THUMBNAILS and table.has_fixed_accounts
 ]
 
 

@@ -6,9 +6,6 @@ from meta_ads_dagster.catalog.choices import names
 from meta_ads_dagster.catalog.object_table import Merge, ObjectTable, Reader
 from meta_ads_dagster.catalog.table import Column, Personal
 
-IS_TEST = "is_test"
-"""It is set once Meta has given the lead's answers, and stays when they expire."""
-
 _TEXT = pl.String()
 _ADS = ("ads", "ad_sets", "ad_creatives")
 
@@ -23,6 +20,7 @@ LEAD_FORMS = ObjectTable(
     merge=Merge.BY_ID,
     needs=_ADS,
     attributes=names("page_id name status locale questions created_time"),
+    required=names("page_id questions created_time"),
 )
 
 LEADS = ObjectTable(
@@ -37,11 +35,20 @@ LEADS = ObjectTable(
     merge=Merge.BY_ID,
     needs=(*_ADS, LEAD_FORMS.name),
     attributes=names("created_time form_id ad_id adset_id campaign_id is_organic platform"),
+    required=names("form_id ad_id is_organic"),
+    final_with="is_test",
     own_columns=(
         Column("page_id", _TEXT, "The Facebook Page of its form."),
-        Column(IS_TEST, pl.Boolean(), "Whether Meta's testing tool made it; null without answers."),
+        Column("is_test", pl.Boolean(), "Whether it is a test lead; null if Meta gave no answers."),
         Column("email", _TEXT, "The e-mail address.", personal=Personal.EMAIL),
         Column("phone", _TEXT, "The phone number.", personal=Personal.PHONE),
+        Column(
+            "phone_country",
+            _TEXT,
+            "The country that `hash` and `purge` assume for a number without a country code: the "
+            "only one that the ad targets, or else that of the form's `locale`.",
+            personal=Personal.COUNTRY,
+        ),
         Column("name", _TEXT, "The full name, or the first and last.", personal=Personal.NAME),
         Column(
             "answers",

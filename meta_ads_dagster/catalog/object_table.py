@@ -85,7 +85,7 @@ class Reader(Enum):
     PICTURES = "those of the creatives that have none yet"
     EVENTS = "those of an edge since the last read"
     FORMS = "those of the Pages that the ads use"
-    LEADS = "those of each form since its newest stored one"
+    LEADS = "those of each form since its last read"
 
 
 class Merge(Enum):
@@ -111,6 +111,8 @@ class ObjectTable(Table):
     merge: Merge = Merge.BY_ACCOUNT
     cursor: str | None = None
     """The column by which its reader finds what is new, so that it cannot be excluded."""
+    required: tuple[str, ...] = ()
+    """Further columns that its reader needs, and that cannot be excluded either."""
     append_only: bool = False
     """Whether its rows are events without an id. Other objects are merged by their id."""
     tracks_changes: bool = False
@@ -118,33 +120,35 @@ class ObjectTable(Table):
     """Those that its reader works out, which are no fields of Meta's."""
     needs: tuple[str, ...] = ()
     """Tables that are enabled with it. The first must be loaded before this one is read."""
+    final_with: str | None = None
+    """Once a stored row has a value in this column, no read changes its personal columns."""
     hashed: tuple[str, ...] = ()
     """The kinds of personal values that are stored only as hashes."""
     keep_days: int | None = None
     """How long after its `cursor` a row keeps its personal columns."""
 
     grain: Grain = field(default=Grain.OBJECT, init=False, repr=False)
-    is_shared: bool = field(init=False, compare=False, repr=False)
+    has_fixed_accounts: bool = field(init=False, compare=False, repr=False)
     description: str = field(init=False, compare=False, repr=False)
     columns: tuple[Column, ...] = field(init=False, compare=False, repr=False)
     key: tuple[str, ...] = field(init=False, compare=False, repr=False)
     definition: str = field(init=False, compare=False, repr=False)
 
     def __post_init__(self) -> None:
-        self._derive(is_shared=self.merge is Merge.BY_ID)
-        history = self.keeps_history
+        history, by_account = self.keeps_history, self.merge is Merge.BY_ACCOUNT
         grain = f"One row per {'version of each ' if history else ''}{self.noun}."
         current = f" Filter on `{END_AT} IS NULL` for the current ones." if history else ""
-        key = ("id",) if self.is_shared else ("account_id", "id")
+        key = ("account_id", "id") if by_account else ("id",)
         self._derive(
+            has_fixed_accounts=by_account,
             description=f"{grain} {self.summary}{current}",
             columns=(
-                _OWNER if self.is_shared else ACCOUNT_ID_COLUMN,
+                ACCOUNT_ID_COLUMN if by_account else _OWNER,
                 _DERIVED_ID if self.append_only else _ID,
                 *(_DERIVED.get(name) or field_column(self.node, name) for name in self.attributes),
                 *self.own_columns,
                 READ_AT_COLUMN,
-                *([] if self.is_shared else [_IS_LISTED]),
+                *([_IS_LISTED] if by_account else []),
                 *([_HASHED] if any(column.personal for column in self.own_columns) else []),
                 *([_CHANGES] if self.tracks_changes else []),
                 *(VERSION_COLUMNS if history else ()),
@@ -152,6 +156,11 @@ class ObjectTable(Table):
             key=(*key, START_AT) if history else key,
             definition=f"edge={self.edge or 'account'} scd_type=SCD_TYPE_{2 if history else 1}",
         )
+
+    @property
+    def can_keep_history(self) -> bool:
+        """Whether its rows are objects that are compared at each read, and so can have versions."""
+        return self.merge is Merge.BY_ACCOUNT and not self.append_only
 
     @property
     def fields(self) -> tuple[str, ...]:
@@ -193,12 +202,10 @@ def configure_object(
     keep_days: int | None = None,
 ) -> ObjectTable:
     """`table` with `fields` added, then its columns selected. Raises `CatalogError`."""
-    if keeps_history and table.is_shared:
-        raise CatalogError("scd_type", f"{table.name} keeps no versions. Remove scd_type.")
-    if keeps_history and table.append_only:
-        raise CatalogError(
-            "scd_type", f"The rows of {table.name} never change. Leave scd_type at SCD_TYPE_1."
-        )
+    if keeps_history and not table.can_keep_history:
+        why = ", since its rows never change" if table.append_only else ""
+        problem = f"{table.name} keeps no versions{why}. Leave scd_type at SCD_TYPE_1."
+        raise CatalogError("scd_type", problem)
     known = [*KINDS[table.node], *table.schema]
     named = choose(fields, known, option="fields", noun=f"a readable field of {table.name}")
     attributes = (*table.attributes, *(name for name in named if name not in table.schema))
@@ -206,6 +213,6 @@ def configure_object(
     table = replace(table, attributes=attributes, keeps_history=keeps_history)
     table = replace(table, hashed=tuple(sorted(kinds)), keep_days=keep_days)
 
-    optional = set(attributes) - {table.cursor}
+    optional = set(attributes) - {table.cursor, *table.required}
     dropped = unselected_columns(table, optional, include_columns, exclude_columns)
     return replace(table, attributes=tuple(name for name in attributes if name not in dropped))

@@ -41,8 +41,10 @@ class Personal(StrEnum):
     EMAIL = "email"
     PHONE = "phone"
     NAME = "name"
+    COUNTRY = "country"
+    """The country of a phone number that has no country code."""
     ANSWERS = "answers"
-    """A list of structs with a `value`, and a `kind` that is one of the above or null."""
+    """A list of structs with a `value`, and a `kind` that is one of the first three or null."""
     OTHER = "other"
 
 
@@ -98,8 +100,8 @@ class Table:
     default: bool = True
     keeps_history: bool = False
     """Whether it has a row for each version (SCD type 2)."""
-    is_shared: bool = False
-    """Whether a row is stored once for all accounts. Its account may then be null, or change."""
+    has_fixed_accounts: bool = True
+    """Whether each row has an account and keeps it, so that commits for other accounts miss it."""
 
     @property
     def is_personal(self) -> bool:

@@ -146,9 +146,6 @@ def _object(table: ObjectTable, choice: Choice) -> ObjectTable:
     if not table.append_only:
         for_reports.append("start_date")
     _refuse(choice, for_reports, f"is for reports, and {table.name} holds objects. Remove it.")
-    if table.is_shared:
-        problem = f"is not for {table.name}, whose reader needs its columns. Remove it."
-        _refuse(choice, ("include_columns", "exclude_columns"), problem)
     return configure_object(
         table,
         fields=options.fields or (),

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from datetime import date
 from functools import partial
@@ -87,22 +86,6 @@ class AccountClient:
         """The account of an ad, which may be another than this one."""
         ad = await self.channel.call(ad_id, {"fields": "account_id"}, parse_object)
         return str(ad.get("account_id") or "") or None
-
-    async def actions_by_ad(
-        self, ad_ids: Iterable[str], since: date, until: date
-    ) -> dict[str, dict[str, float]]:
-        """What Insights count of each action type for these ads, over these days together."""
-        params = {"level": "ad", "time_range": {"since": str(since), "until": str(until)}}
-        found: dict[str, dict[str, float]] = {}
-        for some in _id_filters("ad", ad_ids):
-            query = params | {"filtering": [every_status("ad"), some]}
-            source = Source(self.channel, f"{self.path}/insights", "ad_id", query)
-            for row in (await source.get(("ad_id", "actions"), None, _IDS_PER_CALL)).rows:
-                with suppress(KeyError, TypeError, ValueError):
-                    found[row["ad_id"]] = {
-                        a["action_type"]: float(a["value"]) for a in row["actions"]
-                    }
-        return found
 
     async def node(self, fields: Sequence[str]) -> Listing:
         """The account itself, as one row."""

@@ -1,17 +1,16 @@
 """Facebook Pages, their lead forms and their leads. A Page has its own token and its own quota.
 
 Here Meta answers a missing permission with code 100 and a missing Page token with 190, which
-elsewhere mean a bad field and a dead token. So every call goes with a copy of a token, which a
-rejection cannot take out of use, and only a call for the token's permissions can find it dead.
+elsewhere mean a bad field and a dead token. So these calls use a copy of the token, whose rejection
+leaves the token itself in use. Only the call for its permissions can show that it is dead.
 """
 
 import asyncio
-from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from meta_ads_dagster.graph.errors import (
@@ -53,23 +52,9 @@ class MissingPermission(AccessDenied):
     """The token lacks a permission that Meta asks for to give leads."""
 
 
-class _Once:
-    """Asks each question only once, however many tasks want its answer or its error."""
-
-    def __init__(self) -> None:
-        self._locks: dict[Hashable, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._answers: dict[Hashable, Any] = {}
-
-    async def __call__(self, key: Hashable, ask: Callable[[], Awaitable[T]]) -> T:
-        async with self._locks[key]:
-            if key not in self._answers:
-                try:
-                    self._answers[key] = await ask()
-                except MetaError as error:
-                    self._answers[key] = error
-        if isinstance(answer := self._answers[key], MetaError):
-            raise answer
-        return answer  # type: ignore[no-any-return]
+def _once(ask: Callable[..., Awaitable[T]]) -> Callable[..., Awaitable[T]]:
+    """`ask` with one task for the same arguments, so that all callers share its answer or error."""
+    return cache(lambda *arguments: asyncio.ensure_future(ask(*arguments)))
 
 
 class PageUser:
@@ -79,39 +64,34 @@ class PageUser:
         self.variable = token.variable
         self.token = replace(token)
         self.channel = channel
-        self._once = _Once()
+        self.page_token = _once(self._page_token)
+        self.missing_permissions = _once(self._missing_permissions)
+        self._listed = _once(self._listed_tokens)
 
-    async def page_token(self, page_id: str, channel: Channel) -> Token | None:
+    async def _page_token(self, page_id: str, channel: Channel) -> Token | None:
         """The Page's token. The user's list of Pages may lack one that the Page itself gives."""
-
-        async def listed() -> dict[str, Any]:
-            get = partial(self.channel.call, token=self.token)
-            with suppress(*_REFUSALS):
-                rows = await _listing(self.channel, get, "me/accounts", ("id", "access_token"))
-                return {str(row.get("id")): row.get("access_token") for row in rows}
-            return {}
-
-        async def own() -> Any:
+        if not (text := (await self._listed()).get(page_id)):
             with suppress(*_REFUSALS):
                 fields = {"fields": "access_token"}
                 page = await channel.call(page_id, fields, parse_object, token=self.token)
-                return page.get("access_token")
-
-        text = (await self._once("", listed)).get(page_id) or await self._once(page_id, own)
+                text = page.get("access_token")
         token = replace(self.token, text=str(text))
         return token if text and not token.mistake else None
 
-    async def missing_permissions(self) -> list[str]:
+    async def _listed_tokens(self) -> dict[str, Any]:
+        get = partial(self.channel.call, token=self.token)
+        with suppress(*_REFUSALS):
+            rows = await _listing(self.channel, get, "me/accounts", ("id", "access_token"))
+            return {str(row.get("id")): row.get("access_token") for row in rows}
+        return {}
+
+    async def _missing_permissions(self) -> list[str]:
         """Those of the `PERMISSIONS` that the token lacks. Raises `TokenRejected` if it is dead."""
-
-        async def ask() -> list[str]:
-            with suppress(ReadFailed):
-                rows = (await self.channel.call("me/permissions", {}, parse_rows)).rows
-                granted = [row.get("permission") for row in rows if row.get("status") == "granted"]
-                return [name for name in PERMISSIONS if name not in granted]
-            return []
-
-        return await self._once(PERMISSIONS, ask)
+        with suppress(ReadFailed):
+            rows = (await self.channel.call("me/permissions", {}, parse_rows)).rows
+            granted = [row.get("permission") for row in rows if row.get("status") == "granted"]
+            return [name for name in PERMISSIONS if name not in granted]
+        return []
 
 
 class PageClient:
@@ -126,18 +106,19 @@ class PageClient:
         self.channel = channel
         self._users = users
         self._accepted: Token | None = None
-        self._once = _Once()
+        # The readers of forms and of leads both ask for these.
+        self.forms, self.form = _once(self._forms), _once(self._form)
 
-    async def forms(self, fields: Sequence[str]) -> list[Row]:
+    async def _forms(self, fields: tuple[str, ...]) -> list[Row]:
         """Its lead forms, archived ones included."""
         path = f"{self.id}/leadgen_forms"
-        read = partial(_listing, self.channel, self._call, path, fields, size=_FORMS_PER_PAGE)
-        return [{"page_id": self.id} | row for row in await self._once((path, *fields), read)]
+        rows = await _listing(self.channel, self._call, path, fields, _FORMS_PER_PAGE)
+        return [{"page_id": self.id} | row for row in rows]
 
-    async def form(self, form_id: str, fields: Sequence[str]) -> Row:
+    async def _form(self, form_id: str, fields: tuple[str, ...]) -> Row:
         """One form, which may be readable although the Page's list is not."""
-        read = partial(self._call, form_id, {"fields": ",".join(fields)}, parse_object)
-        return {"page_id": self.id or None} | await self._once((form_id, *fields), read)
+        row = await self._call(form_id, {"fields": ",".join(fields)}, parse_object)
+        return {"page_id": self.id or None} | row
 
     async def leads(
         self,

@@ -23,13 +23,12 @@ from meta_ads_dagster.lake.rows import (
     write_files,
 )
 from meta_ads_dagster.lake.schema import (
-    ACCOUNT_AS_TEXT,
     DAY,
     conform,
     new_schema,
     partition_columns,
 )
-from meta_ads_dagster.lake.scope import NO_ACCOUNT, NO_SCOPE, Scope
+from meta_ads_dagster.lake.scope import NO_SCOPE, SCOPE_ACCOUNT, Scope
 from meta_ads_dagster.lake.tables import Lake, Snapshot, retry_conflicts
 
 REPLACED = "_replaced"
@@ -89,8 +88,9 @@ def _attempt(lake: Lake, batch: TableBatch) -> Commit:
     unwritten = Commit(snapshot, snapshot.commits_since(base.version if base else 0))
     scope = unwritten.won(batch.scope)
     replaces_table = batch.mode in ("redefine", "convert")
-    # The other commit may have put one of a shared table's rows under another account.
-    if (replaces_table or batch.table.is_shared) and any(o.changes_rows for o in unwritten.others):
+    # Scopes keep two commits apart only if no row can move from one scope to the other.
+    is_all_or_nothing = replaces_table or not batch.table.has_fixed_accounts
+    if is_all_or_nothing and any(other.changes_rows for other in unwritten.others):
         return Commit(snapshot, unwritten.others, is_void=True)
     if replaces_table:
         identity = snapshot.identity if batch.mode == "convert" else None
@@ -164,7 +164,7 @@ def changed_scope(
     """The scope, less the days and accounts whose rows are the same but for these columns."""
     schema = stored.collect_schema()
     by_day = REPORT_MONTH in schema
-    groups = [ACCOUNT_AS_TEXT, *([pl.col(DAY)] if by_day else [])]
+    groups = [SCOPE_ACCOUNT, *([pl.col(DAY)] if by_day else [])]
     # A sum of hashes does not depend on the order of the rows.
     digest = pl.struct(pl.exclude(*ignoring) if ignoring else pl.all()).hash().alias("_digest")
 
@@ -178,7 +178,7 @@ def changed_scope(
     changed: dict[str, list[date]] = defaultdict(list)
     after = {each for part in _split(rows, split_at) for each in digests(conform(part, schema))}
     for account, day, *_ in before ^ after:
-        changed[str(account or NO_ACCOUNT)] += [day] if isinstance(day, date) else []
+        changed[str(account)] += [day] if isinstance(day, date) else []
     return Scope({id_: Days.of(days) if by_day else scope[id_] for id_, days in changed.items()})
 
 

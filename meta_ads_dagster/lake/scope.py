@@ -11,7 +11,8 @@ from meta_ads_dagster.lake.schema import ACCOUNT_AS_TEXT, DAY
 from meta_ads_dagster.wording import short_digest
 
 NO_ACCOUNT = ""
-"""In a scope, it stands for the rows of a shared table whose account is null."""
+SCOPE_ACCOUNT = ACCOUNT_AS_TEXT.fill_null(NO_ACCOUNT)
+"""The account under which a scope lists a row. In any table, a row may have none."""
 _FEW_SPANS = 4
 
 
@@ -30,9 +31,9 @@ class Scope(Mapping[str, Days]):
     def of_rows(cls, rows: pl.LazyFrame, *, by_day: bool = True) -> "Scope":
         """The accounts and days that these rows have, or else their whole accounts."""
         if not by_day:
-            ids = rows.select(ACCOUNT_AS_TEXT.unique()).collect(engine="streaming")
-            return cls.whole(ids.to_series().fill_null(NO_ACCOUNT))
-        found = rows.group_by(ACCOUNT_AS_TEXT).agg(pl.col(DAY).unique()).collect(engine="streaming")
+            ids = rows.select(SCOPE_ACCOUNT.unique()).collect(engine="streaming")
+            return cls.whole(ids.to_series())
+        found = rows.group_by(SCOPE_ACCOUNT).agg(pl.col(DAY).unique()).collect(engine="streaming")
         return cls({account: Days.of(days) for account, days in found.iter_rows()})
 
     @classmethod

@@ -13,6 +13,7 @@ from meta_ads_dagster.ledger.events import (
     Audit,
     Build,
     Change,
+    Cursor,
     Event,
     Failure,
     Mismatch,
@@ -65,6 +66,7 @@ def _of_account(
 ) -> Iterator[Event]:
     history = ledger.history(path, account)
     yield from (*history.held, *history.notices, *history.missing_reads)
+    yield from ledger.events(Cursor, path, account)[:1]
     yield from (loss for loss in history.missing_causes if loss.account_id)
     yield from (each for each in history.second_looks if not _has_ended(each))
     yield from _merged_mismatches(history.mismatches)

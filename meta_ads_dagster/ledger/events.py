@@ -148,13 +148,17 @@ class Read(Event, frozen=True, kw_only=True):
     """It is a first answer that is empty or lacks a figure, and no other has agreed yet."""
     is_imported: bool = False
     """The rows are another connector's."""
-    finished: frozenset[str] = frozenset()
-    """The parts of the source, such as archived forms, that are read and can get nothing new."""
 
     @property
     def is_survey(self) -> bool:
         """Whether it only asked which days had delivery, and so stored no rows."""
         return not (self.fields or self.is_imported)
+
+
+class Cursor(Event, frozen=True, kw_only=True):
+    """How far the table's reader has come, in the reader's own format. Only the newest counts."""
+
+    cursor: str
 
 
 class ReadAgain(Event, frozen=True, kw_only=True):

@@ -72,7 +72,7 @@ LEDGER = Table(
         Column("is_withheld", _FLAG, "Whether an opt-in breakdown answered with no rows."),
         Column("is_unconfirmed", _FLAG, "Whether a first, empty answer has yet to be confirmed."),
         Column("is_imported", _FLAG, "Whether the rows are another connector's."),
-        Column("finished", _TEXT, "The parts of a source that are read and can get nothing new."),
+        Column("cursor", _TEXT, "How far a table's reader has come, in its own format."),
         Column("cause", _TEXT, "A short name for the reason of a failure, flaw or notice."),
         Column("message", _TEXT, "The reason in words, and what to do."),
         Column("code", _INTEGER, "Meta's code for a failure."),
@@ -114,7 +114,7 @@ _DAYS: _Codec = (Days.isoformat, Days.fromisoformat)
 _NAMES: _Codec = (lambda names: " ".join(sorted(names)), lru_cache(lambda t: frozenset(t.split())))
 _CODECS: dict[str, _Codec] = {
     **dict.fromkeys(("days", "unsettled", "loaded"), _DAYS),
-    **dict.fromkeys(("fields", "tables", "variables", "finished"), _NAMES),
+    **dict.fromkeys(("fields", "tables", "variables"), _NAMES),
     "memory": (AccountMemory.model_dump_json, AccountMemory.model_validate_json),
 }
 _CAUSES: dict[type[Event], Callable[[str], Any]] = {

@@ -7,6 +7,7 @@ from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.lake.errors import LakeError
 from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.ledger.history import Ledger
+from meta_ads_dagster.sync.personal import former_tables
 from meta_ads_dagster.wording import name_accounts, name_some
 
 _MOST_NOTES = 3
@@ -41,11 +42,13 @@ def not_refreshed_notes(settings: Settings, lake: Lake, ledger: Ledger) -> list[
     found = {path: _definition(lake, path) for path, note in notes.items() if note}
     personal = [path for path, definition in found.items() if personal_table(definition or "")]
     stale = [path for path in found if found[path] is not None and path not in personal]
+    former = former_tables(settings, ledger)
+    redacted = [p for p in former if any(each.hashed or each.keep_days for each in former[p])]
     return [
         *(
-            f"{path} has personal data, and is no longer refreshed, so hash and keep_days do not "
-            "reach it. It is the only copy of the leads that Meta has deleted. To refresh it, "
-            f"{settings.how_to_enable(path)}."
+            f"{path} is no longer refreshed, and is the only copy of the leads that Meta has "
+            f"deleted. {'Your' if path in redacted else 'No'} hash or keep_days applies to it. To "
+            f"refresh it, {settings.how_to_enable(path)}."
             for path in personal
         ),
         *([notes[p] or "" for p in stale] if len(stale) <= _MOST_NOTES else [_summary(stale)]),

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from meta_ads_dagster.catalog.leads import LEAD_FORMS, LEADS
 from meta_ads_dagster.catalog.object_table import ObjectTable
 from meta_ads_dagster.catalog.objects import personal_table
 from meta_ads_dagster.catalog.table import Personal
@@ -25,7 +26,7 @@ from meta_ads_dagster.lake.maintenance import (
 )
 from meta_ads_dagster.lake.rows import stored_rows
 from meta_ads_dagster.lake.scope import account_digest
-from meta_ads_dagster.lake.tables import Lake
+from meta_ads_dagster.lake.tables import Lake, Snapshot
 from meta_ads_dagster.ledger.events import Purge
 from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.ledger.store import LEDGER_PATH, append, load_ledger_for_writing
@@ -34,7 +35,8 @@ from meta_ads_dagster.planning.request import known_accounts
 from meta_ads_dagster.sync.contacts import has_phone_digits
 from meta_ads_dagster.sync.lake_state import depth
 from meta_ads_dagster.sync.personal import (
-    add_erased,
+    add_purged_ids,
+    begin_erasure,
     erased_keys,
     erasure_key,
     keys_of,
@@ -90,6 +92,8 @@ def purge_accounts(
     known = known_paths(settings, open_for_writing(lake, settings, settings.tables, write).ledger)
     # A table goes after its sources, so that a build beside the purge finds nothing to write back.
     depths = {config.path: depth(config) for config in settings.tables}
+    # Leads go before the ads, which show whose a new one is until the leads' ids are stored.
+    depths |= {config.path: 0 for config in settings.objects if config.table.needs}
 
     def purge_tables(paths: Collection[str]) -> Iterator[Purged]:
         for path in sorted(paths, key=lambda path: (depths.get(path, 1), path)):
@@ -144,9 +148,12 @@ def named_people(people: Iterable[str | int]) -> list[Person]:
             return Person("id", found[1])
         if found := re.fullmatch(r"(?:[^<>@]*<|mailto:)?([^\s<>@]+@[^\s<>@]+)>?", text):
             return Person(Personal.EMAIL, found[1])
-        if re.fullmatch(r"[+(\d][\d\W]+", text) and has_phone_digits(text):
+        if re.fullmatch(r"\(?\+[\d\W]+", text) and has_phone_digits(text):
             return Person(Personal.PHONE, text)
-        raise SettingsError("Give each person as one lead's id or e-mail address or phone number.")
+        raise SettingsError(
+            "Give each person as one lead's id or e-mail address, or as a phone number that begins "
+            "with + and its country code."
+        )
 
     return [person(str(each).strip()) for each in people]
 
@@ -166,16 +173,17 @@ def people_notes(settings: Settings, lake: Lake, people: Sequence[Person]) -> It
 def purge_people(settings: Settings, lake: Lake, people: Sequence[Person]) -> Iterator[Purged]:
     """Erases these people from every table of personal data, with its earlier versions.
 
-    Their keys are stored first, so that a sync finishes a purge that has crashed, within a day.
+    If it is killed once it has written anything, the next sync or purge finishes it.
     """
     load_ledger_for_writing(lake)  # It refuses a lake that a later release has written.
     found, erased = _Leads(settings, lake, partial(commit, lake)), erased_keys(lake)
     matches = {person: found.of(person) for person in people}
-    add_erased(lake, {key for _, keys in matches.values() for key in keys} - erased)
+    all_keys = {key for _, keys in matches.values() for key in keys}
+    begin_erasure(lake, [*found.tables, *found.errors], all_keys)
     yield from (Purged(path, error=error) for path, error in found.errors.items())
     for path, table in found.tables.items():
         try:
-            rows = redact_stored(lake, path, table, datetime.now(UTC), always=True)
+            rows = redact_stored(lake, path, table, datetime.now(UTC))
             yield Purged(path, rows, had_damage=path in found.damaged)
         except LakeError as error:
             yield Purged(path, error=error)
@@ -223,8 +231,9 @@ class _Leads:
     def of(self, person: Person) -> tuple[pl.DataFrame, set[str]]:
         """The person's leads, and the keys that erase them.
 
-        An id or a number leads to an address, and that to the numbers given with it. An address in
-        another's answers erases only that lead, and a number only the leads without an address.
+        An id or a number stands for its lead's address, and an address for the numbers that were
+        given with it. A lead that only mentions the address goes too, but not its author's other
+        leads. People share numbers, so a number erases only the leads without an address.
         """
         all_, kind = self._keys, pl.col("kind")
         is_address, is_phone = kind == Personal.EMAIL.value, kind == Personal.PHONE.value
@@ -241,8 +250,8 @@ class _Leads:
                 "was erased. Give each address that is the person's."
             )
         keys = {person.key, *own_keys([person.key, *addresses])["key"]}
-        is_shared = is_phone & is_address.any().over("id")
-        return all_.filter(~is_shared, pl.col("key").is_in(list(keys))).unique("id"), keys
+        erasing = all_.filter(~(is_phone & is_address.any().over("id")))
+        return erasing.filter(pl.col("key").is_in(list(keys))).unique("id"), keys
 
 
 def _mark(lake: Lake, accounts: Collection[str]) -> None:
@@ -261,11 +270,30 @@ def _found_paths(lake: Lake) -> list[str]:
     return [path for path in found if not path.startswith(other_lakes)]
 
 
+def _remember_leads(snapshot: Snapshot, accounts: Collection[str]) -> None:
+    """Stores the ids of the accounts' forms and organic leads, if the table has any.
+
+    Another account may use their Page, and without their ads nothing else shows whose they are.
+    """
+    if snapshot.definition == LEADS.definition:
+        ids = pl.col("form_id").append(pl.col("id").filter(pl.col("ad_id").is_null()))
+    elif snapshot.definition == LEAD_FORMS.definition:
+        ids = pl.col("id")
+    else:
+        return
+    rows = stored_rows(snapshot).filter(pl.col("account_id").is_in(list(accounts)))
+    for account, own in rows.group_by("account_id").agg(ids.unique()).collect().rows():
+        add_purged_ids(snapshot.lake, account, own)
+
+
 def _purge_table(
     lake: Lake, path: str, known: Collection[str], accounts: Collection[str]
 ) -> Iterator[Purged]:
     if snapshot := open_own(lake, path, known):
         with storage_errors("purge", snapshot.uri):
+            _remember_leads(snapshot, accounts)
+            if table := personal_table(snapshot.definition):
+                redact_stored(lake, path, table, datetime.now(UTC))  # It finishes a killed erasure.
             rows = delete_accounts(snapshot, accounts)
             spared = [f"{snapshot.uri}/{file}" for file in delete_old_versions(snapshot)]
             clean_log(snapshot, accounts)

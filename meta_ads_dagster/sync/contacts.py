@@ -1,15 +1,19 @@
-"""Recognizing, normalizing and hashing e-mail addresses, phone numbers and names."""
+"""Recognizing, normalizing and hashing e-mail addresses, phone numbers and names.
+
+`phonenumbers` is slow to import and few commands need it, so each function imports it itself.
+"""
 
 import hashlib
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any
-
-import phonenumbers
+from typing import TYPE_CHECKING, Any
 
 from meta_ads_dagster.catalog.table import Personal
+
+if TYPE_CHECKING:
+    from phonenumbers import PhoneNumber
 
 _DOMAIN = r"@[\w-]+(?:\.[\w-]+)+"
 _ADDRESS = re.compile(rf"[^\s@/:;,<>]+{_DOMAIN}\.?")
@@ -29,45 +33,56 @@ def has_phone_digits(text: str) -> bool:
 
 
 @lru_cache(maxsize=1 << 15)
-def international_number(text: str) -> phonenumbers.PhoneNumber | None:
-    """The phone number that the text is, if it begins with `+` or `00` and a country code."""
-    if (text := re.sub("^00", "+", text.strip())).startswith("+"):
+def phone_number(text: str, country: str | None = None) -> "PhoneNumber | None":
+    """The number that the text is, if it has a country code or is a valid one of `country`."""
+    import phonenumbers
+
+    text = re.sub("^00", "+", text.strip())
+    fits = phonenumbers.is_possible_number if "+" in text else phonenumbers.is_valid_number
+    # 491701234567 is valid in Germany as it stands, but most likely it has lost its plus.
+    code = phonenumbers.country_code_for_region(country or "")
+    for candidate in (f"+{text}", text) if code and text.startswith(str(code)) else (text,):
         with suppress(phonenumbers.NumberParseException):
-            if phonenumbers.is_possible_number(number := phonenumbers.parse(text)):
+            if fits(number := phonenumbers.parse(candidate, country)):
                 return number
     return None
 
 
-def _e164(number: phonenumbers.PhoneNumber) -> str:
+def _e164(number: "PhoneNumber") -> str:
+    import phonenumbers
+
     return phonenumbers.format_number(number, phonenumbers.PhoneNumberFormat.E164)
 
 
-def _phone_digits(text: str) -> str:
-    number = international_number(text)
-    return re.sub(r"\D", "", _e164(number) if number else text).lstrip("0") or text
+def _with_country_code(text: str, country: str | None) -> str:
+    return _e164(number) if (number := phone_number(text, country)) else text
 
 
-_NORMAL_FORMS: dict[str, Callable[[str], str]] = {
-    Personal.EMAIL: lambda text: text.strip().lower(),
-    Personal.PHONE: _phone_digits,
-    Personal.NAME: lambda text: " ".join(text.lower().split()),
-}
-
-
-def hashed(kind: str, value: str) -> str:
+def hashed(kind: str, value: str, country: str | None = None) -> str:
     """The SHA-256 of the normalized value. One that is a hash already stays as it is."""
     if _SHA_256.fullmatch(value):
         return value
-    return hashlib.sha256(_NORMAL_FORMS.get(kind, str)(value).encode()).hexdigest()
+    if kind == Personal.EMAIL:
+        value = value.strip().lower()
+    elif kind == Personal.PHONE:
+        value = re.sub(r"\D", "", _with_country_code(value, country)).lstrip("0") or value
+    elif kind == Personal.NAME:
+        value = " ".join(value.lower().split())
+    return hashlib.sha256(value.encode()).hexdigest()
 
 
-def hashed_answers(kinds: Collection[str], answers: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def hashed_answers(
+    kinds: Collection[str], answers: list[dict[str, Any]], country: str | None = None
+) -> list[dict[str, Any]]:
     """The answers with these kinds of values hashed, also where they stand in another answer."""
     own = [(e["kind"], e["value"].strip()) for e in answers if e["kind"] in kinds and e["value"]]
+    own = [(k, _with_country_code(v, country) if k == Personal.PHONE else v) for k, v in own]
     for each in answers:
-        if value := each["value"]:
-            kind = each["kind"]
-            each["value"] = hashed(kind, value) if kind in kinds else hashed_in(kinds, value, own)
+        kind, value = each["kind"], each["value"]
+        if value and kind in kinds:
+            each["value"] = hashed(kind, value, country)
+        elif value:
+            each["value"] = hashed_in(kinds, value, own)
     return answers
 
 
@@ -88,7 +103,9 @@ def _with_hashed_numbers(text: str, own: Collection[str]) -> str:
 
     Digits alone may be a budget or a date, and a hash cannot be undone.
     """
-    numbers = filter(None, map(international_number, own))
+    import phonenumbers
+
+    numbers = filter(None, map(phone_number, own))
     regions = {phonenumbers.region_code_for_country_code(n.country_code or 0) for n in numbers}
     for region in (None, *sorted(regions)):
         leniency = phonenumbers.Leniency.VALID if region else phonenumbers.Leniency.POSSIBLE
@@ -98,7 +115,7 @@ def _with_hashed_numbers(text: str, own: Collection[str]) -> str:
                 digest = hashed(Personal.PHONE, _e164(found.number))
                 text = text[: found.start] + digest + text[found.end :]
     for value in own:
-        number = international_number(value)
+        number = phone_number(value)
         digits = str(number.national_number) if number else re.sub(r"\D", "", value).lstrip("0")
         if len(digits) >= _SHORTEST:
             pattern = r"(?<!\w)\(?0?" + r"\W{0,3}".join(digits) + r"(?!\w)"

@@ -9,8 +9,12 @@ import polars as pl
 import pytest
 from deltalake import DeltaTable
 
+from meta_ads_dagster import MetaAds
 from meta_ads_dagster.demo import LEAD_SCOPES, GraphError, Token, rewrite
 from meta_ads_dagster.demo.faults import Fault
+from meta_ads_dagster.lake.log import commit_metadata
+from meta_ads_dagster.lake.rows import exchange_files
+from meta_ads_dagster.lake.scope import Scope
 from meta_ads_dagster.sync.objects import by_id
 from meta_ads_dagster.tools.mcp.worker import Limits, _answer
 from meta_ads_dagster_tests.leads.conftest import DAY
@@ -106,6 +110,7 @@ def test_a_lead_has_its_parents_answers_and_consents(make_lead_ads):
         "_hashed": [],
         "email": "a@b.es",
         "phone": "+34 600",
+        "phone_country": "US",
         "name": None,
         "answers": [
             {"question": "CORREO", "kind": "email", "value": "a@b.es"},
@@ -175,8 +180,64 @@ def test_a_form_that_fails_on_a_later_page_costs_only_itself_and_keeps_its_curso
 
 
 @pytest.mark.slow
-def test_an_archived_form_is_read_once_more_and_then_only_by_the_audit(make_lead_ads):
+def test_nothing_new_takes_one_call_a_form_beside_strangers_and_a_refusal(make_lead_ads):
+    ads = make_lead_ads(accounts=2, meta={"page_cap": 5})
+    meta, ours = ads.workspace.meta, ads.accounts[0]
+    ads.workspace.configure(accounts=[ours])
+    busy, theirs, empty = (ads.pages.add_form(ads.page) for _ in range(3))
+    archived = ads.pages.add_form(ads.page, status="ARCHIVED")
+    refused = ads.pages.add_form(ads.pages.add_page())
+    our_ad, their_ad = ads.ad(busy), ads.ad(theirs, 1)
+    ads.ad(refused, number=1)
+    ids = {ads.lead(archived), *(ads.lead(busy, our_ad, 2 + n / 1000) for n in range(12))}
+    for days_ago in range(12):
+        ads.lead(theirs, their_ad, days_ago)
+    ads.pages.refused.add(refused)
+    ads.sync(status=1)
+    ads.sync("--tables", "leads", status=1)
+    ads.workspace.run("maintain")
+
+    ads.sync("--tables", "leads", status=1)
+    read = sorted(call.target for call in ads.lead_calls() if call.target != refused)
+    assert read == [busy, theirs, empty]
+    others = sorted(call.edge for call in meta.calls if not is_lead_call(call))
+    assert others == ["accounts", "leadgen_forms", "leadgen_forms", "permissions"]
+
+    # The other advertiser's paid leads are past the cursor, and still show whose the form is.
+    ads.workspace.wait(hours=3)
+    for _ in range(2):
+        ads.lead(theirs)
+        ads.sync("--tables", "leads", status=1)
+    assert ads.rows().keys() == ids
+
+
+@pytest.mark.slow
+def test_rows_that_the_table_loses_are_read_again_despite_the_cursor(ads):
+    ids = {ads.lead(ads.form, days_ago=n) for n in (0, 5)}
+    ads.sync()
+    [file] = (ads.workspace.lake / "leads").glob("*.parquet")
+    file.write_text("damaged")
+    ads.pages.refused.add(ads.form)
+    ads.sync(status=1)
+    ads.pages.refused.clear()
+    ads.workspace.sync("--tables", "leads", status=0)
+    assert ads.rows().keys() == ids
+
+
+@pytest.mark.slow
+def test_a_deleted_form_is_noted_once(ads):
+    deleted = ads.pages.add_form(ads.page)
+    ads.sync()
+    del ads.pages.forms[deleted]
+    assert f"Could not read form {deleted}" in ads.sync()
+    assert deleted not in ads.sync()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("stays_listed", [True, False])
+def test_an_archived_form_is_read_once_more_and_then_only_by_the_audit(make_lead_ads, stays_listed):
     ads = make_lead_ads()
+    ads.pages.lists_archived_forms = stays_listed
     form = ads.pages.add_form(ads.page)
     ads.sync()
     last = ads.lead(form)
@@ -271,6 +332,38 @@ def test_an_organic_lead_never_moves_to_another_client(make_lead_ads):
 
 
 @pytest.mark.slow
+def test_a_purged_clients_leads_come_back_only_with_its_account(make_lead_ads):
+    ads = make_lead_ads(accounts=2)
+    (a, b), meta = ads.accounts, ads.workspace.meta
+    of_a, of_b, of_both, taken_over = (ads.pages.add_form(ads.page) for _ in range(4))
+    ads.ad(of_a), ads.ad(of_both, 0, 1), ads.ad(taken_over, 1, 2)
+    own_ad, shared_ad = ads.ad(of_b, 1), ads.ad(of_both, 1, 1)
+    left = {ads.lead(of_a): a, ads.lead(of_both): None}
+    paid = {ads.lead(of_b, own_ad), ads.lead(of_both, shared_ad)}
+    ads.lead(of_b), ads.lead(taken_over)
+    ads.sync()
+    ads.workspace.configure(accounts=[a])
+    ads.workspace.run("purge", "--accounts", b, "--yes")
+
+    hidden = (own_ad["id"], shared_ad["id"])
+    meta.fail_next(GraphError(100, 33), math.inf, lambda call: call.target in hidden)
+    ads.ad(taken_over, 0, 2)
+    paid.add(ads.lead(of_both, shared_ad))
+    ads.lead(of_b)
+    left |= {ads.lead(of_both): None, ads.lead(taken_over): a}
+    shutil.rmtree(ads.workspace.lake / "_ledger")
+    ads.sync()
+    assert ads.owners() == left
+    assert of_b not in ads.rows("lead_forms")
+
+    meta.clear_faults()
+    ads.workspace.configure(accounts=[a, b])
+    ads.sync()
+    assert {ads.owners()[id_] for id_ in paid} == {b}
+    assert len(ads.rows()) == 10
+
+
+@pytest.mark.slow
 def test_a_lead_waits_while_its_ads_account_cannot_be_asked_for(make_lead_ads):
     ads = make_lead_ads(accounts=2)
     ads.workspace.configure(accounts=ads.accounts[:1], exclude_accounts=ads.accounts[1:])
@@ -340,6 +433,25 @@ def test_a_sync_that_loses_its_commit_joins_its_leads_to_the_winners(make_lead_a
         load(step, config, *read)
 
     monkeypatch.setattr(by_id, "_load", overtaken)
+    ads.sync()
+    assert ads.rows().keys() == ids
+
+
+@pytest.mark.slow
+def test_a_sync_that_keeps_losing_its_commit_fails_and_keeps_its_cursor(ads, monkeypatch):
+    ids = {ads.lead(ads.form, days_ago=9)}
+    ads.sync()
+    ids |= {ads.lead(ads.form, days_ago=5), ads.lead(ads.form)}
+    merged, lake = by_id.shared_load, MetaAds().lake
+
+    def overtaken(*arguments):
+        exchange_files(lake.open("leads"), [], [], commit_metadata(Scope.whole(["1"])))
+        return merged(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(by_id, "shared_load", overtaken)
+        assert "Other runs kept writing to leads" in ads.sync("--tables", "leads", status=1)
+    assert len(ads.rows()) == 1
     ads.sync()
     assert ads.rows().keys() == ids
 
@@ -428,6 +540,12 @@ def test_no_lead_of_a_few_is_a_shortfall_even_beside_a_refused_form(ads):
     counted = rewrite(lambda page: {"data": [{"ad_id": ads.the_ad["id"], "actions": actions}]})
     ads.workspace.meta.fail_next(counted, when=lambda call: call.edge == "insights")
     assert "Insights count 3 leads" in " ".join(ads.sync("--tables", "leads", status=1).split())
+
+    # The warning ends with the shortfall, although the other form stays refused.
+    for _ in range(3):
+        ads.lead(ads.form, ads.the_ad, days_ago=2)
+    ads.sync("--tables", "leads", status=1)
+    assert "development mode" not in " ".join(ads.workspace.run("status").split())
 
 
 def test_check_warns_of_a_permission_that_nothing_has_needed_yet(make_lead_ads):

@@ -3,6 +3,8 @@
 import logging
 import math
 import shutil
+import subprocess
+import sys
 from hashlib import sha256
 from io import BytesIO
 from unittest.mock import Mock
@@ -19,8 +21,7 @@ from meta_ads_dagster.demo import GraphError, rewrite
 from meta_ads_dagster.lake.storage import Folder
 from meta_ads_dagster.sync.contacts import hashed, hashed_answers
 from meta_ads_dagster.sync.objects import by_id
-from meta_ads_dagster.sync.objects.answers import question_types, with_answers
-from meta_ads_dagster.sync.personal import add_erased, erasure_key
+from meta_ads_dagster.sync.objects.answers import country_of, question_types, with_answers
 
 
 def digest(text):
@@ -104,6 +105,54 @@ def test_an_international_number_has_one_hash(typed):
     assert hashed("phone", typed) == digest("491701234567")
 
 
+@pytest.mark.parametrize(
+    ("typed", "locale", "digits"),
+    [
+        ("0170 / 1234567", "de_DE", "491701234567"),
+        ("49 170 1234567", "DE_DE", "491701234567"),
+        ("+1 415 555 0123", "de_DE", "14155550123"),
+        ("1 (415) 555-0123", "en_US", "14155550123"),
+        ("91234 56789", "hi_IN", "919123456789"),
+        ("02 1234 5678", "it_IT", "390212345678"),
+        ("0170 1234567", "en_US", "1701234567"),
+        ("011 2345-6789", "ar_AR", "1123456789"),
+        ("0170 1234567", None, "1701234567"),
+    ],
+)
+def test_a_national_number_gets_the_country_in_which_it_is_valid(typed, locale, digits):
+    assert hashed("phone", typed, country_of(locale)) == digest(digits)
+
+
+@pytest.mark.slow
+def test_a_national_number_is_hashed_and_erased_as_its_international_form(ads):
+    ads.pages.forms[ads.form]["locale"] = "fr_FR"
+    targeting = {"geo_locations": {"cities": [{"key": "1", "country": "DE"}]}}
+    ads.world.edit(ads.accounts[0], ads.the_ad["adset_id"], targeting=targeting)
+    german = ads.lead(ads.form, ads.the_ad, phone_number="0170 1234567", plan="or 0170-1234567")
+    french = ads.lead(ads.form, phone_number="06 12 34 56 78")
+    plain = ads.lead(ads.form, phone_number="06 12 34 56 79")
+    ads.sync()
+    ads.workspace.run("purge", "--lead", "+33 6 12 34 56 79", "--yes")
+    assert plain not in ads.rows()
+
+    ads.options(hash=["phone"])
+    ads.sync("--full-refresh")
+    rows, number = ads.rows(), digest("491701234567")
+    assert {id_: row["phone"] for id_, row in rows.items()} == {
+        german: number,
+        french: digest("33612345678"),
+    }
+    assert [answer["value"] for answer in rows[german]["answers"]] == [number, f"or {number}"]
+    ads.workspace.run("purge", "--lead", "+491701234567", "--yes")
+    assert ads.rows().keys() == {french}
+
+
+def test_phonenumbers_is_imported_only_for_a_number():
+    modules = "meta_ads_dagster.sync.tables, meta_ads_dagster.operations.purge"
+    script = f"import sys, {modules}; sys.exit('phonenumbers' in sys.modules)"
+    assert subprocess.call([sys.executable, "-c", script]) == 0
+
+
 @pytest.mark.slow
 def test_no_later_read_changes_stored_answers(ads):
     ads.options(hash=["email"], keep_days=30)
@@ -147,11 +196,20 @@ def test_a_form_listed_without_its_questions_stores_no_plain_name(ads):
 
 
 @pytest.mark.slow
-def test_a_former_destination_is_named_as_out_of_reach(ads):
-    ads.lead(ads.form)
+def test_hash_keep_days_and_erasure_reach_a_former_destination(ads):
+    ads.lead(ads.form, days_ago=89, email="old@x.example")
+    ads.lead(ads.form, email="eve@x.example", plan="Rosebud")
     ads.sync()
-    ads.options(destination="crm/leads", hash=["email"])
-    assert "hash and keep_days do not reach it" in " ".join(ads.sync().split())
+    ads.workspace.wait(days=2)
+    ads.options(destination="crm/leads", hash=["email"], keep_days=30)
+    assert "Your hash or keep_days applies to it" in " ".join(ads.sync().split())
+    assert {row["email"] for row in ads.rows().values()} == {None, digest("eve@x.example")}
+    assert ads.files_with("@x.example") == []
+    ads.workspace.run("purge", "--lead", "eve@x.example", "--yes")
+    assert ads.files_with("Rosebud") == []
+
+    ads.workspace.configure(tables=["campaigns"])
+    assert "No hash or keep_days applies to it" in " ".join(ads.sync().split())
 
 
 @pytest.mark.slow
@@ -188,16 +246,32 @@ def test_purge_fails_for_an_id_that_leads_to_no_person(ads):
 
 
 @pytest.mark.slow
-def test_stored_leads_are_searched_for_erased_people_once_a_day(ads):
-    id_ = ads.lead(ads.form, days_ago=1)
-    ads.lead(ads.form)
+@pytest.mark.parametrize("then", ["sync", "sync without leads", "purge"])
+def test_an_erasure_that_is_killed_after_its_first_write_is_finished_at_once(
+    ads, monkeypatch, then
+):
+    id_ = ads.lead(ads.form, days_ago=2, email="eve@x.example", phone_number="+14155550100")
+    ads.lead(ads.form, days_ago=1, phone_number="+14155550100")
+    kept, write = ads.lead(ads.form), Folder.write
     ads.sync()
-    add_erased(MetaAds().lake, [erasure_key("id", id_)])  # As by a purge that was killed then.
-    ads.sync()
-    assert id_ in ads.rows()
-    ads.workspace.wait(days=1)
-    ads.sync()
-    assert id_ not in ads.rows()
+
+    def killed(*arguments):
+        write(*arguments)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Folder, "write", killed)
+        with pytest.raises(KeyboardInterrupt):
+            MetaAds().purge(lead=id_)
+    if then == "sync without leads":
+        ads.workspace.configure(tables=["campaigns"])
+    ads.workspace.run(*(("purge", "--accounts", "1", "--yes") if then == "purge" else ("sync",)))
+    assert ads.rows().keys() == {kept}
+    assert ads.files_with("eve@") == []
+
+    ads.options()
+    ads.sync("--full-refresh")
+    assert ads.rows().keys() == {kept}
 
 
 @pytest.mark.slow
@@ -358,7 +432,7 @@ def test_no_answer_or_page_token_leaves_the_table(ads, tmp_path, monkeypatch, ca
         ({"extra_tables": {"ads": {"keep_days": 5}}}, "is for personal data"),
         ({"extra_tables": {"basic_ad_report": {"hash": "email"}}}, "is for personal data"),
         ({"extra_tables": {"leads": {"scd_type": "SCD_TYPE_2"}}}, "keeps no versions"),
-        ({"extra_tables": {"leads": {"exclude_columns": "form_id"}}}, "needs its columns"),
+        ({"extra_tables": {"leads": {"exclude_columns": "form_id"}}}, "always stays in leads"),
         ({"extra_tables": {"leads": {"fields": "field_data"}}}, "not a readable field"),
         ({"extra_tables": ["leads"], "exclude_tables": ["ads"]}, "is needed for leads"),
         ({"automation": {"leads_cron": "*/5 * * * *"}}, "leads_cron"),
@@ -369,6 +443,6 @@ def test_a_mistake_in_the_settings_is_named(config, message):
         load_settings({"accounts": [1], **config})
 
 
-@pytest.mark.parametrize("person", ["Eve", "a@b.c d@e.f", ""])
+@pytest.mark.parametrize("person", ["Eve", "a@b.c d@e.f", "", "0170 1234567"])
 def test_purge_refuses_what_is_neither_an_id_nor_an_address(ads, person):
     assert "one lead's id or" in ads.workspace.run("purge", "--lead", person, "--yes", status=2)

@@ -305,7 +305,7 @@ def _inherit_columns(
 
 def _is_snapshot(name: str) -> bool:
     """Whether a table holds objects as they are now, and not days or events."""
-    return name in OBJECTS and not (OBJECTS[name].append_only or OBJECTS[name].is_shared)
+    return name in OBJECTS and OBJECTS[name].can_keep_history
 
 
 def _with(choice: Choice, options: _Options) -> Choice:

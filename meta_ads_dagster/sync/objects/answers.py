@@ -7,7 +7,7 @@ from typing import Any
 
 from meta_ads_dagster.catalog.table import Personal
 from meta_ads_dagster.graph.http.bodies import Row
-from meta_ads_dagster.sync.contacts import has_phone_digits, international_number, is_address
+from meta_ads_dagster.sync.contacts import has_phone_digits, is_address, phone_number
 
 FIELDS = ("field_data", "custom_disclaimer_responses")
 
@@ -27,6 +27,8 @@ _ASKS_FOR_PHONE = re.compile(
 )
 _DATE_OR_TIME = re.compile(r"\d:\d\d|^(?:\d{4}-\d\d-\d\d|\d\d?[./]\d\d?[./]\d{4})$")
 _CHOICE = "choice"
+_LOCALES_OF_NO_COUNTRY = ("ar_ar", "es_la")
+"""Meta's names for Arabic and for Latin American Spanish."""
 _TEST_ANSWER = "<test lead:"
 
 
@@ -39,6 +41,12 @@ def question_types(form: Row) -> dict[str, str]:
         for name in ("label", "key")
         if question.get(name)
     }
+
+
+def country_of(locale: Any) -> str | None:
+    """The country of a form's locale, such as `DE` for `de_DE`."""
+    name = _folded(locale)
+    return None if name in _LOCALES_OF_NO_COUNTRY else name.partition("_")[2].upper() or None
 
 
 def with_answers(lead: Row, types: dict[str, str]) -> Row:
@@ -79,7 +87,7 @@ def _custom_kind(question: str, text: str) -> str | None:
     if not has_phone_digits(text) or _DATE_OR_TIME.search(text):
         return None
     # Digits alone may be a budget or a customer's number.
-    is_number = re.fullmatch(r"\+[\d\W]+", text) and international_number(text)
+    is_number = re.fullmatch(r"\+[\d\W]+", text) and phone_number(text)
     is_phone = is_number or _ASKS_FOR_PHONE.search(question.replace("_", " "))
     return Personal.PHONE.value if is_phone else None
 

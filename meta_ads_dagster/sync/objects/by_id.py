@@ -13,13 +13,13 @@ from meta_ads_dagster.lake.damage import read_every_column
 from meta_ads_dagster.lake.errors import LakeError, storage_errors
 from meta_ads_dagster.lake.maintenance import compact
 from meta_ads_dagster.lake.schema import ACCOUNT
-from meta_ads_dagster.ledger.events import Event, Notice, Read, fields_read
+from meta_ads_dagster.ledger.events import Cause, Cursor, Event, Notice, Read, fields_read
+from meta_ads_dagster.planning.request import Mode, known_accounts
 from meta_ads_dagster.sync.accounts import Account
 from meta_ads_dagster.sync.lake_state import LakeState, open_lake
 from meta_ads_dagster.sync.objects.by_account import UNTIL_THE_NEXT_READ
-from meta_ads_dagster.sync.objects.leads import PagesReader
-from meta_ads_dagster.sync.objects.readers import changed_since, is_repeat, reader_of
-from meta_ads_dagster.sync.objects.shared import ReadInput, SharedRead, shared_load
+from meta_ads_dagster.sync.objects.readers import changed_since, reader_of
+from meta_ads_dagster.sync.objects.shared import ReadInput, SharedRead, SharedReader, shared_load
 from meta_ads_dagster.sync.step import Step, failure
 
 _Config = TableConfig[ObjectTable]
@@ -67,7 +67,7 @@ class ById:
     async def _read_all(self, accounts: Sequence[Account]) -> tuple[ReadInput, SharedRead]:
         step, config, state = self._step, self.config, self._needed
         settings, reader = step.run.settings, reader_of(config)
-        assert isinstance(reader, PagesReader)
+        assert isinstance(reader, SharedReader)
         due = (each for each in accounts if step.due(each.id).days(config))
         ready = [each for each in due if not _unloaded(state, config, each.id)]
         needed = {
@@ -77,9 +77,19 @@ class ById:
             )
             for name in config.table.needs
         }
-        from_scratch = frozenset(a.id for a in ready if not changed_since(config, step.due(a.id)))
-        stored = step.state.rows(config)
-        given = ReadInput(settings, step.ledger, ready, from_scratch, stored, needed, step.read_at)
+        ledger, path, ids = step.ledger, config.path, [each.id for each in ready]
+        given = ReadInput(
+            settings=settings,
+            lake=step.run.lake,
+            wanted=frozenset(filter(config.is_for, known_accounts(settings, ledger, ids))),
+            accounts=ready,
+            from_scratch=frozenset(id_ for id_ in ids if not changed_since(config, step.due(id_))),
+            cursors={id_: last.cursor for id_ in ids if (last := ledger.latest(Cursor, path, id_))},
+            notices={id_: {n.cause for n in ledger.history(path, id_).notices} for id_ in ids},
+            stored=step.state.rows(config),
+            needed=needed,
+            now=step.read_at,
+        )
         return given, await reader.read(given)
 
     def load(self, *, has_failures: bool) -> None:
@@ -89,6 +99,15 @@ class ById:
             step.fail(config.path, due, self._result)
         elif self._result:
             _load(step, config, *self._result)
+
+
+def is_repeat(step: Step, config: _Config) -> bool:
+    """Whether a refresh follows a load of the same day, and so may skip the daily checks."""
+    ledger, path = step.ledger, config.path
+    days = {last.at.date() for id_ in ledger.accounts if (last := ledger.latest(Cursor, path, id_))}
+    failures = (each for id_ in ledger.accounts for each in ledger.history(path, id_).failures)
+    has_failed = any(each.cause is Cause.LAKE for each in failures)
+    return step.run.request.mode is Mode.REFRESH and step.read_at.date() in days and not has_failed
 
 
 def _unloaded(state: LakeState, config: _Config, account: str) -> Exception | None:
@@ -103,12 +122,12 @@ def _unloaded(state: LakeState, config: _Config, account: str) -> Exception | No
 
 
 def _load(step: Step, config: _Config, given: ReadInput, read: SharedRead) -> None:
-    """Commits the rows. Having lost to another commit, it joins them to that one's."""
+    """Commits the rows. If another commit comes first, it merges them again."""
     wanted = {account.id: step.due(account.id).wanted(config) for account in given.accounts}
-    events = list(_events(step, config, given, read))
     for _ in range(_COMMIT_ATTEMPTS):
         try:
             with storage_errors("read", step.run.lake.uri(config.path)):
+                events = list(_events(step, config, given, read))
                 load = replace(shared_load(step, config, read), events=events)
             if not ((commit := step.load(load)) and commit.is_void):
                 break
@@ -124,32 +143,27 @@ def _load(step: Step, config: _Config, given: ReadInput, read: SharedRead) -> No
 
 
 def _events(step: Step, config: _Config, given: ReadInput, read: SharedRead) -> Iterator[Event]:
-    """Each account's read and notices.
+    """Each account's cursor, read and notices.
 
-    If a part has failed, no read is recorded, so that the backoff grows. A read from scratch is
-    recorded anyway, so that the other parts are not read whole again.
+    While a part keeps failing, no read is recorded, so that the backoff grows. One is recorded
+    anyway if it was from scratch, or if the notices have changed, since only a read ends a notice.
     """
     stored = step.state.rows(config).select("id", ACCOUNT).collect()
     totals = dict(stored.update(read.owners, on="id", how="full")[ACCOUNT].value_counts().rows())
     for account in given.accounts:
         outcome, id_ = read.outcomes[account.id], account.id
-        still_open = {each.cause for each in given.ledger.history(config.path, id_).notices}
-        if id_ in given.from_scratch or not outcome.errors:
-            still_open.clear()
-            yield Read(
-                account_id=id_,
-                days=step.due(id_).wanted(config),
-                today=account.today,
-                rows=totals.get(id_, 0),
-                fields=fields_read(config.table),
-                finished=frozenset(outcome.finished),
-            )
-        for cause, message in outcome.notices.items():
-            if cause not in still_open:
+        is_whole, days = id_ in given.from_scratch, step.due(id_).wanted(config)
+        if not (is_whole or step.ledger.history(config.path, id_).reads):
+            continue  # The table has lost rows meanwhile, so the next read must be from scratch.
+        yield Cursor(account_id=id_, days=days, cursor=outcome.cursor)
+        if is_whole or not outcome.errors or outcome.notices.keys() != given.notices[id_]:
+            rows, fields = totals.get(id_, 0), fields_read(config.table)
+            yield Read(account_id=id_, days=days, today=account.today, rows=rows, fields=fields)
+            for cause, message in outcome.notices.items():
                 yield Notice(account_id=id_, days=UNTIL_THE_NEXT_READ, cause=cause, message=message)
 
 
 def _others(errors: list[ReadFailed]) -> str:
     shown = [f"{error.problem.rstrip('.')}." for error in errors[: _MOST_ERRORS_SHOWN - 1]]
     more = len(errors) - len(shown)
-    return " ".join([*shown, *([f"{more:,} more Pages or forms failed."] if more else [])])
+    return " ".join([*shown, *([f"{more:,} more reads failed."] if more else [])])

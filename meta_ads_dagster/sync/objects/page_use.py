@@ -1,7 +1,7 @@
-"""Which Pages and lead forms the accounts' ads use, and so whose a form is."""
+"""Which Pages and lead forms the accounts' ads use."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Mapping
 
 import polars as pl
 
@@ -11,7 +11,7 @@ from meta_ads_dagster.lake.schema import ACCOUNT, conform
 _TEXT = pl.String()
 COLUMNS = {
     "ads": ("id", "adset_id", "creative_id", "effective_status", "creative_asset_groups_spec"),
-    "ad_sets": ("id", "optimization_goal", "promoted_object"),
+    "ad_sets": ("id", "optimization_goal", "promoted_object", "targeting"),
     "ad_creatives": (
         *("id", "object_story_spec", "asset_feed_spec", "call_to_action"),
         *("effective_object_story_id", "object_story_id", "actor_id"),
@@ -23,7 +23,10 @@ _LEAD_GOALS = ("LEAD_GENERATION", "QUALITY_LEAD")
 
 
 def ads_with_pages(tables: Mapping[str, pl.LazyFrame]) -> pl.DataFrame:
-    """Each ad's account, `pages` and `forms`, and whether it `is_running` and `is_lead_ad`."""
+    """Each ad's account, `pages` and `forms`, and whether it `is_running` and `is_lead_ad`.
+
+    An ad that targets only one country also has that `country`.
+    """
 
     def rows(name: str) -> pl.LazyFrame:
         texts = dict.fromkeys((ACCOUNT, *COLUMNS[name]), _TEXT)
@@ -41,8 +44,14 @@ def ads_with_pages(tables: Mapping[str, pl.LazyFrame]) -> pl.DataFrame:
         pages=pl.concat_list(ids("page_id", "object_story_spec"), posts.str.extract(r"^(\d+)")),
         forms=ids("lead_gen_form_id", "object_story_spec", "asset_feed_spec", "call_to_action"),
     )
+    places = pl.col("targeting").str.json_path_match("$.geo_locations")
+    countries = places.str.extract_all('"[A-Z]{2}"').list.unique()
     ad_sets = rows("ad_sets").select(
-        ACCOUNT, "optimization_goal", adset_id="id", promoted=ids("page_id", "promoted_object")
+        ACCOUNT,
+        "optimization_goal",
+        adset_id="id",
+        promoted=ids("page_id", "promoted_object"),
+        country=pl.when(countries.list.len() == 1).then(countries.list.first().str.slice(1, 2)),
     )
     forms = pl.concat_list(
         pl.col("forms").fill_null([]), ids("lead_gen_form_id", "creative_asset_groups_spec")
@@ -56,6 +65,7 @@ def ads_with_pages(tables: Mapping[str, pl.LazyFrame]) -> pl.DataFrame:
         .join(ad_sets, on=[ACCOUNT, "adset_id"], how="left")
         .select(
             ACCOUNT,
+            "country",
             ad_id="id",
             pages=pages.list.drop_nulls().list.unique(maintain_order=True),
             forms=forms.list.unique(),
@@ -74,10 +84,3 @@ def accounts_by(ads: pl.DataFrame, column: str) -> dict[str, set[str]]:
     for id_, account in pairs.iter_rows():
         found[id_].add(account)
     return dict(found)
-
-
-def sole_owner(users: Collection[str | None], client_of: Callable[[str], str | None]) -> str | None:
-    """The first of these accounts, if all are one client's. A `None` is an unknown account."""
-    known = [id_ for id_ in users if id_]
-    is_certain = len(known) == len(users) and len({client_of(id_) or id_ for id_ in known}) == 1
-    return min(known) if is_certain else None

@@ -22,9 +22,10 @@ from meta_ads_dagster.ledger.events import fields_read
 from meta_ads_dagster.planning.due import Due
 from meta_ads_dagster.planning.request import Mode
 from meta_ads_dagster.sync.accounts import Account, described
-from meta_ads_dagster.sync.objects.leads import FormsReader, LeadsReader, PagesReader
+from meta_ads_dagster.sync.objects.forms import FormsReader
+from meta_ads_dagster.sync.objects.leads import LeadsReader
 from meta_ads_dagster.sync.objects.normalize import timestamp_or_none
-from meta_ads_dagster.sync.step import Step
+from meta_ads_dagster.sync.objects.shared import SharedReader
 
 MOST_PICTURES_PER_SYNC = 500
 """For one account. They are held in memory, and the newest ads come first."""
@@ -110,14 +111,6 @@ def changed_since(config: TableConfig[ObjectTable], due: Due) -> datetime | None
     # A field that was just added has to be read for every object.
     is_whole = last.fields >= fields_read(config.table) and last.at <= due.request.now
     return last.at - _OVERLAP if is_whole else None
-
-
-def is_repeat(step: Step, config: TableConfig[ObjectTable]) -> bool:
-    """Whether a refresh follows a good read of the same day, and so may skip the daily checks."""
-    histories = [step.ledger.history(config.path, id_) for id_ in step.ledger.accounts]
-    days = {each.last_read_at.date() for each in histories if each.last_read_at}
-    has_failed = any(each.failures for each in histories)
-    return step.run.request.mode is Mode.REFRESH and step.read_at.date() in days and not has_failed
 
 
 class _AccountReader(ListingReader):
@@ -237,7 +230,7 @@ class _EventsReader(ListingReader):
         return 1 if mode in _INCREMENTAL_MODES else super().calls(objects, mode)
 
 
-_READERS: dict[Reader, type[ListingReader | PagesReader]] = {
+_READERS: dict[Reader, type[ListingReader | SharedReader]] = {
     Reader.ACCOUNT: _AccountReader,
     Reader.LISTING: ListingReader,
     Reader.EDITED: _EditedReader,
@@ -249,5 +242,5 @@ _READERS: dict[Reader, type[ListingReader | PagesReader]] = {
 }
 
 
-def reader_of(config: TableConfig[ObjectTable]) -> ListingReader | PagesReader:
+def reader_of(config: TableConfig[ObjectTable]) -> ListingReader | SharedReader:
     return _READERS[config.table.reader](config)

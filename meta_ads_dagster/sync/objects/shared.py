@@ -1,24 +1,27 @@
-"""What the reader of a shared table is given and gives back, and how that joins the stored rows.
+"""What a reader for all accounts at once is given and gives back, and how that is merged by id.
 
-Accounts may have a source in common, such as a Page, so a shared table is read for all at once.
+Such a reader has a source that accounts may share, such as a Facebook Page.
 """
 
-from collections import defaultdict
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import ClassVar
 
 import polars as pl
 
-from meta_ads_dagster.catalog.leads import IS_TEST
 from meta_ads_dagster.catalog.object_table import HASHED, ObjectTable
 from meta_ads_dagster.catalog.table import READ_AT
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.config.table_config import TableConfig
+from meta_ads_dagster.graph.account import AccountClient
 from meta_ads_dagster.graph.errors import ReadFailed
+from meta_ads_dagster.graph.objects.listing import Listing
 from meta_ads_dagster.lake.schema import ACCOUNT, conform
 from meta_ads_dagster.lake.scope import Scope
-from meta_ads_dagster.ledger.history import Ledger
+from meta_ads_dagster.lake.tables import Lake
+from meta_ads_dagster.planning.request import Mode
 from meta_ads_dagster.sync.accounts import Account
 from meta_ads_dagster.sync.load import Load
 from meta_ads_dagster.sync.personal import erased_keys, redacted
@@ -27,14 +30,18 @@ from meta_ads_dagster.sync.step import Step
 
 @dataclass(frozen=True)
 class ReadInput:
-    """What the reader of a shared table is given."""
-
     settings: Settings
-    ledger: Ledger
+    lake: Lake
+    wanted: frozenset[str]
+    """The ids of all accounts that the table is kept for."""
     accounts: Sequence[Account]
     """Those that are due."""
     from_scratch: frozenset[str]
     """The ids of those for which everything is to be read, and not only what is new."""
+    cursors: Mapping[str, str]
+    """By account, the `Outcome.cursor` of its last read, if it has had one."""
+    notices: Mapping[str, set[str]]
+    """By account, the causes of that read's notices."""
     stored: pl.LazyFrame
     needed: Mapping[str, pl.LazyFrame]
     """By name, all accounts' current rows of the tables that it `needs`."""
@@ -48,7 +55,8 @@ class Outcome:
     errors: list[ReadFailed] = field(default_factory=list)
     notices: dict[str, str] = field(default_factory=dict)
     """Each message, by its cause."""
-    finished: set[str] = field(default_factory=set)
+    cursor: str = ""
+    """How far the reader has come, in its own format. It is stored after the rows."""
 
 
 @dataclass
@@ -56,8 +64,28 @@ class SharedRead:
     rows: pl.DataFrame
     """Those that Meta gave. A null among them keeps the stored value."""
     owners: pl.DataFrame
-    """The `id` and `account_id` of these rows, and of stored ones whose account has changed."""
-    outcomes: dict[str, Outcome] = field(default_factory=lambda: defaultdict(Outcome))
+    """The `id` and `account_id` of those to store, and of stored ones whose account has changed."""
+    outcomes: Mapping[str, Outcome]
+
+
+@dataclass(frozen=True)
+class SharedReader(ABC):
+    """The reader of a table with `Merge.BY_ID`."""
+
+    config: TableConfig[ObjectTable]
+
+    comes_first: ClassVar[bool] = False
+
+    @abstractmethod
+    async def read(self, given: ReadInput) -> SharedRead: ...
+
+    @abstractmethod
+    async def trial(self, client: AccountClient) -> Listing:
+        """Asks for a little, as a sync would, and raises what would fail one."""
+
+    @abstractmethod
+    def calls(self, objects: int, mode: Mode) -> int:
+        """About how many calls it takes to read an account that had this many objects."""
 
 
 def shared_load(step: Step, config: TableConfig[ObjectTable], read: SharedRead) -> Load:
@@ -68,9 +96,9 @@ def shared_load(step: Step, config: TableConfig[ObjectTable], read: SharedRead) 
     new = old.update(conform(read.rows.lazy(), schema).collect(), on="id", how="full")
     new = new.drop(ACCOUNT).join(read.owners, on="id").select(schema.names())
     if table.is_personal:
-        # Answers never change, so a later read can only have lost some, or undo a redaction.
+        # A later read of final values can only have lost some, or undo a redaction.
         personal = (column.name for column in table.columns if column.personal)
-        final = old.drop_nulls(IS_TEST).select("id", HASHED, *personal)
+        final = old.drop_nulls(table.final_with).select("id", HASHED, *personal)
         new = new.update(final, on="id", include_nulls=True)
         new = redacted(table, new, erased_keys(step.run.lake), step.read_at)
 

@@ -1,5 +1,6 @@
 """The step that loads the object tables. Each table names its reader, and how it is merged."""
 
+import logging
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Protocol
@@ -8,14 +9,17 @@ from meta_ads_dagster.catalog.object_table import Merge, ObjectTable
 from meta_ads_dagster.config.table_config import TableConfig
 from meta_ads_dagster.graph.errors import AccessDenied
 from meta_ads_dagster.graph.running import together
+from meta_ads_dagster.lake.errors import LakeError
 from meta_ads_dagster.ledger.events import DamagedFile
 from meta_ads_dagster.sync.accounts import Account, accounts_of, each_account, visit_accounts
 from meta_ads_dagster.sync.objects.by_account import ByAccount
-from meta_ads_dagster.sync.objects.by_id import ById
-from meta_ads_dagster.sync.objects.readers import is_repeat, reader_of
-from meta_ads_dagster.sync.personal import redact_stored
+from meta_ads_dagster.sync.objects.by_id import ById, is_repeat
+from meta_ads_dagster.sync.objects.readers import reader_of
+from meta_ads_dagster.sync.personal import former_tables, redact_stored
 from meta_ads_dagster.sync.spool import open_spool
 from meta_ads_dagster.sync.step import Connect, Run, Step, failure, open_step
+
+log = logging.getLogger(__name__)
 
 _Config = TableConfig[ObjectTable]
 
@@ -44,6 +48,7 @@ def sync_objects(run: Run, configs: Collection[_Config], connect: Connect) -> No
         # This comes first, so that personal data expires even if Meta does not answer.
         for config in (each for each in configs if each.table.is_personal):
             step.read(config, partial(_redact, step))
+        _redact_former(step)
         ids = accounts_of(step, connect)
         loaders = [_LOADERS[config.table.merge](step, config, ids) for config in configs]
         errors: dict[tuple[str, str], Exception | None] = {}
@@ -82,6 +87,17 @@ def sync_objects(run: Run, configs: Collection[_Config], connect: Connect) -> No
 def _redact(step: Step, config: _Config) -> None:
     if config.path in step.state.snapshots and not step.error(config):
         # A purge erases the stored rows itself, but a damaged file may bring some back.
-        is_erased = is_repeat(step, config) and not step.ledger.events(DamagedFile, config.path)
-        redact_stored(step.run.lake, config.path, config.table, step.read_at, is_erased=is_erased)
+        search = not is_repeat(step, config) or bool(step.ledger.events(DamagedFile, config.path))
+        redact_stored(step.run.lake, config.path, config.table, step.read_at, search=search)
         step.reopen(config)
+
+
+def _redact_former(step: Step) -> None:
+    for path, tables in former_tables(step.run.settings, step.ledger).items():
+        try:
+            for table in tables:
+                redact_stored(step.run.lake, path, table, step.read_at)
+        except LakeError as error:  # It must not stop the loading of rows that Meta will delete.
+            log.warning(
+                "The personal data in %s was not hashed, expired or erased. %s", path, error
+            )
