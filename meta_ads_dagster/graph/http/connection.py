@@ -142,7 +142,8 @@ class Connection:
             bearer: the token of the call, which may be one that Meta gave for a Page.
         """
         for secret in dict.fromkeys([*self._secrets, *(bearer.secrets if bearer else ())]):
-            if len(secret) >= _SHORTEST_REAL_SECRET:
+            # `in` searches a large page four times as fast as `replace` does.
+            if len(secret) >= _SHORTEST_REAL_SECRET and secret.encode() in body:
                 body = body.replace(secret.encode(), _REDACTED.encode())
         return body
 

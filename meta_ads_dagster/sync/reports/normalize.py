@@ -126,15 +126,12 @@ class _PageParser:
         columns = {column.name: column for column in raw.select_seq(self.texts)}
         for name, dtype in self.casts.items():
             if name in self.action_lists:
-                columns[name] = raw[name].cast(dtype, strict=False)
+                columns[name], cells = self._cast_entries(raw, name)
+                bad += cells
                 continue
             columns[name] = _cast(raw[name], dtype)
             if columns[name].null_count() != raw[name].null_count():
                 bad += self._bad_cells(raw, raw[name], _was_lost(raw[name], columns[name]))
-        if self._has_odd_action_values(raw, columns):
-            for name in self.action_lists:
-                columns[name], cells = self._cast_entries(raw, name)
-                bad += cells
         bad += self._entries_without_a_type(raw)
 
         digests = pl.Series(
@@ -168,20 +165,17 @@ class _PageParser:
             for each in cells or ()
         ]
 
-    def _has_odd_action_values(self, raw: pl.DataFrame, typed: dict[str, pl.Series]) -> bool:
-        names = [name for name in self.action_lists if raw[name].null_count() < raw.height]
-        if not names:
-            return False
-        sent = _entries(pl.concat([raw[name] for name in names]))
-        read = _entries(pl.concat([typed[name] for name in names]))
-        return not all(_is_sound(sent[key], read[key]) for key in self.entry_numbers)
-
     def _cast_entries(self, raw: pl.DataFrame, name: str) -> tuple[pl.Series, list[BadCell]]:
-        """The slow way to cast an action list, which names each number that it cannot read."""
+        """Casts an action list, and names each number that it cannot read."""
+        typed = raw[name].cast(self.casts[name], strict=False)
+        if raw[name].null_count() == raw.height:
+            return typed, []
+        sent, read = _entries(raw[name]), _entries(typed)
+        if all(_is_sound(sent[key], read[key]) for key in self.entry_numbers):
+            return typed, []
         numbers = [_number(pl.field(key), pl.Float64()) for key in self.entry_numbers]
         typed = raw[name].list.eval(pl.element().struct.with_fields(numbers))
-        origins = raw.explode(name, empty_as_null=True)
-        sent, read = _entries(raw[name]), _entries(typed)
+        origins, read = raw.explode(name, empty_as_null=False, keep_nulls=False), _entries(typed)
         cells = [
             cell
             for key in self.entry_numbers
@@ -214,7 +208,7 @@ _parser = cache(_PageParser)
 
 
 def _entries(lists: pl.Series) -> pl.DataFrame:
-    return lists.explode(empty_as_null=True).struct.unnest()
+    return lists.explode(empty_as_null=False, keep_nulls=False).struct.unnest()
 
 
 def _cast(text: pl.Series, dtype: pl.DataType) -> pl.Series:
