@@ -37,6 +37,8 @@ _FEW_BYTES = 8 * 2**20
 """Rows with pictures are large, however few they are."""
 _SMALLEST_ROW_BYTES = 20
 _MOST_BYTES_HELD = 96 * 2**20
+_MOST_LOCAL_BYTES_HELD = 16 * 2**20
+"""To read a local file again costs no request."""
 _ROW_GROUP_ROWS = 20_000
 """Each file that is open holds a row group in memory, and a year's load opens over a dozen."""
 # Older files lack struct fields, and those that another engine has compacted may have other units.
@@ -204,7 +206,8 @@ def _with_file_names(
     uris = {f"{snapshot.uri}/{file.path}": file for file in files}
     named = pl.Schema({**schema, _FILE: pl.String()})
     if unread := [uri for uri in uris if uri not in frames or frames[uri].schema != named]:
-        if sum(sizes.values()) > _MOST_BYTES_HELD:
+        room = _MOST_BYTES_HELD if "://" in snapshot.uri else _MOST_LOCAL_BYTES_HELD
+        if sum(sizes.values()) > room:
             return _scan(snapshot, schema, files)
         try:
             read = pl.collect_all(_scan(snapshot, schema, [uris[uri]]) for uri in unread)

@@ -21,7 +21,7 @@ _BATCH_ANSWERS = 20
 """An answer that waits holds a buffer for each column, however few its rows are."""
 _SMALL_FRAME_BYTES = 2**20
 """For such a frame, writing a file and opening it for each query costs more than its rows do."""
-_MOST_BYTES_IN_MEMORY = 16 * 2**20
+_MOST_BYTES_IN_MEMORY = 8 * 2**20
 
 
 class Batcher(Generic[A, B]):

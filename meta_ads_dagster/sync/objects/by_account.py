@@ -2,9 +2,10 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 
 import msgspec
 import polars as pl
@@ -26,9 +27,9 @@ from meta_ads_dagster.planning.request import Mode
 from meta_ads_dagster.sync.accounts import Account
 from meta_ads_dagster.sync.load import Load
 from meta_ads_dagster.sync.objects.merge import UNREAD, MergeInput, merged
-from meta_ads_dagster.sync.objects.normalize import parse_objects
+from meta_ads_dagster.sync.objects.normalize import Columns, convert_objects, frame_of
 from meta_ads_dagster.sync.objects.readers import Listed, ListingReader, reader_of
-from meta_ads_dagster.sync.spool import Spooled, scan_spooled
+from meta_ads_dagster.sync.spool import Spool, Spooled, scan_spooled
 from meta_ads_dagster.sync.step import Step
 from meta_ads_dagster.wording import count, name_some
 
@@ -46,7 +47,8 @@ class _Answer:
     """One account's objects of one table."""
 
     due: Due
-    page: Spooled | None
+    batch: Callable[[], Spooled] | None
+    """Gives the spooled batch that has its rows, among those of other accounts."""
     is_complete: bool
     """Whether an object that it lacks is no longer listed."""
     events: Sequence[Event]
@@ -90,17 +92,17 @@ def _stored_ids(step: Step, config: _Config, accounts: list[str]) -> dict[str, _
 async def _read(reader: ListingReader, account: Account, due: Due, stored: _StoredIds) -> _Answer:
     table, history = reader.table, due.history(reader.config)
     listed = await reader.read(account, due, stored)
-    rows, bad_cells = parse_objects(table, listed.listing.rows, account.id, account.read_at)
+    columns, bad_cells = convert_objects(table, listed.listing.rows, account.id, account.read_at)
     # An activity has no id of Meta's, so a listing names it by its time.
     times = (str(row.get("event_time")) for row in listed.listing.rows)
-    unread = _unread_columns(table, listed, bad_cells, times if table.append_only else rows["id"])
-    page = account.spool.write(rows.with_columns(pl.Series(UNREAD, unread, pl.List(pl.String))))
+    ids = columns["id"]
+    columns[UNREAD] = _unread_columns(table, listed, bad_cells, times if table.append_only else ids)
 
     notices = {notice.cause: notice for notice in _notices(listed.listing, bad_cells)}
     if listed.keeps_notices:
         notices |= {notice.cause: notice for notice in history.notices}
     were_listed = {id_ for id_, is_listed in stored.items() if is_listed}
-    missing = set() if listed.is_partial else were_listed.difference(rows["id"])
+    missing = set() if listed.is_partial else were_listed.difference(ids)
     if left_out := missing and await reader.still_listed(account.client, missing):
         message = (
             f"Meta's listing left out {name_some(sorted(left_out))}, which it still has. Their "
@@ -109,7 +111,7 @@ async def _read(reader: ListingReader, account: Account, due: Due, stored: _Stor
         notices["left_out"], missing = Notice(cause="left_out", message=message), set()
 
     days, today = Days.between(FIRST_DAY, account.today), account.today
-    total = len({*stored, *rows["id"]}) if listed.is_partial else rows.height
+    total = len({*stored, *ids}) if listed.is_partial else len(ids)
     events: list[Event] = [Read(days=days, today=today, rows=total, fields=fields_read(table))]
     since = min((each.since for each in history.held), default=account.read_at)
     # If half of the objects vanish at once, the listing is more likely at fault than the account.
@@ -122,17 +124,23 @@ async def _read(reader: ListingReader, account: Account, due: Due, stored: _Stor
         cause = Flaw.SHORT_LISTING
         events.append(HeldBack(days=days, today=today, since=since, cause=cause, accepted_at=until))
     events += (msgspec.structs.replace(n, days=UNTIL_THE_NEXT_READ) for n in notices.values())
+    batcher = account.spool.batcher(reader.config.path, partial(_spooled, table, account.spool))
     return _Answer(
         due,
         # Without a new row, the stored ones need not be written again.
-        page if rows.height or not listed.is_partial else None,
+        batcher.add(columns, len(ids)) if ids or not listed.is_partial else None,
         not (listed.is_partial or left_out or is_short),
         [msgspec.structs.replace(event, account_id=account.id) for event in events],
     )
 
 
+def _spooled(table: ObjectTable, spool: Spool, listings: list[Columns]) -> list[Spooled]:
+    rows = frame_of(listings, {**table.schema, UNREAD: pl.List(pl.String)})
+    return [spool.write(rows)] * len(listings)
+
+
 def _load(step: Step, config: _Config, answers: Sequence[_Answer]) -> Load:
-    table, with_rows = config.table, [each for each in answers if each.page is not None]
+    table, with_rows = config.table, [each for each in answers if each.batch]
     scope = Scope.whole(each.due.account for each in with_rows)
     rows = step.state.rows(config).filter(scope.contains())
     if with_rows:
@@ -151,8 +159,8 @@ def _load(step: Step, config: _Config, answers: Sequence[_Answer]) -> Load:
             last_read_at,
             table.schema.keys() - (snapshot.schema if snapshot else table.schema).keys(),
         )
-        pages = [each.page for each in with_rows if each.page is not None]
-        rows = merged(table, rows, scan_spooled(pages, table.schema), given)
+        batches = [each.batch() for each in with_rows if each.batch]
+        rows = merged(table, rows, scan_spooled(batches, table.schema), given)
     return Load(config, rows, scope, [event for each in answers for event in each.events])
 
 

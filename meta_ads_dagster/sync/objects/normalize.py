@@ -8,7 +8,7 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
@@ -20,6 +20,7 @@ from meta_ads_dagster.catalog.object_table import ACTIVITY_IDENTITY, CHANGES, HA
 from meta_ads_dagster.catalog.table import END_AT, IS_LISTED, READ_AT, START_AT, TIMESTAMP, Column
 from meta_ads_dagster.graph.objects.salvage import Skipped
 
+Columns = dict[str, list[Any]]
 _Row = dict[str, Any]
 _Converter = Callable[[Any], Any]
 
@@ -40,7 +41,15 @@ _INTEGER = re.compile(r"-?[0-9]+")
 def parse_objects(
     table: ObjectTable, rows: list[_Row], account_id: str, read_at: datetime
 ) -> tuple[pl.DataFrame, list[Skipped]]:
-    """One account's listing in the table's schema, less the version columns, and its bad values.
+    """The result of `convert_objects`, as a frame."""
+    columns, bad = convert_objects(table, rows, account_id, read_at)
+    return frame_of([columns], table.schema), bad
+
+
+def convert_objects(
+    table: ObjectTable, rows: list[_Row], account_id: str, read_at: datetime
+) -> tuple[Columns, list[Skipped]]:
+    """One account's listing as the table's columns, less those of versions, and its bad values.
 
     An object listed twice is kept once, and one without an id is left out. Activities must come
     as a whole listing, not by the page: identical ones are told apart by counting them.
@@ -54,7 +63,7 @@ def parse_objects(
             bad.append(_bad_value("id", "", nameless.get("id")))
         ids, rows = list(by_id), list(by_id.values())
 
-    given: dict[str, list[Any]] = {
+    given: Columns = {
         "account_id": [account_id] * len(rows),
         "id": ids,
         READ_AT: [read_at] * len(rows),
@@ -62,7 +71,7 @@ def parse_objects(
         CHANGES: [None] * len(rows),
         HASHED: [[]] * len(rows),
     }
-    columns = []
+    columns = {}
     for column in table.columns:
         if column.name in (START_AT, END_AT):
             continue
@@ -70,8 +79,17 @@ def parse_objects(
         if values is None:
             field, convert = _DERIVED.get(column.name) or (column.name, _converter(column))
             values = [_read(row, field, convert, bad) for row in rows]
-        columns.append(series_of(column.name, values, column.dtype))
-    return pl.DataFrame(columns), bad
+        columns[column.name] = values
+    return columns, bad
+
+
+def frame_of(listings: Sequence[Columns], types: Mapping[str, pl.DataType]) -> pl.DataFrame:
+    """The rows of listings that have the same columns."""
+
+    def values(name: str) -> list[Any]:
+        return [value for listing in listings for value in listing[name]]
+
+    return pl.DataFrame([series_of(name, values(name), types[name]) for name in listings[0]])
 
 
 def series_of(name: str, values: list[Any], dtype: pl.DataType) -> pl.Series:
