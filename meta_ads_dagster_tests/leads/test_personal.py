@@ -275,6 +275,21 @@ def test_an_erasure_that_is_killed_after_its_first_write_is_finished_at_once(
 
 
 @pytest.mark.slow
+def test_a_file_that_comes_back_brings_no_erased_person(ads, tmp_path):
+    kept = ads.lead(ads.form, days_ago=89)
+    ads.lead(ads.form, days_ago=89, email="eve@x.example")
+    ads.sync()
+    [file] = (ads.workspace.lake / "leads").glob("*.parquet")
+    ads.workspace.wait(days=2)
+    file.rename(tmp_path / "away")
+    ads.sync()
+    ads.workspace.run("purge", "--lead", "eve@x.example", "--yes")
+    (tmp_path / "away").rename(file)
+    ads.sync()
+    assert (ads.rows().keys(), ads.files_with("eve@")) == ({kept}, [])
+
+
+@pytest.mark.slow
 def test_purge_mends_the_table_first(ads, tmp_path):
     old = ads.lead(ads.form, days_ago=89)
     ads.sync()
