@@ -7,7 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from meta_ads_dagster.catalog.derived import LOADED_DAYS, DerivedTable
+from meta_ads_dagster.catalog.derived import DAYS_TO_BUILD, LOADED_DAYS, DerivedTable
 from meta_ads_dagster.config.derived import INPUT_TABLES
 from meta_ads_dagster.demo import World
 from meta_ads_dagster.demo.account import TIME_FORMAT, Account
@@ -60,6 +60,9 @@ class Lake:
         days = pl.LazyFrame({"date_start": pl.date_range(self._world.first_day, last, eager=True)})
         accounts = pl.LazyFrame({"account_id": self._world.account_ids})
         found = {LOADED_DAYS: accounts.join(days, how="cross")}
+        found[DAYS_TO_BUILD] = accounts.with_columns(
+            first_day=self._world.first_day, last_day=today
+        )
         for name, columns in table.needs.items():
             rows = self._table(name, today)
             types = INPUT_TABLES[name].schema

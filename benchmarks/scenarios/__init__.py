@@ -1,6 +1,6 @@
 """The scenarios. Each yields rows of the table, and has its method as its docstring."""
 
-from benchmarks.scenarios import calls, commands, history, ledger, mirror, refreshes, rows
+from benchmarks.scenarios import calls, history, large_lake, ledger, mirror, refreshes, rows
 
 SCENARIOS = {
     scenario.__name__: scenario
@@ -17,8 +17,8 @@ SCENARIOS = {
         calls.realistic,
         calls.calls,
         calls.failures,
-        commands.commands,
+        large_lake.large_lake,
         mirror.mirror,
     )
 }
-IN_THE_TABLE = [name for name in SCENARIOS if name not in ("commands", "mirror")]
+IN_THE_TABLE = [name for name in SCENARIOS if name != "mirror"]

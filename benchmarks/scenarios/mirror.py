@@ -18,6 +18,7 @@ from benchmarks.results import BenchmarkFailed, Cost, Row
 from meta_ads_dagster.config.load import load_settings
 from meta_ads_dagster.lake.commits import TableBatch, commit
 from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.lake.files import block_of
 from meta_ads_dagster.lake.scope import Scope
 from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster_tests.cluster.postgres import postgres_server
@@ -113,5 +114,6 @@ def _commit(workspace: Workspace, rows: pl.LazyFrame, days: Days) -> None:
     """Replaces these days of every account, as a sync does."""
     ids, lake = workspace.meta.world.account_ids, Lake(str(workspace.lake))
     table = load_settings(workspace.folder / "meta_ads.yaml").table(_TABLE).table
-    scope, months = Scope(dict.fromkeys(ids, days)), sorted({f"{day:%Y-%m}" for day in days})
-    commit(lake, TableBatch(_TABLE, table, rows, scope, lake.open(_TABLE), split_at=months))
+    months = {days & block_of(day) for day in days}
+    passes = {Scope(dict.fromkeys(ids, month)): rows for month in months}
+    commit(lake, TableBatch(_TABLE, table, passes, Scope.union(passes), lake.open(_TABLE)))

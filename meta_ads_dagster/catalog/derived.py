@@ -22,6 +22,24 @@ WINDOWS_READ = "_windows_read"
 """A column of a report as an input: the windows of the row's read, or null if imported."""
 LOADED_DAYS = "loaded_days"
 """An input from the ledger: each `account_id` and `date_start` that is loaded, even if empty."""
+DAYS_TO_BUILD = "days_to_build"
+"""An input: each `account_id`, with the `first_day` and `last_day` whose rows are wanted."""
+LATER_DAYS = "later_days"
+"""An input: what the table's `summarize_later_days` has returned."""
+
+
+@dataclass(frozen=True)
+class Addition:
+    """Columns that a setting adds to a table, and that follow from a row's other columns.
+
+    When only an addition has changed, a sync applies it to the stored rows and reads no report.
+    """
+
+    setting: str
+    """A term of the table's definition, such as `currency=EUR`."""
+    columns: tuple[Column, ...]
+    add: Callable[[pl.LazyFrame, Inputs], pl.LazyFrame] = field(compare=False, repr=False)
+    needs: Mapping[str, tuple[str, ...]] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,9 +59,20 @@ class DerivedTable(Table):
     filters: Mapping[str, pl.Expr] = field(default_factory=dict, compare=False)
     """By lookup, the rows that it reads. Edits of the others then make nothing stale."""
     given_days: Literal["loaded", "trusted"] | None = None
-    """Set if one day's rows depend on other days. An account is then always built whole, and
-    `build` also gets `LOADED_DAYS`, to tell an empty day from an unread one. With "trusted" that
-    leaves out a day until the report and the objects have been read after it ended."""
+    """Set if `build` also needs `LOADED_DAYS`, to tell an empty day from an unread one. With
+    "trusted" that leaves out a day until the report and the objects have been read after it ended.
+    """
+    first_days_needed: Callable[[Inputs], pl.LazyFrame] | None = field(default=None, compare=False)
+    """Set if a day's rows depend on earlier days. From the inputs for the `DAYS_TO_BUILD`, it
+    returns each `account_id` with the `first_day` that `build` needs of the first input."""
+    summarize_later_days: Callable[[pl.LazyFrame], pl.LazyFrame] | None = field(
+        default=None, compare=False
+    )
+    """Set if a day's rows depend on later days. It gets the first input from the first day that
+    is built, and runs once however many passes the build takes."""
+    source_rows_per_row: int = 1
+    """Roughly how many rows of the first input go into one row, which sizes a build's passes."""
+    additions: tuple[Addition, ...] = ()
     built_together: tuple[tuple[str, ...], ...] = ()
     """Groups of accounts whose rows depend on one another's."""
     keeps_rows: bool = False
@@ -54,11 +83,24 @@ class DerivedTable(Table):
     never_empty: Mapping[str, str] = field(default_factory=dict, hash=False)
     """Columns that should have a value in some row, each with the warning to give otherwise."""
 
-    def shaped_by(self, option: str) -> Self:
-        """The table, marked so that another value of this setting rebuilds its rows."""
+    def with_addition(self, addition: Addition) -> Self:
+        """The table with these columns, which another value of the setting makes stale."""
+        table = replace(
+            self,
+            columns=(*self.columns, *addition.columns),
+            needs={**self.needs, **addition.needs},
+            additions=(*self.additions, addition),
+        )
         if self.keeps_rows:
-            return replace(self, options=f"{self.options} {option}".strip())
-        return replace(self, definition=f"{self.definition} {option}")
+            return replace(table, options=f"{self.options} {addition.setting}".strip())
+        return replace(table, definition=f"{self.definition} {addition.setting}")
+
+    def with_added_columns(self, rows: pl.LazyFrame, inputs: Inputs) -> pl.LazyFrame:
+        """From rows with the `built_columns`, those with every column but `IS_HELD_BACK`."""
+        rows = rows.select(self.built_columns)
+        for addition in self.additions:
+            rows = addition.add(rows, inputs)
+        return rows.select(name for name in self.schema if name != IS_HELD_BACK)
 
     def accounts_to_build(self, accounts: Iterable[str]) -> set[str]:
         """These accounts, and those that are built together with them."""
@@ -72,12 +114,13 @@ class DerivedTable(Table):
     @property
     def built_columns(self) -> list[str]:
         """The columns that `build` returns."""
-        return [name for name in self.schema if name != IS_HELD_BACK]
+        added = {column.name for addition in self.additions for column in addition.columns}
+        return [name for name in self.schema if name not in added and name != IS_HELD_BACK]
 
     @property
-    def is_built_by_day(self) -> bool:
-        """Whether some of an account's days can be built without the others."""
-        return self.has_days and not self.given_days
+    def added_inputs(self) -> set[str]:
+        """The inputs that only the additions read."""
+        return {name for addition in self.additions for name in addition.needs}
 
     @property
     def marks_held_back(self) -> bool:

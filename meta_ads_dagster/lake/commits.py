@@ -1,10 +1,12 @@
 """Replacing a scope's rows in one commit. Of two runs that judged the same rows, the first wins."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
-from itertools import count
+from functools import partial
+from itertools import count, groupby
+from operator import attrgetter
 from typing import Literal
 
 import polars as pl
@@ -33,6 +35,13 @@ from meta_ads_dagster.lake.tables import Lake, Snapshot, retry_conflicts
 
 REPLACED = "_replaced"
 """The folder with a table of replaced rows for each table that has had any."""
+_ROWS_REWRITTEN_AT_ONCE = 250_000
+
+Passes = Mapping[Scope, pl.LazyFrame]
+"""Rows that are too many to hold and too costly to work out twice, by the parts of their scope.
+
+Each part is collected once, and only its days that differ from the stored ones are written.
+"""
 
 
 @dataclass(frozen=True)
@@ -41,15 +50,13 @@ class TableBatch:
 
     path: str
     table: Table
-    rows: pl.LazyFrame
+    rows: pl.LazyFrame | Passes
     """Read once for each attempt to commit. Rows outside the scope are left out."""
     scope: Scope
     base: Snapshot | None
     """The version that the rows were judged against, or None if there was no table."""
     mode: Literal["replace", "append", "redefine", "convert"] = "replace"
     """The last two put the rows in place of the whole table. A conversion keeps its identity."""
-    split_at: Sequence[str] = ()
-    """Months, in order, at which to start a further pass over the rows, to save memory."""
 
 
 @dataclass(frozen=True)
@@ -71,13 +78,7 @@ class Commit:
 
 def commit(lake: Lake, batch: TableBatch) -> Commit:
     """Upserts the rows by key and drops the scope's other rows, so that readers see all or none."""
-    key = list(batch.table.key)
     with storage_errors("write", lake.uri(batch.path)):
-        if key and (values := repeated_key(batch.rows.filter(batch.scope.contains()), key)):
-            raise LakeError(
-                f"Two rows for {batch.path} have the key {dict(zip(key, values, strict=True))}, so "
-                "none was written. The key does not tell the rows apart; please report this."
-            )
         return retry_conflicts(lambda: _attempt(lake, batch))
 
 
@@ -94,25 +95,53 @@ def _attempt(lake: Lake, batch: TableBatch) -> Commit:
         return Commit(snapshot, unwritten.others, is_void=True)
     if replaces_table:
         identity = snapshot.identity if batch.mode == "convert" else None
-        parts = _split(batch.rows.filter(scope.contains()), batch.split_at)
-        return Commit(rewrite(snapshot, batch.table, *parts, identity=identity, scope=scope))
+        parts = (rows for _, rows in _checked_parts(batch, scope))
+        return Commit(rewrite(snapshot, batch.table, parts, identity=identity, scope=scope))
     if batch.scope and not scope:
         return unwritten
     snapshot = snapshot.with_columns_of(batch.table)
     return Commit(_replace(snapshot, batch, scope) if scope else snapshot, unwritten.others)
 
 
+def _checked_parts(batch: TableBatch, scope: Scope) -> Iterator[tuple[Scope, pl.LazyFrame]]:
+    """The scope's rows, a part at a time. Raises `LakeError` if two have the same key."""
+    if isinstance(batch.rows, pl.LazyFrame):
+        parts: Iterable[tuple[Scope, pl.LazyFrame]] = [(scope, batch.rows.filter(scope.contains()))]
+    else:
+        parts = (
+            (own, rows.filter(own.contains()).collect(engine="streaming").lazy())
+            for part, rows in batch.rows.items()
+            if (own := part & scope)
+        )
+    for own, rows in parts:
+        if (key := list(batch.table.key)) and (values := repeated_key(rows, key)):
+            raise LakeError(
+                f"Two rows for {batch.path} have the key {dict(zip(key, values, strict=True))}, so "
+                "none was written. The key does not tell the rows apart; please report this."
+            )
+        yield own, rows
+
+
 def _replace(snapshot: Snapshot, batch: TableBatch, scope: Scope) -> Snapshot:
-    old = [] if batch.mode == "append" else files_with(snapshot, scope)
-    before = scan_files(snapshot, old)
-    rows = conform(batch.rows.filter(scope.contains()), snapshot.schema)
-    rows = pl.concat([before.filter(~scope.contains()), rows], parallel=False)
-    parts = _split(rows, batch.split_at)
-    new = write_files(snapshot, snapshot.log.schema(), snapshot.partition_columns, parts)
+    write = partial(write_files, snapshot, snapshot.log.schema(), snapshot.partition_columns)
+    if isinstance(batch.rows, pl.LazyFrame):
+        ((_, rows),) = _checked_parts(batch, scope)
+        old = [] if batch.mode == "append" else files_with(snapshot, scope)
+        kept = scan_files(snapshot, old).filter(~scope.contains())
+        new = write([pl.concat([kept, conform(rows, snapshot.schema)], parallel=False)])
+    else:
+        new, changed = {}, []
+        for own, rows in _checked_parts(batch, scope):
+            changed.append(changed_scope(rows, stored_rows(snapshot, None, own.days), own))
+            new |= write([rows.filter(changed[-1].contains())] if changed[-1] else [])
+        old = files_with(snapshot, scope := Scope.union(changed))
+        new |= write(
+            [scan_files(snapshot, some).filter(~scope.contains()) for some in _groups(old)]
+        )
     if not (old or new):
         return snapshot
     # Only days that had or get rows are named, so that an empty answer makes no other run lose.
-    both = pl.concat([before, scan_files(snapshot, list(new))])
+    both = scan_files(snapshot, [*old, *new])
     scope &= Scope.of_rows(both, by_day=batch.table.grain is Grain.DAY)
     return snapshot.commit_files(delta_actions(old, new), commit_metadata(scope))
 
@@ -120,13 +149,16 @@ def _replace(snapshot: Snapshot, batch: TableBatch, scope: Scope) -> Snapshot:
 def rewrite(
     snapshot: Snapshot,
     table: Table,
-    *parts: pl.LazyFrame,
+    parts: Iterable[pl.LazyFrame],
+    *,
     identity: str | None,
     scope: Scope = NO_SCOPE,
 ) -> Snapshot:
     """Replaces all rows, the schema and the definition in one commit, which names `scope`."""
     schema, by_month = new_schema(table, identity), partition_columns(table)
-    files = write_files(snapshot, schema, by_month, parts)
+    files: dict[DataFile, str] = {}
+    for rows in parts:
+        files |= write_files(snapshot, schema, by_month, [rows])
     written = snapshot.replace(schema, by_month, delta_actions([], files), commit_metadata(scope))
     return written.described(table.description)
 
@@ -155,18 +187,15 @@ def archive(snapshot: Snapshot) -> str:
 
 
 def changed_scope(
-    rows: pl.LazyFrame,
-    stored: pl.LazyFrame,
-    scope: Scope,
-    ignoring: Collection[str] = (),
-    split_at: Sequence[str] = (),
+    rows: pl.LazyFrame, stored: pl.LazyFrame, scope: Scope, ignoring: Collection[str] = ()
 ) -> Scope:
     """The scope, less the days and accounts whose rows are the same but for these columns."""
     schema = stored.collect_schema()
     by_day = REPORT_MONTH in schema
     groups = [SCOPE_ACCOUNT, *([pl.col(DAY)] if by_day else [])]
     # A sum of hashes does not depend on the order of the rows.
-    digest = pl.struct(pl.exclude(*ignoring) if ignoring else pl.all()).hash().alias("_digest")
+    compared = pl.struct(name for name in schema if name not in ignoring)
+    digest = compared.map_batches(_row_hashes, pl.UInt64, is_elementwise=True).alias("_digest")
 
     def digests(frame: pl.LazyFrame) -> set[tuple[object, ...]]:
         hashed = frame.filter(scope.contains()).select(*groups, digest)
@@ -176,10 +205,14 @@ def changed_scope(
     if not (before := digests(stored)):
         return scope
     changed: dict[str, list[date]] = defaultdict(list)
-    after = {each for part in _split(rows, split_at) for each in digests(conform(part, schema))}
-    for account, day, *_ in before ^ after:
+    for account, day, *_ in before ^ digests(conform(rows, schema)):
         changed[str(account)] += [day] if isinstance(day, date) else []
     return Scope({id_: Days.of(days) if by_day else scope[id_] for id_, days in changed.items()})
+
+
+def _row_hashes(rows: pl.Series) -> pl.Series:
+    """Five times as quick as a struct's hash. Hashing again lets a sum tell swapped cells apart."""
+    return rows.struct.unnest().hash_rows().hash()
 
 
 def repeated_key(rows: pl.LazyFrame, key: list[str]) -> tuple[object, ...] | None:
@@ -207,9 +240,13 @@ def files_with(snapshot: Snapshot, scope: Scope) -> list[DataFile]:
     return [*certain, *accounts_in(snapshot, possible, wider.contains())]
 
 
-def _split(rows: pl.LazyFrame, months: Sequence[str]) -> list[pl.LazyFrame]:
-    parts = []
-    for month in months:
-        parts.append(rows.filter(pl.col(REPORT_MONTH) < month))
-        rows = rows.filter(pl.col(REPORT_MONTH) >= month)
-    return [*parts, rows]
+def _groups(files: Sequence[DataFile]) -> Iterator[list[DataFile]]:
+    """The files in groups of whole months. Each month that is being written takes memory."""
+    group, month = list[DataFile](), attrgetter("month")
+    for _, of_month in groupby(sorted(files, key=month), month):
+        group += of_month
+        if sum(file.rows or 0 for file in group) >= _ROWS_REWRITTEN_AT_ONCE:
+            yield group
+            group = []
+    if group:
+        yield group

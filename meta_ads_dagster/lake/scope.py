@@ -52,6 +52,10 @@ class Scope(Mapping[str, Days]):
         """The days of any account."""
         return Days.union(self._days.values())
 
+    def onward(self) -> "Scope":
+        """Each account's first day, and every day after it."""
+        return Scope({account: EVERY_DAY.since(days.first) for account, days in self.items()})
+
     def contains(self) -> pl.Expr:
         """Whether a row is in the scope."""
         alike: dict[Days, list[str]] = defaultdict(list)

@@ -204,7 +204,7 @@ def _store_anew(lake: Lake, kept: Callable[[Snapshot], Iterable[Event]]) -> Ledg
         snapshot = lake.open_or_create(LEDGER_PATH, LEDGER)
         rows = _to_frame(events := list(kept(snapshot))).lazy()
         if snapshot.conflict(LEDGER):
-            snapshot = rewrite(snapshot, LEDGER, rows, identity=snapshot.identity)
+            snapshot = rewrite(snapshot, LEDGER, [rows], identity=snapshot.identity)
         else:
             snapshot = snapshot.with_columns_of(LEDGER)
             snapshot = exchange_files(snapshot, snapshot.files, [rows])

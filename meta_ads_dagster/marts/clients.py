@@ -1,12 +1,13 @@
-"""The steps that give a table a `client` column, and each client its own conversions."""
+"""Gives a table a `client` column, and each client its own conversions."""
 
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
 import polars as pl
 
-from meta_ads_dagster.catalog.derived import DerivedTable, Inputs
+from meta_ads_dagster.catalog.derived import DAYS_TO_BUILD, Addition, DerivedTable, Inputs
 from meta_ads_dagster.catalog.table import Column
 from meta_ads_dagster.wording import short_digest
 
@@ -21,18 +22,13 @@ def with_client(table: DerivedTable, client_of: Mapping[str, str]) -> DerivedTab
     if CLIENT in table.columns:
         return table
     # A definition is stored with the table, where `purge` would not remove an account's id.
-    return replace(
-        table.shaped_by(f"clients={short_digest(repr(sorted(client_of.items())))}"),
-        columns=(*table.columns, CLIENT),
-        build=partial(_name_clients, table, client_of),
-    )
+    setting = f"clients={short_digest(repr(sorted(client_of.items())))}"
+    return table.with_addition(Addition(setting, (CLIENT,), partial(_name_clients, client_of)))
 
 
-def _name_clients(
-    table: DerivedTable, client_of: Mapping[str, str], inputs: Inputs
-) -> pl.LazyFrame:
+def _name_clients(client_of: Mapping[str, str], rows: pl.LazyFrame, _: Inputs) -> pl.LazyFrame:
     client = pl.col("account_id").replace_strict(client_of, default=None, return_dtype=pl.String)
-    return table.build(inputs).with_columns(client.alias(CLIENT.name))
+    return rows.with_columns(client.alias(CLIENT.name))
 
 
 def with_variants(table: DerivedTable, variants: Variants, widest: DerivedTable) -> DerivedTable:
@@ -54,19 +50,21 @@ def with_variants(table: DerivedTable, variants: Variants, widest: DerivedTable)
             for column in widest.columns
         ),
         definition=f"{table.definition} variants={short_digest(repr(definitions))}",
-        build=partial(_build_variants, table, variants),
+        build=partial(_build_variants, table, variants, widest),
     )
 
 
-def _build_variants(table: DerivedTable, variants: Variants, inputs: Inputs) -> pl.LazyFrame:
-    def build(variant: DerivedTable, is_own: pl.Expr) -> pl.LazyFrame:
-        first = next(iter(variant.needs))
-        own = {**inputs, first: inputs[first].filter(is_own)}
-        return variant.build(own).select(variant.built_columns)
-
-    def among(accounts: Collection[str]) -> pl.Expr:
-        return pl.col("account_id").is_in(accounts)
-
-    others = build(table, ~among([account for ids in variants for account in ids]))
-    own = (build(variant, among(ids)) for ids, variant in variants.items())
-    return pl.concat([others, *own], how="diagonal")
+def _build_variants(
+    table: DerivedTable, variants: Variants, widest: DerivedTable, inputs: Inputs
+) -> pl.LazyFrame:
+    """Builds each definition once, and only if one of its accounts is among those to build."""
+    of_account = {account: variant for ids, variant in variants.items() for account in ids}
+    accounts: dict[DerivedTable, list[str]] = defaultdict(list)
+    for account in inputs[DAYS_TO_BUILD].collect()["account_id"]:
+        accounts[of_account.get(account, table)].append(account)
+    first = next(iter(table.needs))
+    parts = [pl.LazyFrame(schema=widest.schema).select(widest.built_columns)]
+    for variant, ids in accounts.items():
+        own = {**inputs, first: inputs[first].filter(pl.col("account_id").is_in(ids))}
+        parts.append(variant.build(own).select(variant.built_columns))
+    return pl.concat(parts, how="diagonal")

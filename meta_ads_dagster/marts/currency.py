@@ -1,11 +1,10 @@
-"""`exchange_rates`, and the step that gives each amount of a table a `_reporting` twin."""
+"""`exchange_rates`, and the `_reporting` twin that each amount of a table gets."""
 
-from dataclasses import replace
 from functools import partial
 
 import polars as pl
 
-from meta_ads_dagster.catalog.derived import DerivedTable, Inputs, RatesTable
+from meta_ads_dagster.catalog.derived import Addition, DerivedTable, Inputs, RatesTable
 from meta_ads_dagster.catalog.table import MONEY, NO_SUM, REPORT_MONTH, Column, Grain
 from meta_ads_dagster.marts.ad_days import REPORT
 from meta_ads_dagster.marts.lookups import look_up
@@ -101,12 +100,13 @@ def with_reporting_currency(table: DerivedTable, currency: str) -> DerivedTable:
         )
         for amount in amounts
     )
-    return replace(
-        table.shaped_by(f"currency={currency}"),
-        columns=(*table.columns, *twins, *_RATE_COLUMNS),
-        needs={**table.needs, RATES_TABLE: (*_ACCOUNT_DAY, *_RATE_NAMES)},
-        build=partial(_convert, table, [amount.name for amount in amounts], currency),
+    addition = Addition(
+        f"currency={currency}",
+        (*twins, *_RATE_COLUMNS),
+        partial(_convert, table, [amount.name for amount in amounts], currency),
+        needs={RATES_TABLE: (*_ACCOUNT_DAY, *_RATE_NAMES)},
     )
+    return table.with_addition(addition)
 
 
 def _dated_by(table: DerivedTable) -> str | None:
@@ -115,11 +115,9 @@ def _dated_by(table: DerivedTable) -> str | None:
 
 
 def _convert(
-    table: DerivedTable, amounts: list[str], currency: str, inputs: Inputs
+    table: DerivedTable, amounts: list[str], currency: str, rows: pl.LazyFrame, inputs: Inputs
 ) -> pl.LazyFrame:
-    if table.keeps_rows:
-        inputs = {**inputs, table.name: inputs[table.name].select(table.schema.names())}
-    rows = _with_rates(table, table.build(inputs).select(table.built_columns), currency, inputs)
+    rows = _with_rates(table, rows, currency, inputs)
     converted = (pl.col(amounts) * pl.col("exchange_rate")).round(MONEY.scale)
     return rows.with_columns(converted.cast(MONEY, strict=False).name.suffix("_reporting"))
 

@@ -5,7 +5,7 @@ from zoneinfo import available_timezones
 
 import polars as pl
 
-from meta_ads_dagster.catalog.derived import Inputs
+from meta_ads_dagster.catalog.derived import LATER_DAYS, Inputs
 from meta_ads_dagster.catalog.objects import LEVEL_TABLES
 
 ACCOUNT_COLUMNS = ("account_id", "name", "timezone_name")
@@ -18,21 +18,31 @@ def look_up(rows: pl.LazyFrame, small: pl.LazyFrame, on: str | list[str]) -> pl.
     return rows.join(small, on=on, how="left", build_side="force_right")
 
 
+def reported_names(report: pl.LazyFrame) -> pl.LazyFrame:
+    """Each `account_id`, `level` and `id` in the report, with the `name` of its latest day."""
+    ids, names = ([f"{level}_{part}" for level in LEVEL_TABLES] for part in ("id", "name"))
+    last_days = report.group_by("account_id", *ids, *names).agg(pl.col("date_start").max())
+    return pl.concat(
+        last_days.group_by("account_id", id=id_)
+        .agg(name=pl.col(name).sort_by("date_start", name).drop_nulls().last())
+        .with_columns(level=pl.lit(level))
+        for level, id_, name in zip(LEVEL_TABLES, ids, names, strict=True)
+    )
+
+
 def with_names(rows: pl.LazyFrame, inputs: Inputs) -> pl.LazyFrame:
     """A report's rows, with today's name for their account, campaign, ad set and ad.
 
-    An object that its own table lacks takes the name that the report has on its latest day.
+    An object that its own table lacks takes its name from `LATER_DAYS`, the `reported_names`.
     """
-    ids, names = ([f"{level}_{part}" for level in LEVEL_TABLES] for part in ("id", "name"))
-    reported = rows.group_by("account_id", *ids, *names).agg(pl.col("date_start").max())
-    rows = rows.drop(names)
-    for table, id_, name in zip(LEVEL_TABLES.values(), ids, names, strict=True):
-        key = ["account_id", id_]
-        listed = inputs[table].select("account_id", pl.col("id").alias(id_), listed="name")
-        latest = pl.col(name).sort_by("date_start", name).drop_nulls().last()
-        known = reported.group_by(key).agg(latest).join(listed, on=key, how="left")
-        known = known.select(*key, pl.coalesce("listed", name).alias(name))
-        rows = look_up(rows, known, key)
+    for level, table in LEVEL_TABLES.items():
+        id_, name = f"{level}_id", f"{level}_name"
+        listed = inputs[table].select("account_id", "id", listed="name")
+        known = inputs[LATER_DAYS].filter(level=level).join(listed, ["account_id", "id"], "left")
+        known = known.select(
+            "account_id", pl.col("id").alias(id_), pl.coalesce("listed", "name").alias(name)
+        )
+        rows = look_up(rows.drop(name), known, ["account_id", id_])
     return with_account_name(rows, inputs)
 
 

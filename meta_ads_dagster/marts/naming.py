@@ -3,13 +3,13 @@
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 import polars as pl
 from polars.exceptions import ComputeError
 
-from meta_ads_dagster.catalog.derived import DerivedTable, Inputs
+from meta_ads_dagster.catalog.derived import Addition, DerivedTable, Inputs
 from meta_ads_dagster.catalog.table import Column
 from meta_ads_dagster.wording import short_digest
 
@@ -130,20 +130,20 @@ def with_name_parts(
     if table.name not in NAMED_TABLES or not names:
         return table
     meaning = "A part of today's campaign, ad set or ad name; null if no `naming` pattern gives it."
-    return replace(
-        table.shaped_by(f"naming={short_digest(repr((common, sorted(own.items()))))}"),
-        columns=(*table.columns, *(Column(name, pl.String(), meaning) for name in names)),
-        build=partial(_build, table, partial(_parts, names, common, own), names),
+    addition = Addition(
+        f"naming={short_digest(repr((common, sorted(own.items()))))}",
+        tuple(Column(name, pl.String(), meaning) for name in names),
+        partial(_with_parts, partial(_parts, names, common, own), names),
     )
+    return table.with_addition(addition)
 
 
-def _build(
-    table: DerivedTable, parts: partial[pl.Series], names: Sequence[str], inputs: Inputs
+def _with_parts(
+    parts: partial[pl.Series], names: Sequence[str], rows: pl.LazyFrame, _: Inputs
 ) -> pl.LazyFrame:
     found = pl.struct("account_id", *NAME_COLUMNS.values()).map_batches(
         parts, pl.Struct(dict.fromkeys(names, pl.String)), is_elementwise=True
     )
-    rows = table.build(inputs).select(table.built_columns)
     return rows.with_columns(found.alias("_parts")).unnest("_parts")
 
 

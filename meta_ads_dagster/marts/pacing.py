@@ -5,7 +5,13 @@ from decimal import Decimal
 
 import polars as pl
 
-from meta_ads_dagster.catalog.derived import IS_HELD_BACK_COLUMN, LOADED_DAYS, DerivedTable, Inputs
+from meta_ads_dagster.catalog.derived import (
+    DAYS_TO_BUILD,
+    IS_HELD_BACK_COLUMN,
+    LOADED_DAYS,
+    DerivedTable,
+    Inputs,
+)
 from meta_ads_dagster.catalog.table import (
     IS_LISTED,
     MONEY,
@@ -21,6 +27,7 @@ from meta_ads_dagster.marts.ad_days import REPORT, fitted
 _BUDGETS = ("daily_budget", "lifetime_budget")
 _SHARING, _SCHEDULED = "is_adset_budget_sharing_enabled", "is_budget_schedule_enabled"
 _WITH_SHARING = Decimal("1.2")
+_BEFORE_ALL_ADS = date(2000, 1, 1)
 _STATE, _SCHEDULE = ("status", "is_listed"), ("start_time", "end_time")
 _OBJECT = (*as_of.OBJECT_COLUMNS, "name", "status", *_BUDGETS, _SCHEDULED, "start_time")
 _ACCOUNT_DAY = ["account_id", "date_start"]
@@ -87,14 +94,7 @@ _COLUMNS = (
 
 
 def _build(inputs: Inputs) -> pl.LazyFrame:
-    campaigns = inputs["campaigns"].rename({"stop_time": "end_time"})
-    both = [
-        campaigns.drop(_SHARING).with_columns(holder_type=pl.lit("campaign"), campaign_id="id"),
-        inputs["ad_sets"].with_columns(holder_type=pl.lit("ad_set")),
-    ]
-    objects = pl.concat(both, how="diagonal").with_columns(is_listed=IS_LISTED)
-    rows = _holder_days(inputs, _holders(inputs, objects))
-    rows = _with_campaigns(_with_own_terms(rows, inputs, objects), inputs, campaigns)
+    rows = _with_campaigns(_with_own_terms(_holder_days(inputs), inputs), inputs)
 
     daily = pl.col("daily_budget")
     has_budget = pl.any_horizontal(pl.col(_BUDGETS).is_not_null())
@@ -107,7 +107,7 @@ def _build(inputs: Inputs) -> pl.LazyFrame:
     ).fill_null(False)
     so_far = is_certain.cum_min().over([*_HOLDER, "week_start"], order_by="date_start")
     return (
-        rows.with_columns(pl.col("spend").fill_null(0), week_start=_sunday(_DAY))
+        rows.with_columns(pl.col("spend", "earlier_spend").fill_null(0))
         .with_columns(is_budget_certain=pl.when(daily.is_null()).then(is_certain).otherwise(so_far))
         .filter(is_on)
         .with_columns(**_lifetime())
@@ -128,7 +128,26 @@ def _build(inputs: Inputs) -> pl.LazyFrame:
     )
 
 
-def _holders(inputs: Inputs, objects: pl.LazyFrame) -> pl.LazyFrame:
+def _first_days_needed(inputs: Inputs) -> pl.LazyFrame:
+    """A row needs the earlier days of its week, and under a lifetime budget all of its holder's."""
+    lasting = _holders_with_days(inputs, *_spend_and_loaded_days(inputs)).filter("was_lifetime")
+    weeks = inputs[DAYS_TO_BUILD].select("account_id", first_day=_sunday(pl.col("first_day")))
+    # Accounts that begin on the same day share one term of the filter on the report.
+    lives = lasting.select("account_id", first_day=pl.col("created_on").dt.month_start())
+    return pl.concat([weeks, lives]).group_by("account_id").min()
+
+
+def _objects(inputs: Inputs) -> pl.LazyFrame:
+    """The campaigns and ad sets."""
+    campaigns = inputs["campaigns"].rename({"stop_time": "end_time"}).drop(_SHARING)
+    both = [
+        campaigns.with_columns(holder_type=pl.lit("campaign"), campaign_id="id"),
+        inputs["ad_sets"].with_columns(holder_type=pl.lit("ad_set")),
+    ]
+    return pl.concat(both, how="diagonal").with_columns(is_listed=IS_LISTED)
+
+
+def _holders(inputs: Inputs) -> pl.LazyFrame:
     """The campaigns and ad sets that have, or have had, a budget, with today's values."""
     attribute, day = pl.col("attribute"), pl.duration(days=1)
     changed = (
@@ -136,13 +155,18 @@ def _holders(inputs: Inputs, objects: pl.LazyFrame) -> pl.LazyFrame:
         .group_by("account_id", id="object_id")
         .agg(
             had_budget=attribute.is_in(_BUDGETS).any(),
+            was_lifetime=(attribute == "lifetime_budget").any(),
             switched_at=pl.col("changed_at").filter(attribute.is_in((*_STATE, *_SCHEDULE))).max(),
         )
     )
     # Most objects of an old account were switched off long ago, and need no row for each day since.
     switched_on = (pl.col("switched_at") + day).dt.date().fill_null(date.min)
     ends_on = (pl.col("end_time") + day).dt.date().fill_null(date.max)
-    objects = objects.join(changed, on=["account_id", "id"], how="left").with_columns(
+    objects = _objects(inputs).join(changed, on=["account_id", "id"], how="left")
+    objects = objects.with_columns(
+        pl.col("was_lifetime") | (pl.col("lifetime_budget") > 0),
+        # The day before in UTC is early enough in every time zone.
+        created_on=(pl.col("created_time") - day).dt.date().fill_null(_BEFORE_ALL_ADS),
         off_after=pl.max_horizontal(switched_on, pl.when(_IS_ACTIVE).then(ends_on)),
         paused_after=pl.when(~_IS_ACTIVE).then(switched_on),
     )
@@ -160,8 +184,8 @@ def _holders(inputs: Inputs, objects: pl.LazyFrame) -> pl.LazyFrame:
     )
 
 
-def _holder_days(inputs: Inputs, holders: pl.LazyFrame) -> pl.LazyFrame:
-    """Each holder's days on which it spent or may have been on, from that first week's Sunday."""
+def _spend_and_loaded_days(inputs: Inputs) -> tuple[pl.LazyFrame, pl.LazyFrame]:
+    """Each campaign's and ad set's spend by day, and the days whose spend is known."""
     days = inputs[REPORT.name].group_by("account_id", "campaign_id", "adset_id", "date_start")
     sums = days.agg(pl.col("spend").sum())
     spend = pl.concat(
@@ -170,26 +194,57 @@ def _holder_days(inputs: Inputs, holders: pl.LazyFrame) -> pl.LazyFrame:
         .with_columns(holder_type=pl.lit(kind))
         for kind, id_ in (("campaign", "campaign_id"), ("ad_set", "adset_id"))
     )
-    spending = spend.group_by(_HOLDER).agg(first=_DAY.min(), last=_DAY.max())
-    loaded = _with_loaded_since(pl.concat([sums.select(_ACCOUNT_DAY), inputs[LOADED_DAYS]]))
-    lake = loaded.group_by("account_id").agg(lake_first=_DAY.min(), lake_last=_DAY.max())
+    return spend, _with_loaded_since(pl.concat([sums.select(_ACCOUNT_DAY), inputs[LOADED_DAYS]]))
 
+
+def _holders_with_days(inputs: Inputs, spend: pl.LazyFrame, loaded: pl.LazyFrame) -> pl.LazyFrame:
+    """The holders that spent or may have been on during the days to build.
+
+    Their rows run from the Sunday `first` to the day `last`.
+    """
+    spending = spend.group_by(_HOLDER).agg(first=_DAY.min(), last=_DAY.max())
+    lake = loaded.group_by("account_id").agg(lake_first=_DAY.min(), lake_last=_DAY.max())
     on_since = pl.max_horizontal(pl.col("created_time").dt.date(), "lake_first")
     on_until = pl.min_horizontal("off_after", "paused_after", "lake_last")
-    first, last = _sunday(pl.min_horizontal("first", on_since)), pl.max_horizontal("last", on_until)
     return (
-        holders.join(lake, on="account_id")
+        _holders(inputs)
+        .join(lake, on="account_id")
+        .join(inputs[DAYS_TO_BUILD], on="account_id")
         .join(spending, on=_HOLDER, how="left")
-        .filter(first <= last)
-        .with_columns(date_start=pl.date_ranges(first, last))
+        .with_columns(
+            first=_sunday(pl.max_horizontal(pl.min_horizontal("first", on_since), "first_day")),
+            last=pl.max_horizontal("last", on_until),
+        )
+        .filter(pl.col("first") <= pl.col("last"))
+    )
+
+
+def _holder_days(inputs: Inputs) -> pl.LazyFrame:
+    """Each holder's days in the weeks that have a loaded day, with `spend` and `earlier_spend`."""
+    spend, loaded = _spend_and_loaded_days(inputs)
+    holders = _holders_with_days(inputs, spend, loaded)
+    earlier = (
+        spend.join(holders.select(*_HOLDER, "created_on", "first"), on=_HOLDER)
+        .filter(_DAY.is_between("created_on", "first", closed="left"))
+        .group_by(_HOLDER)
+        .agg(earlier_spend=pl.sum("spend"))
+    )
+    weeks = loaded.select("account_id", week_start=_sunday(_DAY))
+    return (
+        holders.join(earlier, on=_HOLDER, how="left")
+        .with_columns(date_start=pl.date_ranges("first", "last"))
+        .drop("first", "last")
         .explode("date_start", empty_as_null=False)
+        .with_columns(week_start=_sunday(_DAY))
+        .join(weeks, on=["account_id", "week_start"], how="semi")
         .join(loaded, on=_ACCOUNT_DAY, how="left")
         .join(spend, on=[*_HOLDER, "date_start"], how="left")
     )
 
 
-def _with_own_terms(rows: pl.LazyFrame, inputs: Inputs, objects: pl.LazyFrame) -> pl.LazyFrame:
+def _with_own_terms(rows: pl.LazyFrame, inputs: Inputs) -> pl.LazyFrame:
     """The rows with their day's budget and schedule, in local time, and `is_holder_on`."""
+    objects = _objects(inputs)
     terms = {
         "is_amount_certain": (*_BUDGETS, _SCHEDULED),
         "is_state_certain": (*_STATE, *_SCHEDULE),
@@ -211,8 +266,9 @@ def _with_own_terms(rows: pl.LazyFrame, inputs: Inputs, objects: pl.LazyFrame) -
     )
 
 
-def _with_campaigns(rows: pl.LazyFrame, inputs: Inputs, campaigns: pl.LazyFrame) -> pl.LazyFrame:
+def _with_campaigns(rows: pl.LazyFrame, inputs: Inputs) -> pl.LazyFrame:
     """The rows with their campaign's name, whether it shared budgets, and `is_campaign_on`."""
+    campaigns = inputs["campaigns"]
     todays = campaigns.select(
         "account_id",
         "status",
@@ -264,8 +320,10 @@ def _week() -> dict[str, pl.Expr]:
 
 def _lifetime() -> dict[str, pl.Expr]:
     budget, start, end = pl.col("lifetime_budget"), pl.col("start_time"), pl.col("end_time")
-    is_whole = budget.is_not_null() & (pl.col("began") >= pl.col("loaded_since"))
-    spent = pl.when(is_whole).then(pl.col("spend").cum_sum().over(_HOLDER, order_by="date_start"))
+    exists = pl.col("created_on") <= _DAY
+    is_whole = budget.is_not_null() & exists & (pl.col("began") >= pl.col("loaded_since"))
+    so_far = pl.when(exists).then("spend").cum_sum().over(_HOLDER, order_by="date_start")
+    spent = pl.when(is_whole).then(pl.col("earlier_spend") + so_far)
     midnight = _DAY.cast(pl.Datetime("us")) + pl.duration(days=1)
     elapsed = ((midnight - start) / (end - start)).clip(0, 1)
     return {
@@ -281,7 +339,7 @@ PACING = DerivedTable(
     "may run to 175% of a daily budget, so judge pacing by the week.",
     columns=(*_COLUMNS, IS_HELD_BACK_COLUMN),
     key=("account_id", "holder_id", "date_start"),
-    definition="revision=6",
+    definition="revision=7",
     grain=Grain.DAY,
     needs={
         REPORT.name: ("account_id", "campaign_id", "adset_id", "date_start", "spend"),
@@ -292,4 +350,6 @@ PACING = DerivedTable(
     },
     build=_build,
     given_days="loaded",
+    first_days_needed=_first_days_needed,
+    source_rows_per_row=10,
 )

@@ -40,6 +40,8 @@ class Backlog(NamedTuple):
     """The days on which the `SourceDays` differ from those of the last build."""
     is_whole: bool
     """Whether any row may be stale, since the commits or the settings do not tell which."""
+    is_only_added: bool = False
+    """Whether that holds only for the columns of the table's `additions`."""
 
     def scope(self, path: str) -> Scope:
         return Scope.union(commit.scope for commit in self.commits.get(path, ()) if commit.scope)
@@ -70,16 +72,18 @@ def backlog_of(
         return Backlog({}, NO_SCOPE, is_whole=True)
     built_from = json.loads(build.sources) | {path: build.revision}
     commits = {p: commits_since(p, built_from.get(p, -1)) for p in (*config.sources, path)}
-    is_untold = any(
-        each.scope is None or each.damaged or each.purged
-        for own in commits.values()
-        for each in own
-    )
+    untold = {
+        source
+        for source, own in commits.items()
+        if any(each.scope is None or each.damaged or each.purged for each in own)
+    }
     latest = filter(None, (ledger.latest(Build, path, id_) for id_ in ledger.accounts))
     marks = [m for m in latest if (m.revision, m.sequence) > (build.revision, build.sequence)]
     held = Scope({mark.account_id: mark.days for mark in marks}) ^ days.held_back
     loaded = Scope({mark.account_id: mark.loaded for mark in marks}) ^ days.loaded
-    return Backlog(commits, held | loaded, is_untold or build.options != build_options(config))
+    then, now = build.options, build_options(config)
+    is_only_added = then.split()[:1] == now.split()[:1] and untold <= _added_sources(config)
+    return Backlog(commits, held | loaded, bool(untold) or then != now, is_only_added)
 
 
 def source_days(settings: Settings, ledger: Ledger, config: _Config, now: datetime) -> SourceDays:
@@ -105,7 +109,21 @@ def _last_day_of_objects(due: Due, config: _Config) -> date:
 
 
 def build_options(config: _Config) -> str:
-    """A digest of all that shapes a derived table's rows, besides its sources' rows."""
-    table = config.table
-    shape = (table.definition, table.options, table.schema.names(), config.sources)
-    return short_digest(repr(shape))
+    """All that shapes a derived table's rows, besides its sources' rows.
+
+    The first word is a digest that leaves the table's additions out. Their settings follow it.
+    """
+    table, added = config.table, _added_sources(config)
+    settings = [addition.setting for addition in table.additions]
+    definition = " ".join(
+        term
+        for term in table.definition.split()
+        if term not in settings and term.partition("=")[0] not in table.added_inputs
+    )
+    sources = [path for path in config.sources if path not in added]
+    shape = (definition, table.options, table.built_columns, sources)
+    return " ".join([short_digest(repr(shape)), *settings])
+
+
+def _added_sources(config: _Config) -> set[str]:
+    return {each.path for name, each in config.inputs.items() if name in config.table.added_inputs}

@@ -1,41 +1,39 @@
 """The step that builds the derived tables from the lake, with no call to Meta.
 
-The backlog names the commits that a table has not followed yet. `_stale` turns them into accounts
-and days, `inputs_of` reads the declared columns for those, and the table's `build` returns their
-rows. `Step.load` then writes only the days whose rows differ.
+The backlog names the commits that a table has not followed yet. `stale_days` turns them into
+accounts and days, `inputs_of` reads the declared columns for those, and the table's `build` returns
+their rows. `Step.load` then writes only the days whose rows differ.
 """
 
 import json
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
+from math import ceil
 
 import polars as pl
-from polars.exceptions import PolarsError
+from dateutil.relativedelta import relativedelta
 
-from meta_ads_dagster.catalog.derived import IS_HELD_BACK, DerivedTable
-from meta_ads_dagster.catalog.objects import LEVEL_TABLES
+from meta_ads_dagster.catalog.derived import IS_HELD_BACK, DerivedTable, Inputs
 from meta_ads_dagster.catalog.table import Table
 from meta_ads_dagster.config.table_config import TableConfig
 from meta_ads_dagster.lake.damage import read_every_column
 from meta_ads_dagster.lake.days import EVERY_DAY
-from meta_ads_dagster.lake.rows import rows_before_and_after, stored_rows
-from meta_ads_dagster.lake.schema import ACCOUNT, ACCOUNT_AS_TEXT, DAY
-from meta_ads_dagster.lake.scope import NO_SCOPE, Scope
+from meta_ads_dagster.lake.rows import stored_rows
+from meta_ads_dagster.lake.schema import ACCOUNT, DAY
+from meta_ads_dagster.lake.scope import Scope
 from meta_ads_dagster.ledger.events import Build, Event, Notice
-from meta_ads_dagster.planning.backlog import Backlog, build_options
+from meta_ads_dagster.planning.backlog import build_options
 from meta_ads_dagster.planning.request import Mode
-from meta_ads_dagster.sync.inputs import declared, input_rows, inputs_of
+from meta_ads_dagster.sync.inputs import input_rows, inputs_of, later_days
 from meta_ads_dagster.sync.lake_state import LakeState
 from meta_ads_dagster.sync.load import Load
+from meta_ads_dagster.sync.stale import stale_days
 from meta_ads_dagster.sync.step import Run, Step, failure, open_step
 
 _Config = TableConfig[DerivedTable]
 
 _ATTEMPTS = 8
-_SOURCE_ROWS_PER_PASS = 250_000
-_SOURCE_ROWS_BUILT_ONCE = 50_000
-"""Up to this many, the built rows stay in memory, so that no join runs twice."""
+_ROWS_PER_PASS = 100_000
 
 
 def sync_derived(run: Run, configs: Iterable[_Config]) -> None:
@@ -103,132 +101,77 @@ def _load(step: Step, config: _Config) -> Load | None:
     if mode is Mode.AUDIT:
         read_every_column(state.rows(config))  # No build would meet a damaged file of old days.
     backlog, has_failed = state.backlog(config), state.ledger.history(config.path, "").failures
-    if backlog.is_whole or mode is Mode.FULL_REFRESH:
-        scope = Scope.whole([*_accounts_with_rows(state, config), *state.loaded(config)])
-    elif backlog.changed_states or any(backlog.commits.values()) or has_failed:
-        scope = _stale(state, config, backlog)
-    else:
+    if mode is Mode.FULL_REFRESH:
+        backlog = backlog._replace(is_whole=True, is_only_added=False)
+    if not (
+        backlog.is_whole or backlog.changed_states or any(backlog.commits.values()) or has_failed
+    ):
         return None
 
-    if not config.table.is_built_by_day:
-        scope = Scope.whole(config.table.accounts_to_build(scope))
-    rows, source_rows = _rows(state, config, scope), _source_rows_by_month(state, config, scope)
-    if not config.table.is_built_by_day or source_rows.total() <= _SOURCE_ROWS_BUILT_ONCE:
-        return Load(config, rows.collect(engine="streaming").lazy(), scope)
-    return Load(config, rows, scope, split_at=list(_pass_starts(source_rows)))
+    stale = stale_days(state, config, backlog)
+    later = later_days(state, config, stale.built) if stale.built else {}
+    rows_of, scope = partial(_rows, state, config, stale.built, later), stale.all
+    if not (passes := _passes(state, config, scope)):
+        return Load(config, rows_of(scope).collect(engine="streaming").lazy(), scope)
+    return Load(config, {part: rows_of(part) for part in passes}, scope)
 
 
-def _rows(state: LakeState, config: _Config, scope: Scope) -> pl.LazyFrame:
+def _rows(
+    state: LakeState, config: _Config, to_build: Scope, later: Inputs, scope: Scope
+) -> pl.LazyFrame:
+    """The scope's rows. Outside `to_build`, they are the stored ones with their additions anew."""
     table = config.table
     if not scope:
         return pl.LazyFrame(schema=table.schema)
-    # The later days are read too, since an object's latest name may be on any of them.
-    inputs = inputs_of(state, config, scope, EVERY_DAY.since(scope.days.first))
-    rows = table.build(inputs).select(table.built_columns).filter(scope.contains())
+    parts = []
+    if built := scope & to_build:
+        rows = table.build({**inputs_of(state, config, built), **later})
+        parts.append(rows.select(table.built_columns).filter(built.contains()))
+    if kept := scope - to_build:
+        rows = stored_rows(state.snapshots[config.path], None, kept.days)
+        parts.append(rows.select(table.built_columns).filter(kept.contains()))
+    added = {
+        name: input_rows(state, config, name, scope, scope.days) for name in table.added_inputs
+    }
+    rows = table.with_added_columns(pl.concat(parts), added)
     if table.marks_held_back:
-        return rows.with_columns(state.held_back(config).contains().alias(IS_HELD_BACK))
+        held_back = state.held_back(config) & scope
+        return rows.with_columns(held_back.contains().alias(IS_HELD_BACK))
     return rows
 
 
-def _source_rows_by_month(state: LakeState, config: _Config, scope: Scope) -> Counter[str]:
-    counts, days = Counter[str](), scope.days
-    for file in state.snapshots[config.sources[0]].files:
-        if file.days & days:
-            counts[file.month or ""] += file.rows or 0
-    return counts
+def _passes(state: LakeState, config: _Config, scope: Scope) -> list[Scope]:
+    """The scope in parts that each fit in memory, or none if its days' source files are small."""
+    source, days = state.snapshots[config.sources[0]], scope.days
+    most = _ROWS_PER_PASS * config.table.source_rows_per_row
+    in_files = sum(file.rows or 0 for file in source.files if file.days & days)
+    if not config.table.has_days or in_files <= most:
+        return []
+    rows = stored_rows(source, None, days).filter(scope.contains())
+    counts = rows.group_by(ACCOUNT, month=pl.col(DAY).dt.month_start()).len().sort("month", ACCOUNT)
+    parts = []
+    for end in (*_pass_ends(counts.collect(engine="streaming"), scope, most), scope):
+        parts.append(scope & end)
+        scope -= end
+    return list(filter(None, parts))
 
 
-def _pass_starts(rows_by_month: Counter[str]) -> Iterator[str]:
-    """The months at which a further pass starts. A query with joins holds its rows in memory."""
+def _pass_ends(counts: pl.DataFrame, accounts: Iterable[str], most: int) -> Iterator[Scope]:
+    """What is built once each pass but the last is over, given the rows by month and account.
+
+    A pass has whole months, or an even share of a large month's accounts. Each pass has files of
+    its own, so a change in one account's history rewrites only a share of a large month.
+    """
     held = 0
-    for month, count in sorted(rows_by_month.items()):
-        if held and held + count > _SOURCE_ROWS_PER_PASS:
-            yield month
+    for (month,), own in counts.group_by("month", maintain_order=True):
+        count, before = int(own["len"].sum()), EVERY_DAY - EVERY_DAY.since(month)
+        if held and held + count > most:
+            yield Scope(dict.fromkeys(accounts, before))
             held = 0
         held += count
-
-
-def _stale(state: LakeState, config: _Config, backlog: Backlog) -> Scope:
-    """The days that the commits since the last build may have changed."""
-    # A commit to the table itself is a build that died before it was recorded, or another run's.
-    stale = [backlog.scope(config.path), backlog.changed_states]
-    for name, source in config.inputs.items():
-        if touched := backlog.scope(source.path):
-            try:
-                stale.append(_stale_through(state, config, name, backlog))
-            except (PolarsError, OSError):
-                stale.append(Scope.whole(touched))  # A vacuum has deleted the earlier files.
-    return Scope.union(stale)
-
-
-def _stale_through(state: LakeState, config: _Config, name: str, backlog: Backlog) -> Scope:
-    """The days that one input's commits have made stale, judged by its declared columns alone."""
-    table, path = config.table, config.inputs[name].path
-    touched = backlog.scope(path)
-    gives_days = table.has_days and path == config.sources[0]
-    if gives_days and not _reported_names(table):
-        return touched
-    versions = rows_before_and_after(state.snapshots[path], backlog.commits[path])
-    before, after = (declared(config, name, rows.filter(touched.contains())) for rows in versions)
-    if gives_days:
-        later = input_rows(state, config, name, touched, EVERY_DAY.since(touched.days.first))
-        untouched = later.filter(~touched.contains())
-        renamed = _renamed(state, config, pl.concat([before, untouched]), later)
-        return Scope.union([touched, *(_days_with(state, config, ids) for ids in renamed)])
-    if table.is_built_by_day and DAY in table.needs[name]:
-        return Scope.of_rows(_differing(before, after, DAY).lazy())
-    key = "id" if name in LEVEL_TABLES.values() else "object_id"
-    if table.is_built_by_day and key in table.needs[name]:
-        return _days_with(state, config, _differing(before, after, key))
-    return Scope.whole(_differing(before, after)[ACCOUNT])
-
-
-def _differing(before: pl.LazyFrame, after: pl.LazyFrame, *keys: str) -> pl.DataFrame:
-    """The accounts and keys of the rows that only one of the two has."""
-    digest = pl.struct(pl.all()).hash().alias("_digest")
-    both = pl.concat(rows.select(ACCOUNT, *keys, digest).unique() for rows in (before, after))
-    return both.filter(pl.struct(pl.all()).is_unique()).select(ACCOUNT, *keys).unique().collect()
-
-
-def _days_with(state: LakeState, config: _Config, objects: pl.DataFrame) -> Scope:
-    """The days on which the first input has a row of these objects, given by account and id."""
-    if objects.is_empty():
-        return NO_SCOPE
-    accounts, ids = (column.unique().to_list() for column in objects)
-    levels = pl.selectors.by_name([f"{level}_id" for level in LEVEL_TABLES], require_all=False)
-    rows = state.rows(next(iter(config.inputs.values()))).filter(pl.col(ACCOUNT).is_in(accounts))
-    return Scope.of_rows(rows.filter(pl.any_horizontal(levels.is_in(ids))))
-
-
-def _reported_names(table: DerivedTable) -> dict[str, str]:
-    """By lookup, its level, if the first input has names for the objects that the lookup lacks."""
-    own = next(iter(table.needs.values()))
-    return {
-        t: level for level, t in LEVEL_TABLES.items() if t in table.needs and f"{level}_name" in own
-    }
-
-
-def _renamed(
-    state: LakeState, config: _Config, before: pl.LazyFrame, after: pl.LazyFrame
-) -> Iterator[pl.DataFrame]:
-    """For each level, the objects whose latest name differs, less those that a lookup names."""
-    for lookup, level in _reported_names(config.table).items():
-        name = f"{level}_name"
-        latest = pl.col(name).sort_by(DAY, name).drop_nulls().last()
-        old, new = (r.group_by(ACCOUNT, id=f"{level}_id").agg(latest) for r in (before, after))
-        if (renamed := _differing(old, new, "id")).height:
-            named = input_rows(state, config, lookup, renamed[ACCOUNT]).drop_nulls("name").collect()
-            yield renamed.join(named, on=[ACCOUNT, "id"], how="anti")
-
-
-def _accounts_with_rows(state: LakeState, config: _Config) -> set[str]:
-    """The accounts in the table and in its sources, of which the ledger may not know all."""
-    paths = config.sources[:1] if config.table.has_days else config.sources
-    sources = (stored_rows(state.snapshots[path]) for path in paths if path in state.snapshots)
-    ids = pl.concat(
-        rows.select(ACCOUNT_AS_TEXT.unique()) for rows in (state.rows(config), *sources)
-    )
-    return set(ids.collect(engine="streaming")[ACCOUNT])
+        share = (pl.col("len").cum_sum() - 1) // ceil(count / ceil(count / most))
+        for some in own.group_by(share, maintain_order=True).agg(ACCOUNT)[ACCOUNT][:-1]:
+            yield Scope(dict.fromkeys(some, EVERY_DAY.until(month + relativedelta(day=31))))
 
 
 def _notices(state: LakeState, config: _Config) -> list[Event]:

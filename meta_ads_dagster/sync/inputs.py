@@ -4,7 +4,13 @@ from collections.abc import Collection, Iterable
 
 import polars as pl
 
-from meta_ads_dagster.catalog.derived import LOADED_DAYS, WINDOWS_READ, DerivedTable
+from meta_ads_dagster.catalog.derived import (
+    DAYS_TO_BUILD,
+    LATER_DAYS,
+    LOADED_DAYS,
+    WINDOWS_READ,
+    DerivedTable,
+)
 from meta_ads_dagster.catalog.insights_fields import MEASURES
 from meta_ads_dagster.catalog.report import Report
 from meta_ads_dagster.catalog.table import END_AT, IMPORTED_FROM, Table
@@ -12,7 +18,7 @@ from meta_ads_dagster.config.derived import INPUT_TABLES
 from meta_ads_dagster.config.table_config import TableConfig, is_config_of
 from meta_ads_dagster.lake.days import EVERY_DAY, Days
 from meta_ads_dagster.lake.rows import stored_rows
-from meta_ads_dagster.lake.schema import ACCOUNT, ACCOUNT_AS_TEXT, DAY
+from meta_ads_dagster.lake.schema import ACCOUNT, DAY
 from meta_ads_dagster.lake.scope import Scope
 from meta_ads_dagster.ledger.events import fields_read
 from meta_ads_dagster.ledger.history import Ledger, days_of_all
@@ -21,23 +27,40 @@ from meta_ads_dagster.sync.lake_state import LakeState
 _Config = TableConfig[DerivedTable]
 
 
-def inputs_of(
-    state: LakeState, config: _Config, accounts: Collection[str], days: Days = EVERY_DAY
-) -> dict[str, pl.LazyFrame]:
-    """What a table's `build` is handed for these accounts.
-
-    Args:
-        days: Those to take from the first input.
-    """
+def inputs_of(state: LakeState, config: _Config, scope: Scope) -> dict[str, pl.LazyFrame]:
+    """What a table's `build` is handed for the rows of this scope, besides its `later_days`."""
     table, (first, *lookups) = config.table, config.table.needs
-    inputs = {name: input_rows(state, config, name, accounts) for name in lookups}
-    inputs[first] = input_rows(state, config, first, accounts, days)
-    if table.given_days:
-        inputs[LOADED_DAYS] = days_as_rows(state.loaded(config) & Scope.whole(accounts))
+    inputs = {name: input_rows(state, config, name, scope, scope.days) for name in lookups}
+    inputs[DAYS_TO_BUILD] = pl.LazyFrame(
+        [(account, days.first, days.last) for account, days in scope.items()],
+        {ACCOUNT: pl.String, "first_day": pl.Date, "last_day": pl.Date},
+        orient="row",
+    )
     if table.keeps_rows:
-        own = state.rows(config).filter(ACCOUNT_AS_TEXT.is_in(list(accounts)))
-        inputs[table.name] = own.select(table.schema.names())
-    return inputs
+        inputs[table.name] = (
+            state.rows(config).filter(scope.contains()).select(table.schema.names())
+        )
+
+    def with_first_input(days: Scope) -> dict[str, pl.LazyFrame]:
+        rows = input_rows(state, config, first, days, days.days).filter(days.contains())
+        loaded = (
+            {LOADED_DAYS: days_as_rows(state.loaded(config) & days)} if table.given_days else {}
+        )
+        return {**inputs, first: rows, **loaded}
+
+    if table.first_days_needed:
+        needed_from = table.first_days_needed(with_first_input(scope)).collect(engine="streaming")
+        scope = Scope({id_: Days.between(day, scope[id_].last) for id_, day in needed_from.rows()})
+    return with_first_input(scope)
+
+
+def later_days(state: LakeState, config: _Config, scope: Scope) -> dict[str, pl.LazyFrame]:
+    """The input `LATER_DAYS` for the rows of this scope, if the table takes it."""
+    if not (summarize := config.table.summarize_later_days):
+        return {}
+    later, first = scope.onward(), next(iter(config.table.needs))
+    rows = input_rows(state, config, first, later, later.days).filter(later.contains())
+    return {LATER_DAYS: summarize(rows).collect(engine="streaming").lazy()}
 
 
 def up_to_date_rows(
@@ -49,12 +72,13 @@ def up_to_date_rows(
         rows = state.rows(config, days).filter(pl.col(ACCOUNT).is_in(sorted(accounts)))
         return config.table.current(rows)
     table, needed = config.table, config.table.accounts_to_build(accounts)
-    inputs = inputs_of(state, config, needed, days if table.is_built_by_day else EVERY_DAY)
+    scope = Scope(dict.fromkeys(needed, days.filled() if table.has_days else EVERY_DAY))
+    inputs = inputs_of(state, config, scope) | later_days(state, config, scope)
     for name, source in config.inputs.items():
         if is_config_of(source, DerivedTable):
             inputs[name] = declared(config, name, up_to_date_rows(state, source, needed))
-    rows = table.build(inputs).select(table.built_columns)
-    return rows.filter(pl.col(ACCOUNT).is_in(sorted(accounts)))
+    rows = table.with_added_columns(table.build(inputs), inputs)
+    return rows.filter((scope & Scope.whole(accounts)).contains())
 
 
 def days_as_rows(scope: Scope) -> pl.LazyFrame:
@@ -69,7 +93,7 @@ def days_as_rows(scope: Scope) -> pl.LazyFrame:
 def input_rows(
     state: LakeState, config: _Config, name: str, accounts: Iterable[str], days: Days = EVERY_DAY
 ) -> pl.LazyFrame:
-    """One input's declared columns, for these accounts."""
+    """One input's declared columns for these accounts, and for these days if it has days."""
     source, ids = config.inputs.get(name), sorted(set(accounts))
     if source is None or source.path not in state.snapshots:
         return declared(config, name, None)

@@ -8,7 +8,7 @@ import polars as pl
 
 from meta_ads_dagster.catalog.table import READ_AT, TIMESTAMP, Column, Table
 from meta_ads_dagster.config.table_config import TableConfig
-from meta_ads_dagster.lake.commits import changed_scope
+from meta_ads_dagster.lake.commits import Passes, changed_scope
 from meta_ads_dagster.lake.days import EVERY_DAY, Days
 from meta_ads_dagster.lake.rows import stored_rows
 from meta_ads_dagster.lake.scope import NO_SCOPE, Scope
@@ -25,14 +25,12 @@ class Load:
     """One table's rows, and the scope in which they are all the rows that there are."""
 
     config: TableConfig[Table]
-    rows: pl.LazyFrame
+    rows: pl.LazyFrame | Passes
     scope: Scope
     events: Sequence[Event] = ()
     """They are recorded only for the days that this step wins."""
     keep: Scope = NO_SCOPE
     """The days whose old rows go to `_replaced`."""
-    split_at: Sequence[str] = ()
-    """Months, in order, at which to start a further pass over the rows, to save memory."""
     appends: bool = False
     """Whether the rows are all new, and join the stored ones in place of replacing them."""
 
@@ -42,6 +40,8 @@ class Load:
 
     def changed(self, base: Snapshot, ledger: Ledger) -> Scope:
         """The part of the scope whose stored rows differ from these."""
+        if not isinstance(self.rows, pl.LazyFrame):
+            return self.scope  # The commit compares each pass while it has the rows in memory.
         config, other_fields = self.config, {}
         # Under other fields a null means something else, so what is derived from it must follow.
         for read in (read for read in self.reads if read.fields):
@@ -51,7 +51,7 @@ class Load:
         # A derived table's `_read_at` is its source's, which moves only when that row has changed.
         ignoring = [] if config.sources else [READ_AT]
         stored = stored_rows(base, config.table, self.scope.days)
-        differing = changed_scope(self.rows, stored, self.scope, ignoring, self.split_at)
+        differing = changed_scope(self.rows, stored, self.scope, ignoring)
         return differing | (self.scope & Scope(other_fields))
 
 

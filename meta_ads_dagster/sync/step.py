@@ -284,7 +284,7 @@ class Step:
         if base is None:
             self._create(path, table)
         scope = self._without_purged(scope)
-        batch = TableBatch(path, table, load.rows, scope, base, split_at=load.split_at)
+        batch = TableBatch(path, table, load.rows, scope, base)
         if load.appends:
             batch = replace(batch, mode="append")
         if base and base.conflict(table):

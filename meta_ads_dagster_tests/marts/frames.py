@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import polars as pl
 
-from meta_ads_dagster.catalog.derived import LOADED_DAYS, WINDOWS_READ
+from meta_ads_dagster.catalog.derived import DAYS_TO_BUILD, LATER_DAYS, LOADED_DAYS, WINDOWS_READ
 from meta_ads_dagster.catalog.report import Report
 from meta_ads_dagster.config.load import load_settings
 from meta_ads_dagster.sync.inputs import declared
@@ -38,8 +38,17 @@ def built_from(config, stored, **more):
     inputs = {name: declared(config, name, stored.get(name)) for name in table.needs}
     if table.keeps_rows:
         inputs[table.name] = pl.LazyFrame(schema=table.schema)
-    rows = table.build(inputs | more).select(table.built_columns).collect()
-    assert rows.schema == {name: table.schema[name] for name in table.built_columns}
+    first = inputs[next(iter(table.needs))]
+    every_day = {"first_day": date(2010, 1, 1), "last_day": date(2099, 1, 1)}
+    inputs[DAYS_TO_BUILD] = (
+        pl.concat([first.select("account_id"), pl.LazyFrame({"account_id": "1"})])
+        .unique()
+        .with_columns(**every_day)
+    )
+    if table.summarize_later_days:
+        inputs[LATER_DAYS] = table.summarize_later_days(first)
+    rows = table.with_added_columns(table.build(inputs | more), inputs).collect()
+    assert rows.schema == {n: dtype for n, dtype in table.schema.items() if n != "_is_held_back"}
     assert rows.select(table.key).is_unique().all()
     return rows.sort(table.key)
 

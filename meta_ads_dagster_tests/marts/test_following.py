@@ -55,8 +55,7 @@ def test_a_purchase_type_that_meta_lists_in_two_parts_counts_both(make_workspace
 
 
 def test_a_long_history_is_written_in_passes_and_one_commit(make_workspace, monkeypatch):
-    monkeypatch.setattr("meta_ads_dagster.sync.derive._SOURCE_ROWS_PER_PASS", 10)
-    monkeypatch.setattr("meta_ads_dagster.sync.derive._SOURCE_ROWS_BUILT_ONCE", 10)
+    monkeypatch.setattr(derive, "_ROWS_PER_PASS", 10)
     workspace = make_workspace(ads=2, days=50, steady=True, tables=["basic_ad_report"])
     workspace.sync()
     workspace.configure(tables=DAILY)

@@ -35,15 +35,16 @@ class Work:
         self._workspace, self._lake = workspace, Lake(str(workspace.lake))
         real = derive._rows
 
-        def spy(state, config, scope):
-            self.built[config.path] |= scope
-            return real(state, config, scope)
+        def spy(state, config, to_build, later, scope):
+            self.added[config.path] |= scope - to_build
+            self.built[config.path] |= scope & to_build
+            return real(state, config, to_build, later, scope)
 
         monkeypatch.setattr(derive, "_rows", spy)
         self.reset()
 
     def reset(self):
-        self.built = defaultdict(Scope)
+        self.built, self.added = defaultdict(Scope), defaultdict(Scope)
         self._versions = {path: t.version for path in ANALYST if (t := self._lake.open(path))}
 
     @property
@@ -223,9 +224,59 @@ def test_a_corrected_rate_rebuilds_only_its_days(make_workspace, monkeypatch):
     sync_with({8: 1, 6: 2, 3: 3})
     work = Work(workspace, monkeypatch)
     sync_with({8: 1, 6: 5, 3: 3})
-    assert work.built[DAILY] == work.written[DAILY] == work.days(6, 5, 4)
+    assert work.added[DAILY] == work.written[DAILY] == work.days(6, 5, 4)
+    assert work.built[DAILY] == NO_SCOPE
     rows = workspace.table(DAILY).sort("date_start")
     assert (rows["spend_reporting"] / rows["spend"]).to_list() == [1, 1, 5, 5, 5, 3, 3, 3, 3]
+
+
+@pytest.mark.slow
+def test_a_setting_that_only_adds_columns_is_applied_to_the_stored_rows(
+    make_workspace, monkeypatch
+):
+    tables = ["ad_accounts", "campaigns", REPORT, DAILY, PACING]
+    workspace = make_workspace(accounts=2, ads=2, days=4, steady=True, tables=tables)
+    workspace.sync()
+    work = Work(workspace, monkeypatch)
+    for setting in (
+        {"naming": {"campaign": "{theme} {number}"}, "clients": {"Acme": [workspace.account]}},
+        {"naming": {"campaign": "{theme} {_}"}, "clients": {"Zeta": [workspace.account]}},
+    ):
+        workspace.configure(**setting)
+        workspace.sync("--tables", f"{DAILY},{PACING}")
+    assert (work.built[DAILY], work.built[PACING]) == (NO_SCOPE, NO_SCOPE)
+    rows = workspace.table(DAILY)
+    assert set(rows["client"]) == {"Zeta", None}
+    assert rows["theme"].to_list() == [name.split()[0] for name in rows["campaign_name"]]
+    assert "number" not in rows.columns
+
+    workspace.configure(conversions={"visits": ["landing_page_view"]}, clients={})
+    workspace.sync("--tables", f"{DAILY},{PACING}")
+    assert work.built[DAILY] == Scope.whole(workspace.world.account_ids)
+    assert_as_if_built_anew(workspace)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rows_per_pass", [100_000, 2])
+def test_pacing_is_built_from_the_changed_day_on(make_workspace, monkeypatch, rows_per_pass):
+    monkeypatch.setattr(derive, "_ROWS_PER_PASS", rows_per_pass)
+    tables = ["ad_accounts", "campaigns", "ad_sets", "object_changes", REPORT, PACING]
+    workspace = make_workspace(ads=1, days=45, steady=True, tables=tables)
+    world, account, day = workspace.world, workspace.account, workspace.day(2)
+    (campaign,) = world.true_objects(account, "campaigns")
+    started = f"{world.first_day}T12:00:00+0000"
+    world.edit(account, campaign["id"], daily_budget="0", lifetime_budget="900000")
+    world.edit(account, campaign["id"], start_time=started)
+    workspace.sync()
+    work = Work(workspace, monkeypatch)
+    world.restate_spend(account, workspace.ad, day, "77")
+    workspace.sync("--from", day, "--to", day)
+    assert work.built[PACING] == work.days(2).onward()
+    assert work.written[PACING] == work.days(2, 1, 0)
+    spend = workspace.table(REPORT).sort("date_start")["spend"]
+    pacing = workspace.table(PACING).sort("date_start")
+    assert pacing["lifetime_spend"].to_list() == spend.cum_sum().to_list()
+    assert_as_if_built_anew(workspace)
 
 
 @pytest.mark.slow
@@ -305,11 +356,13 @@ def test_exactly_the_held_back_days_are_marked_until_meta_answers_again(make_wor
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("seed", "objects"), [(1, OBJECTS), (2, []), (3, [*OBJECTS, "ad_activities"])]
+    ("seed", "objects", "rows_per_pass"),
+    [(1, OBJECTS, 100_000), (2, [], 20), (3, [*OBJECTS, "ad_activities"], 4)],
 )
 def test_after_any_history_each_table_equals_a_fresh_build(
-    make_workspace, monkeypatch, seed, objects
+    make_workspace, monkeypatch, seed, objects, rows_per_pass
 ):
+    monkeypatch.setattr(derive, "_ROWS_PER_PASS", rows_per_pass)
     tables = [*objects, REPORT, *(ANALYST if objects else [DAILY, ACTIONS])]
     workspace = make_workspace(
         accounts=2, ads=3, days=8, seed=seed, tables=tables, custom_insights_lookback_window=1

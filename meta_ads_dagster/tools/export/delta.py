@@ -44,7 +44,7 @@ def export_delta(
         with storage_errors("write", destination.uri(path)):
             stored = destination.open_or_create(path, table)
             # Old versions may hold an account that is no longer this client's.
-            delete_old_versions(written := rewrite(stored, table, rows, identity=stored.identity))
+            delete_old_versions(written := rewrite(stored, table, [rows], identity=stored.identity))
             clean_log(written)
     return counts, [copy.warning for copy in copies if copy.warning]
 

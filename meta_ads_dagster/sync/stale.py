@@ -1,0 +1,129 @@
+"""Which days of a derived table the commits since its last build may have changed."""
+
+from datetime import timedelta
+from typing import NamedTuple
+
+import polars as pl
+from polars.exceptions import PolarsError
+
+from meta_ads_dagster.catalog.derived import DerivedTable
+from meta_ads_dagster.catalog.objects import LEVEL_TABLES
+from meta_ads_dagster.config.table_config import TableConfig
+from meta_ads_dagster.lake.days import EVERY_DAY, Days
+from meta_ads_dagster.lake.rows import rows_before_and_after, stored_rows
+from meta_ads_dagster.lake.schema import ACCOUNT, ACCOUNT_AS_TEXT, DAY
+from meta_ads_dagster.lake.scope import NO_SCOPE, Scope
+from meta_ads_dagster.marts.lookups import reported_names
+from meta_ads_dagster.planning.backlog import Backlog
+from meta_ads_dagster.sync.inputs import declared, input_rows
+from meta_ads_dagster.sync.lake_state import LakeState
+
+_Config = TableConfig[DerivedTable]
+_OBJECT = [ACCOUNT, "id"]
+
+
+class Stale(NamedTuple):
+    """The days of a table whose rows may be out of date."""
+
+    all: Scope
+    built: Scope
+    """Those to build from the sources. On the others, only the columns of additions are stale."""
+
+
+def stale_days(state: LakeState, config: _Config, backlog: Backlog) -> Stale:
+    table = config.table
+    whole = Scope.whole(_accounts(state, config) if backlog.is_whole else ())
+    if backlog.is_whole and not (backlog.is_only_added and table.has_days):
+        built, added = whole, NO_SCOPE
+    else:
+        through = {name: _stale_through(state, config, name, backlog) for name in config.inputs}
+        added = Scope.union([whole, *(through.pop(name, NO_SCOPE) for name in table.added_inputs)])
+        # A commit to the table itself is another run's build, or one that was never recorded.
+        built = Scope.union([backlog.scope(config.path), backlog.changed_states, *through.values()])
+    if not table.has_days:
+        built, added = Scope.whole(table.accounts_to_build(built | added)), NO_SCOPE
+    elif table.first_days_needed:
+        built = built.onward()
+    return Stale(built | added, built)
+
+
+def _accounts(state: LakeState, config: _Config) -> set[str]:
+    """The accounts in the table and in its sources, of which the ledger may not know all."""
+    paths = config.sources[:1] if config.table.has_days else config.sources
+    sources = (stored_rows(state.snapshots[path]) for path in paths if path in state.snapshots)
+    ids = pl.concat(
+        rows.select(ACCOUNT_AS_TEXT.unique()) for rows in (state.rows(config), *sources)
+    )
+    return {*ids.collect(engine="streaming")[ACCOUNT], *state.loaded(config)}
+
+
+def _stale_through(state: LakeState, config: _Config, name: str, backlog: Backlog) -> Scope:
+    """The days that one input's commits have made stale, judged by its declared columns alone."""
+    table, path = config.table, config.inputs[name].path
+    touched, gives_days = backlog.scope(path), table.has_days and path == config.sources[0]
+    if not touched or (gives_days and not table.summarize_later_days):
+        return touched
+    try:
+        versions = rows_before_and_after(state.snapshots[path], backlog.commits[path])
+        before, after = (declared(config, name, r.filter(touched.contains())) for r in versions)
+        if gives_days:
+            renamed = _renamed(state, config, name, touched, before)
+            return touched | _days_with(state, config, renamed)
+        if table.has_days and DAY in table.needs[name]:
+            return Scope.of_rows(_differing(before, after, DAY).lazy())
+        key = "id" if name in LEVEL_TABLES.values() else "object_id"
+        if table.has_days and key in table.needs[name]:
+            edited = _differing(before, after, key).rename({key: "id"})
+            return _days_with(state, config, edited) | _days_since_creation(state, config, edited)
+        return Scope.whole(_differing(before, after)[ACCOUNT])
+    except (PolarsError, OSError):
+        return Scope.whole(touched)  # A vacuum has deleted the earlier files.
+
+
+def _differing(before: pl.LazyFrame, after: pl.LazyFrame, *keys: str) -> pl.DataFrame:
+    """The accounts and keys of the rows that only one of the two has."""
+    digest = pl.struct(pl.all()).hash().alias("_digest")
+    both = pl.concat(rows.select(ACCOUNT, *keys, digest).unique() for rows in (before, after))
+    return both.filter(pl.struct(pl.all()).is_unique()).select(ACCOUNT, *keys).unique().collect()
+
+
+def _renamed(
+    state: LakeState, config: _Config, name: str, touched: Scope, before: pl.LazyFrame
+) -> pl.DataFrame:
+    """The objects whose latest name in the report differs, less those that a lookup names."""
+    later = touched.onward()
+    after = input_rows(state, config, name, later, later.days).filter(later.contains())
+    before = pl.concat([before, after.filter(~touched.contains())])
+    old, new = (reported_names(rows).collect(engine="streaming") for rows in (before, after))
+    renamed = _differing(old.lazy(), new.lazy(), "id")
+    named = (
+        input_rows(state, config, lookup, renamed[ACCOUNT]).drop_nulls("name").select(_OBJECT)
+        for lookup in LEVEL_TABLES.values()
+    )
+    return renamed.join(pl.concat(named).collect(), _OBJECT, "anti") if renamed.height else renamed
+
+
+def _days_with(state: LakeState, config: _Config, objects: pl.DataFrame) -> Scope:
+    """The days on which the first input has a row of these objects, given by account and id."""
+    if objects.is_empty():
+        return NO_SCOPE
+    accounts, ids = (column.unique().to_list() for column in objects)
+    name, source = next(iter(config.inputs.items()))
+    levels = [id_ for level in LEVEL_TABLES if (id_ := f"{level}_id") in config.table.needs[name]]
+    rows = state.rows(source).filter(pl.col(ACCOUNT).is_in(accounts))
+    return Scope.of_rows(rows.filter(pl.any_horizontal(pl.col(levels).is_in(ids))))
+
+
+def _days_since_creation(state: LakeState, config: _Config, objects: pl.DataFrame) -> Scope:
+    """The days on which these objects existed, if the table has rows for days without delivery."""
+    if objects.is_empty() or not config.table.given_days:
+        return NO_SCOPE
+    listed = pl.concat(
+        input_rows(state, config, name, objects[ACCOUNT]).select(*_OBJECT, "created_time")
+        for name in LEVEL_TABLES.values()
+        if name in config.table.needs
+    )
+    # The day before in UTC is early enough in every time zone.
+    created_on = (pl.col("created_time").dt.date() - timedelta(days=1)).fill_null(Days.EARLIEST)
+    firsts = listed.join(objects.lazy(), _OBJECT).group_by(ACCOUNT).agg(created_on.min())
+    return Scope({account: EVERY_DAY.since(day) for account, day in firsts.collect().rows()})
