@@ -1,9 +1,9 @@
 """Adding up rows by account and bucket, and comparing the sums with the totals."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from datetime import date, datetime
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import polars as pl
@@ -91,27 +91,32 @@ def figures_of(report: Report, omitted: Collection[str] = ()) -> tuple[int, ...]
 def summarize(report: Report, rows: pl.LazyFrame, *, with_columns: bool = False) -> Summaries:
     """Finding the filled columns reads all of them, and so also finds a damaged file."""
     names = report.schema.names() if with_columns else []
-    filled = (pl.when(_is_filled(name)).then(pl.lit(name)) for name in names)
     summed = _own_figures(report) if with_columns else {}
     own = {f"_{name}": figure for name, figure in summed.items()}
+    # Polars streams a grouping only if each aggregate is a plain one, so the flags come first.
+    flags = {flag: test for name in names for flag, test in _flags(name).items()}
+    filled = (pl.when(_is_filled(name)).then(pl.lit(name)) for name in names)
+    until = pl.col("date_stop" if "date_stop" in report.schema else DAY).alias("_until")
     grouped = (
-        rows.with_columns(*row_figures(report), **own)
+        rows.select(ACCOUNT, DAY, until, READ_AT, *row_figures(report), **own, **flags)
         .group_by(ACCOUNT, DAY)
         .agg(
             pl.len(),
-            pl.col("date_stop" if "date_stop" in report.schema else DAY).max().alias("_until"),
-            pl.col(READ_AT).max(),
-            pl.concat_str(pl.lit(""), *filled, separator=" ", ignore_nulls=True).alias("_filled"),
+            pl.col("_until", READ_AT).max(),
             pl.col(*FIGURE_COLUMNS, *own).sum(),
+            *(pl.col(flag).any() for flag in flags),
+        )
+        .select(
+            pl.concat_str(pl.lit(""), *filled, separator=" ", ignore_nulls=True).alias("_filled"),
+            pl.exclude(list(flags)),
         )
     )
     summaries: dict[str, dict[date, Summary]] = defaultdict(dict)
-    for account, day, count, until, read_at, columns, *sums in grouped.collect(
-        engine="streaming"
-    ).iter_rows():
+    found = grouped.collect(engine="streaming").iter_rows()
+    for columns, account, day, count, last, read_at, *sums in found:
         figures, column_sums = Sums(*sums[: len(ZERO)]), zip(summed, sums[len(ZERO) :], strict=True)
         summaries[account][day] = Summary(
-            figures, count, until, read_at, _names(columns), dict(column_sums)
+            figures, count, last, read_at, _names(columns), dict(column_sums)
         )
     return summaries
 
@@ -132,7 +137,8 @@ def within(summaries: Mapping[date, Summary], period: Period) -> Summary | None:
     )
 
 
-def row_figures(report: Report) -> list[pl.Expr]:
+@cache
+def row_figures(report: Report) -> Sequence[pl.Expr]:
     """Each row's share of `Sums`, under the names in `FIGURE_COLUMNS`."""
     field = pl.element().struct.field
 
@@ -164,7 +170,8 @@ def row_figures(report: Report) -> list[pl.Expr]:
     ]
 
 
-def _own_figures(report: Report) -> dict[str, pl.Expr]:
+@cache
+def _own_figures(report: Report) -> Mapping[str, pl.Expr]:
     """Each row's share of `column_sums`. A list's entries overlap, so its widest one counts."""
     found = {}
     for name in (name for name in report.metrics if name not in _IN_THE_TOTALS):
@@ -210,16 +217,24 @@ def differences(
             yield Difference(account, days, rows, expected)
 
 
-def _is_filled(name: str) -> pl.Expr:
-    """A column of nothing but zeros is as empty as one of nulls."""
+@cache
+def _flags(name: str) -> Mapping[str, pl.Expr]:
+    """What `_is_filled` asks of each row. A column of zeros is as empty as one of nulls."""
     has_value = pl.col(name).is_not_null()
     if name in MEASURES and MEASURES[name].dtype.is_numeric() and not MEASURES[name].per_action:
         has_value &= pl.col(name) != 0
     if name not in _IN_EVERY_ROW:
-        return has_value.any()
-    # A deleted ad's retained rows must not hide that the others lack the column.
+        return {f"has {name}": has_value}
     is_live = ~pl.col(IS_RETAINED) & (pl.col("impressions") > 0)
-    return (has_value & (is_live | ~is_live.any())).any()
+    return {f"has {name}": has_value, f"live has {name}": has_value & is_live, "live": is_live}
+
+
+@cache
+def _is_filled(name: str) -> pl.Expr:
+    if name not in _IN_EVERY_ROW:
+        return pl.col(f"has {name}")
+    # A deleted ad's retained rows must not hide that the others lack the column.
+    return pl.when("live").then(f"live has {name}").otherwise(f"has {name}")
 
 
 @lru_cache(maxsize=1024)

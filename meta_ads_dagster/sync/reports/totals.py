@@ -94,7 +94,7 @@ class _Reading:
 
 
 def with_figures(table: Totals, rows: pl.LazyFrame) -> pl.DataFrame:
-    return rows.with_columns(row_figures(table)).collect()
+    return rows.collect(engine="in-memory").with_columns_seq(row_figures(table))
 
 
 class TotalsReader:
