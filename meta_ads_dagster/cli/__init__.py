@@ -6,6 +6,7 @@ which `--help` and a mistyped option should not have to wait.
 
 import atexit
 import gc
+import os
 import signal
 import sys
 from typing import Any
@@ -72,6 +73,8 @@ def main(context: click.Context) -> None:
     # Dagster and the ledger make many objects that live to the end, which are slow to search.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    # Polars would otherwise read ahead until it holds a sixteenth of the machine's memory.
+    os.environ.setdefault("POLARS_ROW_GROUP_PREFETCH_KBYTES_BUDGET", "16384")
     if context.invoked_subcommand != "demo":
         from meta_ads_dagster.config.variables import export_env_file
 
