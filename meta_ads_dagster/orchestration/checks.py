@@ -28,7 +28,14 @@ from meta_ads_dagster.orchestration.project import (
 from meta_ads_dagster.orchestration.runs import latest_materializations
 from meta_ads_dagster.planning.state import State, TableState
 from meta_ads_dagster.sync.lake_state import LakeState
-from meta_ads_dagster.sync.reports.sums import Difference, differences, stored_buckets, summarize
+from meta_ads_dagster.sync.reports.sums import (
+    DELIVERY,
+    Difference,
+    Tolerance,
+    differences,
+    stored_buckets,
+    summarize,
+)
 from meta_ads_dagster.wording import name_accounts
 
 _DESCRIPTIONS = {
@@ -195,9 +202,11 @@ def _reconcile(
     # A longer bucket reaches beyond these days.
     near = within if config.table.grain is Grain.DAY else EVERY_DAY
     is_chosen, of_totals = pl.col(ACCOUNT).is_in([s.account for s in states]), lake.settings.totals
+    figures = {*DELIVERY, *Tolerance.of(config.table).compared}
     with storage_errors("read", lake.lake.uri(config.path)):
-        stored = summarize(config.table, lake.rows(config, near).filter(is_chosen))
-        totals = summarize(of_totals.table, of_totals.table.current(lake.rows(of_totals, near)))
+        stored = summarize(config.table, lake.rows(config, near).filter(is_chosen), only=figures)
+        current = of_totals.table.current(lake.rows(of_totals, near))
+        totals = summarize(of_totals.table, current, only=figures)
     compared, found = {}, list[Difference]()
     for state in states:
         account, sums = state.account, stored.get(state.account, {})

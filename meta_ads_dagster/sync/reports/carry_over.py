@@ -101,10 +101,12 @@ def _vanished(table: Staged) -> list[_Vanished]:
     entity = [ACCOUNT, report.entity_column]
     bucket = entity if report.grain is Grain.LIFETIME else [*entity, DAY]
     fresh = table.fresh.select(bucket).unique()
+    stored = table.stored.filter(scope.contains()).join(fresh, bucket, "anti")
+    # As a rule there is none, and the ids show that without the action lists being read.
+    if stored.select(ACCOUNT).head(1).collect(engine="streaming").is_empty():
+        return []
     found = (
-        table.stored.filter(scope.contains())
-        .join(fresh, bucket, "anti")
-        .with_columns(row_figures(report))
+        stored.with_columns(row_figures(report))
         .group_by(*entity, DAY)
         .agg(pl.col(FIGURE_COLUMNS).sum())
         .join(fresh.select(entity).unique().with_columns(_seen=True), entity, "left")

@@ -88,8 +88,23 @@ def figures_of(report: Report, omitted: Collection[str] = ()) -> tuple[int, ...]
     return (*DELIVERY, *counts, *([REVENUE] if "action_values" in metrics else []))
 
 
-def summarize(report: Report, rows: pl.LazyFrame, *, with_columns: bool = False) -> Summaries:
-    """Finding the filled columns reads all of them, and so also finds a damaged file."""
+def summarize(
+    report: Report,
+    rows: pl.LazyFrame,
+    *,
+    with_columns: bool = False,
+    only: Collection[int] = FIGURES,
+) -> Summaries:
+    """Adds the rows up by account and bucket.
+
+    Args:
+        with_columns: Finding the filled columns reads all of them, and so finds a damaged file.
+        only: The figures that are needed. The others are zero, and their columns are not read.
+    """
+    figures = (
+        figure if number in only else pl.lit(0.0).alias(FIGURE_COLUMNS[number])
+        for number, figure in enumerate(row_figures(report))
+    )
     names = report.schema.names() if with_columns else []
     summed = _own_figures(report) if with_columns else {}
     own = {f"_{name}": figure for name, figure in summed.items()}
@@ -98,7 +113,7 @@ def summarize(report: Report, rows: pl.LazyFrame, *, with_columns: bool = False)
     filled = (pl.when(_is_filled(name)).then(pl.lit(name)) for name in names)
     until = pl.col("date_stop" if "date_stop" in report.schema else DAY).alias("_until")
     grouped = (
-        rows.select(ACCOUNT, DAY, until, READ_AT, *row_figures(report), **own, **flags)
+        rows.select(ACCOUNT, DAY, until, READ_AT, *figures, **own, **flags)
         .group_by(ACCOUNT, DAY)
         .agg(
             pl.len(),
@@ -114,9 +129,9 @@ def summarize(report: Report, rows: pl.LazyFrame, *, with_columns: bool = False)
     summaries: dict[str, dict[date, Summary]] = defaultdict(dict)
     found = grouped.collect(engine="streaming").iter_rows()
     for columns, account, day, count, last, read_at, *sums in found:
-        figures, column_sums = Sums(*sums[: len(ZERO)]), zip(summed, sums[len(ZERO) :], strict=True)
+        added, column_sums = Sums(*sums[: len(ZERO)]), zip(summed, sums[len(ZERO) :], strict=True)
         summaries[account][day] = Summary(
-            figures, count, last, read_at, _names(columns), dict(column_sums)
+            added, count, last, read_at, _names(columns), dict(column_sums)
         )
     return summaries
 
