@@ -70,8 +70,8 @@ class DerivedTable(Table):
     )
     """Set if a day's rows depend on later days. It gets the first input from the first day that
     is built, and runs once however many passes the build takes."""
-    source_rows_per_row: int = 1
-    """Roughly how many rows of the first input go into one row, which sizes a build's passes."""
+    pass_size: float = 1
+    """Scales the source rows of a pass: up if the table sums them, down if it splits them."""
     additions: tuple[Addition, ...] = ()
     built_together: tuple[tuple[str, ...], ...] = ()
     """Groups of accounts whose rows depend on one another's."""

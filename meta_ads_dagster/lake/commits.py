@@ -14,7 +14,7 @@ import polars as pl
 from meta_ads_dagster.catalog.table import REPORT_MONTH, Grain, Table
 from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.lake.errors import LakeError, storage_errors
-from meta_ads_dagster.lake.files import DataFile, with_recent_blocks
+from meta_ads_dagster.lake.files import DataFile, shares_by_account, with_recent_blocks
 from meta_ads_dagster.lake.log import LogEntry, commit_metadata
 from meta_ads_dagster.lake.rows import (
     accounts_in,
@@ -95,7 +95,7 @@ def _attempt(lake: Lake, batch: TableBatch) -> Commit:
         return Commit(snapshot, unwritten.others, is_void=True)
     if replaces_table:
         identity = snapshot.identity if batch.mode == "convert" else None
-        parts = (rows for _, rows in _checked_parts(batch, scope))
+        parts = _parts(batch, scope)
         return Commit(rewrite(snapshot, batch.table, parts, identity=identity, scope=scope))
     if batch.scope and not scope:
         return unwritten
@@ -103,41 +103,52 @@ def _attempt(lake: Lake, batch: TableBatch) -> Commit:
     return Commit(_replace(snapshot, batch, scope) if scope else snapshot, unwritten.others)
 
 
-def _checked_parts(batch: TableBatch, scope: Scope) -> Iterator[tuple[Scope, pl.LazyFrame]]:
-    """The scope's rows, a part at a time. Raises `LakeError` if two have the same key."""
-    if isinstance(batch.rows, pl.LazyFrame):
-        parts: Iterable[tuple[Scope, pl.LazyFrame]] = [(scope, batch.rows.filter(scope.contains()))]
-    else:
-        parts = (
-            (own, rows.filter(own.contains()).collect(engine="streaming").lazy())
-            for part, rows in batch.rows.items()
-            if (own := part & scope)
+def _checked(batch: TableBatch, rows: pl.LazyFrame) -> pl.LazyFrame:
+    """The rows. Raises `LakeError` if two have the same key."""
+    if (key := list(batch.table.key)) and (values := repeated_key(rows, key)):
+        raise LakeError(
+            f"Two rows for {batch.path} have the key {dict(zip(key, values, strict=True))}, so "
+            "none was written. The key does not tell the rows apart; please report this."
         )
-    for own, rows in parts:
-        if (key := list(batch.table.key)) and (values := repeated_key(rows, key)):
-            raise LakeError(
-                f"Two rows for {batch.path} have the key {dict(zip(key, values, strict=True))}, so "
-                "none was written. The key does not tell the rows apart; please report this."
-            )
-        yield own, rows
+    return rows
+
+
+def _parts(batch: TableBatch, scope: Scope) -> Iterator[pl.LazyFrame]:
+    """All of the scope's rows, in parts that get files of their own."""
+    if isinstance(batch.rows, pl.LazyFrame):
+        yield _checked(batch, batch.rows.filter(scope.contains()))
+    else:
+        for _, rows in _collected(batch, batch.rows, scope):
+            yield from shares_by_account(rows)
+
+
+def _collected(
+    batch: TableBatch, passes: Passes, scope: Scope
+) -> Iterator[tuple[Scope, pl.LazyFrame]]:
+    for part, rows in passes.items():
+        if own := part & scope:
+            in_memory = rows.filter(own.contains()).collect(engine="streaming")
+            yield own, _checked(batch, in_memory.lazy())
 
 
 def _replace(snapshot: Snapshot, batch: TableBatch, scope: Scope) -> Snapshot:
     write = partial(write_files, snapshot, snapshot.log.schema(), snapshot.partition_columns)
+
+    def kept(files: Sequence[DataFile]) -> pl.LazyFrame:
+        return scan_files(snapshot, files).filter(~scope.contains())
+
     if isinstance(batch.rows, pl.LazyFrame):
-        ((_, rows),) = _checked_parts(batch, scope)
+        rows = conform(_checked(batch, batch.rows.filter(scope.contains())), snapshot.schema)
         old = [] if batch.mode == "append" else files_with(snapshot, scope)
-        kept = scan_files(snapshot, old).filter(~scope.contains())
-        new = write([pl.concat([kept, conform(rows, snapshot.schema)], parallel=False)])
+        new = write([pl.concat([kept(old), rows], parallel=False)])
     else:
-        new, changed = {}, []
-        for own, rows in _checked_parts(batch, scope):
-            changed.append(changed_scope(rows, stored_rows(snapshot, None, own.days), own))
-            new |= write([rows.filter(changed[-1].contains())] if changed[-1] else [])
-        old = files_with(snapshot, scope := Scope.union(changed))
-        new |= write(
-            [scan_files(snapshot, some).filter(~scope.contains()) for some in _groups(old)]
-        )
+        new, changes = {}, []
+        for own, rows in _collected(batch, batch.rows, scope):
+            changes.append(changed_scope(rows, stored_rows(snapshot, None, own.days), own))
+            new |= write(shares_by_account(rows.filter(changes[-1].contains())))
+        scope = Scope.union(changes)
+        old = files_with(snapshot, scope)
+        new |= write([kept(files) for files in _groups(old)])
     if not (old or new):
         return snapshot
     # Only days that had or get rows are named, so that an empty answer makes no other run lose.

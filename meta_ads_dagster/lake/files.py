@@ -14,6 +14,9 @@ from meta_ads_dagster.lake.days import EVERY_DAY, Days
 from meta_ads_dagster.lake.schema import ACCOUNT, DAY
 
 FILE_ROWS = 1_000_000
+SMALL_FILE_ROWS = 50_000
+"""Only a file with fewer rows is worth merging with others."""
+_MOST_SHARES = 4
 _BLOCK_DAYS = 8
 
 
@@ -63,6 +66,19 @@ def block_of(day: date) -> Days:
 def block_number() -> pl.Expr:
     """Among the rows of one month, it is equal for those of one `block_of`."""
     return pl.when(pl.col(DAY) >= _blocks_begin()).then((pl.col(DAY).dt.day() - 1) // _BLOCK_DAYS)
+
+
+def shares_by_account(rows: pl.LazyFrame) -> list[pl.LazyFrame]:
+    """The rows in parts for separate files, each with a range of accounts, if months are large.
+
+    A change in one account's history, such as a new name, then rewrites only a part of each month.
+    """
+    counts = rows.group_by(ACCOUNT).agg(pl.len(), months=pl.col(REPORT_MONTH).n_unique())
+    size, total = pl.col("len"), pl.sum("len")
+    shares = (total // pl.max("months") // SMALL_FILE_ROWS).clip(1, _MOST_SHARES)
+    share = (size.cum_sum() - size // 2 - 1).cast(pl.Int64) * shares // total
+    accounts = counts.sort(ACCOUNT).group_by(share, maintain_order=True).agg(ACCOUNT).collect()
+    return [rows.filter(pl.col(ACCOUNT).is_in(some)) for some in accounts[ACCOUNT].to_list()]
 
 
 def with_recent_blocks(days: Days) -> Days:

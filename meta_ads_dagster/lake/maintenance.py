@@ -11,7 +11,7 @@ from typing import Any
 from polars.exceptions import PolarsError
 
 from meta_ads_dagster.lake.commits import files_with
-from meta_ads_dagster.lake.files import FILE_ROWS, block_of
+from meta_ads_dagster.lake.files import SMALL_FILE_ROWS, block_of
 from meta_ads_dagster.lake.log import commit_metadata
 from meta_ads_dagster.lake.rows import accounts_in, exchange_files, scan_files
 from meta_ads_dagster.lake.schema import ACCOUNT_AS_TEXT
@@ -44,7 +44,7 @@ def compact(table: Snapshot, groups: Sequence[Collection[str]] = ()) -> int:
 def _compact_month(table: Snapshot, month: str | None, groups: dict[str, int]) -> int:
     """Merges one month in one commit, which bounds the memory and what a conflict can waste."""
     table = _newest(table)
-    small = [f for f in table.files if f.month == month and (f.rows or 0) < FILE_ROWS / 2]
+    small = [f for f in table.files if f.month == month and (f.rows or 0) < SMALL_FILE_ROWS]
     alike = defaultdict(list)
     for file, accounts in accounts_in(table, small).items():
         block = block_of(file.days.last) if month else None

@@ -68,6 +68,7 @@ def actions(windows: Sequence[str]) -> DerivedTable:
             "custom_conversions": ("account_id", "id", "name"),
         },
         build=partial(_build, windows),
+        pass_size=0.5,
     )
 
 

@@ -43,11 +43,13 @@ def as_of_day(
 ) -> pl.LazyFrame:
     """Turns these columns from today's values of the object `id_` into those of each row's day."""
     key, schema, until = ["account_id", id_], rows.collect_schema(), pl.col("until")
-    changes = inputs[CHANGES].sort("changed_at", "seen_at").with_row_index("order")
+    changes = inputs[CHANGES].filter(pl.col("attribute").is_in(attributes))
+    changes = changes.sort("changed_at", "seen_at").with_row_index("order")
     changes = in_local_time(changes.rename({"object_id": id_}), inputs, "changed_at")
     since = until.shift().over(key, order_by="order").fill_null(date.min)
-    for name in attributes:
-        own = changes.filter(attribute=name).with_columns(until=pl.col("changed_at").dt.date())
+    # Most attributes have never changed, and need no join.
+    for (name,), of_attribute in changes.collect().group_by("attribute"):
+        own = of_attribute.lazy().with_columns(until=pl.col("changed_at").dt.date())
         spans = [
             own.select(*key, until, since=since, old=_old_value(name, schema[name])),
             own.group_by(key).agg(since=until.max()),

@@ -187,14 +187,16 @@ def _holders(inputs: Inputs) -> pl.LazyFrame:
 def _spend_and_loaded_days(inputs: Inputs) -> tuple[pl.LazyFrame, pl.LazyFrame]:
     """Each campaign's and ad set's spend by day, and the days whose spend is known."""
     days = inputs[REPORT.name].group_by("account_id", "campaign_id", "adset_id", "date_start")
-    sums = days.agg(pl.col("spend").sum())
+    # Polars would read the report again for each use of these sums.
+    sums = days.agg(pl.col("spend").sum()).collect(engine="streaming").lazy()
     spend = pl.concat(
         sums.group_by("account_id", "date_start", holder_id=id_)
         .agg(pl.col("spend").sum())
         .with_columns(holder_type=pl.lit(kind))
         for kind, id_ in (("campaign", "campaign_id"), ("ad_set", "adset_id"))
     )
-    return spend, _with_loaded_since(pl.concat([sums.select(_ACCOUNT_DAY), inputs[LOADED_DAYS]]))
+    loaded = _with_loaded_since(pl.concat([sums.select(_ACCOUNT_DAY), inputs[LOADED_DAYS]]))
+    return spend, loaded
 
 
 def _holders_with_days(inputs: Inputs, spend: pl.LazyFrame, loaded: pl.LazyFrame) -> pl.LazyFrame:
@@ -229,14 +231,14 @@ def _holder_days(inputs: Inputs) -> pl.LazyFrame:
         .group_by(_HOLDER)
         .agg(earlier_spend=pl.sum("spend"))
     )
-    weeks = loaded.select("account_id", week_start=_sunday(_DAY))
+    weeks = loaded.select("account_id", week_start=_sunday(_DAY)).unique()
     return (
         holders.join(earlier, on=_HOLDER, how="left")
         .with_columns(date_start=pl.date_ranges("first", "last"))
         .drop("first", "last")
         .explode("date_start", empty_as_null=False)
         .with_columns(week_start=_sunday(_DAY))
-        .join(weeks, on=["account_id", "week_start"], how="semi")
+        .join(weeks, on=["account_id", "week_start"], build_side="force_right")
         .join(loaded, on=_ACCOUNT_DAY, how="left")
         .join(spend, on=[*_HOLDER, "date_start"], how="left")
     )
@@ -351,5 +353,5 @@ PACING = DerivedTable(
     build=_build,
     given_days="loaded",
     first_days_needed=_first_days_needed,
-    source_rows_per_row=10,
+    pass_size=4,
 )

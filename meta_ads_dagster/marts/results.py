@@ -76,8 +76,7 @@ def _goal_indicator() -> pl.Expr:
 
 def with_results(rows: pl.LazyFrame) -> pl.LazyFrame:
     """Replaces Meta's list with `RESULT_COLUMNS`. It needs action maps and the ad set's goal."""
-    sent = pl.col("results").list.first()
-    indicator = sent.str.json_path_match("$.indicator")
+    sent, indicator = pl.col("results").list.first(), pl.col("sent_indicator")
     # Each attribution window that was asked for adds an entry beside the one in Ads Manager.
     entry = pl.element()
     is_default = entry.str.contains('"default"') | ~entry.str.contains("attribution_windows")
@@ -100,8 +99,14 @@ def with_results(rows: pl.LazyFrame) -> pl.LazyFrame:
         .when(goal.str.starts_with("actions:") | is_event)
         .then(figure(COUNTS, goal.str.replace(r"^\w+:", "")))
     )
-    has_none = pl.col("results").is_not_null() & indicator.is_null() & goal.is_not_null()
-    return rows.with_columns(goal_indicator=_goal_indicator()).with_columns(
-        results=pl.when(has_none).then(by_goal).when(value.is_finite()).then(value),
-        result_indicator=pl.when(has_none).then(goal).otherwise(indicator),
+    # Parsing JSON is slow, so only the rows that need the goal keep theirs.
+    lacks_indicator = pl.col("results").is_not_null() & indicator.is_null()
+    return (
+        rows.with_columns(sent_indicator=sent.str.json_path_match("$.indicator"))
+        .with_columns(pl.when(lacks_indicator).then("promoted_object"))
+        .with_columns(goal_indicator=pl.when(lacks_indicator).then(_goal_indicator()))
+        .with_columns(
+            results=pl.when(goal.is_not_null()).then(by_goal).when(value.is_finite()).then(value),
+            result_indicator=pl.coalesce(goal, indicator),
+        )
     )

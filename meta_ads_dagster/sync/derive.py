@@ -33,7 +33,7 @@ from meta_ads_dagster.sync.step import Run, Step, failure, open_step
 _Config = TableConfig[DerivedTable]
 
 _ATTEMPTS = 8
-_ROWS_PER_PASS = 100_000
+_ROWS_PER_PASS = 250_000
 
 
 def sync_derived(run: Run, configs: Iterable[_Config]) -> None:
@@ -143,7 +143,7 @@ def _rows(
 def _passes(state: LakeState, config: _Config, scope: Scope) -> list[Scope]:
     """The scope in parts that each fit in memory, or none if its days' source files are small."""
     source, days = state.snapshots[config.sources[0]], scope.days
-    most = _ROWS_PER_PASS * config.table.source_rows_per_row
+    most = _ROWS_PER_PASS * config.table.pass_size
     in_files = sum(file.rows or 0 for file in source.files if file.days & days)
     if not config.table.has_days or in_files <= most:
         return []
@@ -156,11 +156,10 @@ def _passes(state: LakeState, config: _Config, scope: Scope) -> list[Scope]:
     return list(filter(None, parts))
 
 
-def _pass_ends(counts: pl.DataFrame, accounts: Iterable[str], most: int) -> Iterator[Scope]:
+def _pass_ends(counts: pl.DataFrame, accounts: Iterable[str], most: float) -> Iterator[Scope]:
     """What is built once each pass but the last is over, given the rows by month and account.
 
-    A pass has whole months, or an even share of a large month's accounts. Each pass has files of
-    its own, so a change in one account's history rewrites only a share of a large month.
+    A pass has whole months, or an even share of a large month's accounts.
     """
     held = 0
     for (month,), own in counts.group_by("month", maintain_order=True):

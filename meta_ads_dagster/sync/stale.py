@@ -11,7 +11,7 @@ from meta_ads_dagster.catalog.objects import LEVEL_TABLES
 from meta_ads_dagster.config.table_config import TableConfig
 from meta_ads_dagster.lake.days import EVERY_DAY, Days
 from meta_ads_dagster.lake.rows import rows_before_and_after, stored_rows
-from meta_ads_dagster.lake.schema import ACCOUNT, ACCOUNT_AS_TEXT, DAY
+from meta_ads_dagster.lake.schema import ACCOUNT, ACCOUNT_AS_TEXT
 from meta_ads_dagster.lake.scope import NO_SCOPE, Scope
 from meta_ads_dagster.marts.lookups import reported_names
 from meta_ads_dagster.planning.backlog import Backlog
@@ -59,9 +59,10 @@ def _accounts(state: LakeState, config: _Config) -> set[str]:
 
 def _stale_through(state: LakeState, config: _Config, name: str, backlog: Backlog) -> Scope:
     """The days that one input's commits have made stale, judged by its declared columns alone."""
-    table, path = config.table, config.inputs[name].path
+    table, source, path = config.table, config.inputs[name], config.inputs[name].path
     touched, gives_days = backlog.scope(path), table.has_days and path == config.sources[0]
-    if not touched or (gives_days and not table.summarize_later_days):
+    # A commit names only the days that it has changed, so their rows need no comparing.
+    if not touched or (source.table.has_days and not (gives_days and table.summarize_later_days)):
         return touched
     try:
         versions = rows_before_and_after(state.snapshots[path], backlog.commits[path])
@@ -69,8 +70,6 @@ def _stale_through(state: LakeState, config: _Config, name: str, backlog: Backlo
         if gives_days:
             renamed = _renamed(state, config, name, touched, before)
             return touched | _days_with(state, config, renamed)
-        if table.has_days and DAY in table.needs[name]:
-            return Scope.of_rows(_differing(before, after, DAY).lazy())
         key = "id" if name in LEVEL_TABLES.values() else "object_id"
         if table.has_days and key in table.needs[name]:
             edited = _differing(before, after, key).rename({key: "id"})

@@ -151,18 +151,18 @@ class ImportPlanner:
         stored = self.state.rows(marked(config), Days.of(rows[DAY].unique()))
         days = self._outcomes(config, rows, stored)
         outcome = pl.col("outcome")
-        open_days = days.lazy().filter(outcome == ImportOutcome.IMPORTED.value).select(_ACCOUNT_DAY)
+        imported = Scope.of_rows(days.lazy().filter(outcome == ImportOutcome.IMPORTED.value))
 
-        new = rows.lazy().join(open_days, on=_ACCOUNT_DAY, how="semi")
-        new = converted_rows(new, config.table).with_columns(
+        new = converted_rows(rows.lazy().filter(imported.contains()), config.table).with_columns(
             *unsplit_keys(REPORT),
             pl.lit(month).alias(REPORT_MONTH),
             pl.lit(False).alias(IS_RETAINED),
             pl.lit(self.export.connector.name).alias(IMPORTED_FROM),
             date_stop=DAY,
         )
-        new = _like(new, config, stored)
-        changed = changed_scope(new, stored, Scope.of_rows(open_days), ignoring=[READ_AT])
+        # A table's rows are sorted by account, so that a reader of one can skip the others.
+        new = _enabled_columns(new, config).sort(ACCOUNT).collect().lazy()
+        changed = changed_scope(new, stored, imported, ignoring=[READ_AT])
         is_same = (outcome == ImportOutcome.IMPORTED.value) & ~changed.contains()
         unchanged = pl.lit(ImportOutcome.UNCHANGED.value)
         days = days.with_columns(outcome=pl.when(is_same).then(unchanged).otherwise(outcome))
@@ -229,7 +229,8 @@ class ImportPlanner:
         )
         compared = [name for name in stored.collect_schema() if name not in (READ_AT, START_AT)]
         is_stored = pl.struct(compared).hash().is_in(_hashes(stored, compared))
-        changed = _like(new, config, stored).filter(~is_stored).collect()
+        new = conform(_enabled_columns(new, config), stored.collect_schema())
+        changed = new.collect().filter(~is_stored)
         if config.table.keeps_history:
             changed = changed.with_columns(pl.coalesce(READ_AT, pl.lit(self.now)).alias(START_AT))
         scope = Scope.whole(changed[ACCOUNT].unique())
@@ -244,7 +245,8 @@ class ImportPlanner:
     ) -> Iterator[Load]:
         """The load of these rows, if there are any. They wait on disk."""
         if scope:
-            rows.collect().write_parquet(file := self.scratch / uuid4().hex, compression="lz4")
+            file = self.scratch / uuid4().hex
+            rows.sink_parquet(file, compression="lz4", statistics=False)
             reads = [
                 Read(account_id=id_, days=days, today=days.last + timedelta(1), is_imported=True)
                 for id_, days in scope.items()
@@ -257,7 +259,6 @@ def _hashes(rows: pl.LazyFrame, names: list[str]) -> list[int]:
     return rows.select(pl.struct(names).hash()).collect().to_series().to_list()
 
 
-def _like(rows: pl.LazyFrame, config: TableConfig[Table], stored: pl.LazyFrame) -> pl.LazyFrame:
-    """The rows in the stored schema, with values only in the columns that the settings keep."""
-    kept = [name for name in rows.collect_schema() if name in marked(config).table.schema]
-    return conform(rows.select(kept), stored.collect_schema()).collect().lazy()
+def _enabled_columns(rows: pl.LazyFrame, config: TableConfig[Table]) -> pl.LazyFrame:
+    enabled = marked(config).table.schema
+    return rows.select(name for name in rows.collect_schema() if name in enabled)

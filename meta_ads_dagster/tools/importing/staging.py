@@ -45,9 +45,10 @@ class StagedTable:
 
     def scan(self, month: str = _NO_MONTH) -> pl.LazyFrame:
         """The rows of a month such as `2021-03`, or all rows of a table of objects."""
+        schema = {name: DTYPES[kind] for name, kind in self.source.kinds.items()}
         if files := self.months.get(month):
-            return pl.scan_parquet(files, glob=False)
-        return pl.LazyFrame(schema={name: DTYPES[kind] for name, kind in self.source.kinds.items()})
+            return pl.scan_parquet(files, glob=False, schema=schema, missing_columns="insert")
+        return pl.LazyFrame(schema=schema)
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,7 @@ def stage(connector: Connector, folder: Path, scratch: Path) -> ConnectorExport:
 
 
 def _typed_batches(connector: Connector, table: StagedTable) -> Iterator[pl.DataFrame]:
+    """The table's rows, without the columns that are empty in their batch."""
     source = table.source
     own_names = {name: own for name, own in connector.renames.items() if own in source.kinds}
     own_names |= {name: name for name in source.kinds if name not in own_names.values()}
@@ -109,10 +111,10 @@ def _typed_batches(connector: Connector, table: StagedTable) -> Iterator[pl.Data
         parser = CellParser(file := TableFile(path, layout), kinds, required, Days.EARLIEST)
         for batch in file.batches():
             rows = parser.parse(batch).select(renamed).filter(pl.col(IS_DELETED).ne_missing(True))
-            table.columns.update(each.name for each in rows if each.count())
             if source is connector.report:
                 _require_ad_days(path, rows)
-            yield rows
+            table.columns.update(filled := [each.name for each in rows if each.count()])
+            yield rows.select(filled)
 
 
 def _require_ad_days(path: Path, rows: pl.DataFrame) -> None:
@@ -126,7 +128,7 @@ def _require_ad_days(path: Path, rows: pl.DataFrame) -> None:
 
 def _by_month(rows: pl.DataFrame) -> Iterator[tuple[str, pl.DataFrame]]:
     if "date_start" not in rows.columns:
-        yield _NO_MONTH, rows
+        yield from [(_NO_MONTH, rows)] if rows.height else []
         return
     for (first,), part in rows.group_by(pl.col("date_start").dt.month_start().alias("_month")):
         yield f"{first:%Y-%m}", part
