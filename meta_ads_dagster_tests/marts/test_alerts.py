@@ -450,6 +450,7 @@ def test_a_lifetime_budget_is_off_pace_beside_its_schedule(spent, is_found):
     shares = {"lifetime_share_spent": spent, "lifetime_share_elapsed": 0.5}
     account.pacing = [shares | {"holder_id": "s", "date_start": ago(1)}]
     assert account.rules() == [("budget_off_pace", True)] * is_found
+    assert account.stored["stake"].to_list() == [1] * is_found  # It is the only budget.
 
 
 def client(budget, **more):

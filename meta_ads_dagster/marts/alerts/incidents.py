@@ -12,7 +12,7 @@ from meta_ads_dagster.catalog.derived import DerivedTable, Inputs
 from meta_ads_dagster.catalog.table import ACCOUNT_ID_COLUMN, NO_SUM, Column, Grain
 from meta_ads_dagster.marts.ad_days import REPORT
 from meta_ads_dagster.marts.alerts.days import ACCOUNT, DAY, JUDGED_DAYS, calendar
-from meta_ads_dagster.marts.alerts.measures import NEEDS, Measures
+from meta_ads_dagster.marts.alerts.measures import CODED_IDS, NEEDS, Measures
 from meta_ads_dagster.marts.alerts.rules import NOTICE, RULES, URGENT, Judges, Row, Rule
 from meta_ads_dagster.marts.clients import CLIENT
 from meta_ads_dagster.wording import printable, short_digest
@@ -82,7 +82,7 @@ def ad_alerts(watch: Watch) -> DerivedTable:
         columns=_COLUMNS,
         key=(ACCOUNT, "rule", "object_id", "opened_on"),
         definition="incidents, format 1",
-        options=f"revision=2 {short_digest(repr(watch))}",
+        options=f"revision=3 {short_digest(repr(watch))}",
         grain=Grain.OBJECT,
         keeps_rows=True,
         given_days="trusted",
@@ -103,11 +103,11 @@ def _build(watch: Watch, inputs: Inputs) -> pl.LazyFrame:
     names: dict[str, str] = {}
     for accounts in _passes(inputs, days, clients):
         is_own = pl.col(ACCOUNT).is_in(accounts)
-        own = {name: rows.filter(is_own) for name, rows in inputs.items()}
-        measures = Measures(own, days.filter(is_own), clients)
+        own = {name: rows.filter(is_own).cast(CODED_IDS) for name, rows in inputs.items()}
+        measures = Measures(own, days.filter(is_own).cast(CODED_IDS), clients.cast(CODED_IDS))
         names |= dict(measures.objects.select("object_id", "name").drop_nulls().iter_rows())
         for rule in RULES.values():
-            limits = watch.limits(rule, accounts)
+            limits = watch.limits(rule, accounts).cast(CODED_IDS)
             verdicts = _verdicts(rule, measures, limits)
             for account, ends in _closing_days(rule, measures, limits[ACCOUNT].to_list()).items():
                 _follow_account(rule, verdicts[account], ends, incidents[account])
@@ -163,7 +163,7 @@ def _verdicts(
         .sort("opens", descending=True, maintain_order=True)
     )
     found: dict[str, dict[str, dict[date, Row]]] = defaultdict(lambda: defaultdict(dict))
-    for row in rows.collect().iter_rows(named=True):
+    for row in rows.collect(engine="in-memory").iter_rows(named=True):
         found[row[ACCOUNT]][row["object_id"]].setdefault(row[DAY], row)
     return found
 
@@ -261,7 +261,7 @@ def _described(rule: Rule, row: Row) -> Row:
     account, object_id = row[ACCOUNT], row["object_id"]
     kind = row["object_type"] or rule.object_type
     name = row["name"] or object_id
-    words = {key: _one_line(value) for key, value in (row | {"name": name}).items()}
+    words = {key: _shortened(value) for key, value in (row | {"name": name}).items()}
     return {
         **{
             key: row.get(key)
@@ -273,16 +273,16 @@ def _described(rule: Rule, row: Row) -> Row:
         "object_type": kind,
         "object_name": name,
         "seen_on": row[DAY],
-        "message": rule.message.format(**words),
+        "message": printable(rule.message.format(**words)),
         "url": _ADS_MANAGER + _PAGES.get(kind, "campaigns?act={}").format(account, object_id),
     }
 
 
-def _one_line(value: object) -> object:
-    """Names and reasons are other people's text, which may hold line breaks and control codes."""
+def _shortened(value: object) -> object:
+    """Names and reasons are other people's text, which may be of any length."""
     if not isinstance(value, str):
         return "" if value is None else value
-    return printable(value[:_LONGEST_TEXT])
+    return value[:_LONGEST_TEXT]
 
 
 _COLUMNS = (

@@ -6,6 +6,7 @@ rows. A figure is null on a day that may not be judged, and so counts in no base
 
 from collections.abc import Iterable
 from functools import cached_property
+from typing import Any
 
 import polars as pl
 
@@ -68,6 +69,11 @@ NEEDS = {
     ),
 }
 
+CODED_IDS: Any = {pl.selectors.matches("(^|_)id$"): pl.Categorical}
+"""Every join and window is by several ids, which are far quicker to compare as codes."""
+
+_SERIES = "series"
+"""The number of a row's object, in the frames of `_every_day`."""
 _SPEND, _IMPRESSIONS, _AGO = pl.col("spend"), pl.col("impressions"), pl.col("days_ago")
 _IS_WHOLE, _IS_TODAY = pl.col("is_whole"), _AGO == 0
 _SPENT = pl.when(_IS_WHOLE, _SPEND > 0).then(_SPEND)
@@ -140,9 +146,13 @@ class Measures:
         rows = self._every_day(self._rows, list(IDS), figures, self._ad_ids)
         rows = with_pauses(rows, self.objects, self.calendar, self._inputs)
         clicks, is_known = pl.col("link_clicks"), pl.col("link_clicks").is_not_null()
-        shown, ad = pl.when(is_known).then(_IMPRESSIONS), [ACCOUNT, *IDS]
-        click_rate = _ratio(*(_sum(each, BASELINE_DAYS, WEEK) for each in (clicks, shown)))
-        rows = rows.with_columns(meant=_meant_impressions(ad))
+        shown, ad = pl.when(is_known).then(_IMPRESSIONS), [_SERIES]
+        rows = rows.with_columns(
+            meant=_meant_impressions(ad),
+            earlier_clicks=_sum(clicks, BASELINE_DAYS, WEEK).over(ad),
+            earlier_shown=_sum(shown, BASELINE_DAYS, WEEK).over(ad),
+        )
+        click_rate = _ratio(pl.col("earlier_clicks"), pl.col("earlier_shown"))
         impressions, is_on = pl.col("meant"), pl.col("is_switched_on")
         # Meta may leave an ad on for good, and give all the delivery to the others.
         is_starved = _sum(impressions == 0, WEEK, 1).over(ad) == WEEK
@@ -150,8 +160,7 @@ class Measures:
         return rows.with_columns(
             week_spend=_sum(_SPEND, WEEK).over(ad),
             week_clicks=_sum(clicks, WEEK).over(ad),
-            earlier_clicks=_sum(clicks, BASELINE_DAYS, WEEK).over(ad),
-            usual_clicks=(_sum(shown, WEEK) * click_rate).over(ad),
+            usual_clicks=_sum(shown, WEEK).over(ad) * click_rate,
             usual_impressions=pl.when(~is_starved).then(
                 pl.coalesce(_same_weekdays(impressions), _last_week(impressions))
             ),
@@ -251,21 +260,26 @@ class Measures:
         """Each account's conversions of each kind, beside what its ads' spend usually brings."""
         ad, known = [*KIND, "ad_id"], pl.col("known")
         # Each ad's days get numbers of their own, so that one window runs over all ads at once.
-        place = pl.struct(ad).rle_id().cast(pl.Int64) * 2 * RECENT_DAYS - _AGO
+        place = pl.col("row").min().over(ad).cast(pl.Int64) * 2 * RECENT_DAYS - _AGO
 
         def before(figure: pl.Expr) -> pl.Expr:
             judged = pl.when(known.is_not_null()).then(figure).otherwise(0)
             return judged.rolling_sum_by("place", f"{BASELINE_DAYS}i", closed="left").fill_null(0)
 
         # Spend beyond twice an ad's usual may be a fault of its own, and need bring nothing.
-        spend = pl.min_horizontal(_SPEND, 2 * _ratio(before(_SPEND), before(_SPEND > 0)))
+        spend = pl.min_horizontal(_SPEND, 2 * _ratio(pl.col("old_spend"), pl.col("old_days")))
         # The divisor includes this day's spend, which lowers the count if the history is short.
-        rate = _ratio(before(pl.col("count")), before(pl.col("known_spend")) + spend)
+        rate = _ratio(pl.col("old_count"), pl.col("old_known_spend") + spend)
         usual = (spend * rate).fill_null(0)
         figures = ("count", "spend", "expected_by_now", "on_a_slow_day")
         each = (
-            self._conversions.sort(*ad, DAY)
-            .with_columns(place=place)
+            self._conversions.with_row_index("row")
+            .select(*KIND, DAY, "count", "spend", "known", "known_spend", place=place)
+            .sort("place")
+            .with_columns(
+                **{f"old_{n}": before(pl.col(n)) for n in ("spend", "count", "known_spend")},
+                old_days=before(_SPEND > 0),
+            )
             .with_columns(
                 expected_by_now=usual * known.fill_null(0),
                 # The share varies from day to day, and the more the lower it is.
@@ -315,7 +329,7 @@ class Measures:
         counts = _IS_WHOLE & pl.col("is_on_all_day") & pl.col("is_budget_certain")
         budget = pl.when(counts).then(pl.col("daily_budget").cast(pl.Float64))
         left = pl.when("has_lifetime_budget").then(pl.col("budget_remaining") / pl.col("divisor"))
-        planned = pl.max_horizontal("week_budget", _sum(_SPEND, WEEK).over(_OBJECT))
+        planned = pl.max_horizontal("week_budget", "whole_week_spend")
         last_day = (pl.col("end_time") - pl.duration(seconds=1)).dt.date()
         return (
             holders.join(now.collect(), on=_OBJECT)
@@ -327,6 +341,7 @@ class Measures:
                 week_days=_sum(budget > 0, WEEK).over(_OBJECT),
                 week_budget=_sum(budget, WEEK).over(_OBJECT),
                 week_spend=_sum(pl.when(budget > 0).then(_SPEND), WEEK).over(_OBJECT),
+                whole_week_spend=_sum(_SPEND, WEEK).over(_OBJECT),
                 days_left=pl.min_horizontal(
                     (last_day - pl.col(DAY)).dt.total_days(), _ratio(left, _daily_spend(_OBJECT))
                 ),
@@ -408,7 +423,7 @@ class Measures:
             rows.filter(last.is_not_null().all().over("client"))
             .with_columns(last.min().over("client"))
             .filter(day <= last)
-            .group_by(object_id="client")
+            .group_by(object_id=pl.col("client").cast(pl.Categorical))
             .agg(
                 pl.col(ACCOUNT).min(),
                 pl.col("monthly_budget", "currency", "last").max(),
@@ -463,13 +478,15 @@ class Measures:
         sums = rows.group_by(*keys, DAY).agg(
             pl.when(figure.null_count() == 0).then(figure.sum()), has_rows=True
         )
-        of = sums.select(keys).unique() if of is None else of
-        series = self.calendar.join(of, ACCOUNT) if keys[1:] else self.calendar
+        if of is None:
+            of = (sums if keys[1:] else self.calendar).select(keys).unique()
         filled = pl.when("has_rows").then(figure).when(_IS_WHOLE).then(0)
         return (
-            series.join(sums, on=[*keys, DAY], how="left")
+            of.sort(keys)
+            .with_row_index(_SERIES)
+            .join(self.calendar, ACCOUNT, maintain_order="left_right")
+            .join(sums, on=[*keys, DAY], how="left", maintain_order="left")
             .with_columns(pl.when(_IS_WHOLE | _IS_TODAY).then(filled))
-            .sort(*keys, DAY)
         )
 
     @cached_property
@@ -493,14 +510,23 @@ class Measures:
                 conversion=pl.lit(name, _KIND),
                 indicator=sent if name == "results" else pl.lit(""),
                 count=name,
-                # The totals have all custom pixel events under one type.
-                action_type=pl.col(type_).str.replace(f"^({CUSTOM_EVENT[:-1]}).*", "$1"),
+                action_type=type_,
             )
             for name, type_ in _TYPES.items()
         )
         has_any = pl.sum("count").over(ACCOUNT, "campaign_id", "conversion", "indicator") > 0
         rows = pl.concat(rows.filter(pl.col("indicator") != "reach", has_any) for rows in each)
-        types = rows.group_by(KIND).agg(pl.col("action_type").drop_nulls().mode().min())
+        # The totals have all custom pixel events under one type.
+        in_totals = pl.col("action_type").str.replace(f"^({CUSTOM_EVENT[:-1]}).*", "$1")
+        commonest = pl.col("action_type").sort_by("len", "action_type", descending=[True, False])
+        types = (
+            rows.group_by(*KIND, "action_type")
+            .len()
+            .group_by(*KIND, in_totals)
+            .agg(pl.sum("len"))
+            .group_by(KIND)
+            .agg(commonest.drop_nulls().first())
+        )
         lag = self._inputs[CONVERSION_LAG.name].collect()
         # The refresh that reads yesterday reads the days before it too.
         age = _AGO - _AGO.min().over(ACCOUNT) + 1
@@ -510,7 +536,8 @@ class Measures:
             .select(*KIND, DAY, "days_ago", known=known_share(age))
         )
         return (
-            rows.join(shares, [*KIND, DAY])
+            rows.drop("action_type")
+            .join(shares, [*KIND, DAY])
             .with_columns(known=pl.when(pl.col("count").is_not_null()).then("known"))
             .with_columns(known_spend=_SPEND * pl.col("known"))
         )
