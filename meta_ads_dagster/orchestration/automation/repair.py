@@ -1,6 +1,6 @@
 """The sensor that loads whatever is due and the schedules leave."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -122,7 +122,10 @@ def _plan(
         if group in busy or None in busy:
             continue
         ready = [account for account in members if account not in waiting]
-        if chosen := _next_run(_candidates(planner, ready, failures), cursor.attempts[group], now):
+        # A run builds a derived table for every account, so no two groups need one each for that.
+        left = {config.path for config in settings.derived} if pending or requests else ()
+        candidates = _candidates(planner, ready, failures)
+        if chosen := _next_run(candidates, cursor.attempts[group], now, left):
             tags = queue_tags(group, Mode.REPAIR)
             if began := [each.began for each in unrecorded if each.account_id in members]:
                 tags[REFRESH_TAG] = str(max(began))
@@ -240,9 +243,16 @@ def _situation(context: dg.SensorEvaluationContext, project: Project, job: str) 
 
 
 def _next_run(
-    candidates: Iterator[_Candidate], attempts: dict[str, _Attempts], now: datetime
+    candidates: Iterator[_Candidate],
+    attempts: dict[str, _Attempts],
+    now: datetime,
+    left_to_others: Collection[str],
 ) -> _Candidate | None:
-    """The most urgent run that is not waiting out a backoff. Brings `attempts` up to date."""
+    """The most urgent run that is not waiting out a backoff. Brings `attempts` up to date.
+
+    Args:
+        left_to_others: The tables that are no reason for a run while another is under way.
+    """
     runs = {
         short_digest(repr([request.mode, *sorted(run.due.items())])): (run, request)
         for run, request in candidates
@@ -254,7 +264,8 @@ def _next_run(
             tried.again_at = now + backoff_after(tried.count)
     for digest, run in runs.items():
         tried = attempts.get(digest, _Attempts())
-        if tried.again_at and tried.again_at <= now:
+        is_needed = any(path not in left_to_others for path, _ in run[0].due)
+        if is_needed and tried.again_at and tried.again_at <= now:
             attempts[digest] = _Attempts(count=tried.count + 1, again_at=None)
             return run
     return None

@@ -57,6 +57,19 @@ def test_the_refresh_takes_the_newest_days_and_the_sensor_the_rest(make_workspac
     workspace.assert_true()
 
 
+def test_one_run_rebuilds_a_derived_table_for_all_groups(make_workspace, make_ticker):
+    tables, automation = ["basic_ad_report", "ad_performance_daily"], {"accounts_per_run": 1}
+    workspace = make_workspace(accounts=2, ads=1, days=2, tables=tables, automation=automation)
+    workspace.sync()
+    workspace.configure(naming={"ad": "{label}"})
+    ticker = make_ticker()
+    [request] = ticker.sensor("repair")
+    ticker.run([request])
+    rows = workspace.table("ad_performance_daily")
+    assert (rows["account_id"].n_unique(), rows["label"].null_count()) == (2, 0)
+    assert not ticker.sensor("repair")
+
+
 def test_each_group_has_its_own_runs_and_they_do_not_pile_up(make_workspace, make_ticker):
     workspace = make_workspace(accounts=5, tables=[REPORT], automation={"accounts_per_run": 2})
     ticker, ids = make_ticker(), sorted(workspace.world.account_ids)
