@@ -5,7 +5,9 @@ Each method imports its own work, so that a command does not wait for the others
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+import gc
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, date, datetime
 from pathlib import Path
@@ -48,6 +50,21 @@ if TYPE_CHECKING:
 _Result = TypeVar("_Result", "SyncResult", "ImportResult")
 
 
+@contextmanager
+def _long_call() -> Iterator[None]:
+    """Within the call, the ledger is read only once and the garbage collector runs seldom.
+
+    Dagster and the ledger make many lasting objects, which it would search again and again.
+    """
+    young, *older = gc.get_threshold()
+    gc.set_threshold(young and max(young, 100_000))
+    try:
+        with remembering_tables():
+            yield
+    finally:
+        gc.set_threshold(young, *older)
+
+
 class MetaAds:
     """The connector for one set of settings. It also works where an event loop is running.
 
@@ -64,7 +81,7 @@ class MetaAds:
         self.settings = load_settings(config)
         self.lake = load_lake(self.settings)
 
-    @remembering_tables()
+    @_long_call()
     def sync(
         self,
         *,
@@ -101,7 +118,7 @@ class MetaAds:
         is_whole = sync.request.tables is None and sync.has_every_account and not mode.rereads
         return self._mirrored(_with_heartbeat(result) if result.ok and is_whole else result)
 
-    @remembering_tables()
+    @_long_call()
     def accept(
         self,
         *,
@@ -180,7 +197,7 @@ class MetaAds:
         sync = prepare_sync(self.settings, self.lake, ledger, mode, tables, ids, since, until)
         return plan_sync(sync)
 
-    @remembering_tables()
+    @_long_call()
     def status(
         self, *, tables: Names = None, accounts: Names = None, client: Names = None
     ) -> Status:
@@ -250,6 +267,7 @@ class MetaAds:
         assert isinstance(written, WrittenReport)
         return written
 
+    @_long_call()
     def reports(
         self,
         out: str | Path,
@@ -267,6 +285,7 @@ class MetaAds:
         path = Path(out).expanduser()
         return list(write_reports(self.settings, self.lake, path, ids, names, since, until, by))
 
+    @_long_call()
     def send_reports(
         self,
         *,

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from meta_ads_dagster.cli.collector import pause_collector
 from meta_ads_dagster.cli.options import selection_options
 
 
@@ -20,6 +21,7 @@ def accept(**options: Any) -> None:
     go to `_replaced/<table>` in the lake, so nothing is lost. Mismatches that Meta has repeated for
     a day, and days lost with a damaged file, stay visible but need no more attention.
     """
+    pause_collector()
     from meta_ads_dagster.cli.sync_output import Progress, print_summary
     from meta_ads_dagster.cli.terminal import PlainConsole
     from meta_ads_dagster.connector import MetaAds

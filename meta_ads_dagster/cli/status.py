@@ -1,11 +1,11 @@
 """`meta-ads status`."""
 
-import gc
 import json
 import sys
 
 import click
 
+from meta_ads_dagster.cli.collector import pause_collector
 from meta_ads_dagster.cli.options import selection_options
 
 
@@ -29,7 +29,7 @@ def status(as_json: bool, strict: bool, **selection: tuple[str, ...]) -> None:
     a gap       the same, and held_back, accepted_at, settled, currency,
                 and the spend and impressions that the rows lack
     """
-    gc.set_threshold(1_000_000)  # All that this command makes lives until it is printed.
+    pause_collector()
     from meta_ads_dagster.cli.status_report import print_status
     from meta_ads_dagster.connector import MetaAds
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from meta_ads_dagster.cli.collector import pause_collector
 from meta_ads_dagster.cli.options import selection_options
 
 
@@ -27,6 +28,7 @@ def sync(dry_run: bool, verbose: bool, **options: Any) -> None:
     estimates from what earlier syncs learned, at a second a call plus the waits for quota. It
     cannot foresee retries or restatements.
     """
+    pause_collector()
     from meta_ads_dagster.cli.sync_output import print_plan
     from meta_ads_dagster.connector import MetaAds
 

@@ -10,6 +10,7 @@ from rich import box
 from rich.progress import SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
+from meta_ads_dagster.cli.collector import resume_collector
 from meta_ads_dagster.cli.terminal import PlainConsole, print_labelled
 from meta_ads_dagster.config.table_config import TOTALS_TABLE
 from meta_ads_dagster.lake.days import NO_DAYS, Days
@@ -103,6 +104,7 @@ class Progress:
         self._cleanup.close()
 
     def begin_run(self, run: PlannedRun, more: int) -> None:
+        resume_collector()
         self._runs += 1
         # A run may find restated days, so the number of runs is not known in advance.
         self._console.print(f"Run {self._runs}: {run!s}" + (f", {more} more planned" * bool(more)))
