@@ -3,10 +3,11 @@
 import base64
 from collections.abc import Iterator, Mapping
 from datetime import date
+from functools import cache
 from typing import Any
 
 import polars as pl
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup, escape
 
 from meta_ads_dagster.planning.state import State
@@ -39,20 +40,12 @@ def featured_creatives(figures: Figures) -> pl.DataFrame:
 
 def render_page(report: Report, pictures: Mapping[str, tuple[str, bytes]]) -> str:
     """The page. `pictures` are types and bytes, by creative id or as `logo` and `agency_logo`."""
-    environment = Environment(
-        loader=PackageLoader(__package__, "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(number=number, name=_name, day=lambda day: str(Period(day, day)))
     figures, period = report.figures, report.figures.period
     checks = figures.checks.filter(period.contains())
     accounts, found = checks["account_id"].n_unique(), blocks(figures)
     is_imported = pl.col("state") == State.IMPORTED
     is_slightly_off = (pl.col("state") == State.MISMATCHED) & ~IN_DOUBT
-    return environment.get_template("page.html").render(
+    return _template().render(
         report=report,
         period=period,
         cautions=cautions(figures),
@@ -67,6 +60,20 @@ def render_page(report: Report, pictures: Mapping[str, tuple[str, bytes]]) -> st
         small_gaps=doubts(checks, period, names_accounts=accounts > 1, among=is_slightly_off),
         doubts=doubts(figures.checks, period.with_previous, names_accounts=accounts > 1),
     )
+
+
+@cache
+def _template() -> Template:
+    """Compiling it costs as much as a report's figures, so all clients share it."""
+    environment = Environment(
+        loader=PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(number=number, name=_name, day=lambda day: str(Period(day, day)))
+    return environment.get_template("page.html")
 
 
 def _section(figures: Figures, block: Block) -> Row:
