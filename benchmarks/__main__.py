@@ -21,7 +21,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     choices = ", ".join(SCENARIOS)
     parser.add_argument(
-        "names", nargs="*", metavar="SCENARIO", help=f"{choices}; default: all but mirror"
+        "names", nargs="*", metavar="SCENARIO", help=f"{choices}; default: all but the last two"
     )
     parser.add_argument("--skip-last-release", action="store_true", help="about twice as quick")
     options = parser.parse_args()

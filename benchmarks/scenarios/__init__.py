@@ -1,6 +1,15 @@
 """The scenarios. Each yields rows of the table, and has its method as its docstring."""
 
-from benchmarks.scenarios import calls, history, large_lake, ledger, mirror, refreshes, rows
+from benchmarks.scenarios import (
+    calls,
+    features,
+    history,
+    large_lake,
+    ledger,
+    mirror,
+    refreshes,
+    rows,
+)
 
 SCENARIOS = {
     scenario.__name__: scenario
@@ -19,6 +28,7 @@ SCENARIOS = {
         calls.failures,
         large_lake.large_lake,
         mirror.mirror,
+        features.features,
     )
 }
-IN_THE_TABLE = [name for name in SCENARIOS if name != "mirror"]
+IN_THE_TABLE = [name for name in SCENARIOS if name not in ("mirror", "features")]

@@ -28,7 +28,7 @@ def ledger(releases: Sequence[Release]) -> Iterator[Row]:
             workspace.configure(accounts=accounts, start_date=start)
             workspace.run_program("making the ledger", "age_ledger.py", start, *accounts)
             workspace.keep_runs()
-            workspace.run_program("definitions and a tick", "tick.py")
+            workspace.run_program("definitions and a tick", "daemon.py", "tick", "meta_ads_repair")
             tick = json.loads(workspace.output.read_text())
             if tick["runs"]:
                 raise BenchmarkFailed("The sensor found days due that the ledger should cover.")

@@ -20,7 +20,8 @@ from meta_ads_dagster.operations.selection import mirrored_tables
 from meta_ads_dagster.tools.mirror import postgres
 from meta_ads_dagster.tools.mirror.values import postgres_name
 from meta_ads_dagster_tests.cluster.postgres import postgres_server
-from meta_ads_dagster_tests.cluster.processes import free_port
+from meta_ads_dagster_tests.cluster.processes import free_port, wait_for
+from meta_ads_dagster_tests.orchestration.automation.test_daemon import daemon
 from meta_ads_dagster_tests.pages import examples
 from meta_ads_dagster_tests.tools.importing.test_import import history, write
 
@@ -355,6 +356,19 @@ def test_the_sensor_follows_an_erasure_elsewhere_and_refills_a_table(with_leads,
         with_leads.wait(minutes=61)
         assert tick(instance).success
         assert emails_in("meta_ads") == ["bob@x.example"]
+
+
+def test_a_real_daemon_fills_it(make_workspace, monkeypatch):
+    workspace = make_workspace(days=3, now=None, tables=FEW)
+    with monkeypatch.context() as patch:
+        patch.delenv("META_ADS_MIRROR_URL")
+        workspace.sync()
+    ended = [dg.DagsterRunStatus.SUCCESS, dg.DagsterRunStatus.FAILURE]
+    runs = dg.RunsFilter(job_name="meta_ads_mirror", statuses=ended)
+    with daemon(workspace.folder) as instance:
+        [first] = wait_for(lambda: instance.get_runs(runs), "the mirror's run", seconds=300)
+    assert (first.is_success, first.tags["dagster/sensor_name"]) == (True, "meta_ads_update_mirror")
+    assert_mirrored(workspace)
 
 
 def test_dagster_mirrors_after_a_sync_in_which_an_account_failed(make_workspace, server):
