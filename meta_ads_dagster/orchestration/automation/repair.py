@@ -114,7 +114,7 @@ def _plan(
         cursor.plan_again_at = now + _AFTER_AN_ERROR
 
     accounts = known_accounts(settings, ledger, cursor.listed)
-    requests, groups = [], groups_of(project, accounts)
+    requests, groups = list[dg.RunRequest](), groups_of(project, accounts)
     cursor.attempts = {group: cursor.attempts.get(group, {}) for group in groups}
     planner = Planner(settings, ledger, SyncRequest.at(Mode.REPAIR, now, ledger))
     for group, members in groups.items():
