@@ -28,7 +28,8 @@ class _Kind(NamedTuple):
     tables: tuple[str, ...] = ()
     """The built-in names of the only tables that it reads."""
     has_own_queue: bool = False
-    """Whether its runs go beside the others of their accounts, and do not wait for them."""
+    """Whether it has one run for all accounts, which waits for no other. Accounts share Pages,
+    so a run for each group would read the same forms again."""
 
 
 _KINDS = (
@@ -83,8 +84,9 @@ def _schedule(
         planner = Planner(settings, ledger, _request(settings, ledger, kind))
         pending = pending_runs(context.instance, project, job.name)
         busy = {run.tags.get(GROUP_TAG) for run in pending if run.tags.get(MODE_TAG) == mode.value}
-        suffix = f"/{name}" if kind.has_own_queue else ""
-        groups = {group + suffix: ids for group, ids in groups_of(project, accounts).items()}
+        groups = (
+            {project.name(name): accounts} if kind.has_own_queue else groups_of(project, accounts)
+        )
         requests = [
             request
             for group, members in groups.items()

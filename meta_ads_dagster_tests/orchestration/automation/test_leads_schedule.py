@@ -9,10 +9,11 @@ from meta_ads_dagster.orchestration.run_scope import GROUP_TAG, REFRESH_TAG
 @pytest.mark.slow
 def test_it_reads_only_the_leads_and_leaves_no_repair(make_workspace, make_ticker):
     workspace = make_workspace(
+        accounts=2,
         ads=2,
         days=2,
         tables=["leads", "basic_ad_report"],
-        automation={"leads_cron": "*/5 * * * *"},
+        automation={"leads_cron": "*/5 * * * *", "accounts_per_run": 1},
         meta={"scopes": LEAD_SCOPES},
     )
     pages = workspace.meta.pages
