@@ -16,7 +16,8 @@ def mirror() -> None:
     \b
     The database is down   the lake is loaded, and the command exits with 1;
                            the next one catches up
-    A wrong table name     the others are copied, and the command exits with 1
+    A wrong table name     the others are copied, and the command exits with 1;
+                           `meta-ads check` names it
     A new column           is added in place, so views and grants survive;
                            queries wait while that table is copied again
     A removed column       stays, and is null

@@ -53,6 +53,7 @@ def report(out: Path | None, send: bool, dry_run: bool, **options: Any) -> None:
                of result, of those that spent a tenth of the average or more.
     Changes    Each figure of the last mailed report that Meta has moved by 0.1%
                or more, and how much the last days usually still grow.
+    --by       Values that differ only in letter case are one group.
     Rows       The 25 that spent most. A workbook has all.
     PDF        A letter that no font has is an error; such an emoji is left out.
 

@@ -38,7 +38,9 @@ _MOST_DAYS_AGO = 1200
 class SyncConfig(dg.Config):
     """Without config, a run reads its whole range again, for every account."""
 
-    accounts: list[str] = Field(default=[], description="Ad accounts by id or name, if not all.")
+    accounts: list[str] = Field(
+        default=[], description="Ad accounts by id or name, if not all. An excluded one is refused."
+    )
     mode: Literal["reread", "refresh", "repair", "audit", "full_refresh", "accept"] = Field(
         default="reread",
         description="Which days of the range to read: all with reread, those that are due with "
