@@ -16,7 +16,7 @@ from benchmarks.meta import stand_in
 from benchmarks.product import Workspace
 from benchmarks.results import BenchmarkFailed, Cost, Row
 from meta_ads_dagster.config.load import load_settings
-from meta_ads_dagster.lake.commits import TableBatch, commit
+from meta_ads_dagster.lake.commits import Passes, TableBatch, commit
 from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.lake.files import block_of
 from meta_ads_dagster.lake.scope import Scope
@@ -115,5 +115,5 @@ def _commit(workspace: Workspace, rows: pl.LazyFrame, days: Days) -> None:
     ids, lake = workspace.meta.world.account_ids, Lake(str(workspace.lake))
     table = load_settings(workspace.folder / "meta_ads.yaml").table(_TABLE).table
     months = {days & block_of(day) for day in days}
-    passes = {Scope(dict.fromkeys(ids, month)): rows for month in months}
-    commit(lake, TableBatch(_TABLE, table, passes, Scope.union(passes), lake.open(_TABLE)))
+    passes = Passes([Scope(dict.fromkeys(ids, month)) for month in months], lambda _: rows)
+    commit(lake, TableBatch(_TABLE, table, passes, Scope.union(passes.parts), lake.open(_TABLE)))

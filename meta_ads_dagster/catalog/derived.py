@@ -46,8 +46,8 @@ class Addition:
 class DerivedTable(Table):
     """`build` is handed the columns in `needs` and no others. One that the lake lacks is null.
 
-    A table with days joins a lookup by its `id` or `object_id` if that is a campaign's, ad set's or
-    ad's, and by its `date_start`. So an edit of such a lookup makes only the matching days stale.
+    A table with days must join a lookup of campaigns, ad sets or ads by its `id` or `object_id`,
+    and a daily lookup by its `date_start`. An edit there then makes only the matching days stale.
 
     The stored rows are rebuilt when `definition` changes, so a release that changes what `build`
     returns must change the definition too, as by raising a `revision=` in it.
@@ -96,7 +96,7 @@ class DerivedTable(Table):
         return replace(table, definition=f"{self.definition} {addition.setting}")
 
     def with_added_columns(self, rows: pl.LazyFrame, inputs: Inputs) -> pl.LazyFrame:
-        """From rows with the `built_columns`, those with every column but `IS_HELD_BACK`."""
+        """Applies the additions to rows that have the `built_columns`."""
         rows = rows.select(self.built_columns)
         for addition in self.additions:
             rows = addition.add(rows, inputs)

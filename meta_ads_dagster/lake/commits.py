@@ -1,11 +1,11 @@
 """Replacing a scope's rows in one commit. Of two runs that judged the same rows, the first wins."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
-from itertools import count, groupby
+from itertools import count
 from operator import attrgetter
 from typing import Literal
 
@@ -14,7 +14,12 @@ import polars as pl
 from meta_ads_dagster.catalog.table import REPORT_MONTH, Grain, Table
 from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.lake.errors import LakeError, storage_errors
-from meta_ads_dagster.lake.files import DataFile, shares_by_account, with_recent_blocks
+from meta_ads_dagster.lake.files import (
+    SMALL_FILE_ROWS,
+    DataFile,
+    shares_by_account,
+    with_recent_blocks,
+)
 from meta_ads_dagster.lake.log import LogEntry, commit_metadata
 from meta_ads_dagster.lake.rows import (
     accounts_in,
@@ -37,11 +42,16 @@ REPLACED = "_replaced"
 """The folder with a table of replaced rows for each table that has had any."""
 _ROWS_REWRITTEN_AT_ONCE = 250_000
 
-Passes = Mapping[Scope, pl.LazyFrame]
-"""Rows that are too many to hold and too costly to work out twice, by the parts of their scope.
 
-Each part is collected once, and only its days that differ from the stored ones are written.
-"""
+@dataclass(frozen=True)
+class Passes:
+    """Rows that are too many to hold in memory, and too costly to work out twice.
+
+    A commit collects each part once, and writes only its days that differ from the stored ones.
+    """
+
+    parts: Sequence[Scope]
+    rows_of: Callable[[Scope], pl.LazyFrame]
 
 
 @dataclass(frozen=True)
@@ -125,10 +135,10 @@ def _parts(batch: TableBatch, scope: Scope) -> Iterator[pl.LazyFrame]:
 def _collected(
     batch: TableBatch, passes: Passes, scope: Scope
 ) -> Iterator[tuple[Scope, pl.LazyFrame]]:
-    for part, rows in passes.items():
+    for part in passes.parts:
         if own := part & scope:
-            in_memory = rows.filter(own.contains()).collect(engine="streaming")
-            yield own, _checked(batch, in_memory.lazy())
+            rows = passes.rows_of(own).filter(own.contains()).collect(engine="streaming")
+            yield own, _checked(batch, rows.lazy())
 
 
 def _replace(snapshot: Snapshot, batch: TableBatch, scope: Scope) -> Snapshot:
@@ -252,12 +262,17 @@ def files_with(snapshot: Snapshot, scope: Scope) -> list[DataFile]:
 
 
 def _groups(files: Sequence[DataFile]) -> Iterator[list[DataFile]]:
-    """The files in groups of whole months. Each month that is being written takes memory."""
-    group, month = list[DataFile](), attrgetter("month")
-    for _, of_month in groupby(sorted(files, key=month), month):
-        group += of_month
-        if sum(file.rows or 0 for file in group) >= _ROWS_REWRITTEN_AT_ONCE:
+    """The files to rewrite together. A large one stays apart, and so keeps its own accounts."""
+    group, rows = list[DataFile](), 0
+    for file in sorted(files, key=attrgetter("month")):
+        if (file.rows or 0) >= SMALL_FILE_ROWS:
+            yield [file]
+            continue
+        # Each month that is being written takes memory, so a group ends after some months.
+        if rows >= _ROWS_REWRITTEN_AT_ONCE and file.month != group[-1].month:
             yield group
-            group = []
+            group, rows = [], 0
+        group.append(file)
+        rows += file.rows or 0
     if group:
         yield group

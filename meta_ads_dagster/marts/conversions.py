@@ -78,11 +78,11 @@ class Conversion:
         ]
 
     def chosen_type(self) -> pl.Expr:
-        """The rows need action maps, and `with_custom_conversions`."""
+        """The `type_column`, for rows from `with_action_maps` and `with_custom_conversions`."""
         return pl.coalesce(self._candidates()).alias(self.type_column)
 
     def figures(self) -> Iterator[pl.Expr]:
-        """The rows need `chosen_type`."""
+        """The other columns, for rows that have the `type_column`."""
         is_known = pl.col(self.type_column).is_not_null() | pl.lit(not self.names)
         # A name may be that of a custom pixel event, which only the event list would show.
         is_known |= pl.col(EVENT_LISTS[COUNTS]).is_not_null()

@@ -58,7 +58,7 @@ _Computed = Mapping[Column, pl.Expr]
 def _history(
     name: str, source: str, same: str, computed: _Computed, reported: Mapping[str, str]
 ) -> DerivedTable:
-    """`same` are the columns that are _copied, and `reported` those that report rows give too."""
+    """The columns in `same` are copied. Report rows give those in `reported` too."""
     table = configure_object(OBJECTS[source], fields=same.split())
     computed = {_ID: pl.col("id"), **computed}
     columns = (*computed, _ACCOUNT_ID, *_copied(table, same), _SYNCED)

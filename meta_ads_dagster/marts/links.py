@@ -23,7 +23,7 @@ def _build(inputs: Inputs) -> pl.LazyFrame:
     ads, uses = inputs["ads"].rename({"id": "ad_id"}), _creatives_used(inputs)
     found = _with_links(uses.join(ads.select(*_AD, *_PARENTS), on=_AD, how="left"), ads, inputs)
     is_empty = pl.all_horizontal(pl.col(_LINK).is_null())
-    # A stored row that was built before its creative or a name was loaded gives way.
+    # A stored row is replaced if it was built before its creative or a name was loaded.
     stored = inputs[_NAME].filter(~_has_macro(*urls.MACROS))
     return (
         pl.concat(

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 
 import polars as pl
 from polars.exceptions import ComputeError
@@ -96,12 +96,18 @@ class Convention:
         fitting = (pattern.fits(_name(level)) for pattern in self.patterns[level])
         return pl.any_horizontal(fitting).fill_null(False)
 
-    def value(self, column: str) -> pl.Expr:
-        return pl.coalesce(self._value_at(level, column) for level in NAME_COLUMNS)
+    @cached_property
+    def values(self) -> list[pl.Expr]:
+        """Each of its columns, for rows with `tidy_names`."""
+        levels = [level for level in NAME_COLUMNS if self.patterns.get(level)]
+        return [
+            pl.coalesce(self._value_at(level, column) for level in levels).alias(column)
+            for column in self.columns
+        ]
 
     def _value_at(self, level: str, column: str) -> pl.Expr:
-        name, value = _name(level), pl.lit(None, pl.String)
-        for pattern in reversed(self.patterns.get(level, ())):
+        name, value = pl.col(NAME_COLUMNS[level]), pl.lit(None, pl.String)
+        for pattern in reversed(self.patterns[level]):
             value = pl.when(pattern.fits(name)).then(pattern.part(name, column)).otherwise(value)
         value = value.str.strip_chars()
         if aliases := self.aliases.get(column):
@@ -109,6 +115,10 @@ class Convention:
             targets = {_tidy_text(found).lower(): target for found, target in pairs}
             value = value.str.to_lowercase().replace_strict(targets, default=value)
         return value.replace("", None)
+
+
+def tidy_names() -> list[pl.Expr]:
+    return [_name(level) for level in NAME_COLUMNS]
 
 
 def _name(level: str) -> pl.Expr:
@@ -155,16 +165,13 @@ def _parts(
 ) -> pl.Series:
     """Parses each distinct name once, since an ad's names are the same on all its days."""
     rows = batch.struct.unnest()
-    distinct = rows.unique()
-    present = set(distinct["account_id"].unique())
-    own = {accounts: each for accounts, each in own.items() if present.intersection(accounts)}
-    others = ~pl.col("account_id").is_in([account for accounts in own for account in accounts])
-    groups = [(others, common), *((pl.col("account_id").is_in(ids), c) for ids, c in own.items())]
-    parsed = pl.concat(
-        distinct.lazy()
-        .filter(is_own)
-        .with_columns(convention.value(name).alias(name) for name in names)
-        for is_own, convention in groups
-    )
-    found = rows.join(parsed.collect(), rows.columns, nulls_equal=True, maintain_order="left")
+    conventions = [common, *own.values()]
+    numbers = {account: n for n, accounts in enumerate(own, 1) for account in accounts}
+    number = pl.col("account_id").replace_strict(numbers, default=0, return_dtype=pl.Int64)
+    distinct = rows.unique().select(*tidy_names(), _as_typed=pl.struct(pl.all()), _number=number)
+    parts = [pl.DataFrame(schema={"_as_typed": batch.dtype, **dict.fromkeys(names, pl.String)})]
+    for (n,), some in distinct.group_by("_number"):
+        parts.append(some.select_seq("_as_typed", *conventions[n].values))
+    parsed = pl.concat(parts, how="diagonal").unnest("_as_typed")
+    found = rows.join(parsed, rows.columns, nulls_equal=True, maintain_order="left")
     return found.select(names).to_struct()

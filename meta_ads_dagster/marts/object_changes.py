@@ -85,7 +85,7 @@ def _build(inputs: Inputs) -> pl.LazyFrame:
     last_seen_at = pl.col("seen_at").shift().over(alike, order_by="seen_at")
     return (
         pl.concat([inputs[_NAME].select(columns), noted.select(columns)])
-        # A stored row only gives way to one that knows more.
+        # A stored row is replaced only by one that has a currency or an actor that it lacks.
         .sort(
             pl.col("account_currency").is_null(),
             pl.col("actor_id").is_null(),

@@ -130,9 +130,15 @@ def _build(inputs: Inputs) -> pl.LazyFrame:
 
 def _first_days_needed(inputs: Inputs) -> pl.LazyFrame:
     """A row needs the earlier days of its week, and under a lifetime budget all of its holder's."""
-    lasting = _holders_with_days(inputs, *_spend_and_loaded_days(inputs)).filter("was_lifetime")
     weeks = inputs[DAYS_TO_BUILD].select("account_id", first_day=_sunday(pl.col("first_day")))
-    # Accounts that begin on the same day share one term of the filter on the report.
+    reported = inputs[REPORT.name].select("campaign_id", "adset_id").unique().unpivot()
+    has_spent = pl.col("holder_id").is_in(reported.collect(engine="streaming")["value"].implode())
+    lasting = (
+        _holders(inputs)
+        .join(weeks, on="account_id")
+        .filter("was_lifetime", has_spent | (pl.col("on_until") >= pl.col("first_day")))
+    )
+    # Whole months keep the filter on the report short, as it has a term for each distinct day.
     lives = lasting.select("account_id", first_day=pl.col("created_on").dt.month_start())
     return pl.concat([weeks, lives]).group_by("account_id").min()
 
@@ -176,6 +182,7 @@ def _holders(inputs: Inputs) -> pl.LazyFrame:
     return (
         objects.drop("paused_after")
         .join(parents, on=["account_id", "campaign_id"], how="left")
+        .with_columns(on_until=pl.min_horizontal("off_after", "paused_after"))
         .join(divisors, on="account_id", how="left")
         .with_columns((each / pl.col("currency_divisor")).cast(MONEY) for each in minor_units)
         .filter(pl.any_horizontal(pl.col(_BUDGETS).is_not_null(), "had_budget"))
@@ -207,7 +214,7 @@ def _holders_with_days(inputs: Inputs, spend: pl.LazyFrame, loaded: pl.LazyFrame
     spending = spend.group_by(_HOLDER).agg(first=_DAY.min(), last=_DAY.max())
     lake = loaded.group_by("account_id").agg(lake_first=_DAY.min(), lake_last=_DAY.max())
     on_since = pl.max_horizontal(pl.col("created_time").dt.date(), "lake_first")
-    on_until = pl.min_horizontal("off_after", "paused_after", "lake_last")
+    on_until = pl.min_horizontal("on_until", "lake_last")
     return (
         _holders(inputs)
         .join(lake, on="account_id")

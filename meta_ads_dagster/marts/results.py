@@ -99,7 +99,7 @@ def with_results(rows: pl.LazyFrame) -> pl.LazyFrame:
         .when(goal.str.starts_with("actions:") | is_event)
         .then(figure(COUNTS, goal.str.replace(r"^\w+:", "")))
     )
-    # Parsing JSON is slow, so only the rows that need the goal keep theirs.
+    # Parsing JSON is slow, so `promoted_object` is parsed only where Meta names no indicator.
     lacks_indicator = pl.col("results").is_not_null() & indicator.is_null()
     return (
         rows.with_columns(sent_indicator=sent.str.json_path_match("$.indicator"))

@@ -16,6 +16,7 @@ from dateutil.relativedelta import relativedelta
 from meta_ads_dagster.catalog.derived import IS_HELD_BACK, DerivedTable, Inputs
 from meta_ads_dagster.catalog.table import Table
 from meta_ads_dagster.config.table_config import TableConfig
+from meta_ads_dagster.lake.commits import Passes
 from meta_ads_dagster.lake.damage import read_every_column
 from meta_ads_dagster.lake.days import EVERY_DAY
 from meta_ads_dagster.lake.rows import stored_rows
@@ -65,7 +66,8 @@ def _build(step: Step, config: _Config) -> bool:
         return True
     if commit.is_void or any(other.changes_rows for other in commit.others):
         return False
-    built = step.state  # A read that meets a damaged file moves the step past this version.
+    # If the count meets a damaged file, the step moves on to a version that lacks some rows.
+    built = step.state
     rows = step.read(config, lambda config: _count(step.state, config, load.scope))
     step.note(_built_from(built, config, rows))
     step.note(step.read(config, lambda config: _notices(step.state, config)))
@@ -84,7 +86,7 @@ def _count(state: LakeState, config: _Config, scope: Scope) -> int:
 
 
 def _built_from(state: LakeState, config: _Config, rows: int) -> Iterator[Build]:
-    """The events from which the next backlog starts."""
+    """Records which source versions and day states the table was built from."""
     build = partial(Build, table_path=config.path, revision=state.ledger.revision(config.path))
     revisions = json.dumps({source: state.ledger.revision(source) for source in config.sources})
     yield build(sources=revisions, options=build_options(config), rows=rows)
@@ -103,23 +105,22 @@ def _load(step: Step, config: _Config) -> Load | None:
     backlog, has_failed = state.backlog(config), state.ledger.history(config.path, "").failures
     if mode is Mode.FULL_REFRESH:
         backlog = backlog._replace(is_whole=True, is_only_added=False)
-    if not (
-        backlog.is_whole or backlog.changed_states or any(backlog.commits.values()) or has_failed
-    ):
+    has_news = backlog.is_whole or backlog.changed_states or any(backlog.commits.values())
+    if not (has_news or has_failed):
         return None
 
     stale = stale_days(state, config, backlog)
     later = later_days(state, config, stale.built) if stale.built else {}
     rows_of, scope = partial(_rows, state, config, stale.built, later), stale.all
-    if not (passes := _passes(state, config, scope)):
-        return Load(config, rows_of(scope).collect(engine="streaming").lazy(), scope)
-    return Load(config, {part: rows_of(part) for part in passes}, scope)
+    if parts := _passes(state, config, scope):
+        return Load(config, Passes(parts, rows_of), scope)
+    return Load(config, rows_of(scope).collect(engine="streaming").lazy(), scope)
 
 
 def _rows(
     state: LakeState, config: _Config, to_build: Scope, later: Inputs, scope: Scope
 ) -> pl.LazyFrame:
-    """The scope's rows. Outside `to_build`, they are the stored ones with their additions anew."""
+    """The scope's rows. Outside `to_build`, only the columns of additions are worked out."""
     table = config.table
     if not scope:
         return pl.LazyFrame(schema=table.schema)
@@ -157,9 +158,12 @@ def _passes(state: LakeState, config: _Config, scope: Scope) -> list[Scope]:
 
 
 def _pass_ends(counts: pl.DataFrame, accounts: Iterable[str], most: float) -> Iterator[Scope]:
-    """What is built once each pass but the last is over, given the rows by month and account.
+    """Where each pass but the last ends, as scopes that reach back to the earliest day.
 
     A pass has whole months, or an even share of a large month's accounts.
+
+    Args:
+        counts: Each `month` and `account_id` in order, with its number of rows in `len`.
     """
     held = 0
     for (month,), own in counts.group_by("month", maintain_order=True):

@@ -37,16 +37,12 @@ def inputs_of(state: LakeState, config: _Config, scope: Scope) -> dict[str, pl.L
         orient="row",
     )
     if table.keeps_rows:
-        inputs[table.name] = (
-            state.rows(config).filter(scope.contains()).select(table.schema.names())
-        )
+        stored = state.rows(config).select(table.schema.names())
+        inputs[table.name] = stored.filter(scope.contains())
 
     def with_first_input(days: Scope) -> dict[str, pl.LazyFrame]:
         rows = input_rows(state, config, first, days, days.days).filter(days.contains())
-        loaded = (
-            {LOADED_DAYS: days_as_rows(state.loaded(config) & days)} if table.given_days else {}
-        )
-        return {**inputs, first: rows, **loaded}
+        return {**inputs, first: rows, LOADED_DAYS: days_as_rows(state.loaded(config) & days)}
 
     if table.first_days_needed:
         needed_from = table.first_days_needed(with_first_input(scope)).collect(engine="streaming")
@@ -109,7 +105,7 @@ def declared(config: _Config, name: str, rows: pl.LazyFrame | None) -> pl.LazyFr
     They are the current versions, unless the table declares `END_AT`.
     """
     needed = config.table.needs[name]
-    # A field that the input has only when it is asked for has no type among its defaults.
+    # An opt-in field is not in its table's default schema, so its type is unknown here.
     untyped = dict.fromkeys(needed, pl.Null())
     types = pl.Schema({**untyped, **INPUT_TABLES[name].schema, WINDOWS_READ: pl.List(pl.String)})
     if rows is None:
@@ -126,7 +122,7 @@ def declared(config: _Config, name: str, rows: pl.LazyFrame | None) -> pl.LazyFr
 def _marked_as_read(
     ledger: Ledger, path: str, report: Report, rows: pl.LazyFrame, accounts: Iterable[str]
 ) -> pl.LazyFrame:
-    """The rows with `WINDOWS_READ`, and with a null list only on days that did not ask for it.
+    """Adds `WINDOWS_READ`, and makes each null list empty if the day's read asked for it.
 
     Meta leaves an empty list out, so only the ledger can tell one from a list that was not read.
     """
@@ -156,7 +152,7 @@ def _marked_as_read(
 
 
 def _empty(dtype: pl.DataType) -> pl.Expr:
-    """An empty list or map. With a series as the literal, a filter by day would miss the scan."""
+    """An empty list or map. It is no `Series`, past which Polars would push no filter down."""
     if isinstance(dtype, pl.Map):
         return _empty(pl.List(pl.Struct({"key": dtype.key, "value": dtype.value}))).cast(dtype)
     return pl.lit([], dtype)

@@ -31,6 +31,7 @@ class Stale(NamedTuple):
 
 
 def stale_days(state: LakeState, config: _Config, backlog: Backlog) -> Stale:
+    """A table without days is stale for whole accounts."""
     table = config.table
     whole = Scope.whole(_accounts(state, config) if backlog.is_whole else ())
     if backlog.is_whole and not (backlog.is_only_added and table.has_days):
@@ -60,14 +61,15 @@ def _accounts(state: LakeState, config: _Config) -> set[str]:
 def _stale_through(state: LakeState, config: _Config, name: str, backlog: Backlog) -> Scope:
     """The days that one input's commits have made stale, judged by its declared columns alone."""
     table, source, path = config.table, config.inputs[name], config.inputs[name].path
-    touched, gives_days = backlog.scope(path), table.has_days and path == config.sources[0]
-    # A commit names only the days that it has changed, so their rows need no comparing.
-    if not touched or (source.table.has_days and not (gives_days and table.summarize_later_days)):
+    touched = backlog.scope(path)
+    gives_names = path == config.sources[0] and table.summarize_later_days is reported_names
+    # A commit to a daily table names only the days that it has changed.
+    if not touched or (source.table.has_days and not gives_names):
         return touched
     try:
         versions = rows_before_and_after(state.snapshots[path], backlog.commits[path])
         before, after = (declared(config, name, r.filter(touched.contains())) for r in versions)
-        if gives_days:
+        if gives_names:
             renamed = _renamed(state, config, name, touched, before)
             return touched | _days_with(state, config, renamed)
         key = "id" if name in LEVEL_TABLES.values() else "object_id"
@@ -89,7 +91,7 @@ def _differing(before: pl.LazyFrame, after: pl.LazyFrame, *keys: str) -> pl.Data
 def _renamed(
     state: LakeState, config: _Config, name: str, touched: Scope, before: pl.LazyFrame
 ) -> pl.DataFrame:
-    """The objects whose latest name in the report differs, less those that a lookup names."""
+    """The objects that take their name from the report, and whose latest name there is new."""
     later = touched.onward()
     after = input_rows(state, config, name, later, later.days).filter(later.contains())
     before = pl.concat([before, after.filter(~touched.contains())])

@@ -1,13 +1,15 @@
 """Which rows share a file, and how many a commit rewrites."""
 
+from dataclasses import replace
 from datetime import date, timedelta
 
 import polars as pl
 import time_machine
 
+from meta_ads_dagster.lake.commits import Passes, commit
 from meta_ads_dagster.lake.files import block_of
 from meta_ads_dagster.lake.maintenance import compact
-from meta_ads_dagster_tests.lake.example import DAYS, PATH, full, stored, write
+from meta_ads_dagster_tests.lake.example import DAYS, PATH, full, read, scope_of, stored, write
 
 
 def days(first, count):
@@ -63,6 +65,39 @@ def test_groups_of_accounts_keep_their_own_files(lake):
         assert compact(lake.open(PATH), ["13", "2"]) == 4
     assert contents(lake) == [("13", 7, 10), ("2", 7, 10)]
     assert stored(lake) == before
+
+
+def in_passes(lake, clicks, *accounts):
+    batch = read(lake, clicks)
+    parts = [batch.scope & scope_of(dict.fromkeys(some)) for some in accounts]
+    return commit(lake, replace(batch, rows=Passes(parts, lambda _: batch.rows))).snapshot
+
+
+def test_a_change_in_one_account_rewrites_only_its_share_of_a_large_month(lake, monkeypatch):
+    for module in ("files", "commits", "maintenance"):
+        monkeypatch.setattr(f"meta_ads_dagster.lake.{module}.SMALL_FILE_ROWS", 6)
+    january = days(date(2026, 1, 1), 3)
+    expected = rows("615243", january)
+    first = in_passes(lake, expected, "123456")
+    assert contents(lake) == [("12", 1, 3), ("34", 1, 3), ("56", 1, 3)]
+    assert compact(first) == 0
+    assert in_passes(lake, expected, "123", "456").version == first.version
+
+    expected |= rows("13", january[1:], 7)
+    second = in_passes(lake, expected, "123", "456")
+    assert [file.first_account for file in set(first.files) & set(second.files)] == ["5"]
+    assert contents(lake) == [("12", 1, 3), ("13", 2, 3), ("34", 1, 3), ("56", 1, 3)]
+    assert second.commits_since(first.version)[0].scope == scope_of(
+        dict.fromkeys("13", january[1:])
+    )
+    assert stored(lake) == expected
+
+
+def test_figures_that_two_ads_have_swapped_are_a_change(lake):
+    one, other = (("1", DAYS[0], ad) for ad in "ab")
+    write(lake, {one: 1, other: 2})
+    in_passes(lake, {one: 2, other: 1}, "1")
+    assert stored(lake) == {one: 2, other: 1}
 
 
 def test_files_that_another_program_wrote_are_replaced(lake):

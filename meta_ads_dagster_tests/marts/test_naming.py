@@ -9,6 +9,7 @@ import pytest
 from meta_ads_dagster import MetaAds
 from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.config.load import load_settings
+from meta_ads_dagster.marts.naming import tidy_names
 
 DAILY, DIRECTORY = "ad_performance_daily", "ad_directory"
 TABLES = ["basic_ad_report", "campaigns", "ad_sets", "ads", DAILY, DIRECTORY]
@@ -19,7 +20,7 @@ def parts(naming, campaign, ad_set=None, ad=None):
     convention = load_settings({"naming": naming}).naming_of(None)
     names = {"campaign_name": campaign, "adset_name": ad_set, "ad_name": ad}
     row = pl.DataFrame([names], dict.fromkeys(names, pl.String))
-    return row.with_columns(convention.value(c).alias(c) for c in convention.columns).row(0)[3:]
+    return row.with_columns(tidy_names()).with_columns(convention.values).row(0)[3:]
 
 
 @pytest.mark.parametrize(

@@ -147,7 +147,7 @@ class ImportPlanner:
     def _month(
         self, config: TableConfig[Table], month: str, rows: pl.DataFrame
     ) -> tuple[pl.DataFrame, Iterator[Load]]:
-        """What becomes of each account's day. A later import replaces the days that it has."""
+        """Each account's and day's outcome, and the load of those that are new or differ."""
         stored = self.state.rows(marked(config), Days.of(rows[DAY].unique()))
         days = self._outcomes(config, rows, stored)
         outcome = pl.col("outcome")
@@ -160,7 +160,7 @@ class ImportPlanner:
             pl.lit(self.export.connector.name).alias(IMPORTED_FROM),
             date_stop=DAY,
         )
-        # A table's rows are sorted by account, so that a reader of one can skip the others.
+        # Sorted by account, a file lets the reader of one account skip the others' row groups.
         new = _enabled_columns(new, config).sort(ACCOUNT).collect().lazy()
         changed = changed_scope(new, stored, imported, ignoring=[READ_AT])
         is_same = (outcome == ImportOutcome.IMPORTED.value) & ~changed.contains()
@@ -243,7 +243,7 @@ class ImportPlanner:
     def _spool(
         self, config: TableConfig[Table], rows: pl.LazyFrame, scope: Scope, replaced: Scope
     ) -> Iterator[Load]:
-        """The load of these rows, if there are any. They wait on disk."""
+        """The load of these rows, if there are any. They stay on disk until the commit."""
         if scope:
             file = self.scratch / uuid4().hex
             rows.sink_parquet(file, compression="lz4", statistics=False)

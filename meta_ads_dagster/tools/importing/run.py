@@ -137,7 +137,7 @@ def _apply(
                 step.ledger.revision(c.path) != planned_on.ledger.revision(c.path) for c in configs
             ):
                 plan, planned_on = plan_for(step.state), step.state
-            # What another run has come first for is planned again, against that run's rows.
+            # If another run's commit came first, the import is planned again against its rows.
             if all([_commit(step, load) for load in plan.loads]):  # noqa: C419
                 break
     else:
