@@ -6,6 +6,7 @@ from pathlib import Path
 from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.errors import MetaAdsError
 from meta_ads_dagster.tools.report.figures import report_figures
+from meta_ads_dagster.tools.report.page import featured_creatives, render_page
 from meta_ads_dagster.tools.report.period import Period
 from meta_ads_dagster.tools.report.revisions import late_conversions, restatements
 from meta_ads_dagster.tools.report.sheets import write_sheets
@@ -42,9 +43,6 @@ def render(lake: ReportLake, report: Report, format_: str) -> bytes:
     if format_ == "xlsx":
         write_sheets(report, buffer := io.BytesIO())
         return buffer.getvalue()
-    # Matplotlib takes half a second to load.
-    from meta_ads_dagster.tools.report.page import featured_creatives, render_page
-
     logos = {"logo": lake.options.logo, "agency_logo": lake.state.settings.agency.logo}
     pictures = lake.pictures(featured_creatives(report.figures)["creative_id"].to_list())
     pictures |= {name: _logo(Path(path)) for name, path in logos.items() if path}
