@@ -125,22 +125,20 @@ class PageClient:
         form_id: str,
         fields: Sequence[str],
         since: datetime | None,
-        keep: Callable[[list[Row]], T],
+        keep: Callable[[list[Row]], object],
         *,
         first_page_only: bool = False,
-    ) -> list[T]:
-        """What `keep` makes of each page of the form's leads: all, or at least those since a time.
+    ) -> None:
+        """Hands `keep` each page of the form's leads: all, or at least those since a time.
 
         No refused field is left out, as it is for objects: the lead would not be read again.
         """
         params = {"filtering": since and [created_after(since.timestamp())]}
-        found = []
         path, size = f"{form_id}/leads", 1 if first_page_only else LEADS_PER_PAGE
         async for rows in _pages(self.channel, self._call, path, fields, size, params):
-            found.append(keep(rows))
+            keep(rows)
             if first_page_only or (since and _has_passed(rows, since)):
                 break
-        return found
 
     async def missing_permissions(self) -> str | None:
         """What the best of the tokens lacks, in words. Raises `TokenRejected` if all are dead."""

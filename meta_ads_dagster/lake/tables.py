@@ -326,7 +326,20 @@ class Snapshot:
             columns = self.partition_columns
             log.create_write_transaction(list(actions), "append", log.schema(), columns, **options)
 
-        return self._commit(commit, metadata)
+        try:
+            return self._commit(commit, metadata)
+        except CommitFailedError:
+            self._delete_if_purged({each.path for each in actions if isinstance(each, AddAction)})
+            raise
+
+    def _delete_if_purged(self, paths: set[str]) -> None:
+        """Deletes the files of a lost commit, if they may hold rows that the winner has erased."""
+        newest = self.lake.open(self.path) or self
+        if any(each.purged or each.is_redaction for each in newest.commits_since(self.version)):
+            # A store may report a conflict for a commit that it has made.
+            for path in paths.difference(file.path for file in newest.files):
+                with suppress(FileNotFoundError):  # The winner has deleted those that it saw.
+                    self.lake.folder(self.path).delete([path])
 
     def replace(
         self,

@@ -32,8 +32,8 @@ from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.ledger.store import LEDGER_PATH, append, load_ledger_for_writing
 from meta_ads_dagster.operations.maintain import known_paths, open_own
 from meta_ads_dagster.planning.request import known_accounts
-from meta_ads_dagster.sync.contacts import has_phone_digits
-from meta_ads_dagster.sync.lake_state import depth
+from meta_ads_dagster.sync.contacts import bare_address, has_phone_digits, visible
+from meta_ads_dagster.sync.lake_state import depth, found_paths
 from meta_ads_dagster.sync.personal import (
     add_purged_ids,
     begin_erasure,
@@ -116,14 +116,14 @@ def purge_accounts(
     _mark(lake, accounts)
     events = sum(each.rows for each in _purge_table(lake, LEDGER_PATH, known, accounts))
     purged = set[str]()
-    for result in purge_tables({*known, *_found_paths(lake)}):
+    for result in purge_tables({*known, *found_paths(lake)}):
         purged.add(result.path)
         yield result
 
     # A sync that began meanwhile has missed that marker. It may have created a table, and have
     # recorded days whose rows the purge has deleted since.
     _mark(lake, accounts)
-    yield from purge_tables(set(_found_paths(lake)) - purged)
+    yield from purge_tables(set(found_paths(lake)) - purged)
     for again in _purge_table(lake, LEDGER_PATH, known, accounts):
         overlap = LakeError(_LOADED_AGAIN) if again.rows else None
         yield again._replace(rows=events + again.rows, error=overlap)
@@ -144,18 +144,19 @@ def named_people(people: Iterable[str | int]) -> list[Person]:
     """People who are each given by a lead's id, an address or a phone number, as its whole text."""
 
     def person(text: str) -> Person:
-        if found := re.fullmatch(r"(?:l:)?(\d+)", text):  # Meta's downloads put `l:` before an id.
+        # Meta's downloads put `l:` before an id, and `p:` before a number.
+        if found := re.fullmatch(r"(?:l:)?(\d+)", text):
             return Person("id", found[1])
-        if found := re.fullmatch(r"(?:[^<>@]*<|mailto:)?([^\s<>@]+@[^\s<>@]+)>?", text):
-            return Person(Personal.EMAIL, found[1])
-        if re.fullmatch(r"\(?\+[\d\W]+", text) and has_phone_digits(text):
-            return Person(Personal.PHONE, text)
+        if re.fullmatch(r"[^\s<>@]+@[^\s<>@]+", address := bare_address(text)):
+            return Person(Personal.EMAIL, address)
+        if (found := re.fullmatch(r"(?:p:)?(\(?\+[\d\W]+)", text)) and has_phone_digits(text):
+            return Person(Personal.PHONE, found[1])
         raise SettingsError(
             "Give each person as one lead's id or e-mail address, or as a phone number that begins "
             "with + and its country code."
         )
 
-    return [person(str(each).strip()) for each in people]
+    return [person(visible(str(each))) for each in people]
 
 
 def people_notes(settings: Settings, lake: Lake, people: Sequence[Person]) -> Iterator[str]:
@@ -179,6 +180,14 @@ def purge_people(settings: Settings, lake: Lake, people: Sequence[Person]) -> It
     found, erased = _Leads(settings, lake, partial(commit, lake)), erased_keys(lake)
     matches = {person: found.of(person) for person in people}
     all_keys = {key for _, keys in matches.values() for key in keys}
+    # An id that leads to nobody is erased too, but a second key keeps it from passing for a person.
+    unmatched = {
+        person: erasure_key("unmatched", person.text)
+        for person, (_, keys) in matches.items()
+        if person.kind == "id" and keys == {person.key}
+    }
+    unmatched = {p: key for p, key in unmatched.items() if key in erased or p.key not in erased}
+    all_keys.update(unmatched.values())
     begin_erasure(lake, [*found.tables, *found.errors], all_keys)
     yield from (Purged(path, error=error) for path, error in found.errors.items())
     for path, table in found.tables.items():
@@ -187,11 +196,10 @@ def purge_people(settings: Settings, lake: Lake, people: Sequence[Person]) -> It
             yield Purged(path, rows, had_damage=path in found.damaged)
         except LakeError as error:
             yield Purged(path, error=error)
-    for person, (leads, keys) in matches.items():
-        if person.kind == "id" and keys == {person.key} and person.key not in erased:
-            problem = "No stored lead has this id" if leads.is_empty() else _NO_CONTACT
-            cure = "To erase the person, give their address, or their phone number with its +."
-            yield Purged(f"lead {person.text}", error=LakeError(f"{problem}. {cure}"))
+    for person in unmatched:
+        problem = "No stored lead has this id" if matches[person][0].is_empty() else _NO_CONTACT
+        cure = "To erase the person, give their address, or their phone number with its +."
+        yield Purged(f"lead {person.text}", error=LakeError(f"{problem}. {cure}"))
 
 
 class _Leads:
@@ -202,7 +210,7 @@ class _Leads:
     """
 
     def __init__(self, settings: Settings, lake: Lake, write: Writer | None) -> None:
-        if not (paths := ("://" in lake.root or Path(lake.root).is_dir()) and _found_paths(lake)):
+        if not (paths := ("://" in lake.root or Path(lake.root).is_dir()) and found_paths(lake)):
             raise SettingsError(f"{lake.root} has no tables. Check that it is the right lake.")
         self.tables: dict[str, ObjectTable] = {}
         self.errors: dict[str, LakeError] = {}
@@ -261,13 +269,6 @@ def _mark(lake: Lake, accounts: Collection[str]) -> None:
     """
     if lake.open(LEDGER_PATH):
         append(lake, [Purge(account_digest=account_digest(id_)) for id_ in accounts])
-
-
-def _found_paths(lake: Lake) -> list[str]:
-    """The tables in the lake's folder, which a ledger that was lost or damaged would not name."""
-    found = [path for path in lake.table_paths() if path != LEDGER_PATH]
-    other_lakes = tuple(p.removesuffix(LEDGER_PATH) for p in found if p.endswith(f"/{LEDGER_PATH}"))
-    return [path for path in found if not path.startswith(other_lakes)]
 
 
 def _remember_leads(snapshot: Snapshot, accounts: Collection[str]) -> None:

@@ -5,6 +5,7 @@
 
 import hashlib
 import re
+import unicodedata
 from collections.abc import Collection
 from contextlib import suppress
 from functools import lru_cache
@@ -18,14 +19,28 @@ if TYPE_CHECKING:
 _DOMAIN = r"@[\w-]+(?:\.[\w-]+)+"
 _ADDRESS = re.compile(rf"[^\s@/:;,<>]+{_DOMAIN}\.?")
 _ADDRESS_IN_TEXT = re.compile(rf"(?<!\w)\w[\w.%+'&=!#*~$-]{{0,99}}{_DOMAIN}")
+_AROUND_ADDRESS = re.compile(r"^[^<>@]*<|mailto:|\s(?=@)|(?<=@)\s")
 _SHA_256 = re.compile("[0-9a-f]{64}")
 _SHORTEST = 6
 """A shorter name or number could stand in another answer by chance."""
 
 
+def visible(text: str) -> str:
+    """The text as it looks. Pasting brings invisible marks, and some keyboards wide characters."""
+    if not text.isascii():
+        characters = unicodedata.normalize("NFKC", text)
+        text = "".join(each for each in characters if unicodedata.category(each) != "Cf")
+    return text.strip()
+
+
 def is_address(text: str) -> bool:
     """Whether the whole text is an e-mail address."""
-    return bool(_ADDRESS.fullmatch(text))
+    return bool(_ADDRESS.fullmatch(visible(text)))
+
+
+def bare_address(text: str) -> str:
+    """The address in lower case, without a name, quotes or punctuation around it."""
+    return _AROUND_ADDRESS.sub("", visible(text).lower()).strip(" \"'()>.,;")
 
 
 def has_phone_digits(text: str) -> bool:
@@ -37,7 +52,7 @@ def phone_number(text: str, country: str | None = None) -> "PhoneNumber | None":
     """The number that the text is, if it has a country code or is a valid one of `country`."""
     import phonenumbers
 
-    text = re.sub("^00", "+", text.strip())
+    text = re.sub("^00", "+", visible(text))
     fits = phonenumbers.is_possible_number if "+" in text else phonenumbers.is_valid_number
     # 491701234567 is valid in Germany as it stands, but most likely it has lost its plus.
     code = phonenumbers.country_code_for_region(country or "")
@@ -63,7 +78,7 @@ def hashed(kind: str, value: str, country: str | None = None) -> str:
     if _SHA_256.fullmatch(value):
         return value
     if kind == Personal.EMAIL:
-        value = value.strip().lower()
+        value = bare_address(value)
     elif kind == Personal.PHONE:
         value = re.sub(r"\D", "", _with_country_code(value, country)).lstrip("0") or value
     elif kind == Personal.NAME:

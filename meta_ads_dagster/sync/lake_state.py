@@ -22,7 +22,7 @@ from meta_ads_dagster.lake.tables import Lake, Snapshot
 from meta_ads_dagster.ledger.corrections import account_for, last_write
 from meta_ads_dagster.ledger.events import GENERATION, DamagedFile, Event, Purge, Write
 from meta_ads_dagster.ledger.history import Ledger
-from meta_ads_dagster.ledger.store import load_ledger
+from meta_ads_dagster.ledger.store import LEDGER_PATH, load_ledger
 from meta_ads_dagster.planning.backlog import Backlog, SourceDays, backlog_of, source_days
 
 
@@ -124,6 +124,13 @@ def open_lake(
         if is_config_of(config, DerivedTable)
     }
     return replace(state, ledger=state.ledger.with_unbuilt(unbuilt))
+
+
+def found_paths(lake: Lake) -> list[str]:
+    """The tables in the lake's folder, which a ledger that was lost or damaged would not name."""
+    found = [path for path in lake.table_paths() if path != LEDGER_PATH]
+    other_lakes = tuple(p.removesuffix(LEDGER_PATH) for p in found if p.endswith(f"/{LEDGER_PATH}"))
+    return [path for path in found if not path.startswith(other_lakes)]
 
 
 def depth(config: TableConfig[Table]) -> int:

@@ -12,6 +12,7 @@ The lake's folder `_erased` outlives any table and the ledger. It has three kind
 import hashlib
 import re
 from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from datetime import datetime, time, timedelta
 from functools import partial
 from typing import Any
@@ -21,10 +22,10 @@ import polars as pl
 from deltalake.exceptions import CommitFailedError
 
 from meta_ads_dagster.catalog.object_table import HASHED, ObjectTable
-from meta_ads_dagster.catalog.objects import OBJECTS
+from meta_ads_dagster.catalog.objects import OBJECTS, personal_table
 from meta_ads_dagster.catalog.table import READ_AT, Personal
 from meta_ads_dagster.config.settings import Settings
-from meta_ads_dagster.lake.errors import storage_errors
+from meta_ads_dagster.lake.errors import LakeError, storage_errors
 from meta_ads_dagster.lake.log import commit_metadata
 from meta_ads_dagster.lake.rows import by_file, exchange_files, scan_files, stored_rows
 from meta_ads_dagster.lake.schema import ACCOUNT
@@ -35,6 +36,7 @@ from meta_ads_dagster.ledger.events import Read
 from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.planning.request import known_accounts
 from meta_ads_dagster.sync.contacts import hashed, hashed_answers, hashed_in
+from meta_ads_dagster.sync.lake_state import found_paths
 from meta_ads_dagster.sync.objects.normalize import series_of
 from meta_ads_dagster.wording import short_digest
 
@@ -77,20 +79,41 @@ def add_purged_ids(lake: Lake, account: str, ids: Iterable[str]) -> None:
 
 
 def former_tables(settings: Settings, ledger: Ledger) -> dict[str, list[ObjectTable]]:
-    """The folders with personal data that the settings no longer name, and how to redact each.
-
-    A folder follows the `hash` and `keep_days` of the tables that now get its accounts' rows.
-    """
-    found, known = {}, set(known_accounts(settings, ledger))
+    """The folders with personal data that the settings no longer name, and how to redact each."""
+    found = {}
     for path in sorted(ledger.paths.difference(config.path for config in settings.tables)):
         reads = [read for id_ in ledger.accounts if (read := ledger.latest(Read, path, id_))]
         for table in (each for each in OBJECTS.values() if each.is_personal):
             columns = {column.name for column in table.columns if column.personal}
             if accounts := {read.account_id for read in reads if read.fields >= columns}:
-                alike = (c for c in settings.objects if c.table.name == table.name)
-                successors = [c.table for c in alike if any(map(c.is_for, accounts & known))]
-                found[path] = successors or [table]
+                found[path] = _successors(settings, ledger, table, accounts)
     return found
+
+
+def forgotten_tables(
+    settings: Settings, ledger: Ledger, lake: Lake
+) -> dict[str, list[ObjectTable]]:
+    """Such folders that the ledger does not know, as after its loss. It lists the whole lake."""
+    found, named = {}, {*former_tables(settings, ledger), *(each.path for each in settings.tables)}
+    for path in sorted(set(found_paths(lake)) - named):
+        snapshot = None
+        with suppress(LakeError):  # It may be another program's.
+            snapshot = lake.open(path)
+        if snapshot and (table := personal_table(snapshot.definition)):
+            with storage_errors("read", snapshot.uri):
+                ids = stored_rows(snapshot).select(ACCOUNT).drop_nulls().unique().collect()
+            accounts = {*ids[ACCOUNT]} or {*known_accounts(settings, ledger)}
+            found[path] = _successors(settings, ledger, table, accounts)
+    return found
+
+
+def _successors(
+    settings: Settings, ledger: Ledger, table: ObjectTable, accounts: set[str]
+) -> list[ObjectTable]:
+    """A folder follows the `hash` and `keep_days` of the tables that now get its accounts' rows."""
+    known = accounts.intersection(known_accounts(settings, ledger))
+    alike = (each for each in settings.objects if each.table.name == table.name)
+    return [each.table for each in alike if any(map(each.is_for, known))] or [table]
 
 
 def keys_of(table: ObjectTable, rows: pl.LazyFrame, *, every_phone: bool = False) -> pl.DataFrame:

@@ -89,7 +89,9 @@ def test_a_lead_has_its_parents_answers_and_consents(make_lead_ads):
     form = ads.pages.add_form(ads.page, {"Correo": "EMAIL", "móvil": "PHONE", "why": "CUSTOM"})
     ad = ads.ad(form)
     test = ads.lead(form, Correo="test@fb.com", móvil="<test lead: dummy data for phone>")
-    id_ = ads.lead(form, ad, CORREO="a@b.es", móvil="+34 600", why=["x", "half \ud83d"], other=[])
+    id_ = ads.lead(
+        form, ad, CORREO="a@b.es", móvil="+34 600 123", why=["x", "half \ud83d"], other=[]
+    )
     ads.sync()
 
     rows = ads.rows()
@@ -109,12 +111,12 @@ def test_a_lead_has_its_parents_answers_and_consents(make_lead_ads):
         "_read_at": None,
         "_hashed": [],
         "email": "a@b.es",
-        "phone": "+34 600",
+        "phone": "+34 600 123",
         "phone_country": "US",
         "name": None,
         "answers": [
             {"question": "CORREO", "kind": "email", "value": "a@b.es"},
-            {"question": "móvil", "kind": "phone", "value": "+34 600"},
+            {"question": "móvil", "kind": "phone", "value": "+34 600 123"},
             {"question": "why", "kind": None, "value": "x"},
             {"question": "why", "kind": None, "value": "half \ufffd"},
             {"question": "other", "kind": None, "value": None},
@@ -160,22 +162,22 @@ def test_every_lead_arrives_whichever_way_meta_answers(make_lead_ads, switches):
 
 
 @pytest.mark.slow
-def test_a_form_that_fails_on_a_later_page_costs_only_itself_and_keeps_its_cursor(make_lead_ads):
+def test_a_form_that_fails_on_a_later_page_keeps_what_came_and_its_cursor(make_lead_ads):
     ads = make_lead_ads(meta={"page_cap": 10})
     bad, good = ads.pages.add_form(ads.page), ads.pages.add_form(ads.page)
     ids = {ads.lead(bad, days_ago=50)}
     ads.sync()
-    late = {ads.lead(bad, days_ago=n) for n in range(25)}
+    late = [ads.lead(bad, days_ago=n) for n in range(25)]
     ids.add(ads.lead(good))
     meta = ads.workspace.meta
     meta.fail_next(GraphError(100), math.inf, lambda c: c.target == bad and "after" in c.params)
 
     assert f"the leads of form {bad}" in ads.sync(status=1)
-    assert ads.rows().keys() == ids
+    assert ads.rows().keys() == {*ids, *late[:10]}
     meta.clear_faults()
     meta.fail_next("invalid_cursor", 2)
     ads.sync()
-    assert ads.rows().keys() == ids | late
+    assert ads.rows().keys() == {*ids, *late}
     ads.workspace.run("status", "--strict")
 
 
@@ -369,13 +371,13 @@ def test_a_lead_waits_while_its_ads_account_cannot_be_asked_for(make_lead_ads):
     ads.workspace.configure(accounts=ads.accounts[:1], exclude_accounts=ads.accounts[1:])
     form = ads.pages.add_form(ads.page)
     ours, theirs = ads.lead(form, ads.ad(form)), ads.ad(form, 1)
-    ads.lead(form, theirs)
+    organic, _ = ads.lead(form, days_ago=1), ads.lead(form, theirs)
     ads.workspace.meta.fail_next(GraphError(2), math.inf, lambda c: c.target == theirs["id"])
     ads.sync(status=1)
-    assert ads.rows() == {}
+    assert ads.rows().keys() == {ours}
     ads.workspace.meta.clear_faults()
     ads.sync()
-    assert ads.rows().keys() == {ours}
+    assert ads.owners() == {ours: ads.accounts[0], organic: None}
 
 
 @pytest.mark.slow

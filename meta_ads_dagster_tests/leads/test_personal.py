@@ -18,7 +18,9 @@ from meta_ads_dagster.cli import main
 from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.config.load import load_settings
 from meta_ads_dagster.demo import GraphError, rewrite
+from meta_ads_dagster.lake import rows as lake_rows
 from meta_ads_dagster.lake.storage import Folder
+from meta_ads_dagster.operations.purge import named_people
 from meta_ads_dagster.sync.contacts import hashed, hashed_answers
 from meta_ads_dagster.sync.objects import by_id
 from meta_ads_dagster.sync.objects.answers import country_of, question_types, with_answers
@@ -31,7 +33,9 @@ def digest(text):
 @pytest.mark.parametrize(
     ("answers", "columns"),
     [
-        ({"EMAIL": "a@b.c", "Phone Number": "1", "FULL_NAME": "A B"}, ("a@b.c", "1", "A B")),
+        ({"EMAIL": "a@b.c", "Phone Number": "123456", "NAME": "A B"}, ("a@b.c", "123456", "A B")),
+        ({"email": "none", "phone": "0", "work_email": "w@b.c"}, ("w@b.c", None, None)),
+        ({"reply_to": "\u200ea@b.c"}, ("\u200ea@b.c", None, None)),
         ({"work_email": "w@b.c", "email": " a@b.c "}, ("a@b.c", None, None)),
         ({"last_name": "B", "vorname": "A"}, (None, None, "A B")),
         (
@@ -100,9 +104,29 @@ def test_a_hash_destroys_no_amount_or_date(own):
         assert hashed_answers(("phone",), answers)[1]["value"] == text
 
 
-@pytest.mark.parametrize("typed", ["+49 170 1234567", "0049 170/1234567", "+49 (0)170 123-4567"])
+@pytest.mark.parametrize(
+    "typed", ["+49 170 1234567", "0049 170/1234567", "+49 (0)170 123-4567", "\u202a00491701234567"]
+)
 def test_an_international_number_has_one_hash(typed):
     assert hashed("phone", typed) == digest("491701234567")
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        *(" ZOË@X.example\r\n", "zoe\u0308@x.example", "\ufeffzoë\uff20x.example\u200b"),
+        *("zoë@x.example.", "zoë@x.example,", '"zoë@x.example";', "zoë @ x.example"),
+        *("MAILTO:zoë@x.example", "Doe, Zoë <mailto:zoë@x.example>"),
+    ],
+)
+def test_an_address_has_one_hash_and_one_erasure_however_it_is_typed(typed):
+    assert hashed("email", typed) == digest("zoë@x.example")
+    assert named_people([typed]) == [("email", "zoë@x.example")]
+
+
+@pytest.mark.parametrize("typed", ["p:+491701234567", "\u202a+491701234567\u202c"])
+def test_purge_takes_a_number_as_it_is_pasted(typed):
+    assert named_people([typed]) == [("phone", "+491701234567")]
 
 
 @pytest.mark.parametrize(
@@ -213,6 +237,50 @@ def test_hash_keep_days_and_erasure_reach_a_former_destination(ads):
 
 
 @pytest.mark.slow
+def test_a_former_destination_is_redacted_without_the_ledger_or_else_the_sync_fails(ads, tmp_path):
+    ads.lead(ads.form, email="eve@x.example")
+    ads.sync()
+    [file] = (ads.workspace.lake / "leads").glob("*.parquet")
+    file.rename(tmp_path / "away")
+    ads.options(destination="crm/leads", hash=["email"])
+    assert "former destination was not hashed" in " ".join(ads.sync(status=1).split())
+    assert len(ads.rows("crm/leads")) == 1
+
+    (tmp_path / "away").rename(file)
+    shutil.rmtree(ads.workspace.lake / "_ledger")
+    ads.sync()
+    assert ads.files_with("eve@") == []
+
+
+@pytest.mark.slow
+def test_an_answer_that_is_no_address_or_number_erases_nobody_else(ads):
+    eve, bob = (ads.lead(ads.form, email="none", phone_number=f"+1415555010{n}") for n in (0, 1))
+    kim, al = ads.lead(ads.form, email="kim@x.example", phone="0"), ads.lead(ads.form, phone="0")
+    ads.sync()
+    ads.workspace.run("purge", "--lead", eve, "--lead", kim, "--yes")
+    assert ads.rows().keys() == {bob, al}
+
+
+@pytest.mark.slow
+def test_a_write_that_loses_to_an_erasure_leaves_no_file(ads, monkeypatch):
+    for email in ("eve@x.example", "bob@x.example"):
+        ads.lead(ads.form, email=email)
+        ads.sync("--tables", "ads,ad_sets,ad_creatives,lead_forms,leads")
+    write, purges = lake_rows.write_files, ["eve@x.example"]
+
+    def overtaken(snapshot, schema, partition_by, parts):
+        if snapshot.path == "leads" and purges:
+            parts = [part.collect().lazy() for part in parts]
+            MetaAds().purge(lead=purges.pop())
+        return write(snapshot, schema, partition_by, parts)
+
+    monkeypatch.setattr(lake_rows, "write_files", overtaken)
+    ads.workspace.run("maintain")
+    assert ([row["email"] for row in ads.rows().values()], purges) == (["bob@x.example"], [])
+    assert ads.files_with("eve@") == []
+
+
+@pytest.mark.slow
 def test_purge_erases_exactly_the_people_given(ads):
     def lead(email=None, phone=None, **more):
         return ads.lead(ads.form, email=email or [], phone_number=phone or [], **more)
@@ -238,10 +306,13 @@ def test_purge_erases_exactly_the_people_given(ads):
 @pytest.mark.slow
 def test_purge_fails_for_an_id_that_leads_to_no_person(ads):
     ads.options(keep_days=30)
-    expired = ads.lead(ads.form, days_ago=40)
+    expired, known = ads.lead(ads.form, days_ago=40), ads.lead(ads.form)
     ads.sync()
     for id_, said in {expired: "had no address or number", "4917012345": "No stored lead"}.items():
         assert said in ads.workspace.run("purge", "--lead", id_, "--yes", status=1)
+        ads.workspace.run("purge", "--lead", id_, "--yes", status=1)
+    for _ in range(2):
+        ads.workspace.run("purge", "--lead", known, "--yes")
     assert ads.rows() == {}
 
 
@@ -458,6 +529,6 @@ def test_a_mistake_in_the_settings_is_named(config, message):
         load_settings({"accounts": [1], **config})
 
 
-@pytest.mark.parametrize("person", ["Eve", "a@b.c d@e.f", "", "0170 1234567"])
+@pytest.mark.parametrize("person", ["Eve", "a@b.c d@e.f", "A <a@b.c>, <d@e.f>", "", "0170 1234567"])
 def test_purge_refuses_what_is_neither_an_id_nor_an_address(ads, person):
     assert "one lead's id or" in ads.workspace.run("purge", "--lead", person, "--yes", status=2)

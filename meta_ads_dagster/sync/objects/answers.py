@@ -7,7 +7,7 @@ from typing import Any
 
 from meta_ads_dagster.catalog.table import Personal
 from meta_ads_dagster.graph.http.bodies import Row
-from meta_ads_dagster.sync.contacts import has_phone_digits, is_address, phone_number
+from meta_ads_dagster.sync.contacts import has_phone_digits, is_address, phone_number, visible
 
 FIELDS = ("field_data", "custom_disclaimer_responses")
 
@@ -59,7 +59,7 @@ def with_answers(lead: Row, types: dict[str, str]) -> Row:
         if not kind and type_ != _CHOICE and (kind := _custom_kind(key, text)):
             type_ = f"custom {kind}"
         answers.append({"question": question, "kind": kind, "value": value})
-        if text:
+        if text and _can_be(kind, text):
             by_type.setdefault(type_, text)
     if parts := [by_type[type_] for type_ in ("first_name", "last_name") if type_ in by_type]:
         by_type["first_name"] = " ".join(parts)
@@ -75,9 +75,16 @@ def with_answers(lead: Row, types: dict[str, str]) -> Row:
         for box in _objects(lead.get("custom_disclaimer_responses"))
     ]
     is_test = any((each["value"] or "").startswith(_TEST_ANSWER) for each in answers)
-    if not by_type:
+    if not any((each["value"] or "").strip() for each in answers):
         return lead | {"consents": consents or None}  # A later read may still bring the answers.
     return lead | columns | {"answers": answers, "consents": consents or None, "is_test": is_test}
+
+
+def _can_be(kind: str | None, text: str) -> bool:
+    """Many people answer "none" or 0. In a column, that would make them one person to `purge`."""
+    if kind == Personal.EMAIL:
+        return "@" in visible(text)
+    return kind != Personal.PHONE or has_phone_digits(text)
 
 
 def _custom_kind(question: str, text: str) -> str | None:
@@ -87,7 +94,7 @@ def _custom_kind(question: str, text: str) -> str | None:
     if not has_phone_digits(text) or _DATE_OR_TIME.search(text):
         return None
     # Digits alone may be a budget or a customer's number.
-    is_number = re.fullmatch(r"\+[\d\W]+", text) and phone_number(text)
+    is_number = re.fullmatch(r"\+[\d\W]+", visible(text)) and phone_number(text)
     is_phone = is_number or _ASKS_FOR_PHONE.search(question.replace("_", " "))
     return Personal.PHONE.value if is_phone else None
 

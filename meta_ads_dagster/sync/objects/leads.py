@@ -1,7 +1,7 @@
 """The reader of `leads`.
 
-A form's leads are stored, and its cursor moves, only once its last page is read. So neither a
-failure nor a kill can move the cursor past a lead.
+A form's cursor moves only once its last page is read and stored, so neither a failure nor a kill
+can move it past a lead. The pages before a failure are stored too, since the failure may last.
 """
 
 import json
@@ -50,7 +50,9 @@ class LeadsReader(SharedReader):
         rows = pl.concat([empty, *pages]).unique("id", keep="last")
 
         accounts = await _accounts_of_ads(given, search, stored, rows)
-        rows = rows.filter(~pl.col("form_id").is_in(list(search.unread)))
+        # While an ad's account cannot be asked for, its leads wait, and its form's organic ones.
+        has_answer = pl.col("ad_id").is_in(list(accounts))
+        rows = rows.filter(has_answer.fill_null(has_answer.all().over("form_id")))
         news = conform(rows.drop(ACCOUNT).lazy(), stored.schema).collect()
         both = stored.update(news, on="id", how="full").with_columns(
             is_new=~pl.col("id").is_in(stored["id"].implode()), of_ad=looked_up("ad_id", accounts)
@@ -103,8 +105,9 @@ class LeadsReader(SharedReader):
             types = answers.question_types({"questions": asked})
             own = {"form_id": form.id, "page_id": form.row["page_id"]}
             of_locale = answers.country_of(form.row.get("locale"))
+            pages: list[pl.DataFrame] = []
 
-            def parsed(leads: list[Row]) -> pl.DataFrame:
+            def keep(leads: list[Row]) -> None:
                 rows = [answers.with_answers(lead, types) | own for lead in leads]
                 for row in rows:
                     row["phone_country"] = countries.get(str(row.get("ad_id"))) or of_locale
@@ -112,16 +115,16 @@ class LeadsReader(SharedReader):
                 for account in form.accounts if bad_cells else ():
                     message = f"{bad_cells[0].reason}, which does not fit its column."
                     search.outcomes[account].notices["bad_value"] = message
-                return frame
+                pages.append(frame)
 
             try:
                 if self.config.table.hashed and not asked:
                     raise Refused("Meta gave no questions, which say what to hash")
                 async with form.page.channel.reads:
-                    pages = await form.page.leads(form.id, self._fields, cursor.since, parsed)
+                    await form.page.leads(form.id, self._fields, cursor.since, keep)
             except ReadFailed as error:
                 search.fail(form, error)
-                return []
+                return pages
             cursor.since, cursor.is_closed = _next_start(cursor.since, pages, given.now), is_closed
             return pages
 
@@ -149,17 +152,19 @@ async def _accounts_of_ads(
     """The account of each ad. Meta is asked only about one that no table or cursor has."""
     pairs = pl.concat(each.select("ad_id", ACCOUNT) for each in (stored, search.ads))
     accounts = dict(pairs.drop_nulls("ad_id").group_by("ad_id").agg(pl.max(ACCOUNT)).rows())
+    failed = set[str]()
     for ad, form_id in fresh.select("ad_id", "form_id").drop_nulls().unique().rows():
         form = search.forms[form_id]
         if ad in form.cursor.other_ads:
             accounts.setdefault(ad, ANOTHER)
-        elif ad not in accounts and form_id not in search.unread:
+        elif ad not in accounts and form_id not in failed:
             try:
                 accounts[ad] = await search.clients[min(form.accounts)].account_of(ad)
             except (AccessDenied, Refused):
                 accounts[ad] = None
             except ReadFailed as error:  # The lead may be one that must not be stored.
                 search.fail(form, error)
+                failed.add(form_id)
         if accounts.get(ad) and accounts[ad] not in given.wanted:
             form.cursor.other_ads |= {ad}
     return accounts

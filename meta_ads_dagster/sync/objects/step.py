@@ -15,7 +15,7 @@ from meta_ads_dagster.sync.accounts import Account, accounts_of, each_account, v
 from meta_ads_dagster.sync.objects.by_account import ByAccount
 from meta_ads_dagster.sync.objects.by_id import ById, is_repeat
 from meta_ads_dagster.sync.objects.readers import reader_of
-from meta_ads_dagster.sync.personal import former_tables, redact_stored
+from meta_ads_dagster.sync.personal import forgotten_tables, former_tables, redact_stored
 from meta_ads_dagster.sync.spool import open_spool
 from meta_ads_dagster.sync.step import Connect, Run, Step, failure, open_step
 
@@ -46,9 +46,11 @@ def sync_objects(run: Run, configs: Collection[_Config], connect: Connect) -> No
     """Reads and loads the tables that are due. Objects have no days, so any range will do."""
     with open_step(run, configs) as step, open_spool() as spool:
         # This comes first, so that personal data expires even if Meta does not answer.
-        for config in (each for each in configs if each.table.is_personal):
-            step.read(config, partial(_redact, step))
-        _redact_former(step)
+        personal = [each for each in configs if each.table.is_personal]
+        redacted = sum(step.read(config, partial(_redact, step)) for config in personal)
+        limited = [each for each in personal if each.table.hashed or each.table.keep_days]
+        search = any(redacted or not is_repeat(step, each) for each in limited)
+        unredacted = _redact_former(step, search=search)
         ids = accounts_of(step, connect)
         loaders = [_LOADERS[config.table.merge](step, config, ids) for config in configs]
         errors: dict[tuple[str, str], Exception | None] = {}
@@ -82,22 +84,44 @@ def sync_objects(run: Run, configs: Collection[_Config], connect: Connect) -> No
             ]
             step.note(failures)
             loader.load(has_failures=bool(failures))
+        # This fails the table only now, since it must not stop rows that Meta will delete.
+        for config in personal if unredacted else ():
+            days = {id_: own for id_ in ids if (own := step.due(id_).wanted(config))}
+            step.fail(config.path, days, LakeError(unredacted))
+        if unredacted and not personal:
+            log.warning("%s", unredacted)
 
 
-def _redact(step: Step, config: _Config) -> None:
-    if config.path in step.state.snapshots and not step.error(config):
-        # A purge erases the stored rows itself, but a damaged file may bring some back.
-        search = not is_repeat(step, config) or bool(step.ledger.events(DamagedFile, config.path))
-        redact_stored(step.run.lake, config.path, config.table, step.read_at, search=search)
-        step.reopen(config)
+def _redact(step: Step, config: _Config) -> int:
+    if config.path not in step.state.snapshots or step.error(config):
+        return 0
+    # A purge erases the stored rows itself, but a damaged file may bring some back.
+    search = not is_repeat(step, config) or bool(step.ledger.events(DamagedFile, config.path))
+    rows = redact_stored(step.run.lake, config.path, config.table, step.read_at, search=search)
+    step.reopen(config)
+    return rows
 
 
-def _redact_former(step: Step) -> None:
-    for path, tables in former_tables(step.run.settings, step.ledger).items():
+def _redact_former(step: Step, *, search: bool) -> str:
+    """Redacts the former destinations, and returns what went wrong, if anything did.
+
+    Args:
+        search: Also look for those that the ledger does not know.
+    """
+    settings, lake = step.run.settings, step.run.lake
+    former, errors = former_tables(settings, step.ledger), list[LakeError]()
+    try:
+        former |= forgotten_tables(settings, step.ledger, lake) if search else {}
+    except LakeError as error:
+        errors.append(error)
+    for path, tables in former.items():
         try:
             for table in tables:
-                redact_stored(step.run.lake, path, table, step.read_at)
-        except LakeError as error:  # It must not stop the loading of rows that Meta will delete.
-            log.warning(
-                "The personal data in %s was not hashed, expired or erased. %s", path, error
-            )
+                redact_stored(lake, path, table, step.read_at)
+        except LakeError as error:
+            errors.append(error)
+    return " ".join(
+        f"The personal data in a former destination was not hashed, expired or erased. {error} "
+        "Restore its files, or delete the folder if you no longer need its leads."
+        for error in errors
+    )
