@@ -52,6 +52,8 @@ class Passes:
 
     parts: Sequence[Scope]
     rows_of: Callable[[Scope], pl.LazyFrame]
+    unchanged_columns: Callable[[Scope], Collection[str]] = lambda part: ()
+    """Those that a part has copied from the stored rows, and that need no comparing."""
 
 
 @dataclass(frozen=True)
@@ -154,7 +156,8 @@ def _replace(snapshot: Snapshot, batch: TableBatch, scope: Scope) -> Snapshot:
     else:
         new, changes = {}, []
         for own, rows in _collected(batch, batch.rows, scope):
-            changes.append(changed_scope(rows, stored_rows(snapshot, None, own.days), own))
+            stored = stored_rows(snapshot, None, own.days)
+            changes.append(changed_scope(rows, stored, own, batch.rows.unchanged_columns(own)))
             new |= write(shares_by_account(rows.filter(changes[-1].contains())))
         scope = Scope.union(changes)
         old = files_with(snapshot, scope)

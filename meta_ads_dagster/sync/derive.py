@@ -113,7 +113,9 @@ def _load(step: Step, config: _Config) -> Load | None:
     later = later_days(state, config, stale.built) if stale.built else {}
     rows_of, scope = partial(_rows, state, config, stale.built, later), stale.all
     if parts := _passes(state, config, scope):
-        return Load(config, Passes(parts, rows_of), scope)
+        copied = set(config.table.built_columns).difference(config.table.key)
+        passes = Passes(parts, rows_of, lambda part: () if part & stale.built else copied)
+        return Load(config, passes, scope)
     return Load(config, rows_of(scope).collect(engine="streaming").lazy(), scope)
 
 

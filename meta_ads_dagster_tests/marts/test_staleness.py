@@ -212,7 +212,9 @@ def test_only_the_days_that_a_change_reaches_are_built(make_workspace, monkeypat
 
 
 @pytest.mark.slow
-def test_a_corrected_rate_rebuilds_only_its_days(make_workspace, monkeypatch):
+@pytest.mark.parametrize("rows_per_pass", [100_000, 2])
+def test_a_corrected_rate_rebuilds_only_its_days(make_workspace, monkeypatch, rows_per_pass):
+    monkeypatch.setattr(derive, "_ROWS_PER_PASS", rows_per_pass)
     workspace = make_workspace(ads=1, days=9, steady=True, tables=[REPORT, DAILY])
     workspace.configure(reporting_currency="EUR", exchange_rates="rates.csv")
 
