@@ -69,16 +69,20 @@ class Spool:
     def batcher(self, key: Hashable, convert: Callable[[list[A]], list[B]]) -> Batcher[A, B]:
         return self._batchers.setdefault(key, Batcher(convert))
 
-    def new_file(self) -> Path:
-        return self._folder / f"{next(self.numbers)}.parquet"
-
     def write(self, rows: pl.DataFrame) -> Spooled:
         if (size := rows.estimated_size()) <= min(self._room, _SMALL_FRAME_BYTES):
             self._room -= size
             return rows
-        file = self.new_file()
+        return self._to_file(rows.write_parquet)
+
+    def stream(self, rows: pl.LazyFrame) -> Spooled:
+        """Writes rows that may not fit in memory."""
+        return self._to_file(rows.sink_parquet)
+
+    def _to_file(self, write: Callable[..., object]) -> Path:
+        file = self._folder / f"{next(self.numbers)}.parquet"
         with storage_errors("spool rows to TMPDIR, at", str(self._folder.parent)):
-            rows.write_parquet(file, compression="lz4", statistics=False)
+            write(file, compression="lz4", statistics=False)
         return file
 
 

@@ -21,7 +21,7 @@ from meta_ads_dagster.graph.errors import (
 )
 from meta_ads_dagster.graph.http.connection import Connection, Token
 from meta_ads_dagster.graph.http.memory import AccountMemory
-from meta_ads_dagster.graph.insights.fetcher import Pages
+from meta_ads_dagster.graph.insights.fetcher import PageList
 from meta_ads_dagster.graph.insights.queries import InsightsQuery, Period
 from meta_ads_dagster.graph.insights.read import read_insights
 from meta_ads_dagster_tests.graph.clocks import ImpatientClock
@@ -81,7 +81,7 @@ class Agency:
 
         def read(graph):
             account = graph.account(id_, self.memories[id_])
-            return read_insights(account, query, [Period(day, day)], Pages, **options)
+            return read_insights(account, query, [Period(day, day)], PageList, **options)
 
         [answer] = self.run(read)
         return answer.error or pl.concat(answer.sink)["spend"].to_list()

@@ -12,7 +12,7 @@ from meta_ads_dagster.catalog.reports import REPORTS
 from meta_ads_dagster.graph.insights.frames import parse_frame
 from meta_ads_dagster.graph.insights.queries import Period
 from meta_ads_dagster.sync.reports.normalize import wire_schema
-from meta_ads_dagster.sync.reports.pages import Pages, scan_parts
+from meta_ads_dagster.sync.reports.pages import SpooledPages, scan_parts
 from meta_ads_dagster.sync.spool import Batcher, open_spool
 
 REPORT = REPORTS["basic_ad_report"]
@@ -30,7 +30,7 @@ def answer():
     with open_spool() as spool:
 
         def answer(account, *pages):
-            sink = Pages(REPORT, account, datetime(2026, 5, 3, tzinfo=UTC), spool)
+            sink = SpooledPages(REPORT, account, datetime(2026, 5, 3, tzinfo=UTC), spool)
             for each in pages:
                 sink.add(each)
             return sink.close([Period(DAY, DAY)], ())
@@ -67,6 +67,13 @@ def test_a_row_on_two_pages_is_a_repeat_and_two_on_one_page_clash(answer):
 
     assert found(repeated, clashing, other) == [("1", "10", 2), ("2", "10", 2), ("3", "10", 1)]
     assert [len(part.content().bad_cells) for part in (repeated, clashing, other)] == [0, 1, 0]
+
+
+def test_a_repeat_is_found_in_a_batch_that_has_long_been_on_disk(answer):
+    ads = [{"ad_id": str(number), "spend": "1"} for number in range(12_000)]
+    part = answer("1", page(*ads[:6000]), page(*ads[6000:]), page({"ad_id": "0", "spend": "2"}))
+
+    assert found(part) == sorted(("1", str(n), 1 if n else 2) for n in range(12_000))
 
 
 @settings(derandomize=True, max_examples=50)

@@ -45,8 +45,8 @@ class PageSink(Protocol):
 S = TypeVar("S", bound=PageSink)
 
 
-class Pages(list[pl.DataFrame]):
-    """A sink in memory."""
+class PageList(list[pl.DataFrame]):
+    """A sink that keeps its pages in a list."""
 
     def add(self, page: pl.DataFrame) -> None:
         self.append(page)

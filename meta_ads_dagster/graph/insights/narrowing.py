@@ -14,7 +14,7 @@ from meta_ads_dagster.graph.account import AccountClient
 from meta_ads_dagster.graph.errors import TooMuchData
 from meta_ads_dagster.graph.filters import Filter, every_status, none_of, one_of
 from meta_ads_dagster.graph.http.memory import AccountMemory, KnownOmission
-from meta_ads_dagster.graph.insights.fetcher import Fetched, Fetcher, Pages, S
+from meta_ads_dagster.graph.insights.fetcher import Fetched, Fetcher, PageList, S
 from meta_ads_dagster.graph.insights.queries import InsightsQuery, Period, Window, cut
 
 _SECONDS_BEFORE_ASKING_AGAIN = 20 * 3600.0
@@ -138,7 +138,7 @@ class Narrowing(Generic[S]):
         self._error = TooMuchData(f"Meta cannot answer {self._path}")
 
     async def around(
-        self, others: Callable[[list[Filter]], Awaitable[Fetched[Pages]]]
+        self, others: Callable[[list[Filter]], Awaitable[Fetched[PageList]]]
     ) -> Fetched[S]:
         """Reads the objects with known omissions one by one, and the rest by `others`."""
         known = self._known.of(self._window[0])
@@ -202,7 +202,7 @@ class Narrowing(Generic[S]):
         narrower = filters if level == self._query.level else []
         params = listing.params(self._window, [every_status(level), *narrower])
         fetcher = Fetcher(self._channel, self._path, listing, is_whole_account=False)
-        found = await fetcher.fetch(params, Pages)
+        found = await fetcher.fetch(params, PageList)
         return sorted({id_ for page in found.sink for id_ in page[column].drop_nulls()})
 
     async def _object(self, object_id: str) -> None:
@@ -226,7 +226,7 @@ class Narrowing(Generic[S]):
         if bare is None:
             if self._only:
                 raise self._error
-            self._omit(object_id, (), Pages())
+            self._omit(object_id, (), PageList())
             return
 
         async def works(fields: Sequence[str], jobs: int) -> bool:
@@ -253,10 +253,10 @@ class Narrowing(Generic[S]):
             self._known.learn(omission, now)
         if omitted:
             params = self._less(omitted).params(self._window, self._filters(only))
-            self._keep((await self._fetcher.fetch(params, Pages)).sink)
+            self._keep((await self._fetcher.fetch(params, PageList)).sink)
         self.omissions.append(omission)
 
-    def _omit(self, object_id: str, fields: Sequence[str], pages: Pages) -> None:
+    def _omit(self, object_id: str, fields: Sequence[str], pages: PageList) -> None:
         self._keep(pages)
         self.omissions.append(Omission(object_id, self._window, tuple(fields)))
 
@@ -270,7 +270,7 @@ class Narrowing(Generic[S]):
 
     async def _try(
         self, filters: list[Filter], omitted: Collection[str], jobs: int = 1
-    ) -> Pages | None:
+    ) -> PageList | None:
         """A part's pages, or None if it fails. They wait in memory, as a sink cannot drop any."""
         self._requests += 1
         if self._requests > _MOST_REQUESTS:
@@ -278,12 +278,12 @@ class Narrowing(Generic[S]):
             raise TooMuchData(f"{self._path} needs over {_MOST_REQUESTS} requests for {since}")
         params = self._less(omitted).params(self._window, self._filters(filters))
         try:
-            return (await self._fetcher.fetch_by_job(params, Pages, jobs)).sink
+            return (await self._fetcher.fetch_by_job(params, PageList, jobs)).sink
         except TooMuchData as error:
             self._error = error
             return None
 
-    def _keep(self, pages: Pages) -> None:
+    def _keep(self, pages: PageList) -> None:
         for page in pages:
             self._sink.add(page)
             self._rows += page.height

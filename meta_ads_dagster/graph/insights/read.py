@@ -25,7 +25,7 @@ from meta_ads_dagster.graph.errors import (
 )
 from meta_ads_dagster.graph.filters import Filter
 from meta_ads_dagster.graph.http.memory import AccountMemory
-from meta_ads_dagster.graph.insights.fetcher import Fetched, Fetcher, Pages, PageSink, S
+from meta_ads_dagster.graph.insights.fetcher import Fetched, Fetcher, PageList, PageSink, S
 from meta_ads_dagster.graph.insights.frames import parse_frame
 from meta_ads_dagster.graph.insights.jobs import run_job
 from meta_ads_dagster.graph.insights.limit import MOST_SYNCHRONOUS_ROWS, SynchronousLimit
@@ -226,7 +226,7 @@ class _Read(Generic[S]):
     async def _whole(self, window: Window, by_job: bool) -> tuple[Fetched[S], list[Omission]]:
         if not self._to_omit(window[0]):
             return await self._fetch(window, by_job, self._new_sink, []), []
-        others = partial(self._fetch, window, by_job, Pages)
+        others = partial(self._fetch, window, by_job, PageList)
         return await self._in_parts(window, lambda parts: parts.around(others))
 
     async def _fetch(

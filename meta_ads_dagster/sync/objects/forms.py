@@ -13,7 +13,7 @@ from meta_ads_dagster.catalog.objects import OBJECTS
 from meta_ads_dagster.graph.account import AccountClient
 from meta_ads_dagster.graph.errors import AccessDenied, ReadFailed, Refused
 from meta_ads_dagster.graph.http.bodies import Row
-from meta_ads_dagster.graph.insights.fetcher import Pages
+from meta_ads_dagster.graph.insights.fetcher import PageList
 from meta_ads_dagster.graph.insights.queries import InsightsQuery, Period
 from meta_ads_dagster.graph.insights.read import read_insights
 from meta_ads_dagster.graph.objects.listing import Listing
@@ -140,7 +140,7 @@ class FormSearch:
         cursor = self.cursors[account]
         if (first := cursor.today - period) not in cursor.counts:
             days = Period(first, cursor.today - timedelta(days=1))
-            [answer] = await read_insights(self.clients[account], _ACTIONS_BY_AD, [days], Pages)
+            [answer] = await read_insights(self.clients[account], _ACTIONS_BY_AD, [days], PageList)
             if answer.error:
                 raise answer.error
             lead_ads = self.ads.filter("is_lead_ad", account_id=account)["ad_id"]

@@ -16,7 +16,7 @@ from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.planning.buckets import REACH_MONTHS, days_of, oldest_day
 from meta_ads_dagster.sync.accounts import Account
 from meta_ads_dagster.sync.reports.normalize import wire_schema
-from meta_ads_dagster.sync.reports.pages import Pages, Part
+from meta_ads_dagster.sync.reports.pages import Part, SpooledPages
 from meta_ads_dagster.sync.reports.staged import AccountTotals, Answer
 
 
@@ -130,7 +130,7 @@ async def read_periods(
     **options: Unpack[ReadOptions],
 ) -> list[Part]:
     """Reads the periods in the report's schema, asking for all its fields or only for some."""
-    new_sink = partial(Pages, report, account.id, account.read_at, account.spool)
+    new_sink = partial(SpooledPages, report, account.id, account.read_at, account.spool)
     answers = await together(
         read_insights(account.client, query, some, new_sink, **options)
         for query, some in queries_for(report, periods, account.today, fields)

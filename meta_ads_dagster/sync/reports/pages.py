@@ -3,7 +3,6 @@
 Most pages are small, so those of all accounts are typed and spooled in batches.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -15,6 +14,7 @@ import polars as pl
 from meta_ads_dagster.catalog.report import Report
 from meta_ads_dagster.graph.insights.narrowing import Omission
 from meta_ads_dagster.graph.insights.queries import Period
+from meta_ads_dagster.lake.commits import repeated_key
 from meta_ads_dagster.lake.days import NO_DAYS, Days
 from meta_ads_dagster.lake.schema import DAY
 from meta_ads_dagster.planning.buckets import days_of
@@ -56,18 +56,18 @@ def _scan(report: Report, contents: Sequence[_Content]) -> pl.LazyFrame:
 
 
 class _TypedPage(NamedTuple):
-    """What stays in memory of a spooled page."""
+    """What stays in memory of a spooled page until the step ends, so nothing for each row."""
 
     batch: Spooled
     number: int
     bad_cells: list[BadCell]
-    periods: Sequence[Period] = ()
-    key_hashes: pl.Series = pl.Series(dtype=pl.UInt64)
-    has_repeats: bool = False
+    periods: list[Period]
+    has_repeats: bool
+    """Whether two of its own rows have the same key."""
 
 
-class Pages:
-    """Takes the pages of one answer."""
+class SpooledPages:
+    """The sink for the pages of one answer."""
 
     def __init__(self, report: Report, account: str, read_at: datetime, spool: Spool) -> None:
         self._report, self._account, self._spool = report, account, spool
@@ -94,25 +94,20 @@ class Pages:
         )
         batches, numbers = [page.batch for page in pages], [page.number for page in pages]
         content = _Content(batches, numbers, Days.of(period.since for period in kept), bad_cells)
-        if kept == found and not _has_repeats(pages):
+        # Cursors are row offsets, so a result that changes between pages can repeat a row.
+        has_repeats = any(page.has_repeats for page in pages) or (
+            len(pages) > 1 and repeated_key(_scan(self._report, [content]), [KEY])
+        )
+        if kept == found and not has_repeats:
             return content
         wanted = pl.LazyFrame(list(kept), {DAY: pl.Date, "date_stop": pl.Date}, orient="row")
         rows = _scan(self._report, [content]).join(
             wanted, on=[DAY, "date_stop"], how="semi", maintain_order="left"
         )
         # The batches still hold the old rows, so the remaining ones become a page of their own.
-        file, number = self._spool.new_file(), next(self._spool.numbers)
+        number = next(self._spool.numbers)
         rows = rows.unique(KEY, keep="last").with_columns(pl.lit(number, pl.Int64).alias(PAGE))
-        rows.sink_parquet(file, compression="lz4")
-        return content._replace(batches=[file], pages=[number])
-
-
-def _has_repeats(pages: Sequence[_TypedPage]) -> bool:
-    """Cursors are row offsets, so a result that changes between pages can repeat a row."""
-    if len(pages) < 2:
-        return any(page.has_repeats for page in pages)
-    hashes = pl.concat([page.key_hashes for page in pages])
-    return hashes.n_unique() < hashes.len()
+        return content._replace(batches=[self._spool.stream(rows)], pages=[number])
 
 
 def _typed(
@@ -120,18 +115,19 @@ def _typed(
 ) -> list[_TypedPage]:
     """Types and spools a batch of pages."""
     rows, bad = parse_pages(report, pages, read_at)
-    hashes = pl.col(KEY).hash()
-    by_page = rows.group_by(PAGE).agg(hashes, has_repeats=hashes.n_unique() < pl.len())
-    if by_page["has_repeats"].any():
-        bad += _clashing_rows(report, rows)
-    batch, periods = spool.write(rows), defaultdict(list)
-    typed = {page.number: _TypedPage(batch, page.number, []) for page in pages}
+    with_repeats = set[int]()
+    if rows[KEY].hash().n_unique() < rows.height:
+        repeated = rows.filter(pl.struct(PAGE, KEY).is_duplicated())
+        with_repeats, bad = set(repeated[PAGE]), bad + _clashing_rows(report, repeated)
+    batch = spool.write(rows)
+    typed = {
+        page.number: _TypedPage(batch, page.number, [], [], page.number in with_repeats)
+        for page in pages
+    }
     for cell in bad:
         typed[cell.page].bad_cells.append(cell)
     for number, *period in rows.select(PAGE, DAY, "date_stop").unique().iter_rows():
-        periods[number].append(Period(*period))
-    for number, own, has_repeats in zip(*by_page, strict=True):
-        typed[number] = _TypedPage(*typed[number][:3], periods[number], own, has_repeats)
+        typed[number].periods.append(Period(*period))
     return list(typed.values())
 
 
