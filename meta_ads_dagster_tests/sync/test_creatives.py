@@ -7,6 +7,7 @@ import pytest
 
 from meta_ads_dagster.demo import GraphError
 from meta_ads_dagster.demo.pictures import picture
+from meta_ads_dagster.sync.spool import Spool
 
 
 def sync(workspace, *arguments):
@@ -115,3 +116,14 @@ def test_each_picture_is_fetched_once_without_the_token_and_kept(make_workspace)
     assert rows == [(id_, "image/png", picture(id_, 600)) for id_ in ids]
     assert set(workspace.lake.joinpath("creative_thumbnails").glob("*.parquet")) == files
     assert sorted(set(workspace.table("creative_directory")["creative_id"])) == ids
+
+
+def test_an_accounts_pictures_do_not_wait_in_memory_for_the_others(make_workspace, monkeypatch):
+    workspace = make_workspace(accounts=3, ads=2, days=1, tables=["ad_creatives"], thumbnails=True)
+    written, write = [], Spool.write
+    monkeypatch.setattr(Spool, "write", lambda to, rows: written.append(rows) or write(to, rows))
+
+    workspace.sync()
+
+    assert [rows.height for rows in written if "image" in rows] == [2, 2, 2]
+    assert workspace.table("creative_thumbnails").height == 6

@@ -70,7 +70,9 @@ class ByAccount:
         due, stored = self._step.due(account.id), self._stored.get(account.id, {})
         try:
             async with self._slots:
-                self._answers.append(await _read(self._reader, account, due, stored))
+                self._answers.append(answer := await _read(self._reader, account, due, stored))
+                if answer.batch and self._reader.accounts_at_once:
+                    answer.batch()  # Its rows go to disk before the next account is read.
         except ReadFailed as error:
             return error
         return None

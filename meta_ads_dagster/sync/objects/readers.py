@@ -63,6 +63,7 @@ class ListingReader:
     comes_first: ClassVar[bool] = False
     """Whether a denial here spares the calls for the account's other tables."""
     accounts_at_once: ClassVar[int | None] = None
+    """Set if its rows are so large that only a few accounts' may be in memory."""
     lists_again: ClassVar[bool] = True
     """Whether a second listing is worth its calls, if a whole one lacks a stored object."""
 
