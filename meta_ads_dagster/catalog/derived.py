@@ -24,8 +24,8 @@ LOADED_DAYS = "loaded_days"
 """An input from the ledger: each `account_id` and `date_start` that is loaded, even if empty."""
 DAYS_TO_BUILD = "days_to_build"
 """An input: each `account_id`, with the `first_day` and `last_day` whose rows are wanted."""
-LATER_DAYS = "later_days"
-"""An input: what the table's `summarize_later_days` has returned."""
+REPORTED_NAMES = "reported_names"
+"""An input: each `account_id`, `level` and `id` in the report, with its latest `name` there."""
 
 
 @dataclass(frozen=True)
@@ -65,11 +65,8 @@ class DerivedTable(Table):
     first_days_needed: Callable[[Inputs], pl.LazyFrame] | None = field(default=None, compare=False)
     """Set if a day's rows depend on earlier days. From the inputs for the `DAYS_TO_BUILD`, it
     returns each `account_id` with the `first_day` that `build` needs of the first input."""
-    summarize_later_days: Callable[[pl.LazyFrame], pl.LazyFrame] | None = field(
-        default=None, compare=False
-    )
-    """Set if a day's rows depend on later days. It gets the first input from the first day that
-    is built, and runs once however many passes the build takes."""
+    needs_reported_names: bool = False
+    """Whether `build` needs `REPORTED_NAMES`. A new name then makes earlier days stale too."""
     pass_size: float = 1
     """Scales the source rows of a pass: up if the table sums them, down if it splits them."""
     additions: tuple[Addition, ...] = ()

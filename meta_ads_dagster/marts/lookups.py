@@ -5,7 +5,7 @@ from zoneinfo import available_timezones
 
 import polars as pl
 
-from meta_ads_dagster.catalog.derived import LATER_DAYS, Inputs
+from meta_ads_dagster.catalog.derived import REPORTED_NAMES, Inputs
 from meta_ads_dagster.catalog.objects import LEVEL_TABLES
 
 ACCOUNT_COLUMNS = ("account_id", "name", "timezone_name")
@@ -33,13 +33,13 @@ def reported_names(report: pl.LazyFrame) -> pl.LazyFrame:
 def with_names(rows: pl.LazyFrame, inputs: Inputs) -> pl.LazyFrame:
     """A report's rows, with today's name for their account, campaign, ad set and ad.
 
-    An object that its own table lacks takes its name from `LATER_DAYS`, the `reported_names`.
+    An object that its own table lacks takes its name from `REPORTED_NAMES`.
     """
     for level, table in LEVEL_TABLES.items():
         id_, name = f"{level}_id", f"{level}_name"
         listed = inputs[table].select("account_id", "id", listed="name")
-        known = inputs[LATER_DAYS].filter(level=level).join(listed, ["account_id", "id"], "left")
-        known = known.select(
+        reported = inputs[REPORTED_NAMES].filter(level=level)
+        known = reported.join(listed, ["account_id", "id"], "left").select(
             "account_id", pl.col("id").alias(id_), pl.coalesce("listed", "name").alias(name)
         )
         rows = look_up(rows.drop(name), known, ["account_id", id_])

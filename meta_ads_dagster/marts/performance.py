@@ -132,7 +132,7 @@ def performance(own: Mapping[str, tuple[str, ...]], windows: Sequence[str]) -> D
         needs=_NEEDS,
         build=partial(_build, conversions, windows),
         filters=_FILTERS,
-        summarize_later_days=lookups.reported_names,
+        needs_reported_names=True,
         never_empty={
             each.type_column: f"conversions.{each.name} matches no row, so that column counts "
             f"nothing. Check the spelling of {', '.join(each.choices)} against action_type and "

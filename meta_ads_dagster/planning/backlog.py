@@ -41,7 +41,7 @@ class Backlog(NamedTuple):
     is_whole: bool
     """Whether any row may be stale, since the commits or the settings do not tell which."""
     is_only_added: bool = False
-    """Whether that holds only for the columns of the table's `additions`."""
+    """With `is_whole`: whether only the columns of the table's `additions` may be stale."""
 
     def scope(self, path: str) -> Scope:
         return Scope.union(commit.scope for commit in self.commits.get(path, ()) if commit.scope)
@@ -72,7 +72,7 @@ def backlog_of(
         return Backlog({}, NO_SCOPE, is_whole=True)
     built_from = json.loads(build.sources) | {path: build.revision}
     commits = {p: commits_since(p, built_from.get(p, -1)) for p in (*config.sources, path)}
-    untold = {
+    unscoped = {
         source
         for source, own in commits.items()
         if any(each.scope is None or each.damaged or each.purged for each in own)
@@ -82,8 +82,8 @@ def backlog_of(
     held = Scope({mark.account_id: mark.days for mark in marks}) ^ days.held_back
     loaded = Scope({mark.account_id: mark.loaded for mark in marks}) ^ days.loaded
     then, now = build.options, build_options(config)
-    is_only_added = then.split()[:1] == now.split()[:1] and untold <= _added_sources(config)
-    return Backlog(commits, held | loaded, bool(untold) or then != now, is_only_added)
+    is_only_added = then.split()[:1] == now.split()[:1] and unscoped <= _added_sources(config)
+    return Backlog(commits, held | loaded, bool(unscoped) or then != now, is_only_added)
 
 
 def source_days(settings: Settings, ledger: Ledger, config: _Config, now: datetime) -> SourceDays:

@@ -25,7 +25,7 @@ from meta_ads_dagster.lake.scope import Scope
 from meta_ads_dagster.ledger.events import Build, Event, Notice
 from meta_ads_dagster.planning.backlog import build_options
 from meta_ads_dagster.planning.request import Mode
-from meta_ads_dagster.sync.inputs import input_rows, inputs_of, later_days
+from meta_ads_dagster.sync.inputs import input_rows, inputs_of, names_input
 from meta_ads_dagster.sync.lake_state import LakeState
 from meta_ads_dagster.sync.load import Load
 from meta_ads_dagster.sync.stale import stale_days
@@ -110,8 +110,8 @@ def _load(step: Step, config: _Config) -> Load | None:
         return None
 
     stale = stale_days(state, config, backlog)
-    later = later_days(state, config, stale.built) if stale.built else {}
-    rows_of, scope = partial(_rows, state, config, stale.built, later), stale.all
+    names = names_input(state, config, stale.built) if stale.built else {}
+    rows_of, scope = partial(_rows, state, config, stale.built, names), stale.all
     if parts := _passes(state, config, scope):
         copied = set(config.table.built_columns).difference(config.table.key)
         passes = Passes(parts, rows_of, lambda part: () if part & stale.built else copied)
@@ -120,7 +120,7 @@ def _load(step: Step, config: _Config) -> Load | None:
 
 
 def _rows(
-    state: LakeState, config: _Config, to_build: Scope, later: Inputs, scope: Scope
+    state: LakeState, config: _Config, to_build: Scope, names: Inputs, scope: Scope
 ) -> pl.LazyFrame:
     """The scope's rows. Outside `to_build`, only the columns of additions are worked out."""
     table = config.table
@@ -128,7 +128,7 @@ def _rows(
         return pl.LazyFrame(schema=table.schema)
     parts = []
     if built := scope & to_build:
-        rows = table.build({**inputs_of(state, config, built), **later})
+        rows = table.build({**inputs_of(state, config, built), **names})
         parts.append(rows.select(table.built_columns).filter(built.contains()))
     if kept := scope - to_build:
         rows = stored_rows(state.snapshots[config.path], None, kept.days)

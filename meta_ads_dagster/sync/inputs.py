@@ -6,8 +6,8 @@ import polars as pl
 
 from meta_ads_dagster.catalog.derived import (
     DAYS_TO_BUILD,
-    LATER_DAYS,
     LOADED_DAYS,
+    REPORTED_NAMES,
     WINDOWS_READ,
     DerivedTable,
 )
@@ -22,13 +22,14 @@ from meta_ads_dagster.lake.schema import ACCOUNT, DAY
 from meta_ads_dagster.lake.scope import Scope
 from meta_ads_dagster.ledger.events import fields_read
 from meta_ads_dagster.ledger.history import Ledger, days_of_all
+from meta_ads_dagster.marts.lookups import reported_names
 from meta_ads_dagster.sync.lake_state import LakeState
 
 _Config = TableConfig[DerivedTable]
 
 
 def inputs_of(state: LakeState, config: _Config, scope: Scope) -> dict[str, pl.LazyFrame]:
-    """What a table's `build` is handed for the rows of this scope, besides its `later_days`."""
+    """What a table's `build` is handed for the rows of this scope, besides `names_input`."""
     table, (first, *lookups) = config.table, config.table.needs
     inputs = {name: input_rows(state, config, name, scope, scope.days) for name in lookups}
     inputs[DAYS_TO_BUILD] = pl.LazyFrame(
@@ -50,13 +51,13 @@ def inputs_of(state: LakeState, config: _Config, scope: Scope) -> dict[str, pl.L
     return with_first_input(scope)
 
 
-def later_days(state: LakeState, config: _Config, scope: Scope) -> dict[str, pl.LazyFrame]:
-    """The input `LATER_DAYS` for the rows of this scope, if the table takes it."""
-    if not (summarize := config.table.summarize_later_days):
+def names_input(state: LakeState, config: _Config, scope: Scope) -> dict[str, pl.LazyFrame]:
+    """The input `REPORTED_NAMES`, if the table needs it. All passes of a build share it."""
+    if not config.table.needs_reported_names:
         return {}
     later, first = scope.onward(), next(iter(config.table.needs))
     rows = input_rows(state, config, first, later, later.days).filter(later.contains())
-    return {LATER_DAYS: summarize(rows).collect(engine="streaming").lazy()}
+    return {REPORTED_NAMES: reported_names(rows).collect(engine="streaming").lazy()}
 
 
 def up_to_date_rows(
@@ -69,7 +70,7 @@ def up_to_date_rows(
         return config.table.current(rows)
     table, needed = config.table, config.table.accounts_to_build(accounts)
     scope = Scope(dict.fromkeys(needed, days.filled() if table.has_days else EVERY_DAY))
-    inputs = inputs_of(state, config, scope) | later_days(state, config, scope)
+    inputs = inputs_of(state, config, scope) | names_input(state, config, scope)
     for name, source in config.inputs.items():
         if is_config_of(source, DerivedTable):
             inputs[name] = declared(config, name, up_to_date_rows(state, source, needed))

@@ -62,7 +62,7 @@ def _stale_through(state: LakeState, config: _Config, name: str, backlog: Backlo
     """The days that one input's commits have made stale, judged by its declared columns alone."""
     table, source, path = config.table, config.inputs[name], config.inputs[name].path
     touched = backlog.scope(path)
-    gives_names = path == config.sources[0] and table.summarize_later_days is reported_names
+    gives_names = path == config.sources[0] and table.needs_reported_names
     # A commit to a daily table names only the days that it has changed.
     if not touched or (source.table.has_days and not gives_names):
         return touched

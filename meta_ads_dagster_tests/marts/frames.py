@@ -6,9 +6,15 @@ from decimal import Decimal
 
 import polars as pl
 
-from meta_ads_dagster.catalog.derived import DAYS_TO_BUILD, LATER_DAYS, LOADED_DAYS, WINDOWS_READ
+from meta_ads_dagster.catalog.derived import (
+    DAYS_TO_BUILD,
+    LOADED_DAYS,
+    REPORTED_NAMES,
+    WINDOWS_READ,
+)
 from meta_ads_dagster.catalog.report import Report
 from meta_ads_dagster.config.load import load_settings
+from meta_ads_dagster.marts.lookups import reported_names
 from meta_ads_dagster.sync.inputs import declared
 
 FORMS = ("struct", "json", "map")
@@ -45,8 +51,8 @@ def built_from(config, stored, **more):
         .unique()
         .with_columns(**every_day)
     )
-    if table.summarize_later_days:
-        inputs[LATER_DAYS] = table.summarize_later_days(first)
+    if table.needs_reported_names:
+        inputs[REPORTED_NAMES] = reported_names(first)
     rows = table.with_added_columns(table.build(inputs | more), inputs).collect()
     assert rows.schema == {n: dtype for n, dtype in table.schema.items() if n != "_is_held_back"}
     assert rows.select(table.key).is_unique().all()
