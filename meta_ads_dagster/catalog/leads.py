@@ -21,6 +21,7 @@ LEAD_FORMS = ObjectTable(
     needs=_ADS,
     attributes=names("page_id name status locale questions created_time"),
     required=names("page_id questions created_time"),
+    ids_kept_on_purge=pl.col("id"),
 )
 
 LEADS = ObjectTable(
@@ -37,6 +38,8 @@ LEADS = ObjectTable(
     attributes=names("created_time form_id ad_id adset_id campaign_id is_organic platform"),
     required=names("form_id ad_id is_organic"),
     final_with="is_test",
+    # A paid lead's own ad shows whose it is.
+    ids_kept_on_purge=pl.col("form_id").append(pl.col("id").filter(pl.col("ad_id").is_null())),
     own_columns=(
         Column("page_id", _TEXT, "The Facebook Page of its form."),
         Column("is_test", pl.Boolean(), "Whether it is a test lead; null if Meta gave no answers."),

@@ -122,6 +122,9 @@ class ObjectTable(Table):
     """Tables that are enabled with it. The first must be loaded before this one is read."""
     final_with: str | None = None
     """Once a stored row has a value in this column, no read changes its personal columns."""
+    ids_kept_on_purge: pl.Expr | None = field(default=None, compare=False, repr=False)
+    """Gives the ids that a purge notes of an account's rows. Other accounts may share the source,
+    and without the account's ads nothing else would show their reads whose these are."""
     hashed: tuple[str, ...] = ()
     """The kinds of personal values that are stored only as hashes."""
     keep_days: int | None = None

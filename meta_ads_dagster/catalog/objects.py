@@ -159,6 +159,11 @@ LEVEL_TABLES = {"campaign": "campaigns", "adset": "ad_sets", "ad": "ads"}
 """The object table of each level of a report, below the account."""
 
 
+def object_table(definition: str) -> ObjectTable | None:
+    """The table that is stored under this definition, in whichever folder."""
+    return next((table for table in _TABLES if table.definition == definition), None)
+
+
 def personal_table(definition: str) -> ObjectTable | None:
-    """The table of personal data that is stored under this definition, in whichever folder."""
-    return next((t for t in _TABLES if t.is_personal and t.definition == definition), None)
+    """The `object_table`, if it holds personal data."""
+    return table if (table := object_table(definition)) and table.is_personal else None

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import polars as pl
 
-from meta_ads_dagster.catalog.leads import LEAD_FORMS, LEADS
 from meta_ads_dagster.catalog.object_table import ObjectTable
 from meta_ads_dagster.catalog.objects import personal_table
 from meta_ads_dagster.catalog.table import Personal
@@ -26,7 +25,7 @@ from meta_ads_dagster.lake.maintenance import (
 )
 from meta_ads_dagster.lake.rows import stored_rows
 from meta_ads_dagster.lake.scope import account_digest
-from meta_ads_dagster.lake.tables import Lake, Snapshot
+from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.ledger.events import Purge
 from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.ledger.store import LEDGER_PATH, append, load_ledger_for_writing
@@ -271,28 +270,12 @@ def _mark(lake: Lake, accounts: Collection[str]) -> None:
         append(lake, [Purge(account_digest=account_digest(id_)) for id_ in accounts])
 
 
-def _remember_leads(snapshot: Snapshot, accounts: Collection[str]) -> None:
-    """Stores the ids of the accounts' forms and organic leads, if the table has any.
-
-    Another account may use their Page, and without their ads nothing else shows whose they are.
-    """
-    if snapshot.definition == LEADS.definition:
-        ids = pl.col("form_id").append(pl.col("id").filter(pl.col("ad_id").is_null()))
-    elif snapshot.definition == LEAD_FORMS.definition:
-        ids = pl.col("id")
-    else:
-        return
-    rows = stored_rows(snapshot).filter(pl.col("account_id").is_in(list(accounts)))
-    for account, own in rows.group_by("account_id").agg(ids.unique()).collect().rows():
-        add_purged_ids(snapshot.lake, account, own)
-
-
 def _purge_table(
     lake: Lake, path: str, known: Collection[str], accounts: Collection[str]
 ) -> Iterator[Purged]:
     if snapshot := open_own(lake, path, known):
         with storage_errors("purge", snapshot.uri):
-            _remember_leads(snapshot, accounts)
+            add_purged_ids(snapshot, accounts)
             if table := personal_table(snapshot.definition):
                 redact_stored(lake, path, table, datetime.now(UTC))  # It finishes a killed erasure.
             rows = delete_accounts(snapshot, accounts)

@@ -6,7 +6,7 @@ written, and stored ones whenever it would change them.
 The lake's folder `_erased` outlives any table and the ledger. It has three kinds of files:
 - `<key>`: the `erasure_key` of a person's id, address or number.
 - `unfinished-<table>-<random>`: a redaction of that table has begun. It holds the new keys, if any.
-- `account-<digest>`: the ids that show a form or a lead to be a purged account's.
+- `account-<digest>`: the `ids_kept_on_purge` of a purged account's rows.
 """
 
 import hashlib
@@ -22,7 +22,7 @@ import polars as pl
 from deltalake.exceptions import CommitFailedError
 
 from meta_ads_dagster.catalog.object_table import HASHED, ObjectTable
-from meta_ads_dagster.catalog.objects import OBJECTS, personal_table
+from meta_ads_dagster.catalog.objects import OBJECTS, object_table, personal_table
 from meta_ads_dagster.catalog.table import READ_AT, Personal
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.lake.errors import LakeError, storage_errors
@@ -31,7 +31,7 @@ from meta_ads_dagster.lake.rows import by_file, exchange_files, scan_files, stor
 from meta_ads_dagster.lake.schema import ACCOUNT
 from meta_ads_dagster.lake.scope import Scope, account_digest
 from meta_ads_dagster.lake.storage import Folder
-from meta_ads_dagster.lake.tables import Lake, retry_conflicts
+from meta_ads_dagster.lake.tables import Lake, Snapshot, retry_conflicts
 from meta_ads_dagster.ledger.events import Read
 from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.planning.request import known_accounts
@@ -65,17 +65,24 @@ def begin_erasure(lake: Lake, paths: Iterable[str], keys: set[str]) -> None:
 
 
 def purged_ids(lake: Lake, but: Iterable[str]) -> set[str]:
-    """The ids that were given to `add_purged_ids`, for all accounts but these."""
+    """The ids that `add_purged_ids` has stored, for all accounts but these."""
     folder, spared = lake.folder(_ERASED), {_OF_ACCOUNT + account_digest(id_) for id_ in but}
     with storage_errors("read", lake.uri(_ERASED)):
         return _words(folder, {n for n in folder.list() if n.startswith(_OF_ACCOUNT)} - spared)
 
 
-def add_purged_ids(lake: Lake, account: str, ids: Iterable[str]) -> None:
-    folder, name = lake.folder(_ERASED), _OF_ACCOUNT + account_digest(account)
+def add_purged_ids(snapshot: Snapshot, accounts: Collection[str]) -> None:
+    """Stores the `ids_kept_on_purge` of these accounts' rows, if the table has any."""
+    table, lake = object_table(snapshot.definition), snapshot.lake
+    if table is None or table.ids_kept_on_purge is None:
+        return
+    rows = stored_rows(snapshot).filter(pl.col(ACCOUNT).is_in(list(accounts)))
+    found = rows.group_by(ACCOUNT).agg(table.ids_kept_on_purge.unique()).collect()
     with storage_errors("write", lake.uri(_ERASED)):
-        earlier = _words(folder, folder.list().keys() & {name})
-        folder.write(name, "\n".join(sorted({*earlier, *ids})).encode())
+        for account, ids in found.rows():
+            folder, name = lake.folder(_ERASED), _OF_ACCOUNT + account_digest(account)
+            earlier = _words(folder, folder.list().keys() & {name})
+            folder.write(name, "\n".join(sorted({*earlier, *ids})).encode())
 
 
 def former_tables(settings: Settings, ledger: Ledger) -> dict[str, list[ObjectTable]]:
