@@ -188,7 +188,7 @@ class HeldBack(ReadAgain, frozen=True, kw_only=True):
     totals_revision: int = -1
     cause: Flaw
     columns: str = ""
-    """Those that the answer leaves empty."""
+    """Those that the answer leaves empty, or whose sums it changes sharply."""
     accepted_at: datetime | None = None
     """From when the same answer is published. None if only `meta-ads accept` publishes it."""
     currency: str = ""

@@ -79,10 +79,8 @@ LEDGER = Table(
         Column("subcode", _INTEGER, "Its subcode."),
         Column("variables", _TEXT, "The variables that hold a rejected token."),
         Column("since", TIMESTAMP, "When an answer first had this flaw."),
-        Column(
-            "figures", _TEXT, "JSON: spend, impressions, actions, purchases and revenue by day."
-        ),
-        Column("columns", _TEXT, "The columns that a held-back answer leaves empty."),
+        Column("figures", _TEXT, f"JSON: by day, the {', '.join(ev.Sums._fields)}."),
+        Column("columns", _TEXT, "The columns that a held-back answer empties or changes sharply."),
         Column("accepted_at", TIMESTAMP, "From when a held-back answer is published."),
         Column("share", pl.Float64(), "A mismatch as a share of Meta's total."),
         Column("is_settled", _FLAG, "Whether Meta has repeated a mismatch after a day."),
