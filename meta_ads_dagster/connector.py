@@ -5,7 +5,6 @@ Each method imports its own work, so that a command does not wait for the others
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import polars as pl
 
+from meta_ads_dagster.collector import collecting_seldom
 from meta_ads_dagster.config.accounts import Names, as_texts
 from meta_ads_dagster.config.credentials import load_connection, load_lake
 from meta_ads_dagster.config.errors import SettingsError
@@ -52,17 +52,9 @@ _Result = TypeVar("_Result", "SyncResult", "ImportResult")
 
 @contextmanager
 def _long_call() -> Iterator[None]:
-    """Within the call, the ledger is read only once and the garbage collector runs seldom.
-
-    Dagster and the ledger make many lasting objects, which it would search again and again.
-    """
-    young, *older = gc.get_threshold()
-    gc.set_threshold(young and max(young, 100_000))
-    try:
-        with remembering_tables():
-            yield
-    finally:
-        gc.set_threshold(young, *older)
+    """Within the call, the ledger is read only once and the garbage collector runs seldom."""
+    with collecting_seldom(), remembering_tables():
+        yield
 
 
 class MetaAds:

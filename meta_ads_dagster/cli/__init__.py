@@ -4,8 +4,6 @@ Its modules import only click at the top. Dagster, Polars and deltalake take a s
 which `--help` and a mistyped option should not have to wait.
 """
 
-import atexit
-import gc
 import os
 import signal
 import sys
@@ -30,6 +28,7 @@ from meta_ads_dagster.cli.sql import sql
 from meta_ads_dagster.cli.status import status
 from meta_ads_dagster.cli.sync import sync
 from meta_ads_dagster.cli.watch import watch
+from meta_ads_dagster.collector import collect_seldom_until_exit, resume_collector
 from meta_ads_dagster.errors import BadInput, MetaAdsError
 
 BAD_INPUT = 2
@@ -70,9 +69,8 @@ def main(context: click.Context) -> None:
     # Dagster stops in good order only on SIGINT, which a shell ignores for a background job.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-    # Dagster and the ledger make many objects that live to the end, which are slow to search.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    collect_seldom_until_exit()
+    context.call_on_close(resume_collector)
     # Polars would otherwise read ahead until it holds a sixteenth of the machine's memory.
     os.environ.setdefault("POLARS_ROW_GROUP_PREFETCH_KBYTES_BUDGET", "16384")
     if context.invoked_subcommand != "demo":

@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-from meta_ads_dagster.cli.collector import pause_collector
 from meta_ads_dagster.cli.options import selection_options
+from meta_ads_dagster.collector import pause_collector
 
 
 @click.command()

@@ -10,8 +10,8 @@ from rich import box
 from rich.progress import SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 
-from meta_ads_dagster.cli.collector import resume_collector
 from meta_ads_dagster.cli.terminal import PlainConsole, print_labelled
+from meta_ads_dagster.collector import resume_collector
 from meta_ads_dagster.config.table_config import TOTALS_TABLE
 from meta_ads_dagster.lake.days import NO_DAYS, Days
 from meta_ads_dagster.ledger.messages import name_days, name_tables
