@@ -7,7 +7,6 @@ from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.lake.errors import LakeError
 from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.ledger.history import Ledger
-from meta_ads_dagster.sync.personal import former_tables
 from meta_ads_dagster.wording import name_accounts, name_some
 
 _MOST_NOTES = 3
@@ -42,8 +41,7 @@ def not_refreshed_notes(settings: Settings, lake: Lake, ledger: Ledger) -> list[
     found = {path: _definition(lake, path) for path, note in notes.items() if note}
     personal = [path for path, definition in found.items() if personal_table(definition or "")]
     stale = [path for path in found if found[path] is not None and path not in personal]
-    former = former_tables(settings, ledger)
-    redacted = [p for p in former if any(each.hashed or each.keep_days for each in former[p])]
+    redacted = [path for path in personal if _is_redacted(settings, ledger, path)]
     return [
         *(
             f"{path} is no longer refreshed, and is the only copy of the leads that Meta has "
@@ -53,6 +51,13 @@ def not_refreshed_notes(settings: Settings, lake: Lake, ledger: Ledger) -> list[
         ),
         *([notes[p] or "" for p in stale] if len(stale) <= _MOST_NOTES else [_summary(stale)]),
     ]
+
+
+def _is_redacted(settings: Settings, ledger: Ledger, path: str) -> bool:
+    # It loads the HTTP client, which `status` should not wait for.
+    from meta_ads_dagster.sync.personal import former_tables
+
+    return any(t.hashed or t.keep_days for t in former_tables(settings, ledger).get(path, ()))
 
 
 def _summary(stale: list[str]) -> str:

@@ -26,7 +26,7 @@ from meta_ads_dagster.operations.notes import not_refreshed_notes
 from meta_ads_dagster.planning.due import Due, Reason, Reasons, start_date_notices
 from meta_ads_dagster.planning.planner import Planner
 from meta_ads_dagster.planning.request import Mode, SyncRequest, known_accounts
-from meta_ads_dagster.planning.state import TableState, denial, table_state
+from meta_ads_dagster.planning.state import TableState, account_states, denial
 from meta_ads_dagster.sync.lake_state import LakeState, open_lake
 from meta_ads_dagster.wording import name_some
 
@@ -130,7 +130,7 @@ def account_status(due: Due, configs: Sequence[TableConfig[Table]]) -> AccountSt
         due.account,
         due.ledger.account_state(due.account).name,
         due.today,
-        [table_state(due, config) for config in own],
+        account_states(due, own),
         {config.path: due.reasons(config) for config in own},
         denial(due.history(due.settings.totals), Cause.ACCESS),
     )

@@ -163,8 +163,9 @@ class Due:
         totals = self.history(self.settings.totals)
         if config is self.settings.totals or not totals.changes:
             return NO_DAYS
-        answers = self.history(config).answers
-        return Days.union(a.days & totals.changed_after(a.totals_revision) for a in answers)
+        newest = totals.changes[0].revision
+        older = (a for a in self.history(config).answers if a.totals_revision < newest)
+        return Days.union(a.days & totals.changed_after(a.totals_revision) for a in older)
 
     def unbuilt(self, config: TableConfig[Table]) -> list[Days]:
         """The entries of `Ledger.unbuilt` that concern this account."""
@@ -217,7 +218,8 @@ class Due:
         found[Reason.LOOK_AGAIN] |= days_of_all(audited)
         for answer in history.answers:
             # For example, a run has committed these days and has not recorded its reads.
-            found[Reason.LOOK_AGAIN] |= answer.days & history.changed_after(answer.revision)
+            if changed := history.changed_after(answer.revision):
+                found[Reason.LOOK_AGAIN] |= answer.days & changed
             if why := self._refresh_reason(answer, began, Reason.LOOKBACK):
                 # Counted from the day of the read, the lookback spans an outage of any length.
                 first = min(answer.today, self.today) - timedelta(days=config.lookback_days)

@@ -119,9 +119,22 @@ def table_states(
     return [table_state(Due(settings, ledger, request, account), config) for account in own]
 
 
-def table_state(due: Due, config: TableConfig[Table]) -> TableState:
+def account_states(due: Due, configs: Iterable[TableConfig[Table]]) -> list[TableState]:
+    """The state of each of these tables. Derived tables share the work on their source."""
+    found: dict[str, TableState] = {}
+    for config in configs:
+        source = found.get(config.sources[0]) if config.sources else None
+        found[config.path] = table_state(due, config, source)
+    return list(found.values())
+
+
+def table_state(
+    due: Due, config: TableConfig[Table], source: TableState | None = None
+) -> TableState:
+    """`source` is the state of a derived table's first source, if it is at hand."""
     if is_config_of(config, DerivedTable):
-        return _derived_state(due, config)
+        source = source or table_state(due, due.settings.table(config.sources[0]))
+        return _derived_state(due, config, source)
     history, totals = due.history(config), due.history(due.settings.totals)
     wanted, covered = due.wanted(config), history.covered.until(due.today)
     # No sync reads a day that is no longer wanted, so nothing could end its problems.
@@ -129,6 +142,7 @@ def table_state(due: Due, config: TableConfig[Table]) -> TableState:
     held = [each for each in history.held if each.days & wanted]
     mismatches = [each for each in history.mismatches if each.days & wanted]
     unconfirmed, mismatched = history.unconfirmed, days_of_all(mismatches)
+    held_back = days_of_all(held)
     differing = days_of_all(each for each in mismatches if each.needs_attention)
     if is_config_of(config, Report):
         # The report was never asked for the days that only one empty answer calls empty.
@@ -138,8 +152,8 @@ def table_state(due: Due, config: TableConfig[Table]) -> TableState:
         mismatched = differing if config.table.breakdowns else mismatched | differing
     days = {
         State.FAILED: days_of_all(failures) & wanted,
-        State.MISSING: wanted - covered - days_of_all(held),
-        State.HELD_BACK: days_of_all(held) & wanted,
+        State.MISSING: wanted - covered - held_back,
+        State.HELD_BACK: held_back & wanted,
         State.UNCONFIRMED: unconfirmed & wanted,
         State.MISMATCHED: mismatched & wanted,
         State.UNFINISHED: history.unfinished & covered if config.table.has_days else NO_DAYS,
@@ -155,7 +169,7 @@ def table_state(due: Due, config: TableConfig[Table]) -> TableState:
         wanted,
         _first_of(days),
         stored,
-        stored - days[State.UNFINISHED] - days_of_all(held) - differing,
+        stored - days[State.UNFINISHED] - held_back - differing,
         history.withheld,
         history.last_read_at,
         failures,
@@ -190,8 +204,7 @@ def marked_held_back(due: Due, config: TableConfig[DerivedTable]) -> Days:
     return held and held & due.wanted(config)
 
 
-def _derived_state(due: Due, config: TableConfig[DerivedTable]) -> TableState:
-    source = table_state(due, due.settings.table(config.sources[0]))
+def _derived_state(due: Due, config: TableConfig[DerivedTable], source: TableState) -> TableState:
     own, unbuilt = due.ledger.history(config.path, ""), Days.union(due.unbuilt(config))
     unbuilt &= Days.union(source.days.values())
     # The entry for every account has days only if the table itself is absent or damaged.
