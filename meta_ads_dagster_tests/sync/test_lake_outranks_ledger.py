@@ -12,8 +12,11 @@ from meta_ads_dagster.catalog.reports import REPORTS
 from meta_ads_dagster.demo import StandIn
 from meta_ads_dagster.lake.commits import TableBatch, commit
 from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.lake.log import commit_metadata
+from meta_ads_dagster.lake.rows import exchange_files, stored_rows
 from meta_ads_dagster.lake.scope import Scope
 from meta_ads_dagster.lake.tables import Lake
+from meta_ads_dagster.sync.reports.plan import Plan
 
 REPORT, TOTALS, DAILY = "basic_ad_report", "account_totals", "ad_performance_daily"
 
@@ -93,6 +96,28 @@ def test_an_audit_sums_the_stored_rows(make_workspace):
     commit(lake, TableBatch(REPORT, REPORTS[REPORT], rows, scope, lake.open(REPORT)))
     workspace.sync("--audit")
     assert_all_true(workspace)
+
+
+@pytest.mark.slow
+def test_an_audit_checks_old_days_and_hands_on_only_its_runs_sums(make_workspace, monkeypatch):
+    workspace = make_workspace(ads=2, days=90, steady=True, tables=[REPORT])
+    workspace.sync()
+    table, old_day = Lake(str(workspace.lake)).open(REPORT), workspace.day(80)
+    rows = stored_rows(table).remove(ad_id=workspace.ad, date_start=old_day)
+    exchange_files(table, table.files, [rows], commit_metadata())  # It names no day.
+    summed_days, staged = [], Plan.staged
+
+    def watched(plan, answers):
+        for each in staged(plan, answers):
+            summed_days.append(set(each.stored_sums.get(workspace.account, ())))
+            yield each
+
+    monkeypatch.setattr(Plan, "staged", watched)
+    workspace.sync("--audit")
+
+    workspace.assert_true()
+    assert min(summed_days[0]) >= workspace.day(30)
+    assert summed_days[1:] == [{old_day}]
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from meta_ads_dagster.catalog.report import Report
 from meta_ads_dagster.catalog.table import Grain
 from meta_ads_dagster.config.table_config import TableConfig
 from meta_ads_dagster.lake.days import EVERY_DAY, Days
-from meta_ads_dagster.lake.schema import ACCOUNT
+from meta_ads_dagster.lake.schema import ACCOUNT, DAY
 from meta_ads_dagster.ledger.events import Event, Invalidation
 from meta_ads_dagster.ledger.history import days_of_all
 from meta_ads_dagster.planning.due import Due
@@ -21,7 +21,13 @@ from meta_ads_dagster.sync.reports.extract import worth_asking
 from meta_ads_dagster.sync.reports.pages import Part
 from meta_ads_dagster.sync.reports.requests import request_groups
 from meta_ads_dagster.sync.reports.staged import AccountTotals, Answer, Staged
-from meta_ads_dagster.sync.reports.sums import Summaries, differences, stored_buckets, summarize
+from meta_ads_dagster.sync.reports.sums import (
+    Summaries,
+    add_up,
+    as_summaries,
+    differences,
+    stored_buckets,
+)
 from meta_ads_dagster.sync.reports.totals import with_figures
 from meta_ads_dagster.sync.step import Step
 
@@ -37,6 +43,8 @@ class Plan:
         self._step, self._run, self._accounts = step, step.run, accounts
         self.totals, self.reports = step.run.settings.totals, configs
         self.groups = request_groups(configs)
+        self._audited: dict[tuple[str, str], pl.DataFrame] = {}
+        """In an audit, by table and account, what the stored rows of all days add up to."""
         self._sums = {config.path: step.read(config, self._stored_sums) for config in configs}
         self._errors = {config.path: step.error(config) for config in configs}
         self.stored_totals = step.read(self.totals, self._stored_totals)
@@ -95,10 +103,16 @@ class Plan:
     def _stored_sums(self, config: _Config) -> Summaries:
         if config.path not in self._step.state.snapshots:
             return {}
-        covers_all_days = self._run.request.mode in (Mode.AUDIT, Mode.FULL_REFRESH)
-        is_cut = config.table.grain is Grain.DAY and not covers_all_days
-        rows = self._rows(config, self._run.days if is_cut else EVERY_DAY)
-        return summarize(config.table, rows, with_columns=True)
+        mode = self._run.request.mode
+        is_cut = config.table.grain is Grain.DAY and mode is not Mode.FULL_REFRESH
+        days = self._run.days if is_cut else EVERY_DAY
+        rows = self._rows(config, EVERY_DAY if mode is Mode.AUDIT else days)
+        sums = add_up(config.table, rows, with_columns=True)
+        if mode is Mode.AUDIT:
+            for (account,), own in sums.partition_by(ACCOUNT, as_dict=True).items():
+                self._audited[config.path, str(account)] = own
+            sums = sums.filter(pl.col(DAY).is_between(days.first, days.last))
+        return as_summaries(sums)
 
     def _stored_totals(self, config: _Config) -> Mapping[str, pl.DataFrame]:
         days = Days.union(self.days_of_totals(self._step.due(id_)) for id_ in self._accounts)
@@ -121,7 +135,9 @@ class Plan:
         known = history.withheld | history.held_back | days_of_all(history.mismatches)
         days = (history.finished & totals.days & due.wanted(config)) - totals.unconfirmed
         days -= known | due.read_in_this_sync(config) | due.days(config)
-        buckets = list(stored_buckets(self._sums[config.path].get(due.account, {}), days))
+        sums = self._audited.get((config.path, due.account))
+        stored = {} if sums is None else as_summaries(sums)[due.account]
+        buckets = list(stored_buckets(stored, days))
         found = differences(config.table, due.account, buckets, totals.by_day)
         if changed := Days.union(difference.days for difference in found):
             path, account = config.path, due.account

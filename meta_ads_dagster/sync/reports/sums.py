@@ -95,7 +95,17 @@ def summarize(
     with_columns: bool = False,
     only: Collection[int] = FIGURES,
 ) -> Summaries:
-    """Adds the rows up by account and bucket.
+    return as_summaries(add_up(report, rows, with_columns=with_columns, only=only))
+
+
+def add_up(
+    report: Report,
+    rows: pl.LazyFrame,
+    *,
+    with_columns: bool = False,
+    only: Collection[int] = FIGURES,
+) -> pl.DataFrame:
+    """Adds the rows up by account and bucket. `as_summaries` reads the result.
 
     Args:
         with_columns: Finding the filled columns reads all of them, and so finds a damaged file.
@@ -112,7 +122,8 @@ def summarize(
     flags = {flag: test for name in names for flag, test in _flags(name).items()}
     filled = (pl.when(_is_filled(name)).then(pl.lit(name)) for name in names)
     until = pl.col("date_stop" if "date_stop" in report.schema else DAY).alias("_until")
-    grouped = (
+    listed = pl.concat_str(pl.lit(""), *filled, separator=" ", ignore_nulls=True)
+    return (
         rows.select(ACCOUNT, DAY, until, READ_AT, *figures, **own, **flags)
         .group_by(ACCOUNT, DAY)
         .agg(
@@ -121,14 +132,17 @@ def summarize(
             pl.col(*FIGURE_COLUMNS, *own).sum(),
             *(pl.col(flag).any() for flag in flags),
         )
-        .select(
-            pl.concat_str(pl.lit(""), *filled, separator=" ", ignore_nulls=True).alias("_filled"),
-            pl.exclude(list(flags)),
-        )
+        .select(listed.cast(pl.Categorical).alias("_filled"), pl.exclude(list(flags)))
+        .collect(engine="streaming")
     )
+
+
+def as_summaries(added_up: pl.DataFrame) -> Summaries:
+    """The result of `add_up` as Python values, which take seven times its memory."""
+    own = added_up.columns[added_up.get_column_index(FIGURE_COLUMNS[-1]) + 1 :]
+    summed = [name.removeprefix("_") for name in own]
     summaries: dict[str, dict[date, Summary]] = defaultdict(dict)
-    found = grouped.collect(engine="streaming").iter_rows()
-    for columns, account, day, count, last, read_at, *sums in found:
+    for columns, account, day, count, last, read_at, *sums in added_up.iter_rows():
         added, column_sums = Sums(*sums[: len(ZERO)]), zip(summed, sums[len(ZERO) :], strict=True)
         summaries[account][day] = Summary(
             added, count, last, read_at, _names(columns), dict(column_sums)
