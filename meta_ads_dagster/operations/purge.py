@@ -179,7 +179,8 @@ def purge_people(settings: Settings, lake: Lake, people: Sequence[Person]) -> It
     found, erased = _Leads(settings, lake, partial(commit, lake)), erased_keys(lake)
     matches = {person: found.of(person) for person in people}
     all_keys = {key for _, keys in matches.values() for key in keys}
-    # An id that leads to nobody is erased too, but a second key keeps it from passing for a person.
+    # An id without a stored address or number is erased too, but fails the purge. A second key
+    # records that, or a repeat would take it for a person who is already erased.
     unmatched = {
         person: erasure_key("unmatched", person.text)
         for person, (_, keys) in matches.items()

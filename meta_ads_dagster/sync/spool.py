@@ -63,6 +63,7 @@ class Spool:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self.numbers = count()
+        """Each file and each page takes the next."""
         self._room: float = _MOST_BYTES_IN_MEMORY
         self._batchers: dict[Hashable, Batcher[Any, Any]] = {}
 

@@ -318,7 +318,7 @@ class Step:
         return self.run.write(batch).won(batch.scope)
 
     def _create(self, path: str, table: Table) -> Snapshot:
-        """Creates the table, and has purge markers looked for again.
+        """Creates the table. The next commit then reads the ledger's purge markers afresh.
 
         A later purge then finds the table, and this step finds an earlier purge's marker.
         """

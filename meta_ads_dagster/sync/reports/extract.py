@@ -26,7 +26,7 @@ async def extract(
     """The tables, with Meta's answer for the days that they ask for.
 
     Args:
-        may_defer: Only new work can wait for a later run. What follows from it is finished now.
+        may_defer: Whether the days that are left at the account's time limit wait for a later run.
     """
     unasked = [table for table in tables if not table.asked]
     if not (tables := [table for table in tables if table.asked]):
@@ -72,7 +72,7 @@ async def read_for(
 
 
 def worth_asking(due: Days, empty: Days) -> Days:
-    """Empty days go from the ends of each stretch. Those inside cost nothing to ask for."""
+    """The due days, less the empty ones at the ends of each stretch. Those inside cost no call."""
     return Days.union((Days.between(*span) - empty).filled() for span in due.spans())
 
 

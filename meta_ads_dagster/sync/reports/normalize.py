@@ -23,6 +23,7 @@ from meta_ads_dagster.wording import printable
 
 KEY = "insight_id"
 PAGE = "_page"
+"""The number of the page that a row came on, which tells the answers in a batch apart."""
 
 _DATES = (DAY, "date_stop")
 _LARGEST = 1e17
