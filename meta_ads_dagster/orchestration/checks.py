@@ -44,7 +44,6 @@ _DESCRIPTIONS = {
     MATCHES_TOTALS: "The stored rows add up to Meta's own totals, by account and day.",
 }
 _MOST_SHOWN = 50
-_STALE = "Not yet built from the latest rows of its source"
 
 
 class _Result(NamedTuple):
@@ -121,7 +120,7 @@ def _complete(view: LakeView, table: Config, _: Days) -> _Result:
     held_back = [each for state in states for each in state.held]
     lacking = [
         *_lines("Not loaded", {s.account: s.missing - s.of(State.FAILED) for s in states}, table),
-        *_lines(_STALE, {s.account: s.of(State.STALE) for s in states}, table),
+        *_stale_lines(view, table),
         *_lines("Unconfirmed", {s.account: s.of(State.UNCONFIRMED) for s in states}, table),
     ]
     wanted = Days.union(state.wanted.until(state.today - timedelta(days=1)) for state in states)
@@ -141,6 +140,12 @@ def _lines(what: str, by_account: Mapping[str, Days], config: Config) -> Iterato
         yield f"{what} for {accounts}" + (f": {name_days(days)}." if config.table.has_days else ".")
 
 
+def _stale_lines(view: LakeView, table: Config) -> Iterator[str]:
+    stale = {state.account: state.of(State.STALE) for state in view.states(table)}
+    for line in _lines("Not yet built from the latest rows of its source", stale, table):
+        yield f"{line} Materialize it, or wait for the repair sensor or the next sync to build it."
+
+
 def _matches_totals(view: LakeView, table: Config, days: Days) -> _Result:
     """Whether the stored rows add up to the totals, on these days and on any known mismatch.
 
@@ -148,10 +153,11 @@ def _matches_totals(view: LakeView, table: Config, days: Days) -> _Result:
     """
     settings, lake, partitions = view.scope.settings, view.lake, view.scope.all_partitions
     report = reconciled_report(settings, table) or settings.totals
-    if partitions.last in days:
-        # Today is still moving, so a run of today alone needs an earlier day to compare.
-        days |= partitions.since(partitions.last - timedelta(days=2))
     states = view.states(report)
+    # Today is still moving, so a run that reaches it also compares the last finished day. An
+    # account's today may be a day before or after the newest partition.
+    reached = [s.account for s in states if days.since(min(s.today, partitions.last))]
+    days |= Days.of(own.last for id_ in reached if (own := _finished(lake, report, id_)))
     mismatches = [m for state in states for m in state.mismatches if m.needs_attention]
     days |= Days.union(state.of(State.MISMATCHED) for state in states) | days_of_all(mismatches)
     if error := lake.error(report) or lake.error(settings.totals):
@@ -163,7 +169,7 @@ def _matches_totals(view: LakeView, table: Config, days: Days) -> _Result:
 
     # The ledger knows the likely cause of the mismatches that a sync has seen.
     problems = describe(mismatches)
-    problems += _lines(_STALE, {s.account: s.of(State.STALE) for s in view.states(table)}, table)
+    problems += _stale_lines(view, table)
     for state in states:
         own = Days.union(each.days for each in found if each.account == state.account)
         known = Days.union(each.days for each in mismatches if each.account_id == state.account)
@@ -192,6 +198,12 @@ def _matches_totals(view: LakeView, table: Config, days: Days) -> _Result:
     )
 
 
+def _finished(lake: LakeState, report: TableConfig[Report], account: str) -> Days:
+    """The days that both the report and the totals have read after they ended."""
+    own, theirs = (lake.ledger.history(c.path, account) for c in (report, lake.settings.totals))
+    return (own.finished & theirs.finished) - own.withheld
+
+
 def _reconcile(
     lake: LakeState,
     config: TableConfig[Report],
@@ -210,9 +222,8 @@ def _reconcile(
     compared, found = {}, list[Difference]()
     for state in states:
         account, sums = state.account, stored.get(state.account, {})
-        own, theirs = (lake.ledger.history(c.path, account) for c in (config, of_totals))
         settled = days_of_all(each for each in state.mismatches if not each.needs_attention)
-        days = (own.finished & theirs.finished) - own.withheld
+        days = _finished(lake, config, account)
         if config.table.last_days:
             days = days.since(min(sums, default=date.max))
         buckets = [bucket for bucket in stored_buckets(sums, days) if bucket[0] & within]

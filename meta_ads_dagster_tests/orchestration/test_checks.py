@@ -1,6 +1,7 @@
 """The asset checks judge what is stored, and say what they cover."""
 
 import time
+from datetime import timedelta
 
 import dagster as dg
 import deltalake
@@ -20,6 +21,7 @@ from meta_ads_dagster_tests.orchestration.by_hand import (
     shown,
     shown_checks,
 )
+from meta_ads_dagster_tests.workspace import NOW
 
 REPORT, MART = "basic_ad_report", "ad_performance_daily"
 
@@ -73,6 +75,20 @@ def test_rows_that_fall_behind_the_stored_totals_fail_matches_totals(make_worksp
         f"{stale:.2f}",
         f"{true:.2f}",
     )
+
+
+@pytest.mark.parametrize("hour", [3, 17], ids=["behind UTC", "ahead of UTC"])
+def test_a_run_of_an_accounts_own_today_compares_its_last_finished_day(make_workspace, hour):
+    now = NOW.replace(hour=hour)
+    workspace = make_workspace(accounts=2, ads=1, days=4, now=now, tables=[REPORT])
+    todays = {id_: workspace.world.today(id_) for id_ in workspace.world.account_ids}
+    [(account, today)] = ((id_, day) for id_, day in todays.items() if day != now.date())
+    workspace.configure(accounts=[account])
+    workspace.sync()
+    result = materialize(now.date(), now.date(), days=str(today))
+    check = checks(result)[REPORT, "matches_totals"]
+    assert check.passed
+    assert check.metadata["days"].value == str(today - timedelta(1))
 
 
 def test_a_mismatch_fails_its_check_but_not_the_run(make_workspace):
