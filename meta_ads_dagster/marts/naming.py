@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import polars as pl
@@ -11,7 +11,7 @@ from polars.exceptions import ComputeError
 
 from meta_ads_dagster.catalog.derived import Addition, DerivedTable, Inputs
 from meta_ads_dagster.catalog.table import Column
-from meta_ads_dagster.wording import short_digest
+from meta_ads_dagster.wording import name_some, short_digest
 
 NAMED_TABLES = ("ad_performance_daily", "ad_directory")
 NAME_COLUMNS = {"ad": "ad_name", "ad_set": "adset_name", "campaign": "campaign_name"}
@@ -28,6 +28,8 @@ class Pattern:
 
     regex: str
     groups: Mapping[str, str]
+    text: str = field(repr=False)
+    """As the user wrote it."""
 
     @classmethod
     def parse(cls, text: str) -> "Pattern":
@@ -41,7 +43,7 @@ class Pattern:
         names = [name for name in parts if not name.isdigit()]
         if len(groups := {name.lower(): name for name in names}) < len(names):
             raise ValueError(f"{text!r} has two groups whose names differ only in letter case.")
-        return cls(regex, groups)
+        return cls(regex, groups, text)
 
     def fits(self, name: pl.Expr) -> pl.Expr:
         return name.str.contains(self.regex)
@@ -56,7 +58,9 @@ def _as_regex(pattern: str) -> str:
     """Each placeholder ends where the next separator first fits, so the last one takes the rest."""
     pieces = _PLACEHOLDER.split(pattern)
     separators, names = pieces[::2], [name.strip().lower() for name in pieces[1::2]]
-    if not set(names) - {_SKIPPED} or re.search("[{}]", "".join(separators)):
+    if brace := re.search("[{}]", "".join(separators)):
+        raise ValueError(f"{pattern!r} has a {brace[0]} without its other brace.")
+    if not set(names) - {_SKIPPED}:
         raise ValueError(
             f"{pattern!r} needs placeholders in braces, as in '{{funnel}}_{{market}}', "
             "or named groups, as in '(?P<market>DE|FR)'."
@@ -136,7 +140,8 @@ def with_name_parts(
     table: DerivedTable, common: Convention, own: Mapping[tuple[str, ...], Convention]
 ) -> DerivedTable:
     """The table with a column for each placeholder. The accounts in `own` have their own rules."""
-    names = list(dict.fromkeys(name for each in (common, *own.values()) for name in each.columns))
+    conventions = [common, *own.values()]
+    names = list(dict.fromkeys(name for each in conventions for name in each.columns))
     if table.name not in NAMED_TABLES or not names:
         return table
     meaning = "A part of today's campaign, ad set or ad name; null if no `naming` pattern gives it."
@@ -145,7 +150,17 @@ def with_name_parts(
         tuple(Column(name, pl.String(), meaning) for name in names),
         partial(_with_parts, partial(_parts, names, common, own), names),
     )
-    return table.with_addition(addition)
+    warnings = {name: _empty_warning(name, conventions) for name in names}
+    return replace(table, never_empty={**table.never_empty, **warnings}).with_addition(addition)
+
+
+def _empty_warning(column: str, conventions: Sequence[Convention]) -> str:
+    tried = (each for c in conventions for level in c.patterns.values() for each in level)
+    texts = dict.fromkeys(repr(each.text) for each in tried if column in each.groups)
+    return (
+        f"The column {column} is empty, since no name gives it a value under the naming pattern "
+        f"{name_some(list(texts))}. Compare that with the names in ad_directory."
+    )
 
 
 def _with_parts(

@@ -30,6 +30,7 @@ from meta_ads_dagster.sync.lake_state import LakeState
 from meta_ads_dagster.sync.load import Load
 from meta_ads_dagster.sync.stale import stale_days
 from meta_ads_dagster.sync.step import Run, Step, failure, open_step
+from meta_ads_dagster.wording import short_digest
 
 _Config = TableConfig[DerivedTable]
 
@@ -180,8 +181,10 @@ def _pass_ends(counts: pl.DataFrame, accounts: Iterable[str], most: float) -> It
 
 
 def _notices(state: LakeState, config: _Config) -> list[Event]:
+    """A sync prints only new causes. These quote a setting, so a failed correction is a new one."""
+    notice = partial(Notice, table_path=config.path, days=EVERY_DAY)
     return [
-        Notice(table_path=config.path, days=EVERY_DAY, cause=f"empty_{column}", message=message)
+        notice(cause=f"empty_{column}_{short_digest(message)}", message=message)
         for column, message in empty_columns(config.table, state.rows(config)).items()
     ]
 

@@ -93,7 +93,9 @@ def test_the_lowest_level_that_has_a_value_gives_a_shared_column():
     ("naming", "message"),
     [
         ({"campaign": "funnel_market"}, "needs placeholders in braces"),
-        ({"campaign": "{funnel}_{market"}, "needs placeholders in braces"),
+        ({"campaign": "{funnel}_{market"}, "has a { without its other brace"),
+        ({"campaign": "{theme} {format {_}"}, "has a { without its other brace"),
+        ({"campaign": "{theme} format}"}, "has a } without its other brace"),
         ({"campaign": "{a}{b}"}, "nothing between them"),
         ({"campaign": "{a}_{A}"}, "duplicate capture group name"),
         ({"campaign": "{ad type}_{b}"}, "{ad type} cannot be a column"),
@@ -156,6 +158,19 @@ def test_columns_follow_patterns_clients_and_renames_with_no_call(make_workspace
     workspace.sync("--tables", DAILY)
     assert found(DAILY, "country") == {shop: ("GER",), agency: (None,), untidy: ("IT",)}
     assert "funnel" not in workspace.table(DAILY).columns
+
+
+def test_a_sync_warns_of_each_pattern_that_fits_no_name(make_workspace):
+    workspace = make_workspace(ads=1, days=2, tables=TABLES, naming={"ad": "{theme}_{_}"})
+    workspace.world.edit(workspace.account, workspace.ad, name="Kettle video")
+    assert workspace.sync().count("The column theme is empty") == 1
+
+    workspace.configure(naming={"ad": "{theme}-{_}"})
+    assert "under the naming pattern '{theme}-{_}'" in workspace.sync("--tables", DAILY)
+
+    workspace.configure(naming={"ad": "{theme} {_}"})
+    assert "is empty" not in workspace.sync() + workspace.run("status")
+    assert set(workspace.table(DAILY)["theme"]) == {"Kettle"}
 
 
 def test_check_gives_the_share_that_fits_and_the_largest_misfits(make_workspace):
