@@ -146,7 +146,7 @@ def _with_one_spelling(rows: pl.DataFrame) -> pl.DataFrame:
 
 
 def _sums(rows: pl.DataFrame, by: list[str], *more: pl.Expr) -> pl.DataFrame:
-    return rows.group_by(by).agg(*more, *map(total, SUMMED + SALES)).with_columns(**ratios())
+    return rows.group_by(by).agg(*more, *map(total, [*SUMMED, *SALES])).with_columns(**ratios())
 
 
 def _compared(now: pl.DataFrame, before: pl.DataFrame, by: list[str], *names: str) -> pl.DataFrame:
@@ -162,7 +162,7 @@ def _headline(now: pl.DataFrame, before: pl.DataFrame) -> pl.DataFrame:
     by = ["currency"]
     compared = _compared(_sums(now, by), _sums(before, by), by, *MEASURES)
     columns = (each for m in MEASURES for each in (m, f"previous_{m}", f"{m}_change"))
-    return compared.select(*by, *columns, "sales_spend", "sales_value").sort(by)
+    return compared.select(*by, *columns, *SALES).sort(by)
 
 
 def _converted(rows: pl.DataFrame, currency: str | None) -> pl.DataFrame:

@@ -43,8 +43,8 @@ SUMMED = (
     "video_views",
     "thruplays",
 )
-SALES = ("sales_spend", "sales_value", "sales_purchases")
-"""The sums of the ads that aim at sales."""
+SALES = {"sales_spend": "spend", "sales_value": "purchase_value", "sales_purchases": "purchases"}
+"""The sums of the ads that aim at sales, each with the figure that it is a part of."""
 _SALES_OBJECTIVES = ("OUTCOME_SALES", "CONVERSIONS", "PRODUCT_CATALOG_SALES")
 
 # These results count people, who are the same from one day and ad to the next.
@@ -139,8 +139,7 @@ def with_sales(rows: pl.DataFrame) -> pl.DataFrame:
         & (pl.col("purchase_value").sum().over("account_id") > 0),
     )
     return rows.with_columns(
-        pl.when(sells).then(source).otherwise(0).alias(name)
-        for name, source in zip(SALES, ("spend", "purchase_value", "purchases"), strict=True)
+        pl.when(sells).then(source).otherwise(0).alias(name) for name, source in SALES.items()
     )
 
 

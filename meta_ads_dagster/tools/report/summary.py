@@ -12,7 +12,9 @@ from meta_ads_dagster.tools.report.figures import Figures
 from meta_ads_dagster.tools.report.measures import (
     COUNTS_PEOPLE,
     MEASURES,
+    SALES,
     Measure,
+    Unit,
     lacks_value,
     number,
     singular,
@@ -96,26 +98,33 @@ def _tiles(headline: dict[str, Any], results: pl.DataFrame) -> list[Tile]:
         figures = (row[name], row[f"previous_{name}"], row[f"{name}_change"])
         return Tile(measure or MEASURES[name], currency, *figures)
 
+    def of_some(whole: Tile, ads: str, above: Any, below: Any, unit: Unit) -> Tile:
+        """A ratio over only some ads is no quotient of other tiles, so a note gives its terms."""
+        if whole.value is None:
+            return whole
+        terms = [f"{number(above, 'money', currency)} {currency}", number(below, unit, currency)]
+        quotient = " \N{DIVISION SIGN} ".join(terms) + f" {currency}" * (unit == "money")
+        return replace(whole, note=f"{whole.measure.label} counts only the ads {ads}: {quotient}.")
+
+    def of_sales(name: str, above: str, below: str, unit: Unit) -> Tile:
+        if all(headline[own] == headline[whole] for own, whole in SALES.items()):
+            return tile(name)
+        return of_some(tile(name), "that aim at sales", headline[above], headline[below], unit)
+
     def bought(kind: dict[str, Any]) -> list[Tile]:
         one = singular(kind["result_name"])
         # A result is only some of the purchases, which would mislead beside the value of all.
         if one.endswith("purchase") and headline["purchases"]:
-            return [tile("purchases"), tile("cost_per_purchase")]
-        return [
-            tile("results", kind, Measure(kind["result_name"], "count", 1)),
-            tile("cost_per_result", kind, Measure(f"Cost per {one}", "money", -1)),
-        ]
+            cost = of_sales("cost_per_purchase", "sales_spend", "sales_purchases", "count")
+            return [tile("purchases"), cost]
+        cost = tile("cost_per_result", kind, Measure(f"Cost per {one}", "money", -1))
+        if kind["spend"] != headline["spend"]:
+            cost = of_some(cost, "with that goal", kind["spend"], kind["results"], "count")
+        return [tile("results", kind, Measure(kind["result_name"], "count", 1)), cost]
 
     sales = []
     if headline["roas"] is not None:
-        note = ""
-        if headline["sales_spend"] != headline["spend"]:
-            value, spend = (
-                number(headline[name], "money", currency) for name in ("sales_value", "sales_spend")
-            )
-            note = "Return on ad spend and cost per purchase count only the ads that aim at sales: "
-            note += f"they made {value} {currency} from {spend} {currency}."
-        sales = [tile("purchase_value"), replace(tile("roas"), note=note)]
+        sales = [tile("purchase_value"), of_sales("roas", "sales_value", "sales_spend", "money")]
     kinds = results.drop_nulls("results").head(_KINDS_IN_TILES).to_dicts()
     main, other = (
         [each for kind in part for each in bought(kind)] for part in (kinds[:1], kinds[1:])

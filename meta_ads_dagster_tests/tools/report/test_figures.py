@@ -455,3 +455,17 @@ def test_names_stay_text_in_both_formats():
     workbook = workbook_of(found)
     campaigns = pl.read_excel(workbook.getvalue(), sheet_name="Campaigns", engine="openpyxl")
     assert campaigns.select("Campaign id", "Campaign name", "Spend").rows() == [(long_id, name, 10)]
+
+
+def test_a_ratio_that_the_tiles_do_not_give_has_its_terms_in_a_note():
+    def notes(*rows):
+        return {tile.note for tile in blocks(figures(*rows))[0].tiles if tile.note}
+
+    sales = row("a", 200, 4, PURCHASE, purchases=4, purchase_value=Decimal(500))
+    leads = row("b", 120, 8, purchases=1, purchase_value=Decimal(20))
+    assert notes(sales, leads) == {
+        "Return on ad spend counts only the ads that aim at sales: 500.00 USD ÷ 200.00 USD.",
+        "Cost per purchase counts only the ads that aim at sales: 200.00 USD ÷ 4.",
+        "Cost per lead counts only the ads with that goal: 120.00 USD ÷ 8.",
+    }
+    assert notes(sales) == notes(row("b", 120, 8)) == set()
