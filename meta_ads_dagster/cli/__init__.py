@@ -46,7 +46,9 @@ class _Commands(click.Group):
             click.echo("Interrupted. What was committed stays; the next sync carries on.", err=True)
             sys.exit(INTERRUPTED)
         except MetaAdsError as error:
-            click.echo(f"Error: {error}", err=True)
+            from meta_ads_dagster.cli.terminal import with_own_commands
+
+            click.echo(f"Error: {with_own_commands(error)}", err=True)
             sys.exit(BAD_INPUT if isinstance(error, BadInput) else FAILED)
 
 

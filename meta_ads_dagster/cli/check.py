@@ -50,6 +50,6 @@ def check(record: Path | None) -> None:
         f"{count(report.calls, 'API call')}."
     )
     if record:
-        console.print(f"Saved the exchanges in {record}. Look it over before you share it.")
+        console.print(f"Saved the exchanges in {record.absolute()}. Read it before you share it.")
     if not report.ok:
         sys.exit(1)

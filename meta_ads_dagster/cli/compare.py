@@ -58,7 +58,7 @@ def compare(export: Path, accounts: tuple[str, ...], client: tuple[str, ...], ou
     unpacked) and 10 million cells. It may have title rows, semicolons, decimal commas, local dates
     and a spreadsheet's serial days. An ambiguous value is refused.
     """
-    from meta_ads_dagster.cli.terminal import print_labelled
+    from meta_ads_dagster.cli.terminal import print_labelled, with_own_commands
     from meta_ads_dagster.connector import MetaAds
     from meta_ads_dagster.errors import MetaAdsError
     from meta_ads_dagster.tools.query.formats import WRITERS
@@ -66,7 +66,7 @@ def compare(export: Path, accounts: tuple[str, ...], client: tuple[str, ...], ou
     try:
         comparison = MetaAds().compare(export, accounts=accounts, client=client)
     except MetaAdsError as error:  # The usual status 1 would say that the figures differ.
-        click.echo(f"Error: {error}", err=True)
+        click.echo(f"Error: {with_own_commands(error)}", err=True)
         sys.exit(2)
     if output == "table":
         _print(comparison)
@@ -77,11 +77,13 @@ def compare(export: Path, accounts: tuple[str, ...], client: tuple[str, ...], ou
 
 
 def _print(comparison: "Comparison") -> None:
+    from meta_ads_dagster.cli.terminal import with_own_commands
+
     click.echo("\n".join(comparison.scopes) + "\n")
     _table(comparison.totals, comparison)
     for cause, explanation in comparison.explanations.items():
         own = comparison.differences.filter(cause=cause.value).drop("cause")
-        click.echo(f"\n{cause.value}: {explanation}\n")
+        click.echo(f"\n{cause.value}: {with_own_commands(explanation)}\n")
         _table(own.head(_MOST_PER_CAUSE), comparison)
         if own.height > _MOST_PER_CAUSE:
             click.echo(f"And {own.height - _MOST_PER_CAUSE:,} more. --format csv gives all.")

@@ -13,11 +13,13 @@ def maintain() -> None:
     a damaged file out of its table, so that the next sync reads those days again. It never deletes
     such a file, and puts its rows back once it can be read.
     """
+    from meta_ads_dagster.cli.terminal import with_own_commands
     from meta_ads_dagster.connector import MetaAds
 
     meta = MetaAds()
     for result in (results := meta.maintain()):
-        click.echo(f"Failed: {result}" if result.error else result, err=bool(result.error))
+        line = with_own_commands(result)
+        click.echo(f"Failed: {line}" if result.error else line, err=bool(result.error))
     if not results:
         click.echo(f"{meta.lake.root} has no tables yet.")
     if any(result.error for result in results):

@@ -76,21 +76,25 @@ def report(out: Path | None, send: bool, dry_run: bool, **options: Any) -> None:
 
 
 def _write(meta: "MetaAds", out: Path, options: dict[str, Any]) -> bool:
+    from meta_ads_dagster.cli.terminal import with_own_commands
+
     results = meta.reports(out, **options)
     for each in results:
         if isinstance(each, MetaAdsError):
-            click.echo(f"Error: {each}", err=True)
+            click.echo(f"Error: {with_own_commands(each)}", err=True)
             continue
-        click.echo(f"Wrote {each.path}, for {each.since} to {each.until}.")
+        click.echo(f"Wrote {each.path.absolute()}, for {each.since} to {each.until}.")
         if each.warning:
-            click.echo(f"Warning: {each.warning}", err=True)
+            click.echo(f"Warning: {with_own_commands(each.warning)}", err=True)
     return not any(isinstance(each, MetaAdsError) for each in results)
 
 
 def _send(meta: "MetaAds", dry_run: bool, options: dict[str, Any]) -> bool:
+    from meta_ads_dagster.cli.terminal import with_own_commands
+
     mailings = meta.send_reports(dry_run=dry_run, **options)
     for each in mailings:
-        click.echo(each)
+        click.echo(with_own_commands(each))
         if each.text:
             click.echo(f"\n{indent(each.text, '    ')}")
     return all(each.ok for each in mailings)

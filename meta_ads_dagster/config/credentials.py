@@ -25,8 +25,8 @@ def load_connection(settings: Settings) -> Connection:
     found = read_variables()
     if not has_token():
         raise SettingsError(
-            f"{ACCESS_TOKEN} is not set. Put a token with ads_read in it or in .env, "
-            "or run `meta-ads demo` to try the product without one."
+            f"{ACCESS_TOKEN} is not set. Put a token with ads_read in it or in .env. Without one, "
+            "`meta-ads demo` makes up accounts, and `meta-ads demo sync` syncs them again."
         )
     secrets = {n: value for n, value in found.items() if n.startswith((ACCESS_TOKEN, APP_SECRET))}
     if conflict := address_conflict(

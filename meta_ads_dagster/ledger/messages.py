@@ -95,7 +95,7 @@ def _ending(answers: Sequence[HeldBack | Mismatch]) -> str:
 def name_days(days: Days, today: date | None = None) -> str:
     """The first few stretches of days. If `today` is given, that date is written as the word."""
     spans = (dict.fromkeys("today" if d == today else str(d) for d in s) for s in days.spans())
-    return name_some([" to ".join(span) for span in spans])
+    return name_some([" to ".join(span) for span in spans]).replace(", today", " and today")
 
 
 def name_time(moment: datetime) -> str:

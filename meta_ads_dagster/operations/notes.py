@@ -62,9 +62,9 @@ def _is_redacted(settings: Settings, ledger: Ledger, path: str) -> bool:
 
 def _summary(stale: list[str]) -> str:
     return (
-        f"{len(stale)} tables are not enabled, so they are no longer refreshed: "
-        f"{name_some(stale)}. `tables` turns off all that it does not name. To add a table "
-        "or set its options, use extra_tables instead."
+        f"{len(stale)} tables keep their rows, but are no longer refreshed: {name_some(stale)}. "
+        "`tables` turns off all that it does not name, while `extra_tables` adds to the defaults. "
+        "If nothing needs them, delete their folders."
     )
 
 

@@ -11,8 +11,15 @@ from meta_ads_dagster.config.load import load_settings
 from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.ledger.events import Cause, Failure, Flaw, Mismatch, Read, Sums, as_figures
+from meta_ads_dagster.ledger.messages import name_days
 from meta_ads_dagster.ledger.store import append
 from meta_ads_dagster_tests.workspace import NOW
+
+
+def test_today_is_named_apart_from_the_days_before_a_gap():
+    today = date(2027, 1, 2)
+    days = Days.between(date(2026, 12, 1), date(2026, 12, 31)) | Days.of([today])
+    assert name_days(days, today) == "2026-12-01 to 2026-12-31 and today"
 
 
 def test_an_empty_lake_says_what_to_do_without_a_token_or_dagster(tmp_path):
