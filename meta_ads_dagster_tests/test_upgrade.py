@@ -217,7 +217,7 @@ def test_a_lake_of_a_later_release_is_refused_and_left_as_it_is(make_workspace):
     workspace.sync()
     ledger = MetaAds().lake.open(LEDGER_PATH)
     later = replace(LEDGER, definition="ledger, format 4")
-    rewrite(ledger, later, ledger.scan(), identity=ledger.identity)
+    rewrite(ledger, later, [ledger.scan()], identity=ledger.identity)
     files = set(workspace.lake.rglob("*"))
     for command in (
         "sync",

@@ -36,6 +36,7 @@ NAMESAKES = {
     "asset_selection",
     "graph",
     "is_partitioned",
+    "is_persistent",
     "materialization",
     "specs",
     "tags",

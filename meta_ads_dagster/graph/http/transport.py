@@ -10,6 +10,8 @@ import urllib.request
 import zlib
 from collections.abc import Mapping
 from functools import cache
+from tempfile import SpooledTemporaryFile
+from typing import IO
 from urllib.parse import quote, urlencode
 
 import httpx
@@ -30,6 +32,7 @@ SECONDS_FOR_ANY_BODY = 30.0
 SLOWEST_BYTES_PER_SECOND = 5000
 LONGEST_BODY_SECONDS = 600.0
 LARGEST_BODY = 128 * 2**20
+_LARGEST_BODY_IN_MEMORY = 2**18
 _SMALL_PAGE = 500
 _MOST_IN_FLIGHT = 64
 _TIMEOUT = httpx.Timeout(SECONDS_TO_ANSWER, connect=6.0).as_dict()
@@ -175,37 +178,41 @@ async def exchange(connection: httpx.AsyncHTTPTransport, request: httpx.Request)
             response = await connection.handle_async_request(request)
     except TimeoutError:
         raise httpx.ReadTimeout("no answer") from None
-    try:
-        is_gzip = response.headers.pop("content-encoding", "").lower() == "gzip"
-        assert isinstance(response.stream, httpx.AsyncByteStream)
-        body = await _read(response.stream, is_gzip)
-    except (TimeoutError, httpx.ReadTimeout):
-        raise TooSlow(
-            f"the answer came at under {SLOWEST_BYTES_PER_SECOND} bytes a second"
-        ) from None
-    except zlib.error as error:
-        raise httpx.DecodingError(str(error)) from None
-    finally:
-        await response.aclose()
-    return httpx.Response(response.status_code, headers=response.headers, content=body)
+    # Many large pages arrive side by side, and only the one that is being parsed needs memory.
+    with SpooledTemporaryFile(_LARGEST_BODY_IN_MEMORY) as body:
+        try:
+            is_gzip = response.headers.pop("content-encoding", "").lower() == "gzip"
+            assert isinstance(response.stream, httpx.AsyncByteStream)
+            await _read(response.stream, is_gzip, body)
+        except (TimeoutError, httpx.ReadTimeout):
+            raise TooSlow(
+                f"the answer came at under {SLOWEST_BYTES_PER_SECOND} bytes a second"
+            ) from None
+        except zlib.error as error:
+            raise httpx.DecodingError(str(error)) from None
+        except OSError as error:
+            raise httpx.ReadError(f"the answer could not be stored in TMPDIR: {error}") from None
+        finally:
+            await response.aclose()
+        body.seek(0)
+        return httpx.Response(response.status_code, headers=response.headers, content=body.read())
 
 
-async def _read(stream: httpx.AsyncByteStream, is_gzip: bool) -> bytes:
+async def _read(stream: httpx.AsyncByteStream, is_gzip: bool, body: IO[bytes]) -> None:
     began = asyncio.get_running_loop().time()
     gzip = zlib.decompressobj(zlib.MAX_WBITS | 16)
-    chunks, received, size = [], 0, 0
+    received = size = 0
     async with asyncio.timeout(SECONDS_FOR_ANY_BODY) as deadline:
         async for chunk in stream:
             received += len(chunk)
-            chunks.append(gzip.decompress(chunk, LARGEST_BODY - size + 1) if is_gzip else chunk)
-            size += len(chunks[-1])
+            size += body.write(
+                gzip.decompress(chunk, LARGEST_BODY - size + 1) if is_gzip else chunk
+            )
             if max(size, received) > LARGEST_BODY:
-                chunks.clear()
                 raise TooLarge(f"the answer is larger than {LARGEST_BODY // 2**20} MB")
             allowed = SECONDS_FOR_ANY_BODY + received / SLOWEST_BYTES_PER_SECOND
             if not deadline.expired():
                 deadline.reschedule(began + min(allowed, LONGEST_BODY_SECONDS))
-    return b"".join(chunks)
 
 
 def transport_fault(error: httpx.RequestError, params: Mapping[str, object]) -> Fault:

@@ -100,7 +100,9 @@ def _section(figures: Figures, block: Block) -> Row:
 def _plots(figures: Figures, block: Block) -> Row:
     """The charts of the first tiles that can be summed by day, and whether any day is shaded."""
     period, days = figures.period, figures.days.filter(currency=block.currency)
-    by_label = {MEASURES[name].label: dict(days["date_start", name].rows()) for name in DAILY}
+    by_label = {
+        MEASURES[name].label: dict(days.select("date_start", name).rows()) for name in DAILY
+    }
     daily = figures.daily_results.filter(currency=block.currency).drop_nulls("results")
     for (name,), own in daily.group_by("result_name"):
         counts = own.group_by("date_start").agg(pl.sum("results")).rows()

@@ -34,7 +34,7 @@ def restatements(lake: ReportLake, period: Period, custom: Mapping[str, str]) ->
     )
     if sent.is_empty():
         return
-    then = Period(*sent.sort("last_day", "first_day")["first_day", "last_day"].row(-1))
+    then = Period(*sent.sort("last_day", "first_day").select("first_day", "last_day").row(-1))
     if lake.days(then).select(IN_DOUBT.any()).item():
         return
     before = sent.filter(first_day=then.first, last_day=then.last)
@@ -64,7 +64,7 @@ def _changes(
         return sums.filter(is_notable).drop(name).rows()
 
     def kinds(rows: pl.DataFrame) -> pl.DataFrame:
-        return rows["account_id", "results"].explode("results", empty_as_null=False).unnest()
+        return rows.select("account_id", "results").explode("results", empty_as_null=False).unnest()
 
     parts = [
         (change, f"{number(abs(change), 'money', currency)} {currency} of {noun}")

@@ -43,7 +43,7 @@ def compare(make_workspace):
         day = {"date_start": date(2020, 1, 1), "report_month": pl.lit("2020-01")}
         rows = stored.lazy().with_columns(account_id=pl.lit("1"), **day)
         table = meta.settings.table(path).table
-        rewrite(meta.lake.open_or_create(path, table), table, rows, identity=None)
+        rewrite(meta.lake.open_or_create(path, table), table, [rows], identity=None)
         (file := workspace.folder / "export.csv").write_text(exported)
         comparison = meta.compare(file)
         # No sync has written these rows, so their day does not count as loaded.
