@@ -36,6 +36,8 @@ _Config = TableConfig[DerivedTable]
 
 _ATTEMPTS = 8
 _ROWS_PER_PASS = 250_000
+_BYTES_PER_PASS = 20 * 2**20
+"""Of the source's files. Rows with many actions take ten times the memory of those with none."""
 
 
 def sync_derived(run: Run, configs: Iterable[_Config]) -> None:
@@ -147,8 +149,10 @@ def _rows(
 def _passes(state: LakeState, config: _Config, scope: Scope) -> list[Scope]:
     """The scope in parts that each fit in memory, or none if its days' source files are small."""
     source, days = state.snapshots[config.sources[0]], scope.days
-    most = _ROWS_PER_PASS * config.table.pass_size
-    in_files = sum(file.rows or 0 for file in source.files if file.days & days)
+    files = [file for file in source.files if file.days & days]
+    in_files, size = sum(file.rows or 0 for file in files), sum(file.size for file in files)
+    fitting = in_files * _BYTES_PER_PASS / max(size, 1)
+    most = min(_ROWS_PER_PASS, fitting) * config.table.pass_size
     if not config.table.has_days or in_files <= most:
         return []
     rows = stored_rows(source, None, days).filter(scope.contains())
