@@ -34,9 +34,7 @@ def mirror() -> None:
     U+FFFD. The comment on each table's constraint `meta_ads_mirror` records its lake and version.
     Without it, as after `pg_dump --no-comments`, the table counts as yours.
 
-    A purge, `keep_days` and `hash` reach the mirror with that command, or with the next sync or
-    sensor tick that has the URL. Deleted rows stay on PostgreSQL's disk until a vacuum, and in its
-    backups.
+    Deleted rows stay on PostgreSQL's disk until a vacuum, and in its backups.
     """
     from meta_ads_dagster.connector import MetaAds
 

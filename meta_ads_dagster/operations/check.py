@@ -33,7 +33,7 @@ from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.ledger.store import append, load_ledger_for_writing
 from meta_ads_dagster.operations.naming_fit import naming_fits
-from meta_ads_dagster.operations.selection import misnamed_mirror_tables
+from meta_ads_dagster.operations.selection import has_mirror, mirror_url, misnamed_mirror_tables
 from meta_ads_dagster.planning.request import NO_ACCOUNTS, known_accounts
 from meta_ads_dagster.sync.accounts import DESCRIPTION_FIELDS, described
 from meta_ads_dagster.sync.lake_state import open_lake
@@ -86,8 +86,7 @@ def check_setup(settings: Settings, lake: Lake, record: Path | None = None) -> C
     now = datetime.now(UTC)
     if all(result.grade is Grade.OK for result in results):
         results += _check_naming(settings, lake, now.date())
-    for error in misnamed_mirror_tables(settings).values():
-        results.append(CheckResult(Grade.FAILED, "mirror_tables", error))
+    results += (CheckResult(Grade.FAILED, "mirror_tables", e) for e in _mirror_mistakes(settings))
     results += with_graph(lambda: graph, lambda _: _Trial(graph, settings, ledger, now).run())
     if graph.version_warning:
         results.append(CheckResult(Grade.WARNING, "API version", graph.version_warning))
@@ -126,6 +125,15 @@ def _check_lake(settings: Settings, lake: Lake) -> tuple[Ledger, list[CheckResul
         if problem := state.error(config):
             results.append(CheckResult(Grade.FAILED, config.path, str(problem)))
     return ledger, results
+
+
+def _mirror_mistakes(settings: Settings) -> Iterator[str]:
+    yield from misnamed_mirror_tables(settings).values()
+    if has_mirror(settings):
+        try:
+            mirror_url()
+        except SettingsError as error:
+            yield str(error)
 
 
 def _check_naming(settings: Settings, lake: Lake, today: date) -> Iterator[CheckResult]:

@@ -11,6 +11,7 @@ from meta_ads_dagster.config.errors import SettingsError, suggest
 from meta_ads_dagster.config.settings import Settings
 from meta_ads_dagster.config.table_config import ANALYST_TABLES, TableConfig
 from meta_ads_dagster.config.values import ZONE_EXTREMES, parse_day
+from meta_ads_dagster.config.variables import ENV_FILE, MIRROR_URL, read_variable
 from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.ledger.history import Ledger
 from meta_ads_dagster.marts.currency import RATES_TABLE
@@ -47,6 +48,20 @@ def analyst_tables_and(settings: Settings, names: Names) -> list[TableConfig[Tab
     """The analyst tables that are enabled, and the named tables."""
     named = select_tables(settings, names) or ()
     return [c for c in settings.tables if c.table.name in ANALYST_TABLES or c.path in named]
+
+
+def has_mirror(settings: Settings) -> bool:
+    """Whether there is one. `mirror_tables` counts, so that a lost URL cannot hide an erasure."""
+    return bool(read_variable(MIRROR_URL) or settings.mirror_tables)
+
+
+def mirror_url() -> str:
+    if not (url := read_variable(MIRROR_URL)):
+        raise SettingsError(
+            "The mirror has no URL, so no change or erasure reaches it. Put "
+            f"{MIRROR_URL}=postgresql://user:password@host/database in {ENV_FILE.absolute()}."
+        )
+    return url
 
 
 def mirrored_tables(settings: Settings) -> list[TableConfig[Table]]:

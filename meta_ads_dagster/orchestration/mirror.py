@@ -11,10 +11,9 @@ from typing import Any
 
 import dagster as dg
 
-from meta_ads_dagster.config.variables import MIRROR_URL, read_variable
 from meta_ads_dagster.errors import MetaAdsError
 from meta_ads_dagster.lake.errors import LakeError
-from meta_ads_dagster.operations.selection import mirrored_tables
+from meta_ads_dagster.operations.selection import has_mirror, mirrored_tables
 from meta_ads_dagster.orchestration.project import Job, Project
 from meta_ads_dagster.orchestration.runs import pending_runs
 from meta_ads_dagster.tools.mirror import mirror_lake
@@ -29,8 +28,8 @@ _DESCRIPTION = "Copies what has changed in the lake to PostgreSQL."
 
 
 def mirror_definitions(project: Project, status: dg.DefaultSensorStatus) -> dg.Definitions:
-    """The definitions, or none if no database is set."""
-    if not (read_variable(MIRROR_URL) and mirrored_tables(project.settings)):
+    """The definitions, or none if there is no mirror."""
+    if not (has_mirror(project.settings) and mirrored_tables(project.settings)):
         return dg.Definitions()
     assets = _assets(project)
     job = dg.define_asset_job(

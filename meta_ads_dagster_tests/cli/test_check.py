@@ -101,13 +101,14 @@ def test_the_token(make_workspace, meta, has_app, grade, words):
     assert workspace.meta.token not in output
 
 
-def test_a_wrong_name_under_mirror_tables_fails(make_workspace):
+def test_mirror_tables_with_a_wrong_name_or_no_url_fails(make_workspace):
     workspace = make_workspace(tables=["ads"], mirror_tables=["ads", "adz", "leads"])
 
-    typo, disabled = lines(workspace.run("check", status=1), "failed")
+    typo, disabled, no_url = lines(workspace.run("check", status=1), "failed")
 
     assert typo == "mirror_tables: There is no table 'adz'. Did you mean ads?"
     assert disabled.startswith("mirror_tables: The table leads is not enabled.")
+    assert no_url.startswith("mirror_tables: The mirror has no URL")
 
 
 def test_bad_settings_do_nothing(make_workspace):

@@ -345,11 +345,11 @@ def test_the_sensor_follows_an_erasure_elsewhere_and_refills_a_table(with_leads,
         assert tick(instance).success
         with monkeypatch.context() as patch:
             patch.delenv("META_ADS_MIRROR_URL")
-            with_leads.sync("--tables", "campaigns")
+            with_leads.sync("--tables", "campaigns", status=1)
         assert tick(instance) is None
         with monkeypatch.context() as patch:
             patch.delenv("META_ADS_MIRROR_URL")
-            with_leads.run("purge", "--lead", "eve@x.example", "--yes")
+            with_leads.run("purge", "--lead", "eve@x.example", "--yes", status=1)
         assert tick(instance).success
         assert emails_in("meta_ads") == ["bob@x.example"]
         sql("DROP TABLE meta_ads.leads")

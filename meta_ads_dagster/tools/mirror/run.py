@@ -5,11 +5,15 @@ from dataclasses import dataclass
 
 from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.config.settings import Settings
-from meta_ads_dagster.config.variables import MIRROR_URL, read_variable
 from meta_ads_dagster.errors import MetaAdsError
 from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.ledger.store import LEDGER_PATH
-from meta_ads_dagster.operations.selection import mirrored_tables, misnamed_mirror_tables
+from meta_ads_dagster.operations.selection import (
+    has_mirror,
+    mirror_url,
+    mirrored_tables,
+    misnamed_mirror_tables,
+)
 from meta_ads_dagster.wording import count
 
 
@@ -28,9 +32,9 @@ class Mirrored:
 
 
 def mirror_errors(settings: Settings, lake: Lake) -> list[str]:
-    """Updates the mirror, if one is set, and returns its errors instead of raising them."""
+    """Updates the mirror, if there is one, and returns its errors instead of raising them."""
     try:
-        results = mirror_lake(settings, lake) if read_variable(MIRROR_URL) else ()
+        results = mirror_lake(settings, lake) if has_mirror(settings) else ()
         return [str(result) for result in results if result.error]
     except MetaAdsError as error:
         return [str(error)]
@@ -44,10 +48,7 @@ def mirror_lake(
     It also updates the copies that these settings do not name, since other settings may name them,
     and since they would otherwise keep rows that the lake erases.
     """
-    if not (url := read_variable(MIRROR_URL)):
-        raise SettingsError(
-            f"{MIRROR_URL} is not set. Set it to postgresql://user:password@host/database."
-        )
+    url = mirror_url()
     try:
         from meta_ads_dagster.tools.mirror.postgres import open_mirror
     except ImportError:
