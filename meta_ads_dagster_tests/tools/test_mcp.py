@@ -3,7 +3,9 @@
 import json
 import sys
 import time
+from datetime import date
 from decimal import Decimal
+from unittest.mock import Mock
 
 import anyio
 import polars as pl
@@ -11,7 +13,10 @@ import psutil
 import pytest
 
 from meta_ads_dagster.demo import give_one_bad_answer
+from meta_ads_dagster.lake.days import NO_DAYS, Days
+from meta_ads_dagster.planning.state import State, TableState
 from meta_ads_dagster.tools.mcp.answers import answer, json_rows
+from meta_ads_dagster.tools.query.freshness import describe_states
 from meta_ads_dagster_tests.tools.assistant import assistant, make_agency, visit
 
 COMMAND = (sys.executable, "-m", "meta_ads_dagster")
@@ -53,6 +58,28 @@ def test_an_answer_says_what_is_in_doubt_and_a_query_has_limits(make_workspace):
             assert server.children() == []
 
     anyio.run(ask)
+
+
+def test_only_tables_and_accounts_with_the_same_days_share_a_line():
+    def lines(*found):
+        tables = []
+        for path, account, day in found:
+            days = Days.of([date(2027, 1, day)])
+            known = (days.last, days, {State.UNFINISHED: days}, days, NO_DAYS, NO_DAYS, None)
+            tables.append(TableState(path, account, True, *known, [], [], [], []))
+        status = Mock(accounts=[Mock(tables=tables)], table_errors={})
+        return describe_states(status, [State.UNFINISHED])
+
+    assert lines(("a", "1", 2), ("a", "2", 3), ("a", "3", 2), ("b", "2", 3), ("c", "1", 2)) == [
+        "Read before it ended: a; accounts 1, 3, 2027-01-02.",
+        "Read before it ended: a, b; account 2, 2027-01-03.",
+        "Read before it ended: c; account 1, 2027-01-02.",
+    ]
+    assert lines(*(("a", str(day), day) for day in range(1, 7)))[2:] == [
+        "Read before it ended: a; account 3, 2027-01-03.",
+        "Read before it ended, for only some of these: a; accounts 4, 5, 6, 2027-01-04 to "
+        "2027-01-06.",
+    ]
 
 
 def test_ids_are_text_and_decimals_exact():

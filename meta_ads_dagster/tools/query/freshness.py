@@ -1,9 +1,10 @@
 """How far some tables can be trusted, in words that name only the reader's own accounts."""
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
-from meta_ads_dagster.lake.days import Days
+from meta_ads_dagster.lake.days import NO_DAYS, Days
 from meta_ads_dagster.lake.tables import Lake
 from meta_ads_dagster.ledger.events import Cause
 from meta_ads_dagster.ledger.history import days_of_all
@@ -12,6 +13,8 @@ from meta_ads_dagster.operations.status import Status, lake_status
 from meta_ads_dagster.planning.state import NOT_MATCHING, State, TableState
 from meta_ads_dagster.tools.query.access import Access
 from meta_ads_dagster.wording import duration, name_accounts
+
+_MOST_LINES_PER_STATE = 4
 
 
 def status_of(access: Access, lake: Lake, paths: Collection[str]) -> Status:
@@ -32,22 +35,39 @@ def last_read(status: Status) -> str:
 
 
 def describe_states(status: Status, states: Collection[State] = NOT_MATCHING) -> list[str]:
-    """A line for each of these states, with its tables, accounts and days that are not trusted.
+    """For each of these states, the tables, accounts and days that are not trusted.
 
     Meta's own messages stay out, since one of them may speak of several clients.
     """
     tables = [table for account in status.accounts for table in account.tables]
-    found = []
-    for state in states:
-        if own := [table for table in tables if _days(table, state)]:
-            days = Days.union(_days(table, state) for table in own if table.has_days)
-            paths = name_tables(sorted({table.path for table in own}))
-            accounts = name_accounts(sorted({table.account for table in own}))
-            when = f", {name_days(days)}" if days else ""
-            found.append(f"{state.capitalize()}: {paths}; {accounts}{when}.")
+    found = [line for state in states for line in _lines(tables, state)]
     for table in (each for each in tables if each.is_short):
         found.append(f"Far fewer rows than Meta counts: {table.path}; account {table.account}.")
     return found + [f"{path} cannot be refreshed." for path in status.table_errors]
+
+
+def _lines(tables: Iterable[TableState], state: State) -> Iterator[str]:
+    """A line for the tables and accounts that have the same days. The last one takes the rest."""
+    by_table: dict[tuple[Days, str], list[TableState]] = defaultdict(list)
+    for table in tables:
+        if days := _days(table, state):
+            by_table[days if table.has_days else NO_DAYS, table.path].append(table)
+    alike: dict[tuple[Days, frozenset[str]], list[TableState]] = defaultdict(list)
+    for (days, _), own in by_table.items():
+        alike[days, frozenset(table.account for table in own)] += own
+
+    def line(own: Sequence[TableState], prefix: str = "") -> str:
+        days = Days.union(_days(table, state) for table in own if table.has_days)
+        paths = name_tables(table.path for table in own)
+        accounts = name_accounts(sorted({table.account for table in own}))
+        when = f", {name_days(days)}" if days else ""
+        return f"{state.capitalize()}{prefix}: {paths}; {accounts}{when}."
+
+    groups = sorted(alike.values(), key=len, reverse=True)
+    exact = len(groups) if len(groups) <= _MOST_LINES_PER_STATE else _MOST_LINES_PER_STATE - 1
+    yield from map(line, groups[:exact])
+    if rest := [table for own in groups[exact:] for table in own]:
+        yield line(rest, ", for only some of these")
 
 
 def _days(table: TableState, state: State) -> Days:
