@@ -35,6 +35,17 @@ def test_it_reads_only_the_leads_and_leaves_no_repair(make_workspace, make_ticke
 
 
 @pytest.mark.slow
+def test_it_records_and_checks_no_other_table(make_workspace, make_ticker):
+    options = {"automation": {"leads_cron": "*/5 * * * *"}, "meta": {"scopes": LEAD_SCOPES}}
+    workspace = make_workspace(ads=2, days=2, tables=["leads"], **options)
+    ticker = make_ticker()
+    ticker.run(ticker.schedule("refresh"))
+    workspace.wait(minutes=5)
+    [run] = ticker.run(ticker.schedule("leads"))
+    assert {each.asset_key.path[-1] for each in run.get_asset_check_evaluations()} == {"leads"}
+
+
+@pytest.mark.slow
 def test_an_app_in_development_mode_is_alerted(make_workspace, make_ticker, webhook):
     meta = {"scopes": LEAD_SCOPES}
     workspace = make_workspace(ads=8, days=9, steady=True, tables=["leads"], meta=meta)
