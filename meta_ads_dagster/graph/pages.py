@@ -151,7 +151,8 @@ class PageClient:
         if not lacking:
             raise rejections[0]
         variable, names = min(lacking.items(), key=lambda each: len(each[1]))
-        cure = "Meta asks for that to give leads, so make a token that has it."
+        them = "it" if len(names) == 1 else "them"
+        cure = f"Leads need {them}, so make a token that has {them}."
         return f"The token in {variable} lacks {', '.join(names)}. {cure}" if names else None
 
     async def _call(

@@ -411,7 +411,8 @@ def test_a_refused_page_fails_while_a_paused_ad_has_leads_to_save(make_workspace
     output = " ".join(
         workspace.sync("--tables", "ads,ad_sets,ad_creatives,leads", status=1).split()
     )
-    assert output.count("Could not read Page 104000000000001: In Meta's business settings") == 1
+    assert "Could not read Page 104000000000001, form 108000000000001" in output
+    assert output.count("In Meta's business settings") == 1
 
 
 def test_a_field_that_meta_lacks_is_not_taken_for_a_missing_role(ads):
@@ -495,6 +496,21 @@ def test_check_and_sync_name_the_missing_permission(make_lead_ads, missing):
 
     ads.workspace.meta.scopes = LEAD_SCOPES
     ads.workspace.run("check")
+
+
+@pytest.mark.slow
+def test_leads_are_not_loaded_until_a_form_was_read(make_lead_ads):
+    ads = make_lead_ads(meta={"scopes": ("ads_read",)})
+    lead = ads.lead(form := ads.pages.add_form(ads.page), ads.ad(form))
+    [failed] = MetaAds().sync(tables=["ads", "ad_sets", "ad_creatives", "leads"]).failures
+    assert f"Could not read Page {ads.page}, form {form}: The token" in failed
+    assert failed.count("Leads need them, so make a token that has them.") == 1
+    assert "leads: not loaded; last read failed\n" in ads.workspace.run("status", "--tables=leads")
+
+    ads.workspace.meta.scopes = LEAD_SCOPES
+    ads.sync()
+    assert ads.rows().keys() == {lead}
+    ads.workspace.run("status", "--strict")
 
 
 @pytest.mark.slow

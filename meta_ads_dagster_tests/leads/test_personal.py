@@ -12,8 +12,9 @@ from unittest.mock import Mock
 import openpyxl
 import pytest
 from click.testing import CliRunner
+from dagster import Failure
 
-from meta_ads_dagster import MetaAds
+from meta_ads_dagster import MetaAds, build_definitions
 from meta_ads_dagster.cli import main
 from meta_ads_dagster.config.errors import SettingsError
 from meta_ads_dagster.config.load import load_settings
@@ -299,8 +300,26 @@ def test_purge_erases_exactly_the_people_given(ads):
     assert f"{given[0]}: 3 stored leads of {ads.rows()[min(kept)]['created_time'].date()}" in asked
     ads.workspace.run("purge", *(f"--lead={p}" for p in (*given, "+1 415 555 0111")), "--yes")
     assert ads.rows().keys() == kept
-    ads.sync("--full-refresh")
+    assert MetaAds().sync(full_refresh=True).rows_by_table["leads"] == len(kept)
     assert ads.rows().keys() == kept
+
+
+@pytest.mark.slow
+def test_nothing_passes_for_complete_while_the_mirror_of_leads_has_no_url(ads):
+    ads.lead(ads.form, email="eve@x.example")
+    ads.workspace.configure(mirror_tables=["leads"], tables={"leads": {"hash": ["email"]}})
+    for command in (
+        ["sync"],
+        ["purge", "--lead=eve@x.example"],
+        ["purge", "--accounts", ads.accounts[0]],
+    ):
+        said = ads.workspace.run(*command, *["--yes"] * ("purge" in command), status=1)
+        assert "The mirror has no URL" in said
+        assert "Purged" not in said
+        assert len(ads.rows()) == (command == ["sync"])
+    job = build_definitions().resolve_job_def("meta_ads_mirror")
+    with pytest.raises(Failure, match="The mirror has no URL"):
+        job.execute_in_process()
 
 
 @pytest.mark.slow

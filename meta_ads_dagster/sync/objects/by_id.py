@@ -17,6 +17,7 @@ from meta_ads_dagster.ledger.events import Cause, Cursor, Event, Notice, Read, f
 from meta_ads_dagster.planning.request import Mode, known_accounts
 from meta_ads_dagster.sync.accounts import Account
 from meta_ads_dagster.sync.lake_state import LakeState, open_lake
+from meta_ads_dagster.sync.load import Load
 from meta_ads_dagster.sync.objects.by_account import UNTIL_THE_NEXT_READ
 from meta_ads_dagster.sync.objects.readers import changed_since, reader_of
 from meta_ads_dagster.sync.objects.shared import ReadInput, SharedRead, SharedReader, shared_load
@@ -127,8 +128,8 @@ def _load(step: Step, config: _Config, given: ReadInput, read: SharedRead) -> No
     for _ in range(_COMMIT_ATTEMPTS):
         try:
             with storage_errors("read", step.run.lake.uri(config.path)):
-                events = list(_events(step, config, given, read))
-                load = replace(shared_load(step, config, read), events=events)
+                load = shared_load(step, config, read)
+                load = replace(load, events=list(_events(step, load, given, read)))
             if not ((commit := step.load(load)) and commit.is_void):
                 break
         except LakeError as error:
@@ -142,21 +143,26 @@ def _load(step: Step, config: _Config, given: ReadInput, read: SharedRead) -> No
             step.note([failure(config.path, account, days, errors[0], _others(errors[1:]))])
 
 
-def _events(step: Step, config: _Config, given: ReadInput, read: SharedRead) -> Iterator[Event]:
+def _events(step: Step, load: Load, given: ReadInput, read: SharedRead) -> Iterator[Event]:
     """Each account's cursor, read and notices.
 
-    While a part keeps failing, no read is recorded, so that the backoff grows. One is recorded
-    anyway if it was from scratch, or if the notices have changed, since only a read ends a notice.
+    While a part keeps failing, no read is recorded, so that the backoff grows. Unless all has
+    failed, one is recorded anyway if it was from scratch, or if the notices have changed, since
+    only a read ends a notice.
     """
-    stored = step.state.rows(config).select("id", ACCOUNT).collect()
-    totals = dict(stored.update(read.owners, on="id", how="full")[ACCOUNT].value_counts().rows())
+    config = load.config
+    assert isinstance(load.rows, pl.LazyFrame)
+    parts = [step.state.rows(config), load.rows] if load.appends else [load.rows]
+    accounts = pl.concat(part.select(ACCOUNT) for part in parts).collect().to_series()
+    totals = dict(accounts.value_counts().rows())
     for account in given.accounts:
         outcome, id_ = read.outcomes[account.id], account.id
         is_whole, days = id_ in given.from_scratch, step.due(id_).wanted(config)
         if not (is_whole or step.ledger.history(config.path, id_).reads):
             continue  # The table has lost rows meanwhile, so the next read must be from scratch.
         yield Cursor(account_id=id_, days=days, cursor=outcome.cursor)
-        if is_whole or not outcome.errors or outcome.notices.keys() != given.notices[id_]:
+        is_news = is_whole or not outcome.errors or outcome.notices.keys() != given.notices[id_]
+        if outcome.has_answer and is_news:
             rows, fields = totals.get(id_, 0), fields_read(config.table)
             yield Read(account_id=id_, days=days, today=account.today, rows=rows, fields=fields)
             for cause, message in outcome.notices.items():

@@ -1,7 +1,7 @@
 """Finding the lead forms behind the accounts' ads, and the reader of `lead_forms`."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta
 
@@ -26,6 +26,7 @@ from meta_ads_dagster.sync.objects.normalize import parse_objects
 from meta_ads_dagster.sync.objects.owners import owners_of_forms
 from meta_ads_dagster.sync.objects.page_use import COLUMNS, accounts_by, ads_with_pages
 from meta_ads_dagster.sync.objects.shared import Outcome, ReadInput, SharedRead, SharedReader
+from meta_ads_dagster.wording import name_some
 
 KEPT_BY_META = timedelta(days=90)
 
@@ -93,6 +94,8 @@ class FormSearch:
     cursors: dict[str, _AccountCursor]
     forms: dict[str, Form] = field(default_factory=dict)
     outcomes: dict[str, Outcome] = field(default_factory=lambda: defaultdict(Outcome))
+    failed: dict[str, dict[str, ReadFailed]] = field(default_factory=lambda: defaultdict(dict))
+    """By account, what could not be read, with its error."""
     unread: set[str] = field(default_factory=set)
     """The Pages and forms that could not be read."""
 
@@ -153,19 +156,23 @@ class FormSearch:
 
     def result(self, rows: pl.DataFrame, owners: pl.DataFrame) -> SharedRead:
         """The read, with each account's cursor moved past the forms that did not fail."""
+        answered = set(owners[ACCOUNT].unique())
         for form in self.forms.values():
             for account in () if form.id in self.unread else form.accounts:
                 self.cursors[account].forms[form.id] = form.cursor
+                answered.add(account)
         for account, cursor in self.cursors.items():
-            self.outcomes[account].cursor = msgspec.json.encode(cursor).decode()
+            outcome = self.outcomes[account]
+            outcome.errors = _by_cause(self.failed[account])
+            outcome.has_answer = account in answered or not outcome.errors
+            outcome.cursor = msgspec.json.encode(cursor).decode()
         return SharedRead(rows, owners, self.outcomes)
 
     def trial_result(self) -> Listing:
         """What `check` is to show. Raises what would fail a sync."""
-        outcomes = self.outcomes.values()
-        if errors := [error for outcome in outcomes for error in outcome.errors]:
+        if errors := [error for own in self.failed.values() for error in _by_cause(own)]:
             raise max(errors, key=lambda error: isinstance(error, MissingPermission))
-        notices = (notice for outcome in outcomes for notice in outcome.notices.items())
+        notices = (notice for each in self.outcomes.values() for notice in each.notices.items())
         return Listing([], [Skipped(subject, None, message) for subject, message in notices])
 
     async def _run(
@@ -268,15 +275,11 @@ class FormSearch:
         self, subject: str, error: ReadFailed, accounts: Iterable[str], failing: Collection[str]
     ) -> None:
         """Gives the `failing` accounts an error, and the others a notice."""
-        problem = f"Could not read {subject}: {error.problem}"
-        # `AccessDenied` would stand for the whole account. The code is left out, so that accounts
-        # with the same message share one line of the output.
-        named = (Refused if type(error) is AccessDenied else type(error))(problem, hint=error.hint)
         for account in accounts:
             if account in failing:
-                self.outcomes[account].errors.append(named)
+                self.failed[account][subject] = error
             else:
-                message = f"{named} No lead ad has used it lately."
+                message = f"{_named([subject], error)} No lead ad has used it lately."
                 self.outcomes[account].notices[subject] = message
 
 
@@ -296,6 +299,21 @@ class FormsReader(SharedReader):
 
     def calls(self, objects: int, mode: Mode) -> int:
         return 2
+
+
+def _by_cause(failed: Mapping[str, ReadFailed]) -> list[ReadFailed]:
+    """One error for all that has failed for the same reason."""
+    alike = defaultdict(list)
+    for subject in sorted(failed):
+        alike[failed[subject].problem].append(subject)
+    return [_named(subjects, failed[subjects[0]]) for subjects in alike.values()]
+
+
+def _named(subjects: list[str], error: ReadFailed) -> ReadFailed:
+    # `AccessDenied` would stand for the whole account. The code is left out, so that accounts
+    # with the same message share one line of the output.
+    kind = Refused if type(error) is AccessDenied else type(error)
+    return kind(f"Could not read {name_some(subjects)}: {error.problem}", hint=error.hint)
 
 
 def _cursor(given: ReadInput, account: str, today: date) -> _AccountCursor:

@@ -53,6 +53,8 @@ class Outcome:
     """What a read has to say about one account."""
 
     errors: list[ReadFailed] = field(default_factory=list)
+    has_answer: bool = True
+    """False if all that was asked for has failed."""
     notices: dict[str, str] = field(default_factory=dict)
     """Each message, by its cause."""
     cursor: str = ""
