@@ -23,6 +23,7 @@ def main() -> None:
     add("--steady", action="store_true", help="every ad delivers every day")
     add("--lifelike", action="store_true", help="with noise, weekdays and late conversions")
     add("--lenient", dest="strict_fields", action="store_false", help="accept any field name")
+    add("--scopes", nargs="+", default=LEAD_SCOPES, help="the token's permissions; default: all")
     add("--profile", choices=PROFILES, help="a set of limits, which other options override")
     add("--tier", choices=("full", "limited"), default=unset)
     for name in ("--port", "--page-cap", "--sync-row-limit", "--async-row-limit", "--fault-seed"):
@@ -44,7 +45,7 @@ def main() -> None:
     if options.pop("second_token"):
         *others, last = world.account_ids
         options |= {"token_accounts": set(others), "more_tokens": {_SECOND_TOKEN: Token({last})}}
-    with StandIn(world, scopes=LEAD_SCOPES, **options) as meta, suppress(KeyboardInterrupt):
+    with StandIn(world, **options) as meta, suppress(KeyboardInterrupt):
         details = {
             "url": meta.url,
             "token": meta.token,

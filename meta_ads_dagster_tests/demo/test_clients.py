@@ -66,6 +66,7 @@ def test_a_misspelt_setting_is_an_error(world):
 
 def test_it_serves_from_a_process_of_its_own():
     command = [sys.executable, "-m", "meta_ads_dagster.demo", "--ads", "3", "--page-cap", "2"]
+    command += ["--scopes", "ads_read"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as server, httpx.Client() as http:
         try:
             details = json.loads(server.stdout.readline())
@@ -73,6 +74,9 @@ def test_it_serves_from_a_process_of_its_own():
             assert len(http.get(url, params={"access_token": details["token"]}).json()["data"]) == 2
             assert http.delete(details["control_url"]).json()["calls"] == 1
             assert http.get(details["control_url"]).json()["calls"] == 0
+            url = f"{details['url']}/v27.0/me/permissions"
+            rows = http.get(url, params={"access_token": details["token"]}).json()["data"]
+            assert [row["permission"] for row in rows if row["status"] == "granted"] == ["ads_read"]
         finally:
             server.terminate()
 
