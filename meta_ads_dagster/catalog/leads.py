@@ -56,7 +56,9 @@ LEADS = ObjectTable(
         Column(
             "answers",
             pl.List(pl.Struct({"question": _TEXT, "kind": _TEXT, "value": _TEXT})),
-            "An entry for each value given. `kind` is `email`, `phone`, `name` or null.",
+            "An entry for each value given. `kind` is `email`, `phone`, `name` or null. A custom "
+            "answer is `email` if it is an address, and `phone` if it is an international number, "
+            "or has 6 digits or more where a phone is asked for. One such as 'none' is only here.",
             personal=Personal.ANSWERS,
         ),
         Column(

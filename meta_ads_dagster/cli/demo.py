@@ -152,7 +152,10 @@ def _write_settings(accounts: list[str], first_day: date) -> None:
             # Dagster's timeline shows schedules and their runs, but not the runs of a command.
             'automation: {refresh_cron: "*/10 * * * *"}\n'
             "thumbnails: true\n"
-            "extra_tables: [asset_image_report, campaign_reach_7d_report]\n"
+            "extra_tables:\n"
+            "  asset_image_report:\n"
+            "  campaign_reach_7d_report:\n"
+            "  # leads: {hash: [phone]}\n"
         )
 
 

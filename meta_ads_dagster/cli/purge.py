@@ -30,6 +30,11 @@ def purge(
     List the accounts under exclude_accounts first, or the next sync loads them again. Take a client
     out of the settings only afterwards, since --client looks its accounts up there.
 
+    --lead deletes the leads with the person's address, and those without an address that have
+    their number. It refuses a number that several addresses share. Digits without a + are an id,
+    and it exits with 1 if that lead has no address or number. If it is killed, the next sync or
+    purge finishes it.
+
     An uncommitted file under 6 hours old may belong to a running sync and stays: the command then
     exits with 1, and can be run again later. Dagster's run history, which has ids and daily spend,
     and a bucket's own versions are not touched.
@@ -77,3 +82,5 @@ def purge(
     if any(result.error or result.files_left for result in results):
         sys.exit(1)
     click.echo(f"Purged {count(sum(result.rows for result in results), 'row')} from {lake.root}.")
+    if people:
+        click.echo(f"No lead of {', '.join(each.text for each in people)} will be loaded again.")

@@ -123,10 +123,15 @@ class TableOptions(ReportOptions):
     hash: Words | None = None
     """For `leads`: which of `email`, `phone` and `name` to store only as SHA-256.
 
-    It also reaches the stored rows, for good. Such a hash is still personal data.
+    It also reaches the stored rows, for good. Inside other answers it hashes any address, the
+    lead's own number, any number that begins with `+` or is valid in that one's country, and the
+    lead's own name if it has 6 letters or more.
     """
     keep_days: Annotated[int, single(str), Field(ge=1, le=36_500)] | None = None
-    """For `leads`: the days after which a lead's answers are removed for good. Its row stays."""
+    """For `leads`: the days after which a lead's answers, consents and contact columns go.
+
+    The next UTC day's first sync removes them for good, even if Meta does not answer.
+    """
 
 
 class Automation(_FileSection):
@@ -335,7 +340,10 @@ class Options(_FileSection):
     mirror_schema: Annotated[str, single(values.parse_name), Field(max_length=63)] = "meta_ads"
     """The schema that holds the mirror, in the database of META_ADS_MIRROR_URL."""
     mirror_tables: Words = ()
-    """Tables to mirror besides the analyst tables. Personal data goes only while it is named."""
+    """Tables to mirror besides the analyst tables. Personal data goes only while it is named.
+
+    With any, a sync or purge that lacks META_ADS_MIRROR_URL exits with 1.
+    """
     automation: Automation = Field(default_factory=Automation)
     """When Dagster syncs by itself."""
     alerts: Alerts = Field(default_factory=Alerts)

@@ -38,6 +38,16 @@ def test_it_loads_every_table_into_its_own_lake_whatever_the_settings_say(make_w
     assert not any(answer.is_empty() for answer in answers)
 
 
+@pytest.mark.slow
+def test_its_mirror_is_the_one_in_its_own_env_file(make_workspace):
+    workspace = make_workspace()
+    workspace.run("demo", "--accounts", 1, "--ads", 1, "--days", 1)
+    os.environ["META_ADS_MIRROR_URL"] = "no URL"
+    assert f"in {Path('.demo/.env').absolute()}." in workspace.run("demo", "mirror", status=2)
+    Path(".demo/.env").write_text("META_ADS_MIRROR_URL=no URL\n")
+    assert "must have the form" in workspace.run("demo", "mirror", status=2)
+
+
 def follow(workspace, heading):
     """Runs the commands of a section of the demo's page, and returns what `meta-ads` said."""
     with socket.create_server(("127.0.0.1", 0)) as spare:
@@ -76,7 +86,12 @@ def test_its_page_can_be_followed(make_workspace):
     [mail] = Path(".demo/mail/new").iterdir()
     assert email.message_from_bytes(mail.read_bytes())["To"] == "ann@acme.example"
     assert "Retargeting" in follow(workspace, "A naming pattern")[-1]
-    assert "@" in follow(workspace, "Leads")[-1]
+    _, leads, purge = follow(workspace, "Leads")
+    assert "@example.com" in leads
+    assert not pl.read_delta(".demo/lake/lead_forms").is_empty()
+    assert pl.read_delta(".demo/lake/leads")["phone"].str.contains("^[0-9a-f]{64}$").all()
+    assert "leads: 1 row deleted" in purge
+    assert "No lead of person1@example.com will be loaded again".lower() in purge.lower()
     assert not workspace.lake.exists()
 
 
