@@ -98,7 +98,7 @@ def shared_load(step: Step, config: TableConfig[ObjectTable], read: SharedRead) 
     new = old.update(conform(read.rows.lazy(), schema).collect(), on="id", how="full")
     new = new.drop(ACCOUNT).join(read.owners, on="id").select(schema.names())
     if table.is_personal:
-        # A later read of final values can only have lost some, or undo a redaction.
+        # The stored values stay, since a later read could only lack some, or undo a redaction.
         personal = (column.name for column in table.columns if column.personal)
         final = old.drop_nulls(table.final_with).select("id", HASHED, *personal)
         new = new.update(final, on="id", include_nulls=True)
