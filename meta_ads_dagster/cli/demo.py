@@ -21,6 +21,17 @@ if TYPE_CHECKING:
 _FOLDER = Path(".demo")
 _SHAPE_FILE = "demo.json"
 _MOST_ADS = 100_000
+_INSTANCE = """\
+telemetry: {enabled: false}
+nux: {enabled: false}
+concurrency:
+  runs:
+    max_concurrent_runs: 4
+    tag_concurrency_limits:
+      - {key: meta_ads/group, value: {applyLimitPerUniqueValue: true}, limit: 1}
+run_monitoring: {enabled: true, start_timeout_seconds: 300, max_runtime_seconds: 21600}
+"""
+"""It queues runs as examples/dagster.yaml does."""
 _STORY_DAYS = 3
 """The story needs two finished days."""
 _UNITS = {"": 1, "k": 1000, "m": 1000**2, "g": 1000**3, "ki": 1024, "mi": 1024**2, "gi": 1024**3}
@@ -73,6 +84,7 @@ def demo(
         )
 
     from meta_ads_dagster.cli.sync import sync_and_print
+    from meta_ads_dagster.cli.terminal import IN_THE_DEMO
     from meta_ads_dagster.demo import (
         World,
         fit_budgets,
@@ -90,12 +102,14 @@ def demo(
     if was_restated:
         restate_a_day(world)
         reject_an_ad(world)
+    context = click.get_current_context()
+    context.obj = context.find_root().obj = IN_THE_DEMO
     with _in_the_demo(world) as meta:
         if bad_answer:
             give_one_bad_answer(meta, world)
         if command:
-            root = click.get_current_context().find_root()
-            root.command.main(command, prog_name=root.info_name)
+            root = context.find_root()
+            root.command.main(command, prog_name=context.command_path, obj=IN_THE_DEMO)
         if not ui:
             click.echo("Loading the demo. Afterwards, `meta-ads demo --ui` shows it in Dagster.")
         if (is_new or not ui) and not sync_and_print():
@@ -163,7 +177,7 @@ def _show_incidents() -> None:
     from meta_ads_dagster.cli.watch import print_incidents
     from meta_ads_dagster.connector import MetaAds
 
-    click.echo("\nThis is what `meta-ads watch` finds in the accounts:")
+    click.echo("\nThis is what `meta-ads demo watch` finds in the accounts:")
     print_incidents(MetaAds().watch())
 
 
@@ -189,8 +203,7 @@ def _prepare_folder(shape: dict[str, int], *, keep_any: bool) -> dict[str, Any]:
     elif _FOLDER.exists() and any(_FOLDER.iterdir()):
         raise click.UsageError(f"{_FOLDER}/ holds something other than a demo. Move it away.")
     (_FOLDER / "dagster").mkdir(parents=True)
-    instance = "telemetry: {enabled: false}\nnux: {enabled: false}\n"
-    (_FOLDER / "dagster" / "dagster.yaml").write_text(instance)
+    (_FOLDER / "dagster" / "dagster.yaml").write_text(_INSTANCE)
     made = {"shape": shape, "on": first_accounts_date(time.time()).isoformat()}
     marker.write_text(json.dumps(made))
     return made

@@ -3,6 +3,7 @@
 import email
 import os
 import shlex
+import shutil
 import socket
 import subprocess
 import sys
@@ -11,11 +12,12 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+import yaml
 
 from meta_ads_dagster import MetaAds
 from meta_ads_dagster.catalog.objects import OBJECTS
 from meta_ads_dagster.catalog.reports import REPORTS
-from meta_ads_dagster_tests.pages import examples
+from meta_ads_dagster_tests.pages import ROOT, examples
 
 
 @pytest.mark.slow
@@ -28,6 +30,17 @@ def test_it_loads_every_table_into_its_own_lake_whatever_the_settings_say(make_w
     assert "3 of 4 days match Meta. 1 was restated (+48.73 USD). 1 was held back." in said
     assert said.count("Urgent: ") == said.count("Meta has rejected the ad") == 1
     assert "It marks the unconfirmed days." in said
+    assert "`meta-ads demo accept`" in said
+    assert said.count("`meta-ads ") == said.count("`meta-ads demo")
+    ours, example = (
+        yaml.safe_load(file.read_text())
+        for file in (Path(".demo/dagster/dagster.yaml"), ROOT / "examples/dagster.yaml")
+    )
+    assert all(ours[key] == example[key] for key in ("concurrency", "run_monitoring"))
+    wrote = workspace.run("demo", "report", "--out", "a.html", "--from", "yesterday")
+    assert str(Path(".demo/a.html").absolute()) in wrote
+    refusal = workspace.run("demo", "report", "--out", "a.html", status=1)
+    assert "`meta-ads demo sync`" in refusal
     assert "Every day matches Meta" not in Path(".demo/report.html").read_text(encoding="utf-8")
     assert not workspace.meta.calls
     assert not workspace.lake.exists()
@@ -36,6 +49,14 @@ def test_it_loads_every_table_into_its_own_lake_whatever_the_settings_say(make_w
     with chdir(".demo"):
         answers = [MetaAds().sql(query) for query in examples("analysis.md", "sql")[:11]]
     assert not any(answer.is_empty() for answer in answers)
+
+    settings = Path(".demo/meta_ads.yaml")
+    (lean,) = examples("getting-started.md", "yaml", "A lean set of tables")
+    settings.write_text(settings.read_text().partition("thumbnails")[0] + lean)
+    shutil.rmtree(".demo/lake")
+    assert "no longer refreshed" not in workspace.run("demo", "sync")
+    folders = {each.name for each in Path(".demo/lake").glob("[a-z]*")}
+    assert folders == {*yaml.safe_load(lean)["tables"], "account_totals"}
 
 
 @pytest.mark.slow
@@ -77,6 +98,7 @@ def test_its_page_can_be_followed(make_workspace):
     sync, status, dry_run, accept, replaced, mended = follow(workspace, "A held-back day")
     assert "1 was held back" in sync
     assert "held back" in status.lower()
+    assert "`meta-ads demo accept`" in status
     assert "Would accept" in dry_run
     assert "Accepted" in accept
     assert str(workspace.day(1)) in replaced
