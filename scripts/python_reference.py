@@ -15,6 +15,7 @@ from meta_ads_dagster import (
     MetaAdsResource,
     build_definitions,
 )
+from meta_ads_dagster.orchestration import checks
 from meta_ads_dagster.orchestration.run_scope import SyncConfig
 from scripts.markdown import grid
 
@@ -37,6 +38,7 @@ def python_reference() -> str:
             f"## `{each.__name__}`\n\n{_text(each)}\n\n{_fields(each.model_fields)}"
             for each in (MetaAdsComponent, MetaAdsResource, DeltaIOManager)
         ),
+        f"## Asset checks\n\n{_text(checks)}",
         f"## Run config\n\n{_text(SyncConfig)}\n\n{_fields(SyncConfig.model_fields)}",
     ]
     return "\n\n".join(parts) + "\n"

@@ -6,7 +6,7 @@ import json
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from meta_ads_dagster.config import model, variables
+from meta_ads_dagster.config import lakeflow, model, variables
 from meta_ads_dagster.marts.alerts.rules import RULES, Rule
 from scripts.markdown import grid
 
@@ -73,6 +73,10 @@ and installs taken together, and to all events taken together.
 An open incident gives way to a new one only if it gets much worse: the cap is reached, the
 account's status changes, a spike grows by `factor` again, or a further kind of conversion stops
 days later.
+
+## Lakeflow bundles
+
+{lakeflow}
 """
 
 # Each section lists the keys of its model that the model beside it does not have.
@@ -98,6 +102,7 @@ def settings_reference() -> str:
         variables=grid(("Variable", "Meaning"), rows),
         sections="\n\n".join(_section(title, *models) for title, models in _SECTIONS.items()),
         rules=grid(("Rule", "Severity", "Opens when", "Thresholds"), map(_rule, RULES.values())),
+        lakeflow=inspect.getdoc(lakeflow),
     )
 
 

@@ -97,9 +97,46 @@ for each version and two more columns, of which `__START_AT` joins the key:
 
 ## Analyst tables
 
-These are built from the tables above, with no call to Meta. [Analysis](analysis.md) has their \
-rules, and queries to start from. `clients` and `reporting_currency` add columns to them, and the \
+These are built from the tables above, with no call to Meta. [Analysis](analysis.md) has \
+queries to start from. `clients` and `reporting_currency` add columns to them, and the \
 latter turns on `exchange_rates`: see [Agencies](agencies.md).
+
+### Past values
+
+Meta gives only today's objects, so a past day's creative, goal, budget, schedule and status come \
+from `object_changes`. `is_creative_certain` and `is_budget_certain` are false where an edit may \
+have gone unseen:
+
+| Uncertain days | If `ad_activities` is loaded |
+|---|---|
+| Those before the last edit that the object had before the first sync | Only those before the \
+last edit of that value, or before the activities begin |
+| Those between the last sync that saw the old value and the edit | None if there was one edit. \
+If there were several, those between the first and the last |
+
+An uncertain day has the last value that a sync saw before it, or else the earliest. An edit that \
+is undone before the next sync shows only in `ad_activities`.
+
+On a day without spend, a budget has a row only if it and its campaign are known to have been on. \
+One that Meta has stopped listing is off. A daily budget is judged by the week, so one uncertain \
+day makes it uncertain until Saturday.
+
+### Results
+
+Where Meta sends no `results`, the `optimization_goal` and `promoted_object` that the ad set had \
+that day choose the action that is counted. A goal that names none, such as `QUALITY_LEAD`, gives \
+null.
+
+### Links and UTM parameters
+
+`landing_url` is the first link in the ad or its creative; for a carousel without its own, the \
+first card's. It is null for an ad that has only a placeholder such as `http://fb.me/`, and for a \
+promoted post without a button, since reading the post would need access to its Page.
+
+Each `utm_` column comes from the `url_tags` of an asset or of the creative, or else from the \
+link. `ad_directory` fills name and id macros with today's values, and `ad_links` also has a row \
+for every card, set of tags and earlier name. Macros that Meta fills at delivery, such as \
+`{{{{placement}}}}`, stay as they are.
 
 {analyst_tables}
 
@@ -109,8 +146,16 @@ latter turns on `exchange_rates`: see [Agencies](agencies.md).
 
 ## Fivetran's tables
 
-`fivetran_schema: true` keeps these in `fivetran/`. [Migrating](migrating.md#fivetrans-tables) \
-says how they differ from Fivetran's own.
+`fivetran_schema: true` keeps these in `fivetran/`. They have the columns that \
+[Fivetran's dbt package](migrating.md#fivetrans-tables) reads, and other common ones. `*_history` \
+tables hold only the current version, `_fivetran_id` has other values, and `inline` is null, since \
+Meta retired it. The `demographics_*` tables come from account-level reports of their own, since \
+an account's reach is not the sum of its ads' reach.
+
+Version 1.4.2 of the package built unchanged on the stand-in's data, with dbt-core 1.11 and \
+dbt-duckdb, and passed its 18 tests. On DuckDB, that version needs a `get_url_tags_query` macro \
+from your project. Later versions were not run. The two tables by age and gender have the columns \
+that their optional models read.
 
 {fivetran_tables}
 """

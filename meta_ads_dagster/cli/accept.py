@@ -20,6 +20,15 @@ def accept(**options: Any) -> None:
     The days are read again, and an answer that is still as it was replaces the stored rows. Those
     go to `_replaced/<table>` in the lake, so nothing is lost. Mismatches that Meta has repeated for
     a day, and days lost with a damaged file, stay visible but need no more attention.
+
+    A sync holds back an answer for 24 hours if it changes sharply, and Meta's totals do not explain
+    the change. For most figures, sharply means by a fifth. On a finished day it means by 1% in two
+    cases, where no mismatch would reveal a fault: for the spend and impressions of a report by
+    product, asset or Comscore market, and for the conversions of a breakdown whose stored rows
+    matched the totals.
+
+    After rows have gone to `_replaced`, their day is read again after 1, 2, 4 and more days, for
+    four weeks. An answer that brings the old figures back is published at once.
     """
     pause_collector()
     from meta_ads_dagster.cli.sync_output import Progress, print_summary

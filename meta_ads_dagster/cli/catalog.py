@@ -51,6 +51,22 @@ def catalog(dialect: str, **options: Any) -> None:
 
     Run the statements again after a table or a column is added. They only read the lake, unless you
     add `--primary-keys`.
+
+    \b
+    Dialect    Needs                                        Checked
+    duckdb     the delta extension                          run
+    dbt        registered tables, or dbt-duckdb's plugin    built in CI
+    unity      an external location                         not run
+    spark      Delta Lake for Spark                         only parsed
+    snowflake  an external volume at the lake's root        only parsed
+    bigquery   a BigLake connection                         only parsed
+    athena     S3, and engine version 3                     only parsed
+
+    In DuckDB, BigQuery and Athena, the destination `main/shop/ads` becomes `main_shop.ads`.
+
+    BigQuery's external tables cannot have a field whose name starts with a digit, such as
+    `7d_click` in an action list. Its script leaves out those tables and names them. The analyst
+    tables have no such field, and nor do reports with `action_columns: json`.
     """
     from meta_ads_dagster.cli.terminal import print_labelled
     from meta_ads_dagster.connector import MetaAds

@@ -28,6 +28,17 @@ def check(record: Path | None) -> None:
 
     A recording is a vcrpy cassette with made-up names, links, ids and figures. Its dates,
     currencies, time zones, statuses, field names and error codes are real.
+
+    Meta's headers call the Limited tier `development_access`, and the Full tier `standard_access`.
+    The sync finds the tier by itself, and reads accounts side by side, since each has its own
+    quota:
+
+    \b
+                                                    Limited      Full
+    points in five minutes; a read costs 1               60     9,000
+    seconds blocked after exceeding them                300        60
+    Insights calls an hour, plus 400 per active ad      600   190,000
+    object calls an hour, plus 40 per active ad         300   100,000
     """
     from meta_ads_dagster.cli.sync_output import Progress
     from meta_ads_dagster.cli.terminal import PlainConsole, print_labelled

@@ -43,6 +43,10 @@ def login(renew: bool, name: str | None, config_id: str | None, port: int, timeo
     It listens on this machine only, never prints the token, and makes .env readable by its owner
     alone. On a machine without a browser, forward the port and open the printed address. An expired
     token cannot be renewed: sign in again.
+
+    The app needs Facebook Login. If Meta rejects the redirect, keep the app in development mode,
+    and add `http://localhost:8765/` to its Valid OAuth Redirect URIs. If the app has Facebook Login
+    for Business, create a configuration with `ads_read` there, and give its id as `--config-id`.
     """
     import asyncio
 

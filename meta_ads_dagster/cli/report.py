@@ -62,6 +62,18 @@ def report(out: Path | None, send: bool, dry_run: bool, **options: Any) -> None:
     has settled at 1% or less, or is accepted. If delivery stopped on the last day, a second sync
     must agree. An excluded account is left out of the periods after its last stored day. It exits
     with 1 if a report is overdue, has failed or may not have arrived.
+
+    Dagster's sensor sends only the latest period, and none that ended over a week before you turned
+    it on. It raises an alert for a report that:
+
+    \b
+    Is overdue   It has an unconfirmed day, a day after its period. It is sent
+                 once you have fixed the cause.
+    Was skipped  Send it with --send, --from and --to.
+    Failed       The server refused it, or it could not be made. It is tried
+                 again after 15 minutes.
+    May be lost  The server did not answer, or the process died. It is not sent
+                 again, so look for its Message-ID in the server's log.
     """
     if send == bool(out):
         raise click.UsageError("Give either --out or --send.")

@@ -28,6 +28,17 @@ def status(as_json: bool, strict: bool, **selection: tuple[str, ...]) -> None:
     a failure   at, days, cause, message
     a gap       the same, and held_back, accepted_at, settled, currency,
                 and the spend and impressions that the rows lack
+
+    Rows match Meta's totals if their spend and impressions are within 0.01%, or 0.1% under a
+    breakdown. Without a breakdown, actions, leads, purchases and their value must also be within
+    1%. Today gets a wider margin. Reports by product, asset or Comscore market do not add up at
+    Meta, so they never have a mismatch.
+
+    A mismatch needs attention until it settles, which it does when a read 24 hours later repeats
+    it. One on a day with no rows never settles. A settled mismatch of over 1% needs attention until
+    you accept it, unless it is a breakdown that falls short: Meta does not break all delivery down.
+    If such a report has settled at 3% short, say, its later days need no attention up to twice
+    that, 6%.
     """
     pause_collector()
     from meta_ads_dagster.cli.status_report import print_status

@@ -27,6 +27,23 @@ def sync(dry_run: bool, verbose: bool, **options: Any) -> None:
     A dry run writes nothing, and calls Meta only to list accounts under `accounts: all`. It
     estimates from what earlier syncs learned, at a second a call plus the waits for quota. It
     cannot foresee retries or restatements.
+
+    A refresh reads all objects. But in an account with over 100 creatives, and for the free-form
+    fields of over 500 ads or ad sets, it reads only what is new or edited, and the audit reads the
+    rest. Deleted ads that a report leaves out are read by id: up to 50 in each account and run, and
+    as many ad sets and campaigns. If Meta refuses a request as too heavy, all of the account's
+    reports use a smaller size for a week. A sync gives up on:
+
+    \b
+    a response    after two minutes of silence, less than 5 kB a second,
+                  ten minutes, or 128 MB
+    a list        after 200 pages with nothing new, 20,000 pages, a million
+                  objects or 20 million rows
+    a job         after 15 minutes without progress, or six hours
+    a bad object  after 400 calls to find it in one listing
+    an account    after three failed calls in a row and 80 seconds of probes,
+                  or after account_minutes
+    a killed run  90 minutes after account_minutes have passed
     """
     pause_collector()
     from meta_ads_dagster.cli.sync_output import print_plan

@@ -23,6 +23,19 @@ def watch(as_json: bool, accounts: tuple[str, ...], client: tuple[str, ...]) -> 
 
     With --json it prints `is_urgent`, `incidents` as rows of that table, and `notes` on what could
     not be judged.
+
+    A day is judged once it is confirmed, and its rows and the objects were read after it ended. A
+    day with a mismatch is judged only if that is small and settled, or accepted. An ad is expected
+    to deliver only if it, its ad set and its campaign were on all day, and its conversions are
+    compared with its own earlier rate.
+
+    Meta adds conversions for days afterwards, so the rules expect only the share that
+    `conversion_lag` has learned. For the first three weeks or so, the last three days' conversions
+    are not judged.
+
+    One cause gives one incident: a blocked account does not also count as a stop in delivery. If a
+    budget edit explains a spike or a stop, the incident names it, and also its author if
+    `ad_activities` is loaded.
     """
     from meta_ads_dagster.connector import MetaAds
 

@@ -140,6 +140,10 @@ class Automation(_FileSection):
     A schedule has five cron fields, or is `@hourly`, `@daily`, `@weekly` or `@monthly`.
     Put it in quotes, as in `"*/10 * * * *"`, since YAML takes no other text that starts with `@`
     or `*`.
+
+    After a failure, the repair sensor waits 10 minutes, and twice as long after each further one,
+    up to 21 hours. Each tick says what it is waiting for. An asset's freshness policy follows
+    `refresh_cron`: by default it warns after 8 hours, and fails after 14.
     """
 
     enabled: bool = True
@@ -162,7 +166,12 @@ class Automation(_FileSection):
 
 
 class Alerts(_FileSection):
-    """Who gets alerts by e-mail."""
+    """Who gets alerts by e-mail.
+
+    On any channel, each cause gives one alert, and at most one more a day if it spreads. A problem
+    that a command meets is alerted within 30 minutes. A channel that fails is tried again every
+    minute.
+    """
 
     email_to: Emails = ()
     """The recipients."""
@@ -190,6 +199,16 @@ class Naming(_FileSection):
     optional. A value keeps its letter case, unless an alias such as `us: US` gives it one. A
     pattern with named groups is a regular expression in Polars' syntax, which has no look-around,
     and may match anywhere in the name.
+
+    Examples:
+
+    - Names with two or three parts: `["{market}_{product}_{theme}", "{market}_{product}"]`
+    - `[BR][COLD] Kettle`: `"[{market}][{audience}] {_}"`
+    - `DE_Kettle - Copy 2`: `["{market}_{product} - Copy{_}", "{market}_{product}"]`
+    - `fmt-video_hook-price`, in any order:
+      `'(?:(?:fmt-(?P<format>[^_]*)|hook-(?P<hook>[^_]*))_?)+'`
+    - A keyword anywhere, or else a default: `['(?i)(?P<funnel>cold|warm)', '(?P<funnel>)']`, with
+      the alias `funnel: {"": other}`
     """
 
     campaign: Patterns = ()
@@ -332,6 +351,9 @@ class Options(_FileSection):
 
     It may have 32 MiB, semicolons or tabs, decimal commas, local dates, a title and further
     columns. A file whose dates or numbers are ambiguous is refused.
+
+    A corrected rate rebuilds its days. If the source cannot be read, the stored rates stay. The
+    assistant and file exports name the days that have no rate.
     """
     ecb_url: Annotated[str, single(values.parse_web_address)] = ECB_URL
     """The address of the ECB's history of rates, or of a mirror of it."""

@@ -1,4 +1,14 @@
-"""The asset checks, which judge a table by its rows and by what the ledger says of it."""
+"""The asset checks, which judge a table by its rows and by what the ledger says of it.
+
+An analyst table's checks also cover its source.
+
+- `complete` is an error if an account has an open failure. It warns if a past day is missing,
+  stale, unconfirmed or held back.
+- `matches_totals` is an error if the report or the totals cannot be read. It warns if stored rows
+  differ from the totals or are stale, or if no day could be compared.
+- `unique_keys` is an error if a key repeats, which fails the run. It warns if the table cannot be
+  read.
+"""
 
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from datetime import date, timedelta
