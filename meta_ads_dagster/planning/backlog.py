@@ -115,11 +115,10 @@ def build_options(config: _Config) -> str:
     """
     table, added = config.table, _added_sources(config)
     settings = [addition.setting for addition in table.additions]
-    definition = " ".join(
-        term
-        for term in table.definition.split()
-        if term not in settings and term.partition("=")[0] not in table.added_inputs
-    )
+    inputs = tuple(f"{name}={c.path}(" for name, c in config.inputs.items() if c.path in added)
+    # Nothing else may drop out, not even a space, as a new definition replaces all stored rows.
+    terms = table.definition.split(" ")
+    definition = " ".join(t for t in terms if t not in settings and not t.startswith(inputs))
     sources = [path for path in config.sources if path not in added]
     shape = (definition, table.options, table.built_columns, sources)
     return " ".join([short_digest(repr(shape)), *settings])
