@@ -12,6 +12,7 @@ from meta_ads_dagster.catalog.derived import (
     DerivedTable,
 )
 from meta_ads_dagster.catalog.insights_fields import MEASURES
+from meta_ads_dagster.catalog.objects import LEVEL_TABLES
 from meta_ads_dagster.catalog.report import Report
 from meta_ads_dagster.catalog.table import END_AT, IMPORTED_FROM, Table
 from meta_ads_dagster.config.derived import INPUT_TABLES
@@ -26,6 +27,7 @@ from meta_ads_dagster.marts.lookups import reported_names
 from meta_ads_dagster.sync.lake_state import LakeState
 
 _Config = TableConfig[DerivedTable]
+_OBJECT = [ACCOUNT, "id"]
 
 
 def inputs_of(state: LakeState, config: _Config, scope: Scope) -> dict[str, pl.LazyFrame]:
@@ -55,9 +57,29 @@ def names_input(state: LakeState, config: _Config, scope: Scope) -> dict[str, pl
     """The input `REPORTED_NAMES`, if the table needs it. All passes of a build share it."""
     if not config.table.needs_reported_names:
         return {}
-    later, first = scope.onward(), next(iter(config.table.needs))
-    rows = input_rows(state, config, first, later, later.days).filter(later.contains())
-    return {REPORTED_NAMES: reported_names(rows).collect(engine="streaming").lazy()}
+
+    def names_on(days: Scope) -> pl.DataFrame:
+        rows = input_rows(state, config, next(iter(config.table.needs)), days, days.days)
+        return reported_names(rows.filter(days.contains())).collect(engine="streaming")
+
+    later = scope.onward()
+    names = names_on(later)
+    # An object whose rows on these days have no name may have one on an earlier day.
+    nameless = unlisted(state, config, names.filter(pl.col("name").is_null()).drop_nulls("id"))
+    if earlier := Scope.whole(nameless[ACCOUNT]) - later:
+        names = names.update(names_on(earlier).join(nameless, _OBJECT, "semi"), [*_OBJECT, "level"])
+    return {REPORTED_NAMES: names.lazy()}
+
+
+def unlisted(state: LakeState, config: _Config, objects: pl.DataFrame) -> pl.DataFrame:
+    """Those of these objects that take their name from the report, as no lookup has one."""
+    if objects.is_empty():
+        return objects
+    named = (
+        input_rows(state, config, lookup, objects[ACCOUNT]).drop_nulls("name").select(_OBJECT)
+        for lookup in LEVEL_TABLES.values()
+    )
+    return objects.join(pl.concat(named).collect(), _OBJECT, "anti")
 
 
 def up_to_date_rows(

@@ -13,9 +13,10 @@ from meta_ads_dagster.lake.days import EVERY_DAY, Days
 from meta_ads_dagster.lake.rows import rows_before_and_after, stored_rows
 from meta_ads_dagster.lake.schema import ACCOUNT, ACCOUNT_AS_TEXT
 from meta_ads_dagster.lake.scope import NO_SCOPE, Scope
+from meta_ads_dagster.marts.as_of import ACTIVITIES
 from meta_ads_dagster.marts.lookups import reported_names
 from meta_ads_dagster.planning.backlog import Backlog
-from meta_ads_dagster.sync.inputs import declared, input_rows
+from meta_ads_dagster.sync.inputs import declared, input_rows, unlisted
 from meta_ads_dagster.sync.lake_state import LakeState
 
 _Config = TableConfig[DerivedTable]
@@ -75,7 +76,10 @@ def _stale_through(state: LakeState, config: _Config, name: str, backlog: Backlo
         key = "id" if name in LEVEL_TABLES.values() else "object_id"
         if table.has_days and key in table.needs[name]:
             edited = _differing(before, after, key).rename({key: "id"})
-            return _days_with(state, config, edited) | _days_since_creation(state, config, edited)
+            days = _days_with(state, config, edited) | _days_since_creation(state, config, edited)
+            if name == ACTIVITIES and edited.height:
+                days |= _with_new_first_activity(state, config, before, after)
+            return days
         return Scope.whole(_differing(before, after)[ACCOUNT])
     except (PolarsError, OSError):
         return Scope.whole(touched)  # A vacuum has deleted the earlier files.
@@ -88,6 +92,16 @@ def _differing(before: pl.LazyFrame, after: pl.LazyFrame, *keys: str) -> pl.Data
     return both.filter(pl.struct(pl.all()).is_unique()).select(ACCOUNT, *keys).unique().collect()
 
 
+def _with_new_first_activity(
+    state: LakeState, config: _Config, before: pl.LazyFrame, after: pl.LazyFrame
+) -> Scope:
+    """The accounts whose activities now begin earlier, and with them each object's record."""
+    new = _differing(before, after, "event_time")
+    logged = input_rows(state, config, ACTIVITIES, new[ACCOUNT])
+    firsts = logged.group_by(ACCOUNT).agg(pl.min("event_time")).collect()
+    return Scope.whole(firsts.join(new, new.columns)[ACCOUNT])
+
+
 def _renamed(
     state: LakeState, config: _Config, name: str, touched: Scope, before: pl.LazyFrame
 ) -> pl.DataFrame:
@@ -96,12 +110,7 @@ def _renamed(
     after = input_rows(state, config, name, later, later.days).filter(later.contains())
     before = pl.concat([before, after.filter(~touched.contains())])
     old, new = (reported_names(rows).collect(engine="streaming") for rows in (before, after))
-    renamed = _differing(old.lazy(), new.lazy(), "id")
-    named = (
-        input_rows(state, config, lookup, renamed[ACCOUNT]).drop_nulls("name").select(_OBJECT)
-        for lookup in LEVEL_TABLES.values()
-    )
-    return renamed.join(pl.concat(named).collect(), _OBJECT, "anti") if renamed.height else renamed
+    return unlisted(state, config, _differing(old.lazy(), new.lazy(), "id"))
 
 
 def _days_with(state: LakeState, config: _Config, objects: pl.DataFrame) -> Scope:

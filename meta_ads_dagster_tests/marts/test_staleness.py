@@ -5,6 +5,7 @@ import random
 import shutil
 from collections import defaultdict
 from dataclasses import replace
+from datetime import timedelta
 from decimal import Decimal
 
 import polars as pl
@@ -15,6 +16,7 @@ from polars.testing import assert_frame_equal
 from meta_ads_dagster import MetaAds
 from meta_ads_dagster.config.load import load_settings
 from meta_ads_dagster.demo import rewrite
+from meta_ads_dagster.demo.seeding import log_activity
 from meta_ads_dagster.lake.days import Days
 from meta_ads_dagster.lake.scope import NO_SCOPE, Scope
 from meta_ads_dagster.lake.tables import Lake
@@ -157,6 +159,70 @@ def test_the_latest_name_counts_although_an_older_day_already_had_it(make_worksp
     workspace.configure(tables=[REPORT, DAILY])
     workspace.sync("--tables", DAILY)
     assert names(workspace, ad) == {first}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("column", "choices"), [("signups", ["Sign  up", "Sign up"]), ("exchange_rates", ["A", "B"])]
+)
+def test_a_corrected_conversion_keeps_every_day(make_workspace, column, choices):
+    workspace = make_workspace(
+        ads=1, days=4, steady=True, tables=[REPORT, DAILY], reporting_currency="USD"
+    )
+    for choice in choices:
+        workspace.configure(conversions={column: [choice]})
+        workspace.world.move_today(workspace.account)
+        workspace.sync()
+        assert workspace.table(DAILY)["date_start"].n_unique() == 4
+
+
+@pytest.mark.slow
+def test_a_day_that_meta_gives_no_name_for_has_that_of_an_earlier_day(make_workspace):
+    workspace = make_workspace(
+        ads=1, days=4, steady=True, tables=[REPORT, DAILY], custom_insights_lookback_window=0
+    )
+    workspace.sync()
+    (name,) = names(workspace, workspace.ad)
+
+    def without_names(page):
+        for row in page["data"]:
+            if row["date_start"] == str(workspace.day(0)):
+                del row["ad_name"]
+
+    workspace.meta.fail_next(
+        rewrite(without_names), when=lambda call: call.params.get("level") == "ad", times=99
+    )
+    for _ in range(2):
+        workspace.world.move_today(workspace.account)
+        workspace.sync()
+        assert workspace.table(REPORT)["ad_name"].null_count() == 1
+        assert names(workspace, workspace.ad) == {name}
+
+
+@pytest.mark.slow
+def test_older_activities_put_more_days_of_every_edited_ad_on_record(make_workspace):
+    tables = ["ads", "ad_activities", REPORT, DAILY]
+    workspace = make_workspace(ads=2, days=9, steady=True, tables=tables)
+    world, account = workspace.world, workspace.world.account(workspace.account)
+    first, second = world.ad_ids(workspace.account)
+    for back in range(9):
+        world.withdraw(workspace.account, second, workspace.day(back))
+    account.objects["activities"].clear()
+    world.edit(workspace.account, first, name="Renamed")
+
+    def certain_days():
+        return workspace.table(DAILY).filter(ad_id=first)["is_creative_certain"].sum()
+
+    workspace.sync()
+    assert certain_days() == 1
+    log_activity(account, *account.locate(second), "name", account.now() - timedelta(days=4))
+    account.changed()
+    workspace.configure(tables=["ad_activities"])
+    workspace.sync("--full-refresh", "--tables", "ad_activities")
+    workspace.configure(tables=tables)
+    workspace.sync("--tables", DAILY)
+    assert workspace.table("ad_activities").height == 2
+    assert certain_days() == 5
 
 
 @pytest.mark.slow
