@@ -25,9 +25,9 @@ def watch(as_json: bool, accounts: tuple[str, ...], client: tuple[str, ...]) -> 
     not be judged.
 
     A day is judged once it is confirmed, and its rows and the objects were read after it ended. A
-    day with a mismatch is judged only if that is small and settled, or accepted. An ad is expected
-    to deliver only if it, its ad set and its campaign were on all day, and its conversions are
-    compared with its own earlier rate.
+    day with a mismatch is judged only if that is small and settled, or accepted and under a fifth.
+    An ad is expected to deliver only if it, its ad set and its campaign were on all day, and its
+    conversions are compared with its own earlier rate.
 
     Meta adds conversions for days afterwards, so the rules expect only the share that
     `conversion_lag` has learned. For the first three weeks or so, the last three days' conversions

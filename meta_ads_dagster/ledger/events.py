@@ -20,6 +20,8 @@ from meta_ads_dagster.lake.days import NO_DAYS, Days
 NEVER = datetime.min.replace(tzinfo=UTC)
 WAIT = timedelta(hours=24)
 """How long Meta must stand by a held-back answer before it is published."""
+LARGE_SHARE = 0.2
+"""From this share on, a figure's change is sharp, and a mismatch leaves nothing to judge by."""
 GENERATION = 10**9
 """A revision is a table's Delta version, plus this for each time that the table began anew."""
 EVENTS_PER_COMMIT = 10**7

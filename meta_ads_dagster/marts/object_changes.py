@@ -121,7 +121,9 @@ def _in_major_units(changes: pl.LazyFrame, accounts: pl.LazyFrame) -> pl.LazyFra
 def with_fitting_events(changes: pl.LazyFrame, activities: pl.LazyFrame) -> pl.LazyFrame:
     """A row for each activity between a change's two reads that can have set its `attribute`."""
     pattern = pl.col("attribute").replace_strict(EVENT_TYPES, return_dtype=pl.String)
-    events = activities.with_columns(pl.col("object_id").str.strip_prefix("act_"))
+    # The alerts hold their ids as categories.
+    bare_id = pl.col("object_id").cast(pl.String).str.strip_prefix("act_")
+    events = activities.with_columns(bare_id.cast(changes.collect_schema()["object_id"]))
     return changes.join(events, on=_OBJECT).filter(
         _is_between_reads("event_time"), pl.col("event_type").str.contains(pattern)
     )

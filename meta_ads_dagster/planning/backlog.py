@@ -12,7 +12,7 @@ from meta_ads_dagster.config.table_config import TableConfig
 from meta_ads_dagster.lake.days import EVERY_DAY, NO_DAYS, Days
 from meta_ads_dagster.lake.log import LogEntry
 from meta_ads_dagster.lake.scope import NO_SCOPE, Scope
-from meta_ads_dagster.ledger.events import Build
+from meta_ads_dagster.ledger.events import LARGE_SHARE, Build
 from meta_ads_dagster.ledger.history import Ledger, days_of_all
 from meta_ads_dagster.planning.buckets import FIRST_DAY
 from meta_ads_dagster.planning.due import Due
@@ -97,7 +97,11 @@ def source_days(settings: Settings, ledger: Ledger, config: _Config, now: dateti
             source = table_state(due, settings.table(config.sources[0]))
             loaded[account] = source.stored - days_of_all((*source.held, *source.mismatches))
             if table.given_days == "trusted":
-                loaded[account] = source.trusted.until(_last_day_of_objects(due, config))
+                # The user may accept rows that lack much of what the totals say was delivered.
+                far_off = days_of_all(m for m in source.mismatches if m.share >= LARGE_SHARE)
+                loaded[account] = (source.trusted - far_off).until(
+                    _last_day_of_objects(due, config)
+                )
     return SourceDays(Scope(held_back), Scope(loaded))
 
 

@@ -138,6 +138,21 @@ def test_days_that_are_always_a_little_off_are_judged_once_they_have_settled(mak
 
 
 @pytest.mark.slow
+def test_an_accepted_day_that_lacks_the_totals_delivery_is_no_stop(make_workspace):
+    workspace = make_workspace(days=30, ads=1, steady=True, tables=WATCHED)
+    fit_budgets(workspace.world)
+    workspace.sync()
+    yesterday = workspace.day(1)
+    without = bad_answers.each_row(lambda row: row["date_start"] != str(yesterday))
+    workspace.meta.fail_next(without, bad_answers.ALWAYS, bad_answers.is_report)
+    workspace.sync()
+    workspace.run("accept")
+
+    assert workspace.table("basic_ad_report").filter(date_start=yesterday).is_empty()
+    assert workspace.table("ad_alerts").filter(rule="delivery_stopped").is_empty()
+
+
+@pytest.mark.slow
 def test_it_names_the_rules_that_lack_a_table(make_workspace):
     workspace = make_workspace(days=2, ads=1, tables=[t for t in WATCHED if t != "ad_sets"])
     workspace.configure(watch={"ad_rejected": "off"})

@@ -14,7 +14,16 @@ from meta_ads_dagster.catalog.report import Report
 from meta_ads_dagster.catalog.table import Grain
 from meta_ads_dagster.graph.insights.queries import Period
 from meta_ads_dagster.lake.days import NO_DAYS, Days
-from meta_ads_dagster.ledger.events import WAIT, ZERO, Flaw, HeldBack, Mismatch, ReadAgain, Sums
+from meta_ads_dagster.ledger.events import (
+    LARGE_SHARE,
+    WAIT,
+    ZERO,
+    Flaw,
+    HeldBack,
+    Mismatch,
+    ReadAgain,
+    Sums,
+)
 from meta_ads_dagster.ledger.history import History, days_of_all
 from meta_ads_dagster.planning.buckets import REACH_MONTHS, days_of, oldest_day
 from meta_ads_dagster.planning.due import can_be_accepted
@@ -37,7 +46,6 @@ D = TypeVar("D", bound=ReadAgain)
 
 MOST_EMPTY_DAYS = 7
 """More days than this do not vanish from an account at once, unless Meta is failing."""
-_LARGE_SHARE = 0.2
 NEGLIGIBLE_SHARE = 0.01
 
 
@@ -169,7 +177,7 @@ def _sharp_columns(given: AuditInput) -> Iterator[str]:
     for name, (was, now) in given.changed_columns.items():
         if MEASURES[name] in (AMOUNT, ACTION_MONEY) and any(moved):
             continue
-        if was and now and abs(now - was) - counts >= max(_LARGE_SHARE * was, 2):
+        if was and now and abs(now - was) - counts >= max(LARGE_SHARE * was, 2):
             yield name
 
 
@@ -188,7 +196,7 @@ def _is_far(given: AuditInput, expected: float, base: Sums, figure: int) -> bool
         return expected > ROUNDING[figure]
     is_whole = totals and all(tolerance.is_near(base, totals, f) for f in (*DELIVERY, figure))
     is_unseen = figure not in tolerance.compared and not given.may_grow
-    share = NEGLIGIBLE_SHARE if is_unseen and (is_whole or figure in DELIVERY) else _LARGE_SHARE
+    share = NEGLIGIBLE_SHARE if is_unseen and (is_whole or figure in DELIVERY) else LARGE_SHARE
     return abs(new - expected) >= max(share * base[figure], 4 * ROUNDING[figure])
 
 
