@@ -81,13 +81,15 @@ def wire_schema(report: Report) -> pl.Schema:
 
 
 def parse_pages(report: Report, pages: Sequence[SentPage], read_at: datetime) -> ParsedPages:
-    positions = pl.Series([at for at, page in enumerate(pages) for _ in range(page.rows.height)])
     # What the rows say of their account is replaced by the account they were read through.
-    origins = pl.DataFrame(
-        [page[1:] for page in pages], {ACCOUNT: pl.String, PAGE: pl.Int64}, orient="row"
+    accounts = pl.Series(ACCOUNT, [page.account for page in pages], pl.String)
+    numbers = pl.Series(PAGE, [page.number for page in pages], pl.Int64)
+    origins = (
+        pl.concat([each.new_from_index(at, page.rows.height) for at, page in enumerate(pages)])
+        for each in (accounts, numbers)
     )
     sent = pl.concat([page.rows for page in pages], how="diagonal", rechunk=True)
-    return _parser(report).parse(sent.with_columns(origins[positions.cast(pl.UInt32)]), read_at)
+    return _parser(report).parse(sent.with_columns(each.rechunk() for each in origins), read_at)
 
 
 class _PageParser:
