@@ -32,8 +32,7 @@ SECONDS_FOR_ANY_BODY = 30.0
 SLOWEST_BYTES_PER_SECOND = 5000
 LONGEST_BODY_SECONDS = 600.0
 LARGEST_BODY = 128 * 2**20
-_BODY_BYTES_IN_MEMORY = 16 * 2**20
-"""The calls that are under way share them."""
+_LARGEST_BODY_IN_MEMORY = 2**18
 _SMALL_PAGE = 500
 _MOST_IN_FLIGHT = 64
 _TIMEOUT = httpx.Timeout(SECONDS_TO_ANSWER, connect=6.0).as_dict()
@@ -72,7 +71,6 @@ class Transport:
         direct = connection.is_loopback or urllib.request.proxy_bypass(connection.host)
         self._proxy = None if direct else urllib.request.getproxies().get("https")
         self._idle: list[httpx.AsyncHTTPTransport] = []
-        self._under_way = 0
         self._is_closed = False
         self._patience = _PATIENCE_AT_FIRST
         self._unreachable_since: float | None = None
@@ -109,14 +107,12 @@ class Transport:
         connection = self._idle.pop() if self._idle else self._connect()
         started = self._clock.now()
         self.calls += 1
-        self._under_way += 1
         try:
-            response = await exchange(connection, request, _BODY_BYTES_IN_MEMORY // self._under_way)
+            response = await exchange(connection, request)
         except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError) as error:
             self._note_unreachable(error, started)
             raise
         finally:
-            self._under_way -= 1
             self._idle.append(connection)
             if self._is_closed:
                 await self.close()
@@ -175,21 +171,15 @@ class TooLarge(httpx.TransportError):
     """The body is larger than any page should be."""
 
 
-async def exchange(
-    connection: httpx.AsyncHTTPTransport, request: httpx.Request, room: int
-) -> httpx.Response:
-    """Sends a request, and returns its response with the body read and decompressed.
-
-    Args:
-        room: A body of more bytes than this arrives in a temporary file.
-    """
+async def exchange(connection: httpx.AsyncHTTPTransport, request: httpx.Request) -> httpx.Response:
+    """Sends a request, and returns its response with the body read and decompressed."""
     try:
         async with asyncio.timeout(SECONDS_TO_ANSWER):
             response = await connection.handle_async_request(request)
     except TimeoutError:
         raise httpx.ReadTimeout("no answer") from None
     # Many large pages arrive side by side, and only the one that is being parsed needs memory.
-    with SpooledTemporaryFile(room) as body:
+    with SpooledTemporaryFile(_LARGEST_BODY_IN_MEMORY) as body:
         try:
             is_gzip = response.headers.pop("content-encoding", "").lower() == "gzip"
             assert isinstance(response.stream, httpx.AsyncByteStream)
