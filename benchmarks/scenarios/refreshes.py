@@ -23,10 +23,12 @@ _REPORT = "basic_ad_report"
 def storage(releases: Sequence[Release]) -> Iterator[Row]:
     """All default tables of one account with 20 ads and 31 days, on an S3-compatible server.
 
-    The figure is the mean of four refreshes, since every fourth commit writes a checkpoint.
+    The figure is the mean of four refreshes, since every fourth commit writes a checkpoint. It may
+    rise by as much as the number of tables has, from 39 to 42.
     """
     requests = {release: _refreshes_on_s3(release, latency=0)[0] for release in releases}
-    yield Row("Storage requests of a refresh on S3, one account", requests, at_most=495)
+    target = share_of_last_release(requests, 42 / 39)
+    yield Row("Storage requests of a refresh on S3, one account", requests, target)
 
 
 def latency(releases: Sequence[Release]) -> Iterator[Row]:
