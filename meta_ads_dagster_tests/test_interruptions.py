@@ -91,7 +91,7 @@ def test_ctrl_c_or_terminate_stops_a_wait_and_leaves_no_spool(make_workspace, sp
 
 def test_the_spool_of_a_live_run_is_left_alone(spools):
     with open_spool() as first:
-        (file := first.new_file()).touch()
+        file = first.stream(pl.LazyFrame({"spend": [1]}))
         with open_spool():
             assert file.exists()
 
