@@ -121,5 +121,6 @@ def test_a_full_disk_is_a_clear_error_and_loses_nothing(make_workspace):
         output, _ = process.communicate(timeout=120)
     assert process.returncode == 1, output
     assert "its disk has room" in output
+    assert "Waiting" not in output
     assert "Traceback" not in output
     assert workspace.table(TABLES[1]).equals(before)

@@ -171,6 +171,10 @@ class TooLarge(httpx.TransportError):
     """The body is larger than any page should be."""
 
 
+class NotStored(httpx.TransportError):
+    """The body's temporary file could not be written."""
+
+
 async def exchange(connection: httpx.AsyncHTTPTransport, request: httpx.Request) -> httpx.Response:
     """Sends a request, and returns its response with the body read and decompressed."""
     try:
@@ -178,24 +182,26 @@ async def exchange(connection: httpx.AsyncHTTPTransport, request: httpx.Request)
             response = await connection.handle_async_request(request)
     except TimeoutError:
         raise httpx.ReadTimeout("no answer") from None
-    # Many large pages arrive side by side, and only the one that is being parsed needs memory.
-    with SpooledTemporaryFile(_LARGEST_BODY_IN_MEMORY) as body:
-        try:
-            is_gzip = response.headers.pop("content-encoding", "").lower() == "gzip"
-            assert isinstance(response.stream, httpx.AsyncByteStream)
-            await _read(response.stream, is_gzip, body)
-        except (TimeoutError, httpx.ReadTimeout):
-            raise TooSlow(
-                f"the answer came at under {SLOWEST_BYTES_PER_SECOND} bytes a second"
-            ) from None
-        except zlib.error as error:
-            raise httpx.DecodingError(str(error)) from None
-        except OSError as error:
-            raise httpx.ReadError(f"the answer could not be stored in TMPDIR: {error}") from None
-        finally:
-            await response.aclose()
-        body.seek(0)
-        return httpx.Response(response.status_code, headers=response.headers, content=body.read())
+    try:
+        is_gzip = response.headers.pop("content-encoding", "").lower() == "gzip"
+        assert isinstance(response.stream, httpx.AsyncByteStream)
+        # Many large pages arrive side by side, and only the one that is being parsed needs memory.
+        with SpooledTemporaryFile(_LARGEST_BODY_IN_MEMORY) as body:
+            try:
+                await _read(response.stream, is_gzip, body)
+            finally:
+                await response.aclose()
+            body.seek(0)
+            content = body.read()
+    except (TimeoutError, httpx.ReadTimeout):
+        raise TooSlow(
+            f"the answer came at under {SLOWEST_BYTES_PER_SECOND} bytes a second"
+        ) from None
+    except zlib.error as error:
+        raise httpx.DecodingError(str(error)) from None
+    except OSError as error:
+        raise NotStored(f"the answer could not be written to TMPDIR ({error})") from None
+    return httpx.Response(response.status_code, headers=response.headers, content=content)
 
 
 async def _read(stream: httpx.AsyncByteStream, is_gzip: bool, body: IO[bytes]) -> None:
@@ -223,6 +229,8 @@ def transport_fault(error: httpx.RequestError, params: Mapping[str, object]) -> 
         if isinstance(limit, int) and limit > _SMALL_PAGE:
             return Fault(Reaction.SHRINK_PAGE, str(error))
         return Fault(Reaction.REFUSE, str(error), hint=hint)
+    if isinstance(error, NotStored):
+        return Fault(Reaction.RETRY_ONCE, str(error), hint="Check that its disk has room.")
     if isinstance(error, TooSlow):
         return Fault(Reaction.RETRY_ONCE, str(error), hint=hint)
     if isinstance(error, httpx.ReadTimeout):
