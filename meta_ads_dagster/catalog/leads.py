@@ -38,6 +38,7 @@ LEADS = ObjectTable(
     attributes=names("created_time form_id ad_id adset_id campaign_id is_organic platform"),
     required=names("form_id ad_id is_organic"),
     final_with="is_test",
+    is_read_often=True,
     # A paid lead's own ad shows whose it is.
     ids_kept_on_purge=pl.col("form_id").append(pl.col("id").filter(pl.col("ad_id").is_null())),
     own_columns=(

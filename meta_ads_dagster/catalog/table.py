@@ -102,6 +102,8 @@ class Table:
     """Whether it has a row for each version (SCD type 2)."""
     has_fixed_accounts: bool = True
     """Whether each row has an account and keeps it, so that commits for other accounts miss it."""
+    is_read_often: bool = False
+    """Whether it may be read every few minutes, which changes the state of no other table."""
 
     @property
     def is_personal(self) -> bool:

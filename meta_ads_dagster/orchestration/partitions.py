@@ -14,7 +14,6 @@ from typing import Any, Self
 import dagster as dg
 import polars as pl
 
-from meta_ads_dagster.catalog.leads import LEADS
 from meta_ads_dagster.catalog.table import END_AT, MONEY, Table
 from meta_ads_dagster.lake.days import EVERY_DAY, NO_DAYS, Days
 from meta_ads_dagster.lake.errors import LakeError, storage_errors
@@ -226,8 +225,7 @@ class Recorder:
             latest = latest_materializations(context.instance, project)
             self._cursors = {path: _Cursor.of(each) for path, each in latest.items()}
             paths = {table.path for table in scope.tables}
-            # Leads may be read every minute, and change the state of no other table.
-            if not (scope.is_planned and {t.table.name for t in scope.tables} == {LEADS.name}):
+            if not (scope.is_planned and all(t.table.is_read_often for t in scope.tables)):
                 paths |= latest.keys() - planned_by_other_runs(context, project)
             self.tables = [table for table in project.settings.tables if table.path in paths]
 
